@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from store.client import AsyncClient, Client
 from store.config import Config
 from store.evidence import sealing
-from store.records import packing
+from store.records.storage import packing
 from store.records.store import Store
 from tests.support.commands import Process, onrecord
 

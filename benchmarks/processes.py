@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from store import cli
 from store.config import Config
 from store.evidence import sealing
-from store.records import packing
+from store.records.storage import packing
 from store.records.store import Store
 from tests.support.commands import Process
 

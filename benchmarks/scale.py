@@ -17,7 +17,7 @@ from sqlmodel import SQLModel
 from benchmarks.corpus import SETTINGS, Writer
 from benchmarks.processes import DATABASES, deployed
 from store.records import clock
-from store.records.tallies import AMOUNTS
+from store.records.calling.tallies import AMOUNTS
 
 CONVERSATIONS, USERS, DAYS = 100_000, 5000, 365
 TARGET_MS = 50

@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from store.context.stream import frame
+from store.context.receiving.stream import frame
 from store.errors import Erased, Unavailable, UpstreamError
-from store.records import conclusions, ids, live, steps
+from store.records import ids
 from store.records.callers import WORKER
 from store.records.change import Change
-from store.records.run_state import decode_run
-from store.records.steps import AskAboutModel, FindFit, Send, Step, UseTools
+from store.records.running import conclusions, live, steps
+from store.records.running.run_state import decode_run
+from store.records.running.steps import AskAboutModel, FindFit, Send, Step, UseTools
 from store.records.store import Store
 from store.upstream import counting
 from store.upstream.capture import Capture

@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
 from store.errors import Unavailable
-from store.records import ids, leases, runs, steps
+from store.records import ids
 from store.records.change import Change
-from store.records.steps import Step
+from store.records.running import leases, runs, steps
+from store.records.running.steps import Step
 from store.records.store import FORGET, Store
 from store.upstream.client import Upstream
 from workers import duties

@@ -14,7 +14,7 @@ from store.records import appending, conversations
 from store.records.chat import displayed
 from store.records.chat.displayed import DisplayConversation, DisplayRun
 from store.records.conversations import ConversationReport
-from store.records.run_reports import RunReport
+from store.records.running.run_reports import RunReport
 
 MAX_USER_MESSAGES = 100
 

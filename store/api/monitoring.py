@@ -24,7 +24,8 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from store.errors import Misconfigured, Unavailable
-from store.records import backlog, clock, ids
+from store.records import clock, ids
+from store.records.running import backlog
 from store.records.store import Store
 from store.records.tables.conversations import Call
 

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from store.api.routing import Service, json_response
-from store.context.exchange import Exchange, error_body
+from store.context.receiving.exchange import Exchange, error_body
 from store.errors import Unavailable
 from store.records import ids
 from store.records.callers import Caller

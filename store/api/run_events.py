@@ -12,17 +12,19 @@ from collections.abc import AsyncIterator
 from typing import Literal, NamedTuple
 
 from store.context import display, wire
-from store.context.exchange import content_of
-from store.context.stream import frame, parse_frame, unfold
+from store.context.receiving.exchange import content_of
+from store.context.receiving.stream import frame, parse_frame, unfold
 from store.errors import InvalidInput, OnRecordError, Unavailable
-from store.records import call_reports, clock, ids, live, run_reports, transcript
+from store.records import clock, ids, transcript
 from store.records.callers import Caller
+from store.records.calling import call_reports
 from store.records.change import run_topic
 from store.records.chat import displayed
-from store.records.run_reports import POLL_SECONDS
-from store.records.run_state import Run, decode_run
+from store.records.running import live, run_reports
+from store.records.running.run_reports import POLL_SECONDS
+from store.records.running.run_state import Run, decode_run
 from store.records.snapshot import Snapshot
-from store.records.spans import Node
+from store.records.storage.spans import Node
 from store.records.store import Store
 
 _ID = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})")

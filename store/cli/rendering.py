@@ -12,9 +12,9 @@ from store.cli.terminal import plain, table
 from store.context import text, wire
 from store.context.blocks import content_blocks
 from store.context.wire import Json
+from store.records.calling.usage import Total, UsageReport
+from store.records.calling.views import ViewReport
 from store.records.transcript import MessageReport
-from store.records.usage import Total, UsageReport
-from store.records.views import ViewReport
 
 SIMULATED = Text("Simulated: no real model was called.", "magenta")
 _GAP = "   "

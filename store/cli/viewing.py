@@ -6,12 +6,13 @@ from store.cli import rendering, terminal
 from store.cli.shared import print_json
 from store.context import ranges
 from store.errors import NotFound
-from store.records import call_reports, ids, transcript, views
-from store.records.call_reports import StoredCall
+from store.records import ids, transcript
 from store.records.callers import COMMAND_LINE
+from store.records.calling import call_reports, views
+from store.records.calling.call_reports import StoredCall
+from store.records.calling.views import ViewReport
 from store.records.lifecycle import access_log
 from store.records.store import Store
-from store.records.views import ViewReport
 
 
 async def print_view(store: Store, call_id: str, number: int | None, *, as_json: bool) -> None:

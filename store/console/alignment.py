@@ -8,10 +8,10 @@ from typing import NamedTuple
 from store.console import content, wording
 from store.console.content import Piece
 from store.context import ranges
+from store.context.asking.sight import REPLY, Fate, Sight
 from store.context.blocks import read_facts
-from store.context.sight import REPLY, Fate, Sight
 from store.records import transcript
-from store.records.call_reports import StoredCall
+from store.records.calling.call_reports import StoredCall
 
 PAGE_MESSAGES = 60
 

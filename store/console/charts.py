@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from store.console import formats
-from store.context.prices import PICODOLLARS
+from store.context.billing.prices import PICODOLLARS
 
 
 @dataclass(frozen=True, slots=True)

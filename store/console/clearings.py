@@ -10,15 +10,15 @@ from datetime import datetime
 
 from store.console import edits, timeline
 from store.console.timeline import Step
-from store.context.prices import Prices
+from store.context.billing.prices import Prices
 from store.records import clock, ids
 from store.records.asking.sights import Sights
-from store.records.call_reports import StoredCall
 from store.records.callers import Caller
+from store.records.calling.call_reports import StoredCall
+from store.records.calling.usage import UsageQuery
 from store.records.chat import listing
 from store.records.snapshot import Snapshot
 from store.records.store import Store
-from store.records.usage import UsageQuery
 
 _CACHE_LIFETIME = 5 * 60 * clock.SECOND
 _AT_ONCE = 50

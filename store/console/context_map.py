@@ -14,11 +14,12 @@ from store.console.content import Piece
 from store.console.rendering import block_link, link
 from store.console.timeline import Step
 from store.console.zooming import Zoom, named, split, widened, within
-from store.context.sight import NOT_WRITTEN, OTHER_BRANCH, Fate, Sight
-from store.records import ids, spans
+from store.context.asking.sight import NOT_WRITTEN, OTHER_BRANCH, Fate, Sight
+from store.records import ids
 from store.records.asking.sights import Sights
-from store.records.call_reports import StoredCall
+from store.records.calling.call_reports import StoredCall
 from store.records.snapshot import Snapshot
+from store.records.storage import spans
 
 MAX_COLUMNS = 48
 MAX_ROWS = 96

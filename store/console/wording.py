@@ -1,7 +1,7 @@
 """States, bases and causes in plain words. What is not certain never reads as if it were."""
 
-from store.context.adjustments import ADJUSTMENTS
-from store.context.sight import Fate
+from store.context.asking.sight import Fate
+from store.context.sending.adjustments import ADJUSTMENTS
 from store.context.view import MARKS
 
 STATES = {

@@ -13,9 +13,10 @@ import sqlalchemy as sa
 from store.context.view.evidence import read_report
 from store.errors import Corrupt, Erased
 from store.evidence import measuring
-from store.records import call_reports, clock, view_versions
-from store.records.call_reports import StoredCall
+from store.records import clock
 from store.records.callers import WORKER
+from store.records.calling import call_reports, view_versions
+from store.records.calling.call_reports import StoredCall
 from store.records.change import Change
 from store.records.database import Stale
 from store.records.database.statements import (

@@ -10,22 +10,23 @@ from collections.abc import Generator, Sequence
 from msgspec.structs import replace
 
 from store.context import wire
-from store.context.envelope import Needs, envelope
+from store.context.history.window import Window
+from store.context.sending.envelope import Needs, envelope
 from store.context.settings import Settings
 from store.context.view import MARKS, View, experiment
 from store.context.view.experiment import Finding, Inconclusive, Variant
 from store.context.view.group_testing import Sizes
 from store.context.view.measurement import Measurement, Probe
-from store.context.window import Window
 from store.errors import UpstreamError
-from store.records import call_reports, idempotency, view_versions, views
-from store.records.call_reports import StoredCall
+from store.records import idempotency
 from store.records.callers import Caller
+from store.records.calling import call_reports, view_versions, views
+from store.records.calling.call_reports import StoredCall
+from store.records.calling.view_versions import Version
+from store.records.calling.views import ViewReport
 from store.records.change import Change
 from store.records.lifecycle import access_log
 from store.records.store import Store
-from store.records.view_versions import Version
-from store.records.views import ViewReport
 from store.upstream import counting
 from store.upstream.client import Upstream
 

@@ -16,13 +16,13 @@ from weakref import WeakKeyDictionary
 import sqlalchemy as sa
 
 from store.errors import Unavailable
-from store.records import live
+from store.records.calling.tallies import AMOUNTS
 from store.records.database import Database, Stale
 from store.records.database.statements import Query, Write, among, columns, guarded, param, table
+from store.records.running import live
 from store.records.store import FORGET, Store
 from store.records.tables.lifecycle import Sweep
 from store.records.tables.tenants import Tally
-from store.records.tallies import AMOUNTS
 
 LIVE_EVENTS = "Redis could not be reached, so live events of recent calls may still be there."
 FILES = "SQLite's files have not been rewritten yet, so they may still hold erased content."

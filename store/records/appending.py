@@ -7,16 +7,19 @@ from itertools import pairwise
 import msgspec
 from msgspec.structs import replace
 
-from store.context import refusals, summaries, wire
+from store.context import wire
 from store.context.blocks import read_facts
+from store.context.history import summaries
+from store.context.history.turns import Problem
+from store.context.history.window import Window
 from store.context.message import Body, Ending, Message, Origin, Trail
-from store.context.turns import Problem
-from store.context.window import Window
+from store.context.sending import refusals
 from store.errors import Conflict, InvalidInput, OnRecordError, TooLarge
-from store.records import committed, heavy, spans
+from store.records import committed, heavy
 from store.records.change import Change
 from store.records.database.statements import new
-from store.records.spans import Note
+from store.records.storage import spans
+from store.records.storage.spans import Note
 from store.records.tables.conversations import Span
 
 _CLOSED = "This tool call was closed without a result. Whether it took effect is unknown."

@@ -8,9 +8,9 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from store.context.history.window import Window
 from store.context.message import Body
 from store.context.settings import Settings
-from store.context.window import Window
 from store.records.tables.conversations import Conversation, RunRow, Span
 
 # Erasure tells every process to forget at once. This bounds the wait for one that missed it.

@@ -8,19 +8,20 @@ effect outside the Change; anything else waits in `afterwards`.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from store.context.history.window import Window
 from store.context.message import Body
 from store.context.settings import Settings
-from store.context.window import Window
 from store.ledger import chain
-from store.records import clock, committed, events, heavy, ids, packs
+from store.records import clock, committed, events, heavy, ids
 from store.records.cache import Shelf
 from store.records.callers import Caller
+from store.records.calling.tallies import Tallies
 from store.records.chat import labels
 from store.records.database.statements import Write, changed, insert, insert_missing, new, update
-from store.records.run_state import Run, decode_run, encode_run
+from store.records.running.run_state import Run, decode_run, encode_run
 from store.records.snapshot import Snapshot
+from store.records.storage import packs
 from store.records.tables.conversations import Call, Conversation, RunInput, RunRow, Span
-from store.records.tallies import Tallies
 
 if TYPE_CHECKING:
     from store.records.store import Store

@@ -12,7 +12,7 @@ from sqlmodel import SQLModel
 
 from store.context.wire import Json, encode
 from store.records.database.statements import values_of
-from store.records.spans import MAX_MESSAGES, Node, decode_note
+from store.records.storage.spans import MAX_MESSAGES, Node, decode_note
 from store.records.tables.conversations import Call, Conversation, SettingsVersion, Span
 from store.records.tables.ledger import JournalEntry
 from store.records.tables.tenants import Amounts

@@ -6,15 +6,17 @@ from typing import Annotated
 
 import msgspec
 
-from store.context import refusals, wire
+from store.context import wire
+from store.context.billing.usage import usd
 from store.context.message import Body
+from store.context.sending import refusals
 from store.context.settings import Notice, Options, Settings, warnings
-from store.context.usage import usd
 from store.errors import Conflict, InvalidInput
-from store.records import appending, clock, committed, ids, packs
+from store.records import appending, clock, committed, ids
 from store.records.change import Change
 from store.records.database.statements import insert, new
 from store.records.snapshot import Snapshot
+from store.records.storage import packs
 from store.records.tables.conversations import Conversation, RunRow, SettingsVersion
 
 User = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]*$", min_length=1, max_length=256)]

@@ -7,14 +7,17 @@ from typing import Literal
 
 import msgspec
 
-from store.context import blame, refusals, summaries
-from store.context.blame import Suspect
+from store.context.history import summaries
+from store.context.history.window import Window
 from store.context.message import Body, Message
-from store.context.window import Window
+from store.context.sending import blame, refusals
+from store.context.sending.blame import Suspect
 from store.errors import Conflict
-from store.records import appending, call_reports, conversations, ids, runs
+from store.records import appending, conversations, ids
+from store.records.calling import call_reports
 from store.records.change import Change
-from store.records.run_state import Run, Summarising
+from store.records.running import runs
+from store.records.running.run_state import Run, Summarising
 from store.records.snapshot import Snapshot
 
 

@@ -2,14 +2,17 @@
 
 import msgspec
 
-from store.context import request, text
-from store.context.request import Request
+from store.context import text
+from store.context.history.window import Window
+from store.context.sending import request
+from store.context.sending.request import Request
 from store.context.settings import Notice
-from store.context.window import Window
 from store.context.wire import Json
-from store.records import call_reports, clock, conversations, ids, run_reports
-from store.records.call_reports import Adjustment
-from store.records.run_reports import RunReport
+from store.records import clock, conversations, ids
+from store.records.calling import call_reports
+from store.records.calling.call_reports import Adjustment
+from store.records.running import run_reports
+from store.records.running.run_reports import RunReport
 from store.records.snapshot import Snapshot
 
 

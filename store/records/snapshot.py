@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 import msgspec
 import sqlalchemy as sa
 
+from store.context.history.window import MAX_CACHE_MARKERS, Window
 from store.context.message import Body, Message
 from store.context.settings import Options, Settings
-from store.context.window import MAX_CACHE_MARKERS, Window
 from store.errors import Corrupt, Erased
-from store.records import ids, packs, spans
+from store.records import ids
 from store.records.cache import Shelf
 from store.records.database.statements import Query, columns, param, row_type, table
-from store.records.spans import Node
+from store.records.storage import packs, spans
+from store.records.storage.spans import Node
 from store.records.tables.conversations import Conversation, RunRow, SettingsVersion
 
 if TYPE_CHECKING:

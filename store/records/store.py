@@ -12,17 +12,17 @@ from weakref import WeakValueDictionary
 
 from store.bus import Bus, LocalBus, RedisBus
 from store.config import Config
-from store.context.usage import Prices
+from store.context.billing.usage import Prices
 from store.errors import Misconfigured, NotFound, OnRecordError, Unavailable
 from store.keyring import Keyring
 from store.records import database, idempotency, ids, schema, signing_keys, snapshot
 from store.records.access.tenants import Tenants
-from store.records.accounts import Accounts
 from store.records.cache import Cache, Shelf
 from store.records.callers import Caller
 from store.records.change import Change, blank_conversation
 from store.records.database import Database, Stale
 from store.records.database.statements import insert_missing, new
+from store.records.running.accounts import Accounts
 from store.records.snapshot import Snapshot
 from store.records.tables.conversations import Call, Conversation
 from store.records.tables.tenants import Instance

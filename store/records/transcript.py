@@ -9,10 +9,11 @@ import msgspec
 from store.context import wire
 from store.context.message import Message
 from store.context.ranges import Ranges
-from store.records import clock, ids, paging, spans
+from store.records import clock, ids, paging
 from store.records.paging import Page, Paging
 from store.records.snapshot import Snapshot
-from store.records.spans import Node
+from store.records.storage import spans
+from store.records.storage.spans import Node
 
 _NO_CONTENT = msgspec.Raw(b"[]")
 _MAX_PAGE_BYTES = 64 << 20

@@ -7,8 +7,8 @@ import aiohttp
 import anthropic
 import httpx2
 
-from store.context.exchange import CallStatus, Exchange, Reply, error_body
-from store.context.stream import Fold, unfold
+from store.context.receiving.exchange import CallStatus, Exchange, Reply, error_body
+from store.context.receiving.stream import Fold, unfold
 from store.errors import InvalidInput, Unavailable, UpstreamError
 
 _KEPT_HEADERS = (

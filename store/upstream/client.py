@@ -12,14 +12,14 @@ import anthropic
 import httpx2
 
 from store.context import wire
-from store.context.exchange import describe_error
 from store.context.lenient import dig
 from store.context.models import traits
-from store.context.request import Request
+from store.context.receiving.exchange import describe_error
+from store.context.sending.request import Request
 from store.context.settings import COMPACT
 from store.context.wire import Json
 from store.errors import InvalidInput, UpstreamError
-from store.records.calls import OpenCall
+from store.records.calling.calls import OpenCall
 from store.records.store import Store
 from store.upstream.capture import Capture
 

@@ -2,13 +2,15 @@
 
 import msgspec
 
-from store.context import request, summaries, wire
-from store.context.envelope import SUMMARY_MAX_TOKENS
+from store.context import wire
+from store.context.history import summaries
 from store.context.lenient import dig
-from store.context.request import Request
+from store.context.sending import request
+from store.context.sending.envelope import SUMMARY_MAX_TOKENS
+from store.context.sending.request import Request
 from store.errors import UpstreamError
 from store.records import clock
-from store.records.steps import FindFit
+from store.records.running.steps import FindFit
 from store.upstream.client import Upstream
 
 # count_tokens refuses the fields that only concern the reply.

@@ -11,10 +11,11 @@ from typing import BinaryIO
 
 import msgspec
 
-from store.context import logs, wire
-from store.context.exchange import Exchange
-from store.context.incoming import Incoming, Unreadable, read_betas
+from store.context import wire
+from store.context.intake import logs
+from store.context.intake.incoming import Incoming, Unreadable, read_betas
 from store.context.lenient import as_object, objects
+from store.context.receiving.exchange import Exchange
 from store.errors import InvalidInput, NotFound, OnRecordError, Unavailable
 from store.records import clock
 from store.records.callers import Caller

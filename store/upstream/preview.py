@@ -5,12 +5,14 @@ from typing import Literal
 
 import msgspec
 
-from store.context import refusals, request
 from store.context.message import Body
+from store.context.sending import refusals, request
 from store.context.settings import Notice
 from store.errors import OnRecordError, UpstreamError
-from store.records import appending, call_reports, resuming, run_reports, runs
-from store.records.call_reports import Adjustment
+from store.records import appending, resuming
+from store.records.calling import call_reports
+from store.records.calling.call_reports import Adjustment
+from store.records.running import run_reports, runs
 from store.records.snapshot import Snapshot
 from store.upstream import counting
 from store.upstream.client import Upstream

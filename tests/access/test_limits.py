@@ -3,8 +3,9 @@
 import asyncio
 from decimal import Decimal
 
-from store.records import clock, leases
+from store.records import clock
 from store.records.ids import conversation_id
+from store.records.running import leases
 from store.simulator import Fault, Reply
 from tests.access.support import code_of, held, mint, set_policy
 from tests.support.world import (

@@ -5,9 +5,10 @@ import threading
 from redis.asyncio import Redis
 
 from store.api.run_events import Reader
-from store.records import ids, live
+from store.records import ids
 from store.records.callers import WORKER
 from store.records.change import run_topic
+from store.records.running import live
 from store.simulator import Fault, Reply
 from tests.access.support import events_of, following, held, mint, names, streamed_text
 from tests.support.world import (

@@ -3,8 +3,9 @@
 import asyncio
 import random
 
-from store.records import ids, packing, packs
+from store.records import ids
 from store.records.database.statements import changed, update
+from store.records.storage import packing, packs
 from store.records.tables.conversations import Conversation, Pack
 from store.records.tables.search import SearchTerms
 from tests.support.verified import findings

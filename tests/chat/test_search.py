@@ -4,11 +4,11 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
-from store.records import packing
 from store.records.callers import Caller
 from store.records.chat import search, search_index
 from store.records.chat.listing import ListQuery
 from store.records.database import full_text
+from store.records.storage import packing
 from store.simulator import Reply
 from tests.support.world import (
     TOOLS,

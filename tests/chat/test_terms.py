@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from store.context import terms
+from store.context.asking import terms
+from store.context.asking.terms import Wanted
 from store.context.blocks import read_facts
 from store.context.message import Body
-from store.context.terms import Wanted
 from tests.support.world import assistant, text, tool_use
 
 

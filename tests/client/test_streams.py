@@ -7,7 +7,7 @@ import pytest
 
 from store.client import Client, Erased, RunFailed, text_of
 from store.client.streams import RESTARTED
-from store.context.stream import frame
+from store.context.receiving.stream import frame
 from store.simulator import Fault, Reply
 from tests.support.world import SETTINGS
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from store.context.stream import Fold, frame, parse_frame, unfold
+from store.context.receiving.stream import Fold, frame, parse_frame, unfold
 
 
 def event(kind, **data):

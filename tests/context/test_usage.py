@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from store.context.stream import Fold
-from store.context.usage import Bill, Prices, Tokens, bill, dollars, usd
+from store.context.billing.usage import Bill, Prices, Tokens, bill, dollars, usd
+from store.context.receiving.stream import Fold
 from store.errors import Misconfigured
 
 DAY = date(2027, 1, 2)

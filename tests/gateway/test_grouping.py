@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from store.records import spans
+from store.records.storage import spans
 from store.simulator import Reply
 from tests.gateway.clients import Chat, count_conversations, with_moving_marker
 from tests.support.verified import findings

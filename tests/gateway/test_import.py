@@ -5,7 +5,7 @@ import io
 import json
 import tracemalloc
 
-from store.context import logs
+from store.context.intake import logs
 from tests.gateway.clients import Chat, count_conversations, rebuilt
 from tests.support.commands import onrecord
 from tests.support.verified import findings

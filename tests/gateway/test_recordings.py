@@ -2,7 +2,7 @@
 
 import json
 
-from store.context.stream import Fold
+from store.context.receiving.stream import Fold
 from store.simulator import Replay
 from tests.gateway.clients import rebuilt
 from tests.support.verified import findings

@@ -7,9 +7,10 @@ import threading
 import httpx2
 import pytest
 
-from store.context.envelope import BINDING_BETA
+from store.context.sending.envelope import BINDING_BETA
 from store.errors import Unavailable
-from store.records import calls, clock
+from store.records import clock
+from store.records.calling import calls
 from store.simulator import Fault, Replay, Reply
 from tests.gateway.clients import Chat, count_conversations, rebuilt
 from tests.support.world import SETTINGS, eventually, sqlite_only, user

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from sqlmodel import SQLModel
 
-from store.records import packing
+from store.records.storage import packing
 from store.simulator import Replay, Simulator
 from tests.gateway.clients import Chat, rebuilt, with_moving_marker
 from tests.support.verified import findings

@@ -13,7 +13,8 @@ import sqlalchemy as sa
 import zstandard
 from sqlmodel import SQLModel
 
-from store.records import clock, documents
+from store.records import clock
+from store.records.calling import documents
 from store.records.database.statements import Query
 from store.records.tables.conversations import Call
 

@@ -6,8 +6,9 @@ import threading
 
 import pytest
 
-from store.records import ids, packing
+from store.records import ids
 from store.records.database.statements import delete, insert, new
+from store.records.storage import packing
 from store.records.tables.conversations import Call, Conversation, Pack, RunInput, SettingsVersion
 from store.simulator import Reply
 from tests.lifecycle.support import (

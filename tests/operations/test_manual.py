@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from store.config import Config
-from store.records import packing
+from store.records.storage import packing
 from tests.support.commands import onrecord
 from tests.support.servers import Postgres
 from tests.support.world import text_of

@@ -7,9 +7,10 @@ from contextlib import asynccontextmanager
 import sqlalchemy as sa
 
 from store.evidence import sealing
-from store.records import events, ids, packing
+from store.records import events, ids
 from store.records.callers import WORKER
 from store.records.database.statements import Query, insert, table
+from store.records.storage import packing
 from store.simulator import Fault, Reply
 from tests.support.world import (
     SETTINGS,

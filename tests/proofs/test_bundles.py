@@ -11,8 +11,8 @@ import pytest
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidSignature
 
-from store.context import resend
 from store.context.blocks import Facts
+from store.context.history import resend
 from store.context.message import Message
 from store.evidence import sealing
 from store.evidence.bundles import archive, layout, verify_bundle

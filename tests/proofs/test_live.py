@@ -7,8 +7,10 @@ import tracemalloc
 from store.evidence import sealing
 from store.evidence.bundles import verify_bundle
 from store.evidence.verification import totals, verify_store
-from store.records import calls, ids, packing
+from store.records import ids
 from store.records.callers import WORKER
+from store.records.calling import calls
+from store.records.storage import packing
 from store.records.tables.conversations import Call
 from store.simulator import Reply
 from tests.proofs.support import STILL, add_events, download, with_fallback

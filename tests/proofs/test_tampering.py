@@ -7,7 +7,7 @@ from store.context.blocks import read_facts
 from store.context.message import Body
 from store.evidence import sealing
 from store.evidence.verification import verify_conversation, verify_store
-from store.records import ids, journal, packs
+from store.records import ids, journal
 from store.records.callers import WORKER
 from store.records.database.statements import (
     changed,
@@ -18,6 +18,7 @@ from store.records.database.statements import (
     update,
     values_of,
 )
+from store.records.storage import packs
 from store.records.tables.conversations import Call, Conversation, Pack, SettingsVersion, Span
 from store.records.tables.labels import Label
 from store.records.tables.ledger import Event, JournalEntry, Tile, TreeHead

@@ -2,7 +2,7 @@
 
 import pytest
 
-from store.context.phrases import Phrase
+from store.context.asking.phrases import Phrase
 from store.errors import InvalidInput
 from tests.support.world import text, tool_result, tool_use
 

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from store.errors import Unavailable
-from store.records import steps
-from store.records.steps import MAX_CRASHES
+from store.records.running import steps
+from store.records.running.steps import MAX_CRASHES
 from store.simulator import Reply
 from tests.support.commands import Process
 from tests.support.servers import Postgres

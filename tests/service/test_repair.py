@@ -2,8 +2,8 @@
 
 import pytest
 
-from store.context import refusals
-from store.records import run_reports
+from store.context.sending import refusals
+from store.records.running import run_reports
 from store.simulator import Fault, Simulator
 from tests.support.world import TOOLS, assistant, text, text_of, tool_use, user
 

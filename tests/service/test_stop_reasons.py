@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from store.records.steps import MAX_STEPS
+from store.records.running.steps import MAX_STEPS
 from store.simulator import Fault, Reply
 from tests.support.world import TOOLS, eventually, text, text_of, tool_result, tool_use, user
 

@@ -1,7 +1,8 @@
 """Closing calls whose process was lost, and dropping what is only kept for a while."""
 
 from store.config import Config
-from store.records import calls, idempotency
+from store.records import idempotency
+from store.records.calling import calls
 from store.records.store import Store
 from store.upstream.client import Upstream
 

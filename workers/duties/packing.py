@@ -1,7 +1,7 @@
 """Merging loose packs, which also brings them into the search index."""
 
 from store.config import Config
-from store.records import packing
+from store.records.storage import packing
 from store.records.store import Store
 from store.upstream.client import Upstream
 

@@ -4,7 +4,7 @@ Their results and their writes commit in one change, so each call takes effect e
 Whatever the model got wrong comes back to it as an error result.
 """
 
-from store.context import builtin_tools
+from store.context.sending import builtin_tools
 from store.context.wire import Json
 from store.errors import InvalidInput
 from store.records import appending, resuming

@@ -11,10 +11,12 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from store.context import builtin_tools, ranges, resend, text, wire
+from store.context import ranges, text, wire
 from store.context.blocks import FROM_CODE, THINKING, Block
+from store.context.history import resend
+from store.context.history.window import Window
 from store.context.message import Message
-from store.context.window import Window
+from store.context.sending import builtin_tools
 from store.errors import InvalidInput
 from store.records import transcript
 from store.records.snapshot import Snapshot

@@ -11,12 +11,12 @@ from starlette.responses import Response
 
 from store.api.routing import READERS, Asking, json_response, route
 from store.context.wire import Json
-from store.records import call_reports, usage, views
-from store.records.call_reports import CallReport, StoredCall
+from store.records.calling import call_reports, usage, views
+from store.records.calling.call_reports import CallReport, StoredCall
+from store.records.calling.usage import UsageQuery, UsageReport
+from store.records.calling.views import ClearedReport, ViewReport
 from store.records.lifecycle import access_log
 from store.records.paging import Number, Page, Paging
-from store.records.usage import UsageQuery, UsageReport
-from store.records.views import ClearedReport, ViewReport
 
 
 class PassQuery(msgspec.Struct, rename={"number": "pass"}):

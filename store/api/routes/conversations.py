@@ -10,7 +10,7 @@ from store.api.routing import READERS, USERS, WRITERS, Asking, route
 from store.api.shapes import Form, Input, RawMessage, RawSettings
 from store.context.settings import Notice, Options
 from store.errors import Forbidden, InvalidInput
-from store.records import conversations, ids, resuming, runs, transcript
+from store.records import conversations, ids, resuming, transcript
 from store.records.access import tokens
 from store.records.change import Change
 from store.records.chat import displayed, listing
@@ -25,6 +25,7 @@ from store.records.conversations import (
 )
 from store.records.paging import Page
 from store.records.resuming import Context
+from store.records.running import runs
 from store.records.transcript import MessageReport, TranscriptQuery
 
 

@@ -8,8 +8,8 @@ from starlette.responses import Response
 from store.api import relay, shapes
 from store.api.relay import Outgoing, Relay
 from store.api.routing import WRITERS, Asking, read_body, route
-from store.context.envelope import BINDING_BETA
-from store.context.incoming import Incoming, read_betas
+from store.context.intake.incoming import Incoming, read_betas
+from store.context.sending.envelope import BINDING_BETA
 from store.context.wire import Json
 from store.errors import Forbidden, InvalidInput, NotFound
 from store.records import heavy

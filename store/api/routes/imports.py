@@ -10,8 +10,9 @@ import msgspec
 from starlette.responses import Response, StreamingResponse
 
 from store.api.routing import WRITERS, Asking, json_response, route
-from store.context import sse, wire
-from store.context.exchange import error_body
+from store.context import wire
+from store.context.receiving import sse
+from store.context.receiving.exchange import error_body
 from store.errors import InvalidInput, OnRecordError, TooLarge
 from store.upstream.importing import Importer, ImportReport
 

@@ -2,7 +2,7 @@
 
 from store.api.routing import READERS, Asking, route
 from store.evidence import measuring
-from store.records.views import ViewReport
+from store.records.calling.views import ViewReport
 
 
 @route("POST", "/v1/calls/{call_id}/measure", READERS)

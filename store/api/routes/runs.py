@@ -9,18 +9,20 @@ from starlette.responses import Response, StreamingResponse
 from store.api import forms, run_events
 from store.api.routing import READERS, USERS, WRITERS, Asking, json_response, route
 from store.api.shapes import Form, Input, RawMessage
-from store.context import summaries, wire
+from store.context import wire
+from store.context.history import summaries
 from store.context.settings import Preserve, Turns
 from store.errors import InvalidInput, NotFound
-from store.records import ids, run_reports, runs
+from store.records import ids
 from store.records.access import tokens
 from store.records.change import Change
 from store.records.chat import displayed
 from store.records.chat.displayed import DisplayRun
 from store.records.paging import Page, Paging
-from store.records.run_reports import RunReport
-from store.records.run_state import Run, Summarising, decode_run
-from store.records.runs import OnBusy, Submission
+from store.records.running import run_reports, runs
+from store.records.running.run_reports import RunReport
+from store.records.running.run_state import Run, Summarising, decode_run
+from store.records.running.runs import OnBusy, Submission
 
 EVENTS = {
     "text/event-stream": "`run_start`; for each reply `reply_start`, the model's own events and"

@@ -4,9 +4,10 @@ import msgspec
 
 from store.api.routing import READERS, WRITERS, Asking, route
 from store.api.shapes import Input, RawMessage
-from store.records import appending, ids, repairs, run_reports
+from store.records import appending, ids, repairs
 from store.records.repairs import Diagnosis
-from store.records.run_reports import RunReport
+from store.records.running import run_reports
+from store.records.running.run_reports import RunReport
 from store.upstream import preview
 from store.upstream.preview import Preview
 

@@ -16,9 +16,10 @@ from store.cli import processes, rendering, terminal, viewing
 from store.cli.demo import story
 from store.config import Config
 from store.context import text, wire
-from store.records import call_reports, ids, usage, views
-from store.records.call_reports import StoredCall
+from store.records import ids
 from store.records.callers import COMMAND_LINE, Caller
+from store.records.calling import call_reports, usage, views
+from store.records.calling.call_reports import StoredCall
 from store.records.store import Store
 from store.simulator import Simulator
 

@@ -9,14 +9,15 @@ from store.console import alignment, content, context_map, formats
 from store.console.rendering import link
 from store.console.routing import Visit, page, redirect
 from store.context import text
+from store.context.asking.sight import Fate
 from store.context.blocks import tool_key
 from store.context.lenient import objects
-from store.context.sight import Fate
 from store.evidence import measuring
-from store.records import call_reports, ids, views
+from store.records import ids
 from store.records.asking import phrase_questions
 from store.records.asking.sights import Sights
-from store.records.call_reports import StoredCall
+from store.records.calling import call_reports, views
+from store.records.calling.call_reports import StoredCall
 from store.records.conversations import summary
 from store.records.paging import Number
 

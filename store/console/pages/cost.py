@@ -14,12 +14,13 @@ from store.console.charts import Bar, Chart
 from store.console.rendering import link
 from store.console.routing import Visit, page
 from store.console.spreadsheet import Cell
-from store.context.prices import PICODOLLARS, dollars
-from store.records import ids, paging, usage
+from store.context.billing.prices import PICODOLLARS, dollars
+from store.records import ids, paging
+from store.records.calling import usage
+from store.records.calling.usage import Total, UsageQuery
 from store.records.chat import listing
 from store.records.lifecycle import access_log
-from store.records.run_reports import Usage
-from store.records.usage import Total, UsageQuery
+from store.records.running.run_reports import Usage
 
 _CHARTED_DAYS = 60
 _FEWEST_DAYS = 14

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from store.context import wire
+from store.context.billing.iterations import Report
 from store.context.blocks import read_facts
-from store.context.iterations import Report
 from store.context.lenient import as_object
 from store.context.models import traits
 from store.context.view import group_testing, padding

@@ -11,10 +11,10 @@ import jinja2
 import msgspec
 
 from store.context import ranges, text, wire
+from store.context.billing.usage import usd
 from store.context.blocks import THINKING, content_blocks
 from store.context.lenient import as_text
-from store.context.recipe import Recipe
-from store.context.usage import usd
+from store.context.sending.recipe import Recipe
 from store.context.view import MARKS, Mark, View, caveats, marks
 from store.evidence.bundles.layout import About
 from store.evidence.findings import Verification

@@ -6,9 +6,10 @@ import sqlalchemy as sa
 
 from store.context.blocks import read_facts
 from store.evidence.findings import Verification
-from store.records import ids, packs
+from store.records import ids
 from store.records.database import Database
 from store.records.database.statements import Query, columns, param, table
+from store.records.storage import packs
 from store.records.tables.conversations import Pack
 
 _KEPT_BYTES = 8 << 20

@@ -7,10 +7,11 @@ import hashlib
 from itertools import compress, count
 from operator import ne
 
-from store.context import ranges, resend, wire
+from store.context import ranges, wire
 from store.context.blocks import Facts
+from store.context.history import resend
 from store.context.message import Message
-from store.context.recipe import Recipe
+from store.context.sending.recipe import Recipe
 from store.errors import Corrupt
 from store.evidence.history.shapes import BodyReader
 

@@ -18,16 +18,18 @@ from store.evidence.history.bodies import StoredBodies
 from store.evidence.history.shapes import Item, JournalEvent, LoggedEvent
 from store.ledger import chain
 from store.ledger.chain import Entry
-from store.records import calls, committed, documents, events, ids, packs, spans, view_versions
+from store.records import committed, events, ids
 from store.records.cache import Shelf
+from store.records.calling import calls, documents, view_versions
+from store.records.calling.tallies import AMOUNTS, Tallies
 from store.records.database import Database
 from store.records.database.statements import Query, among, columns, param, table, values_of
 from store.records.snapshot import Snapshot
+from store.records.storage import packs, spans
 from store.records.store import Store
 from store.records.tables.conversations import Call, Conversation, SettingsVersion, Span
 from store.records.tables.ledger import Event, JournalEntry
 from store.records.tables.views import ViewVersion
-from store.records.tallies import AMOUNTS, Tallies
 
 _PAGE = 128
 _CALL_KINDS = ("request", "response", "unknown")

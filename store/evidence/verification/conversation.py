@@ -15,7 +15,8 @@ from store.evidence.findings import Code, Verification
 from store.evidence.history.replay import Replay
 from store.evidence.history.shapes import Details, Messages, Record, SettingsRecord
 from store.evidence.history.stored import StoredHistory
-from store.records import ids, journal, spans
+from store.records import ids, journal
+from store.records.calling.tallies import Tallies
 from store.records.chat import labels
 from store.records.database import Database
 from store.records.database.statements import (
@@ -27,12 +28,12 @@ from store.records.database.statements import (
     table,
     values_of,
 )
+from store.records.storage import spans
 from store.records.store import Store
 from store.records.tables.conversations import Call, Conversation, Pack, SettingsVersion, Span
 from store.records.tables.labels import Label
 from store.records.tables.ledger import Event, JournalEntry
 from store.records.tables.views import ViewVersion
-from store.records.tallies import Tallies
 
 OWNED = (SettingsVersion, Span, Pack, Call, ViewVersion, Label)
 

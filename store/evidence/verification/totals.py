@@ -13,12 +13,12 @@ import sqlalchemy as sa
 
 from store.evidence.findings import Verification
 from store.records import clock
+from store.records.calling.tallies import AMOUNTS, Tallies
+from store.records.calling.usage import base_model
 from store.records.database import Database
 from store.records.database.statements import Query, columns, table
 from store.records.tables.conversations import Call, Conversation
 from store.records.tables.tenants import Tally
-from store.records.tallies import AMOUNTS, Tallies
-from store.records.usage import base_model
 
 Key = tuple[str, int, str]  # User, day and model.
 Differences = dict[Key, dict[str, int]]

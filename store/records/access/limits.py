@@ -14,13 +14,14 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from store.context.billing.prices import dollars
 from store.context.lenient import as_list, as_text, dig, objects
-from store.context.prices import dollars
 from store.context.wire import Json
 from store.errors import LimitReached
-from store.records import calls, clock
+from store.records import clock
 from store.records.access import gates
 from store.records.access.policy import Limits
+from store.records.calling import calls
 from store.records.change import Change
 from store.records.database.statements import (
     Query,

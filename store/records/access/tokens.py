@@ -10,10 +10,11 @@ from datetime import datetime
 import msgspec
 import sqlalchemy as sa
 
-from store.context import refusals, wire
+from store.context import wire
+from store.context.sending import refusals
 from store.context.settings import Options, Settings
 from store.errors import InvalidInput
-from store.records import clock, conversations, packs, runs
+from store.records import clock, conversations
 from store.records.access.tenants import (
     TOKEN_PREFIX,
     digest_of,
@@ -33,6 +34,8 @@ from store.records.database.statements import (
     param,
     table,
 )
+from store.records.running import runs
+from store.records.storage import packs
 from store.records.tables.access import UserToken
 
 _EXPIRED = guarded(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from store.context.sight import Fate, Sight
+from store.context.asking.sight import Fate, Sight
 from store.errors import NotFound
 from store.records import ids, paging
 from store.records.asking.sights import Sights, call_ranges

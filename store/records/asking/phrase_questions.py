@@ -8,16 +8,17 @@ from typing import NamedTuple
 import msgspec
 
 from store.context import blocks
-from store.context.phrases import Match, Phrase
-from store.context.sight import Fate, Sight
-from store.context.verdicts import Answer, CallVerdict, Finder, Sighting
+from store.context.asking.phrases import Match, Phrase
+from store.context.asking.sight import Fate, Sight
+from store.context.asking.verdicts import Answer, CallVerdict, Finder, Sighting
 from store.context.view import Mark, marked_blocks
-from store.records import ids, spans
+from store.records import ids
 from store.records.asking.block_history import FateReport, fate_report
 from store.records.asking.sights import Sights, call_ranges
-from store.records.call_reports import StoredCall
+from store.records.calling.call_reports import StoredCall
 from store.records.paging import Paging
 from store.records.snapshot import Snapshot
+from store.records.storage import spans
 
 MAX_LISTED = 200  # Of places and of unreadable blocks. An answer rests on all of them.
 _UNREADABLE = {

@@ -1,12 +1,13 @@
 """Each question by public ids, behind the ownership check and on the access log."""
 
-from store.records import call_reports, ids
+from store.records import ids
 from store.records.asking import block_history, phrase_questions, scanning, view_changes
 from store.records.asking.block_history import BlockHistory, HistoryQuery
 from store.records.asking.phrase_questions import CallAnswer, PhraseHistory, PhraseQuery
 from store.records.asking.scanning import ScanPage, ScanQuery
 from store.records.asking.view_changes import Changes
 from store.records.callers import Caller
+from store.records.calling import call_reports
 from store.records.lifecycle import access_log
 from store.records.paging import Paging
 from store.records.store import Store

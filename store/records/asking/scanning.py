@@ -13,10 +13,10 @@ import msgspec
 import sqlalchemy as sa
 
 from store.context import text
+from store.context.asking.phrases import Phrase
 from store.context.message import Message
-from store.context.phrases import Phrase
 from store.errors import Erased, InvalidInput
-from store.records import clock, paging, spans
+from store.records import clock, paging
 from store.records.asking import sights
 from store.records.callers import Caller
 from store.records.chat import listing
@@ -24,7 +24,8 @@ from store.records.conversations import User
 from store.records.database.statements import Query, columns
 from store.records.paging import Paging
 from store.records.snapshot import Snapshot
-from store.records.spans import Node
+from store.records.storage import spans
+from store.records.storage.spans import Node
 from store.records.store import Store
 from store.records.tables.conversations import Conversation
 

@@ -11,14 +11,16 @@ from typing import Generic, NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from store.context import ranges
+from store.context.asking.sight import Fate, Place, Shapes, Sight
 from store.context.message import Body
 from store.context.ranges import Ranges
-from store.context.sight import Fate, Place, Shapes, Sight
-from store.records import call_reports, paging, spans, view_versions
-from store.records.call_reports import StoredCall
+from store.records import paging
+from store.records.calling import call_reports, view_versions
+from store.records.calling.call_reports import StoredCall
 from store.records.database.statements import Query, among, columns, param, table
 from store.records.paging import Paging
 from store.records.snapshot import Snapshot
+from store.records.storage import spans
 from store.records.tables.conversations import Call, Span
 
 T = TypeVar("T", bound=Hashable)

@@ -6,15 +6,16 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from store.context import ranges
+from store.context.asking.sight import Fate, Sight, weakest
 from store.context.blocks import content_blocks, tool_key
 from store.context.lenient import as_text, objects
-from store.context.sight import Fate, Sight, weakest
 from store.context.wire import Json
 from store.errors import InvalidInput
-from store.records import paging, views
+from store.records import paging
 from store.records.asking.block_history import FateReport, fate_report
 from store.records.asking.sights import Sights
-from store.records.call_reports import StoredCall
+from store.records.calling import views
+from store.records.calling.call_reports import StoredCall
 from store.records.paging import Paging
 
 Direction = Literal["entered", "left", "cannot_tell"]

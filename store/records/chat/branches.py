@@ -11,10 +11,11 @@ from typing import Annotated
 import msgspec
 import sqlalchemy as sa
 
-from store.records import ids, paging, spans
+from store.records import ids, paging
 from store.records.database.statements import Query, columns, param, table
 from store.records.paging import Page, Paging
 from store.records.snapshot import Snapshot
+from store.records.storage import spans
 from store.records.tables.conversations import Span
 
 _span, _earlier = columns(Span), table(Span).alias("earlier").c

@@ -9,8 +9,8 @@ from store.context import display, wire
 from store.context.display import DisplayBlock
 from store.errors import LimitReached, OnRecordError
 from store.records.conversations import ConversationReport, ConversationSummary, Origin
-from store.records.run_reports import RunReport
-from store.records.run_state import RunError, Status
+from store.records.running.run_reports import RunReport
+from store.records.running.run_state import RunError, Status
 from store.records.transcript import MessageReport
 
 # Errors that speak only of the request itself, and of ids that the user can read anyway.

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from store.context import ranges
 from store.context.message import Body
 from store.context.settings import Settings
-from store.records import appending, conversations, spans, transcript
+from store.records import appending, conversations, transcript
 from store.records.change import Change
 from store.records.database.statements import changed
 from store.records.snapshot import Snapshot
+from store.records.storage import spans
 
 _EARLIER_PREFIX = -1  # In a trail: a system prompt and tools that the fork has never had.
 

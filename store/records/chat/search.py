@@ -14,9 +14,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from store.context import display, terms
-from store.context.terms import Wanted
-from store.records import clock, ids, packs, paging
+from store.context import display
+from store.context.asking import terms
+from store.context.asking.terms import Wanted
+from store.records import clock, ids, paging
 from store.records.callers import Caller
 from store.records.chat import listing, search_index
 from store.records.chat.listing import ListQuery, MetadataFilter
@@ -24,7 +25,8 @@ from store.records.conversations import ConversationSummary, User, summary
 from store.records.database.statements import Query, among, columns, row_type, table
 from store.records.lifecycle import access_log
 from store.records.paging import Page, Paging
-from store.records.spans import Node
+from store.records.storage import packs
+from store.records.storage.spans import Node
 from store.records.store import Store
 from store.records.tables.conversations import Conversation, Span
 

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
-from store.context import terms, wire
+from store.context import wire
+from store.context.asking import terms
+from store.context.asking.terms import Term
 from store.context.message import Body
-from store.context.terms import Term
 from store.records.database import Database, full_text
 from store.records.database.statements import Write, columns, guarded, param, table
 from store.records.tables.conversations import Conversation, Pack

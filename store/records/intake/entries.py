@@ -10,7 +10,7 @@ import msgspec
 
 from store.context import wire
 from store.context.blocks import read_facts
-from store.context.logs import Record
+from store.context.intake.logs import Record
 from store.errors import InvalidInput
 
 Reason = Literal["no_request", "not_a_message_call", "unknown_thread", "incomplete_history"]

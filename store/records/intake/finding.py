@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from store.context import matching, wire
-from store.context.incoming import Incoming
+from store.context import wire
+from store.context.intake import matching
+from store.context.intake.incoming import Incoming
+from store.context.intake.matching import Gist
 from store.context.lenient import as_text
-from store.context.matching import Gist
 from store.context.wire import Json
 from store.records.change import Change
 from store.records.database.statements import Query, columns, insert, new, param

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from store.context import matching, ranges
+from store.context import ranges
 from store.context.blocks import Facts, is_summary
-from store.context.incoming import Incoming
+from store.context.intake import matching
+from store.context.intake.incoming import Incoming
 from store.context.message import Message
-from store.context.recipe import Recipe
-from store.records import call_reports, calls, transcript
+from store.context.sending.recipe import Recipe
+from store.records import transcript
+from store.records.calling import call_reports, calls
 from store.records.change import Change
 from store.records.intake import finding
 from store.records.intake.finding import Anchor, Finder

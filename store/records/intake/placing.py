@@ -11,16 +11,17 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from store.context import ranges
-from store.context.incoming import Incoming, held_settings
+from store.context.history.window import Window
+from store.context.intake.incoming import Incoming, held_settings
 from store.context.message import Body, Origin
-from store.context.recipe import Omission, Recipe
-from store.context.request import Request
+from store.context.sending.recipe import Omission, Recipe
+from store.context.sending.request import Request
 from store.context.view import Outline
-from store.context.window import Window
 from store.context.wire import decode
-from store.records import appending, heavy, spans, transcript
+from store.records import appending, heavy, transcript
 from store.records.change import Change
 from store.records.intake.histories import History, Known, Overlap, has_summary
+from store.records.storage import spans
 
 # A client that moves its cache marker leaves one in every stored prompt. Taking them out again at
 # each turn would be wasted here; a native run fits the window to its own limit.

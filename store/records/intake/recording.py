@@ -7,22 +7,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, TypeVar
 
-from store.context import matching
-from store.context.exchange import Exchange
-from store.context.incoming import Incoming, Unreadable
+from store.context.intake import matching
+from store.context.intake.incoming import Incoming, Unreadable
 from store.context.lenient import as_text, dig
 from store.context.message import Origin
+from store.context.receiving.exchange import Exchange
 from store.context.settings import Options, Settings
 from store.errors import Erased, InvalidInput, NotFound, OnRecordError, Unavailable
-from store.records import appending, calls, conclusions, conversations, ids
+from store.records import appending, conversations, ids
 from store.records.callers import Caller
-from store.records.calls import OpenCall
+from store.records.calling import calls
+from store.records.calling.calls import OpenCall
 from store.records.change import Change
 from store.records.database import Stale
 from store.records.intake import finding, histories, placing
 from store.records.intake.finding import Anchor, Finder
 from store.records.intake.histories import History, Overlap
 from store.records.intake.placing import Placed
+from store.records.running import conclusions
 from store.records.store import Store
 
 T = TypeVar("T")

@@ -16,10 +16,11 @@ import sqlalchemy as sa
 from sqlmodel import SQLModel
 
 from store.context import wire
-from store.context.usage import Bill
+from store.context.billing.usage import Bill
 from store.errors import Corrupt
-from store.records import calls, clock, committed, documents, journal
+from store.records import clock, committed, journal
 from store.records.callers import Caller
+from store.records.calling import calls, documents
 from store.records.change import Change, run_topic
 from store.records.database import Database
 from store.records.database.statements import (

@@ -1,0 +1,167 @@
+"""What a call really cost: the sum of its iterations, each at its own model's price.
+
+Unknown is not zero. Where a part cannot be known it is priced as low as it could be, and the bill
+is marked as a lower bound. Amounts are picodollars.
+"""
+
+from datetime import date
+from decimal import Decimal
+
+import msgspec
+
+from store.context.billing.iterations import Iteration, Report, Tokens
+from store.context.billing.prices import PICODOLLARS, Price, Prices, dollars, usd
+from store.context.models import base_name
+from store.context.wire import Json
+
+__all__ = ["Bill", "Charge", "Prices", "Tokens", "bill", "dollars", "usd"]
+
+
+class Charge(msgspec.Struct, array_like=True):
+    """One model's share of a call, beside what the API's top-level usage shows of it."""
+
+    model: str
+    tokens: Tokens = Tokens()
+    cost: int = 0
+    top_level_tokens: Tokens = Tokens()
+    top_level_cost: int = 0
+    compaction_cost: int = 0
+    priced: bool = True
+
+
+class Bill(msgspec.Struct, array_like=True):
+    charges: list[Charge] = []
+    lower_bound: bool = False
+    context_tokens: int = 0  # The prompt of the last answering iteration; 0 if there was none.
+    price_date: date | None = None  # Of the newest dated price that was used.
+
+    @property
+    def tokens(self) -> Tokens:
+        return sum((charge.tokens for charge in self.charges), Tokens())
+
+    @property
+    def cost(self) -> int:
+        return sum(charge.cost for charge in self.charges)
+
+    @property
+    def top_level_tokens(self) -> Tokens:
+        return sum((charge.top_level_tokens for charge in self.charges), Tokens())
+
+    @property
+    def top_level_cost(self) -> int:
+        return sum(charge.top_level_cost for charge in self.charges)
+
+    @property
+    def compaction_cost(self) -> int:
+        return sum(charge.compaction_cost for charge in self.charges)
+
+
+def bill(
+    response: Json | None, request_model: str, prices: Prices, day: date, complete: bool
+) -> Bill:
+    """Price a response, whole or partial. `complete` says that its outcome is fully known.
+
+    Without a message, a complete call was refused and is free, and any other has an unknown cost.
+    """
+    if response is None or response.get("type") == "error":
+        return Bill(lower_bound=not complete)
+    report = Report(response, request_model)
+    meter = _Meter(report, prices, day)
+    served = meter.charge(report.model)
+    counted, counted_cost = Tokens(), 0
+    for iteration in report.iterations:
+        cost = meter.cost(iteration)
+        charge = meter.charge(iteration.model)
+        charge.tokens += iteration.tokens
+        charge.cost += cost
+        if iteration.type == "compaction":
+            charge.compaction_cost += cost
+        elif iteration.answers and charge is served:
+            counted += iteration.tokens
+            counted_cost += cost
+
+    fees = meter.fees()
+    served.cost += fees
+    lower_bound = not complete or report.doubtful
+    served.top_level_tokens = report.top_level.tokens
+    # The iterations that the top level sums know their tier and cache lifetimes; the sum does not.
+    itemised = counted == served.top_level_tokens
+    served.top_level_cost = fees + (counted_cost if itemised else meter.cost(report.top_level))
+    context_tokens = report.answering[-1].tokens.prompt if report.answering else 0
+    return Bill(list(meter.charges.values()), lower_bound, context_tokens, meter.price_date)
+
+
+class _Meter:
+    """Prices the parts of one report, and marks it doubtful where a price is not known."""
+
+    def __init__(self, report: Report, prices: Prices, day: date) -> None:
+        self.report = report
+        self.prices = prices
+        self.day = day
+        self.charges: dict[str, Charge] = {}
+        self.price_date: date | None = None
+
+    def charge(self, model: str) -> Charge:
+        name = base_name(model)
+        if name not in self.charges:
+            self.charges[name] = Charge(name, priced=self.prices.knows(model))
+        return self.charges[name]
+
+    def fees(self) -> int:
+        price = self._price(self.report.model) if self.report.web_searches else None
+        return int(self.report.web_searches * price.web_search * PICODOLLARS / 1000) if price else 0
+
+    def cost(self, iteration: Iteration) -> int:
+        if not iteration.billed:
+            return 0
+        models = {iteration.model}
+        if iteration.type == "compaction" and self.report.fell_back:
+            models.add(self.report.model)  # Nothing says which of the two wrote the summary.
+        costs = {self._cost_on(model, iteration) for model in models}
+        self.report.doubtful |= len(costs) > 1
+        return min(costs)
+
+    def _price(self, model: str) -> Price | None:
+        price = self.prices.on(model, self.day)
+        if price is None:
+            self.report.doubtful = True
+        elif price.since:
+            self.price_date = max(price.since, self.price_date or price.since)
+        return price
+
+    def _cost_on(self, model: str, iteration: Iteration) -> int:
+        price = self._price(model)
+        if price is None:
+            return 0
+        tokens = iteration.tokens
+        rates = price.rates(tokens.prompt)
+        if rates is not price and not self.report.itemised and self._looped():
+            # The figure sums several prompts, each of which may have been short.
+            rates, self.report.doubtful = price, True
+        cost = rates.cost(
+            tokens.input_tokens,
+            tokens.output_tokens,
+            write_5m=tokens.cache_creation_input_tokens - iteration.write_1h,
+            write_1h=iteration.write_1h,
+            read=tokens.cache_read_input_tokens,
+        )
+        return int(cost * self._multiplier(price, iteration))
+
+    def _looped(self) -> bool:
+        return any(b.get("type") in ("server_tool_use", "mcp_tool_use") for b in self.report.blocks)
+
+    def _multiplier(self, price: Price, iteration: Iteration) -> Decimal:
+        # Whether an advisor runs at its caller's speed is not documented.
+        fast = None if iteration.type == "advisor_message" else price.fast
+        product = Decimal(1)
+        for field, plain, special, factor in (
+            ("speed", ("standard",), "fast", fast),
+            ("service_tier", ("standard",), "batch", price.batch),
+            ("inference_geo", ("global", "not_available"), "us", price.us_inference),
+        ):
+            value = self.report.usage.get(field)
+            if value == special and factor is not None:
+                product *= factor
+            elif value and value not in plain:
+                self.report.doubtful = True
+        return product

@@ -1,0 +1,279 @@
+"""The part of a transcript that the next request carries, in the form that the API accepts.
+
+A window is never changed once built. Extending one costs what the new messages cost, plus copies
+of a few lists; the rare arrangements that reach back into older messages build it afresh.
+"""
+
+import copy
+import hashlib
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+from store.context import ranges
+from store.context.blocks import (
+    EMPTY,
+    HAS_HELPER_FIELDS,
+    SIGNED,
+    THINKING,
+    TOOL_CHANGES,
+    is_summary,
+    read_facts,
+)
+from store.context.history import resend
+from store.context.history.resend import Cut
+from store.context.history.turns import Problem, Turn
+from store.context.message import Message, Trail
+from store.context.ranges import Ranges
+from store.context.view import Outline
+
+MAX_CACHE_MARKERS = 4
+OPENING = b'{"messages":['
+_FILLER_RAW = b'{"role":"user","content":"(Earlier messages were summarised.)"}'
+FILLER = Message(0, 0, 0, 0, _FILLER_RAW, read_facts(_FILLER_RAW))
+
+
+class Window:
+    def __init__(
+        self,
+        messages: Sequence[Message] = (),
+        trail: Trail | None = None,
+        markers: int = MAX_CACHE_MARKERS,
+        abandoned: frozenset[str] = frozenset(),
+    ) -> None:
+        """`messages` are in transcript order; `markers` is how many cache markers they may keep."""
+        self.messages = list(messages)
+        self.trail = trail or Trail()
+        self.markers = markers
+        self.turn = Turn()
+        self.problem: tuple[Message, Problem] | None = None
+        self.sent: list[Message] = []  # With `raw` and `facts` as sent.
+        self.raws: list[bytes] = []
+        self.numbers: Ranges = ()
+        self.bodies: Ranges = ()
+        self.cuts: dict[int, Cut] = {}  # By position in `sent`.
+        self.fillers: list[int] = []
+        self.adjusted: dict[str, Ranges] = {}  # Adjustment -> the messages that it touched.
+        self.features: set[str] = set()  # Roles, block types, and what else calls for a beta.
+        self.marked = 0
+        self.first_thinking = 0
+        self.size = 0
+        self._abandoned = abandoned
+        self._outline = (0, Outline())
+        self._hashed = (0, hashlib.sha256(OPENING))
+        self._unmarked = _surplus_markers(messages, markers)
+        self._add(self._in_sending_order())
+
+    @classmethod
+    def of(cls, path: Sequence[Message], trail: Trail, markers: int) -> "Window":
+        """The window at the end of `path`, which may hold older messages than are needed."""
+        needed = [
+            message
+            for message in path
+            if message.number >= trail.start or message.number in trail.carried
+        ]
+        window = cls(needed, trail, markers)
+        # That a server call was abandoned shows only after the message that made it.
+        if abandoned := window.turn.abandoned:
+            return cls(needed, trail, markers, frozenset(abandoned))
+        return window
+
+    @property
+    def head(self) -> int:
+        return self.messages[-1].number if self.messages else 0
+
+    @property
+    def depth(self) -> int:
+        """The length of the whole transcript."""
+        return self.messages[-1].depth + 1 if self.messages else 0
+
+    def extended(self, messages: Sequence[Message], trail: Trail) -> "Window":
+        if trail.frames_like(self.trail) and self.turn.role != "system":
+            window = self._copy()
+            window.messages += messages
+            window.trail = trail
+            window._add(messages)
+            if window.marked <= self.markers and window.turn.abandoned <= self._abandoned:
+                return window
+        return Window.of([*self.messages, *messages], trail, self.markers)
+
+    def messages_from(self, number: int) -> list[Message]:
+        return self.messages[bisect_left(self.messages, number, key=lambda each: each.number) :]
+
+    def messages_with_pending_calls(self) -> list[Message]:
+        """The messages from the one that made the oldest call without a result."""
+        pending = self.turn.pending
+        return self.messages_from(min(pending.values())) if pending else []
+
+    def pending_tools(self) -> dict[str, str]:
+        """The calls that wait for the caller's results, each with its tool's name."""
+        pending = self.turn.pending
+        return {
+            block.tool_use_id: block.name
+            for message in self.messages_with_pending_calls()
+            for block in message.facts.blocks
+            if block.type == "tool_use" and block.tool_use_id in pending
+        }
+
+    def holding(self, raw: bytes) -> Message | None:
+        """A message that is stored, and sent, in exactly these bytes."""
+        if raw not in self.raws:
+            return None
+        position = self.raws.index(raw)
+        return None if position in self.cuts or position in self.fillers else self.sent[position]
+
+    def outline(self) -> Outline:
+        done, outline = self._outline
+        if done < len(self.sent):
+            outline = outline.extended([message.facts for message in self.sent[done:]])
+            self._outline = (len(self.sent), outline)
+        return outline
+
+    def digest(self, closing: bytes) -> bytes:
+        """SHA-256 of the request that ends in `closing`. Each message is hashed once only."""
+        done, state = self._hashed
+        if done < len(self.raws):
+            state = state.copy()
+            for position in range(done, len(self.raws)):
+                state.update(b"," if position else b"")
+                state.update(self.raws[position])
+            self._hashed = (len(self.raws), state)
+        state = state.copy()
+        state.update(closing)
+        return state.digest()
+
+    def _copy(self) -> Self:
+        window = copy.copy(self)
+        window.turn = self.turn.copy()
+        for name in ("messages", "sent", "raws", "cuts", "fillers", "adjusted", "features"):
+            setattr(window, name, getattr(self, name).copy())
+        return window
+
+    def _in_sending_order(self) -> list[Message]:
+        """The summary goes before the turns that were kept verbatim, though written after them."""
+        trail = self.trail
+        summary = [message for message in self.messages if message.number == trail.summary]
+        if not summary:
+            return self.messages
+        rest = [message for message in self.messages if message.number != trail.summary]
+        # Nothing may precede a signed block. Before a threshold block, system messages stay put.
+        place = 0 if _is_signed(summary[0]) else len(trail.carried)
+        if trail.carried:
+            self.adjusted["system_message_carried"] = ranges.extend((), trail.carried)
+        return rest[:place] + summary + rest[place:]
+
+    def _add(self, messages: Sequence[Message]) -> None:
+        start = len(self.sent)
+        for message, cut in self._system_messages_last(self._sendable(messages)):
+            if message.facts.role == "system" and not self.turn.takes_system_message:
+                self.fillers.append(len(self.sent))
+                self._note("filler_message", message)
+                self._send(FILLER)
+            if cut:
+                self.cuts[len(self.sent)] = cut
+            self._send(message)
+        added = self.sent[start:]
+        self.numbers = ranges.extend(self.numbers, [message.number for message in added])
+        self.bodies = ranges.extend(self.bodies, [message.body for message in added])
+
+    def _send(self, message: Message) -> None:
+        if (problem := self.turn.take(message.number, message.facts)) and not self.problem:
+            self.problem = (message, problem)
+        self.sent.append(message)
+        self.raws.append(message.raw)
+        self.size += len(message.raw) + 1
+        self.features.add(message.facts.role)
+        if message.facts.expires:
+            self.features.add("clear_at")
+        for block in message.facts.blocks:
+            kind = "signed_compaction" if block.flags & SIGNED else block.type
+            self.features.add(kind)
+            self.marked += block.markers
+            if kind in THINKING and not self.first_thinking:
+                self.first_thinking = message.number
+
+    def _sendable(self, messages: Sequence[Message]) -> Iterator[tuple[Message, Cut | None]]:
+        for message in messages:
+            facts = message.facts
+            reasons = self._withheld(message)
+            if facts.role == "assistant" and not facts.blocks:
+                self._note("empty_reply", message)
+                continue
+            helper_fields = any(block.flags & HAS_HELPER_FIELDS for block in facts.blocks)
+            unmarked = message.number in self._unmarked
+            if not (reasons or helper_fields or unmarked):
+                yield message, None
+                continue
+            names = [*reasons.values(), *["helper_fields"] * helper_fields]
+            for name in dict.fromkeys(names + ["surplus_cache_marker"] * unmarked):
+                self._note(name, message)
+            if len(reasons) < len(facts.blocks):
+                blocks = tuple(sorted(reasons))
+                cut = Cut(blocks, helper_fields, unmarked, tuple(reasons[n] for n in blocks))
+                yield resend.cut_message(message, cut), cut
+
+    def _withheld(self, message: Message) -> dict[int, str]:
+        reasons = resend.withheld(message)
+        trail = self.trail
+        is_recent = message.number > max(trail.summary, trail.stripped_through)
+        if is_recent and not self._abandoned and not self._has_signed_summary:
+            return reasons
+        for block in message.facts.blocks:
+            if block.tool_use_id and block.tool_use_id in self._abandoned:
+                reasons[block.index] = "abandoned_server_call"
+            elif block.type in THINKING and message.number <= trail.stripped_through:
+                reasons[block.index] = "thinking_stripped"
+            elif is_summary(block) and message.number < trail.summary:
+                reasons[block.index] = "superseded_summary"
+            elif block.type == "compaction" and block.flags & EMPTY and self._has_signed_summary:
+                reasons[block.index] = "empty_block"
+            elif block.type in TOOL_CHANGES and self._signed_summary_carries(message):
+                reasons[block.index] = "tool_change_in_summary"
+        return reasons
+
+    @property
+    def _has_signed_summary(self) -> bool:
+        return "signed_compaction" in self.features
+
+    def _signed_summary_carries(self, message: Message) -> bool:
+        return message.number in self.trail.carried and self._has_signed_summary
+
+    def _system_messages_last(
+        self, messages: Iterator[tuple[Message, Cut | None]]
+    ) -> Iterator[tuple[Message, Cut | None]]:
+        """A system message that never got its reply moves behind the user messages after it."""
+        waiting: list[tuple[Message, Cut | None]] = []
+        moved = 0
+        for entry in messages:
+            role = entry[0].facts.role
+            if role == "system":
+                waiting.append(entry)
+                continue
+            if role == "assistant":
+                yield from waiting
+                waiting, moved = [], 0
+            for message, _ in waiting[moved:]:
+                self._note("system_message_moved", message)
+            moved = len(waiting)
+            yield entry
+        yield from waiting
+
+    def _note(self, adjustment: str, message: Message) -> None:
+        self.adjusted[adjustment] = ranges.extend(
+            self.adjusted.get(adjustment, ()), [message.number]
+        )
+
+
+def _is_signed(message: Message) -> bool:
+    return any(block.flags & SIGNED for block in message.facts.blocks)
+
+
+def _surplus_markers(messages: Sequence[Message], allowed: int) -> set[int]:
+    """The messages that lose their cache markers: the newest markers are the useful ones."""
+    surplus = set()
+    for message in reversed(messages):
+        for block in message.facts.blocks:
+            allowed -= block.markers
+            if block.markers and allowed < 0:
+                surplus.add(message.number)
+    return surplus

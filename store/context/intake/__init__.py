@@ -1,0 +1,1 @@
+"""Requests and logs that somebody else wrote."""

@@ -1,0 +1,132 @@
+"""What came back from one HTTP attempt, and what it means for the caller."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from store.context import wire
+from store.context.billing.iterations import Report
+from store.context.blocks import SERVER_CALLS, read_facts
+from store.context.lenient import as_text, dig
+from store.context.message import Body, Ending
+from store.context.view import Outcome
+from store.context.wire import Json
+from store.errors import InvalidInput
+
+CallStatus = Literal["running", "completed", "failed", "cancelled", "unknown"]
+
+_OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
+_NEVER_RETRIED = frozenset(
+    {
+        "invalid_request_error",
+        "authentication_error",
+        "billing_error",
+        "permission_error",
+        "not_found_error",
+        "request_too_large",
+    }
+)
+
+
+def error_body(kind: str, message: str) -> bytes:
+    return wire.encode({"type": "error", "error": {"type": kind, "message": message}})
+
+
+@dataclass(slots=True)
+class Reply:
+    """A response's message, whole or partial, split so that its content is stored once."""
+
+    values: Json
+    body: Body
+    before: str
+    after: str
+    ending: Ending
+
+    @classmethod
+    def of(cls, message: bytes, cut_blocks: list[int]) -> "Reply":
+        """Raises InvalidInput if `message` is not a message."""
+        values = wire.decode_object(message, "response")
+        if not isinstance(values.get("content"), list):
+            raise InvalidInput("response.content: must be a list of blocks.")
+        content = bytes(wire.fields(message)["content"])
+        raw = b'{"role":"assistant","content":%b}' % content
+        body = Body(raw, read_facts(raw, "response"))
+        before, _, after = message.partition(content)
+        return cls(values, body, before.decode(), after.decode(), _ending(values, cut_blocks))
+
+    @property
+    def context_tokens(self) -> int:
+        """The size of the conversation once this reply is added, as the API last counted it."""
+        answering = Report(self.values, "").answering
+        return answering[-1].tokens.prompt + answering[-1].tokens.output_tokens if answering else 0
+
+    def text_so_far(self) -> Body | None:
+        """What a cancelled reply leaves in the transcript. Citations go, as their sources do."""
+        texts = (as_text(b.get("text")) for b in self.values["content"] if b["type"] == "text")
+        blocks = [{"type": "text", "text": text} for text in texts if text.strip()]
+        raw = wire.encode({"role": "assistant", "content": blocks})
+        return Body(raw, read_facts(raw)) if blocks else None
+
+
+def content_of(reply: bytes) -> bytes:
+    return bytes(wire.fields(reply)["content"])
+
+
+def _ending(values: Json, cut_blocks: list[int]) -> Ending:
+    stop_reason = values.get("stop_reason")
+    blocks = values["content"]
+    unfinished = set(cut_blocks)
+    if blocks and stop_reason in _OUT_OF_ROOM:
+        # A call that the limit ended may parse and still lack arguments.
+        kind = blocks[-1]["type"]
+        is_unsigned = kind == "thinking" and not blocks[-1].get("signature")
+        if kind == "tool_use" or kind in SERVER_CALLS or is_unsigned:
+            unfinished.add(len(blocks) - 1)
+    return Ending(stop_reason if isinstance(stop_reason, str) else "", tuple(sorted(unfinished)))
+
+
+@dataclass(slots=True)
+class Exchange:
+    status: CallStatus
+    outcome: Outcome
+    http_status: int | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    reply: Reply | None = None
+    error: bytes | None = None  # The API's own body or event, or OnRecord's account of the fault.
+    fragments: list[Json] = field(default_factory=list)
+
+    @property
+    def is_simulated(self) -> bool:
+        return "onrecord-simulated" in self.headers
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether all that it cost is known."""
+        return self.outcome in ("complete", "refused")
+
+    def problem(self) -> tuple[str, str, str | None]:
+        """The error's type, message and code."""
+        return describe_error(self.error, self.http_status)
+
+    def may_succeed_later(self) -> bool:
+        kind, _, code = self.problem()
+        if code == "enforced_spend_limit_reached" or self.headers.get("x-should-retry") == "false":
+            return False
+        if self.http_status is None or self.http_status == 200:
+            return kind not in _NEVER_RETRIED
+        return self.http_status in (408, 409, 429) or self.http_status >= 500
+
+    def retry_after(self) -> float:
+        """The seconds that the API asked for, or 0."""
+        text = self.headers.get("retry-after", "")
+        return float(text) if text.replace(".", "", 1).isdecimal() else 0
+
+
+def describe_error(body: bytes | None, http_status: int | None) -> tuple[str, str, str | None]:
+    try:
+        error = wire.decode_object(body or b"{}").get("error")
+    except InvalidInput:  # A proxy's own page.
+        error = None
+    kind = dig(error, "type") or ("request_too_large" if http_status == 413 else "api_error")
+    message = dig(error, "message") or f"The model API answered with status {http_status}."
+    code = dig(error, "details", "error_code")
+    return str(kind), str(message), code if isinstance(code, str) else None

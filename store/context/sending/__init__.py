@@ -1,0 +1,1 @@
+"""Building a request, rebuilding it later, and knowing what the API would refuse."""

@@ -1,0 +1,76 @@
+"""How to rebuild a request, byte for byte, from the stored bodies of its messages."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from store.context import ranges, wire
+from store.context.blocks import read_facts
+from store.context.history import resend
+from store.context.history.resend import Cut
+from store.context.message import Body, Message
+from store.context.ranges import Ranges
+from store.context.wire import Json
+
+
+class Omission(msgspec.Struct, frozen=True, gc=False):
+    """A stretch of the transcript that a request did not carry."""
+
+    first: int
+    last: int
+    count: int
+    reason: str
+
+
+class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
+    before: str  # The request up to its first message.
+    after: str  # The request after its last message.
+    messages: Ranges  # In the order sent; 0 where a literal stands.
+    bodies: Ranges
+    separator: str = ","
+    cuts: dict[int, Cut] = {}  # This and `literals` are keyed by position in the request.
+    literals: dict[int, str] = {}
+    betas: tuple[str, ...] = ()
+    adjustments: dict[str, Ranges] = {}  # Name -> the messages that it touched, if any.
+    omitted: tuple[Omission, ...] = ()
+    summary: int = 0  # The message whose summary stands in for what was compacted.
+    held: int = 0  # Leading messages that a server-side thread held: read, but not in the bytes.
+    inherited: str = ""  # The settings that such a thread held, as a JSON object.
+    separators: dict[int, str] = {}  # Any that differ, by the place in the bytes that they follow.
+
+    def settings(self) -> Json:
+        """The request as the API read it, without its messages."""
+        values: Json = wire.decode((self.before + self.after).encode(), dict)
+        values.pop("messages", None)
+        return wire.decode(self.inherited.encode(), dict) | values if self.inherited else values
+
+    def sent(self, bodies: Mapping[int, Body]) -> list[Message]:
+        """The messages as sent. Their places in the tree are not filled in."""
+        numbers = ranges.expand(self.bodies)
+        stored = [
+            bodies[number] if number else _literal(self.literals[position])
+            for position, number in enumerate(numbers)
+        ]
+        places = zip(ranges.expand(self.messages), numbers, stored, strict=True)
+        messages = [
+            Message(number, 0, 0, body, each.raw, each.facts) for number, body, each in places
+        ]
+        for position, cut in self.cuts.items():
+            messages[position] = resend.cut_message(messages[position], cut)
+        return messages
+
+    def join(self, raws: Sequence[bytes]) -> bytes:
+        """The request's bytes, made with one copy of the messages."""
+        parts = list(raws[self.held :]) or [b""]
+        parts[0] = self.before.encode() + parts[0]
+        parts[-1] += self.after.encode()
+        if not self.separators:
+            return self.separator.encode().join(parts)
+        for place in range(len(parts) - 1):
+            parts[place] += self.separators.get(place, self.separator).encode()
+        return b"".join(parts)
+
+
+def _literal(text: str) -> Body:
+    raw = text.encode()
+    return Body(raw, read_facts(raw))

@@ -1,0 +1,1 @@
+"""Calls: their two writes, their reports and views, and their totals."""

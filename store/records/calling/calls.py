@@ -1,0 +1,221 @@
+"""A call's two writes: its request, before the first byte leaves, and its outcome, once."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+import sqlalchemy as sa
+
+from store.context import view, wire
+from store.context.billing.usage import Bill, bill
+from store.context.message import Message
+from store.context.receiving.exchange import Exchange
+from store.context.sending.recipe import Recipe
+from store.context.sending.request import Request
+from store.context.view import View
+from store.context.wire import Json
+from store.records import clock, committed
+from store.records.callers import WORKER
+from store.records.calling import documents, tallies
+from store.records.change import Change
+from store.records.database.statements import Query, changed, columns, new, param
+from store.records.store import Store
+from store.records.tables.conversations import Call
+
+# A budget counts a call whose usage is not known as if it had read its whole request uncached, at
+# four bytes a token, and written this much, or its `max_tokens` if that is less.
+_ESTIMATED_OUTPUT_TOKENS = 4096
+_BYTES_PER_TOKEN = 4
+_MAX_ESTIMATED_INPUT = 1_000_000
+
+_call = columns(Call)
+_OVERDUE = Query(
+    sa.select(_call.conversation, _call.number).where(_call.deadline < param("now")).limit(500)
+)
+
+
+class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    view: View
+    bill: Bill
+    http_status: int | None = None
+    headers: dict[str, str] = {}
+    # The response's message is `before`, the content of body number `body`, then `after`.
+    before: str = ""
+    after: str = ""
+    body: int = 0
+    error: str | None = None
+    fragments: list[Json] = []
+
+
+decode_recipe = msgspec.json.Decoder(Recipe).decode
+decode_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+@dataclass(frozen=True, slots=True)
+class OpenCall:
+    """A call that is on the record, and may now be sent."""
+
+    row: Call
+    tenant: int
+    request: Request
+    version: int  # Of the conversation, once the call was recorded.
+
+
+async def begin(
+    change: Change,
+    request: Request,
+    *,
+    source: str,
+    parent: int,
+    run: int = 0,
+    started_at: int | None = None,
+) -> OpenCall:
+    change.row.calls += 1
+    number = change.row.calls
+    recipe = wire.encode(request.recipe)
+    model = request.settings.get("model")
+    row = new(
+        Call,
+        conversation=change.id,
+        number=number,
+        source=source,
+        status="running",
+        run=run,
+        settings=change.row.settings,
+        parent=parent,
+        model=model[:200] if isinstance(model, str) and model.isprintable() else "",
+        started_at=started_at or change.now,
+        deadline=clock.after(change.store.config.gateway_deadline_seconds, change.now),
+        digest=request.digest,
+        request=await documents.store(change, "request", number, recipe),
+    )
+    row.estimate, row.estimated_tokens = estimate(change, row.model, request.settings, request.size)
+    change.calls[number] = (None, row)
+    change.record("request", number, committed.request(row, recipe))
+    return OpenCall(row, change.row.tenant, request, change.before.version + 1)
+
+
+async def end(
+    change: Change, call: OpenCall, exchange: Exchange, message: Message | None = None
+) -> Bill | None:
+    """Record the outcome, and `message` as the reply. None if that has been done already."""
+    before = await _current(change, call)
+    if before is None:
+        return None
+    if was_given_up(before):
+        change.tallies.add(change.row, before, None, -1)
+    reply, request = exchange.reply, call.request
+    response = reply.values if reply else None
+    day = clock.shown(before.started_at).date()
+    charges = bill(response, before.model, change.store.prices, day, exchange.is_settled)
+    seen = view.derive(
+        request.outline, request.settings, request.recipe.betas, response, exchange.outcome
+    )
+    row = changed(
+        before,
+        **tallies.amounts(charges),
+        status=exchange.status,
+        ended_at=change.now,
+        deadline=None,
+        reply=message.number if message else 0,
+        estimate=0,
+        estimated_tokens=0,
+        lower_bounds=int(charges.lower_bound),
+        simulated=int(exchange.is_simulated),
+        context_tokens=charges.context_tokens,
+        cleared=seen.cleared,
+        compacted=int(seen.compacted),
+        uncertain=seen.uncertain,
+    )
+    if not exchange.is_settled:
+        known = charges.tokens.prompt + charges.tokens.output_tokens
+        row.estimate = max(0, before.estimate - charges.cost)
+        row.estimated_tokens = max(0, before.estimated_tokens - known)
+    if change.row.erased_at is None:
+        document = wire.encode(_outcome(change, exchange, message, seen, charges))
+        row.outcome = await documents.store(change, "outcome", row.number, document)
+        record = committed.response(row, document, reply.body.raw if reply else None)
+    else:
+        record = committed.response(row, None, None)
+    change.record("response", row.number, record)
+    _close(change, before, row, charges)
+    return charges
+
+
+async def give_up(change: Change, number: int) -> None:
+    """Mark a call whose process has gone as unknown. Should it report after all, that is kept."""
+    before = await change.database.get(Call, conversation=change.id, number=number)
+    if before and before.status == "running":
+        row = changed(before, status="unknown", deadline=None, lower_bounds=1, uncertain=1)
+        change.record("unknown", number, committed.response(row, None, None))
+        _close(change, before, row, None)
+
+
+def was_given_up(call: Call) -> bool:
+    """As against a call whose own process recorded that no response came, which is unknown too."""
+    return call.status == "unknown" and call.ended_at is None
+
+
+async def give_up_overdue(store: Store) -> None:
+    for conversation, number in await store.database.fetch(_OVERDUE, now=clock.now()):
+
+        async def work(change: Change, number: int = number) -> None:
+            await give_up(change, number)
+
+        await store.change(WORKER, conversation, work, erased_too=True)
+
+
+async def has_ended(change: Change, call: OpenCall) -> bool:
+    """Whether its outcome is on record, as it is after a commit that only seemed to fail."""
+    return await _current(change, call) is None
+
+
+async def _current(change: Change, call: OpenCall) -> Call | None:
+    number = call.row.number
+    if change.before.version == call.version or number in change.calls:
+        return call.row
+    row = await change.database.get(Call, conversation=change.id, number=number)
+    return row if row and row.ended_at is None else None
+
+
+def _outcome(
+    change: Change, exchange: Exchange, message: Message | None, seen: View, charges: Bill
+) -> Outcome:
+    reply, body = exchange.reply, 0
+    if reply:
+        is_stored = message is not None and message.raw == reply.body.raw
+        body = message.body if message and is_stored else change.add_body(reply.body)
+    return Outcome(
+        view=seen,
+        bill=charges,
+        http_status=exchange.http_status,
+        headers=exchange.headers,
+        before=reply.before if reply else "",
+        after=reply.after if reply else "",
+        body=body,
+        error=exchange.error.decode(errors="replace") if exchange.error else None,
+        fragments=exchange.fragments,
+    )
+
+
+def _close(change: Change, before: Call, row: Call, charges: Bill | None) -> None:
+    stored, _ = change.calls.get(row.number, (before, row))
+    change.calls[row.number] = (stored, row)
+    change.tallies.add(change.row, row, charges)
+    owner = change.row
+    owner.cost += row.cost
+    owner.cleared_calls += bool(row.cleared)
+    owner.compacted_calls += row.compacted
+    owner.uncertain_calls += bool(row.uncertain) - bool(before.uncertain)
+    owner.simulated_calls += row.simulated
+    for observer in change.store.on_call_ended:
+        change.afterwards.append(partial(observer, row))
+
+
+def estimate(change: Change, model: str, settings: Json, request_bytes: int) -> tuple[int, int]:
+    """What a call counts at while its usage is not known, in money and in tokens."""
+    limit, output = settings.get("max_tokens"), _ESTIMATED_OUTPUT_TOKENS
+    output = max(1, min(limit, output)) if isinstance(limit, int) else output
+    prompt = min(request_bytes // _BYTES_PER_TOKEN, _MAX_ESTIMATED_INPUT)
+    day = clock.shown(change.now).date()
+    return change.store.prices.estimate(model, prompt, output, day) or 0, prompt + output

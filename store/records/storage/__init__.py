@@ -1,0 +1,1 @@
+"""Messages at rest: their bodies in packs, and their tree in spans."""
