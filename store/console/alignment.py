@@ -160,9 +160,8 @@ class _Reader:
         """Messages that only the request has, by the message that follows them; 0 at the end."""
         sent = [*ranges.expand(self.call.recipe.messages), 0]
         added: dict[int, list[Line]] = {}
-        literals = zip(sorted(self.call.recipe.literals), self.sight.literals, strict=True)
-        for position, (start, literal) in literals:
-            raw = literal.encode()
+        for position, literal in sorted(self.call.recipe.literals.items()):
+            raw, start = literal.encode(), self.sight.layout.start(position)
             pairs = [
                 Pair(None, piece, self.sight.at(start + piece.index, self.number))
                 for piece in content.pieces(raw, self.tools)

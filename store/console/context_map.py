@@ -117,7 +117,7 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
     first, last = zoom.first_message, zoom.last_message
     if len(calls) < row.calls:
         (final,) = await reader.calls([calls[-1]])
-        sent = [stretch.first for sight in sights for stretch in sight.stretches]
+        sent = [low for call in shown for low, high in call.recipe.messages if high]
         first = first or min(sent, default=1) - 2  # With a glimpse of what was not sent.
         last = last or max(n for c in (*shown, final) for n in (c.row.parent, c.row.reply))
     messages = within(first, last, row.messages)

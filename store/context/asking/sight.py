@@ -1,18 +1,14 @@
-"""What became of any message of a conversation in one call, sent or not.
+"""What became of any message of a conversation in one call, sent or not."""
 
-A view has one mark for each block sent, in order. Knowing how many blocks each body has is enough
-to find a message's marks, so nothing here reads what a message says.
-"""
-
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from store.context import ranges
-from store.context.blocks import Facts, is_summary, read_facts
+from store.context.asking.layout import Layout, Shapes
 from store.context.ranges import Ranges
 from store.context.sending.recipe import Recipe
 from store.context.view import MARKS, Caveat, View
@@ -56,36 +52,6 @@ def weakest(*bases: str) -> str:
     return max(bases, key=BASES.index, default="derived")
 
 
-class Shapes:
-    """How many blocks each body has, and which of them are summaries."""
-
-    def __init__(self) -> None:
-        self.counts: dict[int, int] = {}
-        self.summaries: dict[int, list[int]] = {}
-
-    def add(self, body: int, facts: Facts) -> None:
-        self.counts[body] = len(facts.blocks)
-        if found := [block.index for block in facts.blocks if is_summary(block)]:
-            self.summaries[body] = found
-        self.__dict__.pop("through", None)
-
-    @cached_property
-    def through(self) -> list[int]:
-        """Running totals by body number. Only a difference over known bodies means anything."""
-        numbers = range(max(self.counts, default=0) + 1)
-        return list(accumulate(self.counts.get(number, 0) for number in numbers))
-
-
-class Stretch(NamedTuple):
-    """Messages sent one after another, with consecutive numbers and bodies."""
-
-    first: int
-    last: int
-    body: int
-    start: int  # Of its marks.
-    withheld: dict[int, str]  # Blocks left out, and why. Such a message is a stretch of its own.
-
-
 class Place(NamedTuple):
     """Where a call stands in its conversation."""
 
@@ -111,11 +77,7 @@ class Sight:
         self.view = view if isinstance(view, View) else View(0, ())
         self._without_passes = _without_passes(view)
         self.is_unread = not self.view.passes and self._without_passes == UNREAD
-        self.stretches: list[Stretch] = []  # In the order sent.
-        self.literals: list[tuple[int, str]] = []  # Each with the start of its marks.
-        self.size = 0
-        self._lay_out()
-        self._ordered = sorted(self.stretches, key=lambda stretch: stretch.first)
+        self.layout = Layout(recipe, shapes)
         self._summaries: dict[int | None, int] = {}
 
     def fate(self, message: int, index: int = 0, pass_number: int | None = None) -> Fate:
@@ -129,38 +91,42 @@ class Sight:
 
     def blocks(self, message: int, pass_number: int | None = None) -> list[Fate]:
         """A fate for each stored block, or a single one for a message that was not sent."""
-        stretch = self.stretch_of(message)
-        if stretch is None:
-            if message == self.place.reply:
-                return self.reply_blocks(pass_number)
-            return [self._unsent(message)]
-        body = stretch.body + message - stretch.first
-        position, fates = self._start(stretch, message), []
-        for index in range(self._shapes.counts[body]):
-            if index in stretch.withheld:
-                fates.append(Fate("omitted", cause=stretch.withheld[index]))
+        position = self.layout.position_of(message)
+        if position is not None:
+            return self.blocks_at(position, pass_number)
+        if message == self.place.reply:
+            return self.reply_blocks(pass_number)
+        return [self._unsent(message)]
+
+    def blocks_at(self, position: int, pass_number: int | None) -> list[Fate]:
+        """The same for the stored message at a position in the request."""
+        mark, withheld, fates = self.layout.start(position), self.layout.withheld(position), []
+        for index in range(self._shapes.counts[self.layout.body_at(position)]):
+            if index in withheld:
+                fates.append(Fate("omitted", cause=withheld[index]))
             else:
-                fates.append(self.at(position, pass_number))
-                position += 1
+                fates.append(self.at(mark, pass_number))
+                mark += 1
         return fates or [Fate("hidden")]
 
     def reply_blocks(self, pass_number: int | None) -> list[Fate]:
         """A pass reads as much of the reply as was written before it."""
-        read = max(len(self.marks(pass_number)) - self.size, 0)
+        size = self.layout.size
+        read = max(len(self.marks(pass_number)) - size, 0)
         return [
-            self.at(self.size + index, pass_number) if index < read else REPLY
+            self.at(size + index, pass_number) if index < read else REPLY
             for index in range(self._shapes.counts.get(self.place.reply_body) or 1)
         ]
 
     def tally(self, first: int, last: int, pass_number: int | None = None) -> Counter[Fate]:
         """The fates of messages `first` to `last`: of blocks where sent, else of messages."""
         found: Counter[Fate] = Counter()
-        marks, edges = self.marks(pass_number), self._edges
+        marks, edges, layout = self.marks(pass_number), self._edges, self.layout
         inner = edges[bisect_right(edges, first) : bisect_right(edges, last)]
         for low, end in pairwise([first, *inner, last + 1]):
-            stretch = self.stretch_of(low)
-            if stretch and not stretch.withheld:
-                start, stop = self._start(stretch, low), self._start(stretch, end)
+            position = layout.position_of(low)
+            if position is not None and not layout.withheld(position):
+                start, stop = layout.start(position), layout.start(position + end - low)
                 part = marks[start:stop]
                 for mark in set(part):
                     found[self._widened(mark, pass_number)] += part.count(mark)
@@ -175,9 +141,10 @@ class Sight:
         number = self.view.resolve(pass_number)
         return b"" if number is None else self.view.passes[number].marks
 
-    def at(self, position: int, pass_number: int | None) -> Fate:
+    def at(self, index: int, pass_number: int | None) -> Fate:
+        """The fate of a block by its place among the marks."""
         marks = self.marks(pass_number)
-        return self._widened(marks[position], pass_number) if marks else self._without_passes
+        return self._widened(marks[index], pass_number) if marks else self._without_passes
 
     def prompt_fate(self, pass_number: int | None) -> Fate:
         """The fate of the system prompt, which no known edit touches."""
@@ -188,23 +155,10 @@ class Sight:
             return Fate("unknown", "none", "no_response")
         return Fate("seen", "inferred" if "unknown_edit" in codes else "derived")
 
-    def stretch_of(self, message: int) -> Stretch | None:
-        place = bisect_right(self._ordered, message, key=lambda stretch: stretch.first)
-        if place and self._ordered[place - 1].last >= message:
-            return self._ordered[place - 1]
-        return None
-
     def body_of(self, message: int) -> int:
         """The body that was sent for a message, or 0."""
-        stretch = self.stretch_of(message)
-        return stretch.body + message - stretch.first if stretch else 0
-
-    def carrying(self, bodies: list[int]) -> Iterator[tuple[int, int]]:
-        """(message, body) wherever one of these sorted bodies was sent, the last sent first."""
-        for first, last, body, _, _ in reversed(self.stretches):
-            low, high = bisect_left(bodies, body), bisect_right(bodies, body + last - first)
-            for place in range(high - 1, low - 1, -1):
-                yield first + bodies[place] - body, bodies[place]
+        position = self.layout.position_of(message)
+        return 0 if position is None else self.layout.body_at(position)
 
     def readers(self) -> tuple[list[int | None], list[int]]:
         """The passes that wrote the reply, and the others: summarisers and declining models."""
@@ -212,23 +166,6 @@ class Sight:
         answering: list[int | None] = [n for n, one in enumerate(passes) if one.kind == "message"]
         answering = answering or [self.view.resolve(None)]
         return answering, [n for n in range(len(passes)) if n not in answering]
-
-    def _lay_out(self) -> None:
-        recipe, through = self.recipe, self._shapes.through
-        for position, message, body, count in _runs(recipe):
-            if not body:
-                literal = recipe.literals[position]
-                self.literals.append((self.size, literal))
-                self.size += len(read_facts(literal.encode()).blocks)
-                continue
-            cut = recipe.cuts.get(position)
-            withheld = dict(zip(cut.blocks, cut.reasons, strict=True)) if cut else {}
-            self.stretches.append(Stretch(message, message + count - 1, body, self.size, withheld))
-            self.size += through[body + count - 1] - through[body - 1] - len(withheld)
-
-    def _start(self, stretch: Stretch, message: int) -> int:
-        through, before = self._shapes.through, stretch.body - 1
-        return stretch.start + through[before + message - stretch.first] - through[before]
 
     def _widened(self, mark: int, pass_number: int | None) -> Fate:
         fate = FATES[mark]
@@ -241,12 +178,11 @@ class Sight:
     def _governing_summary(self, pass_number: int | None) -> int:
         summaries = self._shapes.summaries
         written = summaries.get(self.place.reply_body)
-        if written and self.size + written[0] < len(self.marks(pass_number)):
+        if written and self.layout.size + written[0] < len(self.marks(pass_number)):
             return self.place.reply
-        for message, body in self.carrying(sorted(summaries)):
-            stretch = self.stretch_of(message)
-            if stretch and set(summaries[body]) - set(stretch.withheld):
-                return message
+        for position, body in self.layout.carrying(sorted(summaries)):
+            if set(summaries[body]) - self.layout.withheld(position).keys():
+                return self.layout.message_at(position)
         return 0
 
     def _unsent(self, message: int) -> Fate:
@@ -263,10 +199,11 @@ class Sight:
 
     @cached_property
     def _edges(self) -> list[int]:
-        """The message numbers at which a stretch, or one reason for not being sent, begins."""
+        """The message numbers at which a run of whole messages, or of unsent ones, begins."""
         place = self.place
         bounds = [(place.reply, place.reply), (0, place.newest), *self._path(place.parent)]
-        bounds += [(stretch.first, stretch.last) for stretch in self.stretches]
+        bounds += self.recipe.messages
+        bounds += [(cut, cut) for cut in map(self.layout.message_at, self.recipe.cuts)]
         for omission in self.recipe.omitted:
             bounds += [(omission.first, omission.last), *self._path(omission.last)]
         return sorted({edge for first, last in bounds for edge in (first, last + 1)})
@@ -277,23 +214,3 @@ def _without_passes(view: View | Fate) -> Fate:
         return view
     # A reply with no sign of a pass does not prove that there was none.
     return UNREAD if Caveat("refused") in view.caveats else Fate("unknown", "none", "no_pass")
-
-
-def _runs(recipe: Recipe) -> Iterator[tuple[int, int, int, int]]:
-    """(position, message, body, count) for each run in which both numbers rise by one."""
-    alone = sorted({*recipe.cuts, *recipe.literals}, reverse=True)
-    bodies = iter(recipe.bodies)
-    position, body, last_body = 0, 1, 0
-    for first, last in recipe.messages:
-        message = first
-        while message <= last:
-            if body > last_body:
-                body, last_body = next(bodies)
-            count = min(last - message, last_body - body) + 1
-            if alone and alone[-1] == position:
-                count = 1
-                alone.pop()
-            elif alone:
-                count = min(count, alone[-1] - position)
-            yield position, message, body, count
-            position, message, body = position + count, message + count, body + count

@@ -7,7 +7,6 @@ phrase, but not having seen it rests on every place.
 from bisect import insort
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from store.context import text
@@ -169,29 +168,31 @@ class Finder:
         yield from self._settings_sightings(sight, number)
 
     def _message_sightings(self, sight: Sight, number: int | None) -> Iterator[Sighting]:
-        place = sight.place
+        place, layout = sight.place, sight.layout
         for match in self.matches.get(place.reply_body, ()):
             yield _sighting(place.reply, match, sight.reply_blocks(number))
-        for message, body in sight.carrying(self._bodies):
-            fates = sight.blocks(message, number)
+        for position, body in layout.carrying(self._bodies):
+            fates = sight.blocks_at(position, number)
             for match in self.matches[body]:
-                yield _sighting(message, match, fates)
-            if (stretch := sight.stretch_of(message)) and message > stretch.first:
-                yield from self._across(sight, number, message - 1, message)
-        for earlier, later in pairwise(sight.stretches):
-            if self._join(earlier.body + earlier.last - earlier.first, later.body):
-                yield from self._across(sight, number, earlier.last, later.first)
-        for start, literal in sight.literals:
+                yield _sighting(layout.message_at(position), match, fates)
+            if position and layout.body_at(position - 1) == body - 1:
+                yield from self._across(sight, number, position)
+        for position, earlier, later in layout.jumps():
+            if self._join(earlier, later):
+                yield from self._across(sight, number, position)
+        for position, literal in sight.recipe.literals.items():
+            start = layout.start(position)
             blocks = text.blocks_of(literal.encode())
             for match in self.phrase.in_blocks(blocks):
                 yield _sighting(0, match, [sight.at(start + n, number) for n in range(len(blocks))])
 
-    def _across(
-        self, sight: Sight, number: int | None, earlier: int, later: int
-    ) -> Iterator[Sighting]:
-        if match := self._join(sight.body_of(earlier), sight.body_of(later)):
-            both = [sight.fate(earlier, match.first, number), sight.fate(later, 0, number)]
-            yield Sighting("message", earlier, match, _least_seen(both))
+    def _across(self, sight: Sight, number: int | None, position: int) -> Iterator[Sighting]:
+        """The phrase, if it runs into the message at this position from the one before."""
+        layout = sight.layout
+        if match := self._join(layout.body_at(position - 1), layout.body_at(position)):
+            closing = sight.blocks_at(position - 1, number)[match.first]
+            fate = _least_seen([closing, sight.blocks_at(position, number)[0]])
+            yield Sighting("message", layout.message_at(position - 1), match, fate)
 
     def _search_join(self, earlier: int, later: int) -> Match | None:
         """Messages of one role merge into one turn, so a phrase can run from one into the next."""

@@ -86,7 +86,8 @@ def _judge(sight: Sight, message: int, body: int, index: int) -> _Verdict:
     fate = sight.in_reply(message, index)
     if fate.state == "other_branch":
         # A caller that rewrites its history sends the same content under new message numbers.
-        return _Verdict(fate, identical=next(sight.carrying([body]), (0, 0))[0])
+        twins = (sight.layout.message_at(position) for position, _ in sight.layout.carrying([body]))
+        return _Verdict(fate, identical=next(twins, 0))
     others = [(sight.fate(message, index, number), number) for number in sight.readers()[1]]
     if others and fate.state != "seen":
         other, number = max(others, key=lambda each: each[0].sightedness)

@@ -4,14 +4,15 @@ import asyncio
 import time
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
 import sqlalchemy as sa
 
 from store.context import ranges
-from store.context.asking.sight import Fate, Place, Shapes, Sight
+from store.context.asking.layout import Shapes
+from store.context.asking.sight import Fate, Place, Sight
 from store.context.message import Body
 from store.context.ranges import Ranges
 from store.records import paging
@@ -70,7 +71,7 @@ class Sights:
         later = await view_versions.of_calls(self.snapshot, [call.row.number for call in calls])
         latest = {row.call: row for row in later}
         replies = [call.outcome.body if call.outcome else 0 for call in calls]
-        needed = {each for call in calls for each in call.recipe.bodies}
+        needed = set[tuple[int, int]]().union(*(call.recipe.bodies for call in calls))
         await self.read_bodies([*needed, *zip(replies, replies, strict=True)])
         sights = []
         for call, reply_body in zip(calls, replies, strict=True):
@@ -112,7 +113,7 @@ class Sights:
             rows = await database.fetch(_TIMELINE, conversation=conversation)
             self._times = [row[0] for row in rows]
             self._newest = list(accumulate((row[1] for row in rows), max))
-        self._path = cache(partial(spans.path, forks))
+        self._path = lru_cache(_CALLS_AT_ONCE)(partial(spans.path, forks))
         return self._path
 
     def _newest_at(self, call: Call) -> int:
