@@ -7,6 +7,7 @@ from store.evidence import expiry
 from store.records.callers import Caller
 from store.records.chat import listing
 from store.records.lifecycle import holds, retention
+from store.records.tables.conversations import Conversation
 from store.simulator import Fault
 from tests.lifecycle.support import (
     command,
@@ -183,3 +184,31 @@ async def test_minimum_retention_covers_records_that_leave_the_head_in_place(wor
     travel(monkeypatch, 2)
     await expiry.expire(world.store)
     assert [await is_erased(world, each) for each in (called, configured)] == [True, True]
+
+
+@sqlite_only
+async def test_expiry_resumes_after_what_it_erased_and_goes_back_for_what_it_left(
+    new_world, monkeypatch
+):
+    world = await new_world(with_worker=False)
+    held, _ = await world.create(), await world.create()
+    busy = await world.create()
+    placed = await hold(world, conversation_id=held)
+    run = await world.run(busy, "No worker takes this.", background=True)
+    await retain(world, expire_after_days=10)
+    travel(monkeypatch, 11)
+    assert [await expiry.expire(world.store) for _ in range(2)] == [1, 0]
+    await world.post(f"/v1/runs/{run['id']}/cancel")
+    assert await expiry.expire(world.store) == 1
+
+    rows, starts = world.store.database.rows, []
+
+    def noting_the_start(model, query, **params):
+        starts.extend([params["updated_at"]] if "cutoff" in params else [])
+        return rows(model, query, **params)
+
+    monkeypatch.setattr(world.store.database, "rows", noting_the_start)
+    assert await expiry.expire(world.store) == 0
+    assert starts[0] > max(row.updated_at for row in await world.store.database.find(Conversation))
+    await release(world, placed)
+    assert await expiry.expire(world.store) == 1
