@@ -5,7 +5,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -37,33 +37,30 @@ class Keyring(msgspec.Struct, frozen=True):
     def create(cls, path: Path) -> Self:
         """Make the file, unless another process got there first."""
         keyring = cls(secrets.token_bytes(32), secrets.token_bytes(32), secrets.token_bytes(32))
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with keyring._draft(path) as draft:
-            try:
-                os.link(draft, path)
-            except FileExistsError:
-                return cls.read(path)
-        return keyring
+        with keyring._draft(path) as draft, suppress(FileExistsError):
+            os.link(draft, path)
+        return cls.read(path)
 
     def overwrite(self, path: Path) -> None:
-        try:
-            with self._draft(path.resolve()) as draft:
-                draft.replace(path.resolve())
-        except OSError as error:
-            raise Misconfigured(f"The key file {path} cannot be replaced: {error}") from None
+        with self._draft(path.resolve()) as draft:
+            draft.replace(path.resolve())
 
     @contextmanager
     def _draft(self, path: Path) -> Iterator[Path]:
         """A copy beside `path` with mode 0600, to be put in place whole or not at all."""
-        descriptor, name = tempfile.mkstemp(dir=path.parent)
         try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(msgspec.json.encode(self))
-                file.flush()
-                os.fsync(descriptor)
-            yield Path(name)
-        finally:
-            Path(name).unlink(missing_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            descriptor, name = tempfile.mkstemp(dir=path.parent)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(msgspec.json.encode(self))
+                    file.flush()
+                    os.fsync(descriptor)
+                yield Path(name)
+            finally:
+                Path(name).unlink(missing_ok=True)
+        except OSError as error:
+            raise Misconfigured(f"The key file {path} cannot be written: {error}") from None
 
     @property
     def fingerprint(self) -> str:

@@ -4,6 +4,8 @@ The database only names the newest key, so that a process with an older file sto
 """
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -31,19 +33,37 @@ async def current(database: Database, keys: Keyring, path: Path) -> Signer:
 
 async def rotate(database: Database, keys: Keyring, path: Path) -> Signer:
     """Replace the signing key in the file, and destroy the old one."""
-    newest = await database.get(Instance, name=_NEWEST)
-    old = _check(newest, _reread(keys, path), path)
-    fresh = replace(old, signing=secrets.token_bytes(32))
-    fresh = replace(fresh, handovers=[*old.handovers, Signer(old).hand_over(Signer(fresh))])
-    # The file comes first: after a crash, the database must not name a key that nobody has.
-    fresh.overwrite(path)
-    signer = Signer(fresh)
-    row = new(Instance, name=_NEWEST, value=str(signer.key))
+    with _alone(path):
+        newest = await database.get(Instance, name=_NEWEST)
+        old = _check(newest, _reread(keys, path), path)
+        fresh = replace(old, signing=secrets.token_bytes(32))
+        fresh = replace(fresh, handovers=[*old.handovers, Signer(old).hand_over(Signer(fresh))])
+        # The file comes first: after a crash, the database must not name a key that nobody has.
+        fresh.overwrite(path)
+        signer = Signer(fresh)
+        row = new(Instance, name=_NEWEST, value=str(signer.key))
+        guard = update(newest, row, expect=("value",)) if newest else insert(row)
+        try:
+            await database.commit([], guard)
+        except Stale:
+            raise Conflict("Somebody else rotated the key just now. Use their key file.") from None
+        return signer
+
+
+@contextmanager
+def _alone(path: Path) -> Iterator[None]:
+    """Of two rotations of one file, the loser would overwrite the only copy of the winner's key."""
+    lock = Path(f"{path.resolve()}.rotating")
     try:
-        await database.commit([], update(newest, row, expect=("value",)) if newest else insert(row))
-    except Stale:
-        raise Conflict("Somebody else rotated the key just now. Use their key file.") from None
-    return signer
+        lock.touch(exist_ok=False)
+    except FileExistsError:
+        raise Conflict(f"The key is being rotated. If that was cut short, delete {lock}.") from None
+    except OSError as error:
+        raise Misconfigured(f"The key file {path} cannot be replaced: {error}") from None
+    try:
+        yield
+    finally:
+        lock.unlink()
 
 
 def _reread(keys: Keyring, path: Path) -> Keyring:

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import sqlalchemy as sa
 
-from store.errors import Corrupt, Misconfigured
+from store.errors import Conflict, Corrupt, Misconfigured
 from store.evidence import sealing
 from store.evidence.verification import verify_store
 from store.keyring import Keyring
@@ -115,3 +115,21 @@ async def test_after_a_rotation_each_process_has_the_new_key_or_says_what_to_cop
     with pytest.raises(Corrupt, match="retired key"):
         await sealing.seal(world.store, world.tenant)
     assert named(await verify_store(world.store)) == {("signature", "tenant default")}
+
+
+@sqlite_only
+async def test_of_two_rotations_at_once_one_leaves_the_key_file_alone(new_world):
+    world = await new_world(**STILL)
+    await world.get("/v1/checkpoint")
+    both = (sealing.rotate_key(world.store, COMMAND_LINE) for _ in range(2))
+    outcomes = {type(each): each for each in await asyncio.gather(*both, return_exceptions=True)}
+    assert outcomes.keys() == {Signer, Conflict}
+    assert Signer(Keyring.read(world.config.keys_path)).key == outcomes[Signer].key
+    await sealing.rotate_key(world.store, COMMAND_LINE)
+    assert await findings(world.store) == []
+
+
+def test_a_key_file_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(Misconfigured, match=r"keys\.json cannot be written"):
+        Keyring.create(tmp_path / "file" / "keys.json")
