@@ -19,7 +19,9 @@ from store.records.snapshot import Snapshot
 from store.records.storage import packs
 from store.records.tables.conversations import Conversation, RunRow, SettingsVersion
 
-User = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]*$", min_length=1, max_length=256)]
+ONE_LINE = r"^[^\x00-\x1f]*$(?!\n)"  # In Python, `$` alone would let a final newline through.
+
+User = Annotated[str, msgspec.Meta(pattern=ONE_LINE, min_length=1, max_length=256)]
 Title = Annotated[str, msgspec.Meta(max_length=1000)]
 Metadata = Annotated[
     dict[
@@ -169,7 +171,12 @@ def write_settings(change: Change, settings: Settings) -> None:
     change.writes.append(insert(row))
     change.record("settings", row.version, committed.settings(row, settings.raw))
     change.row.settings, change.new_settings = row.version, settings
-    change.row.model = settings.model[:200] if settings.model.isprintable() else ""
+    change.row.model = listed_model(settings)
+
+
+def listed_model(settings: Settings) -> str:
+    """The model as a conversation's row has it. A gateway's caller can name anything."""
+    return settings.model[:200] if settings.model.isprintable() else ""
 
 
 async def append(

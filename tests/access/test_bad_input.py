@@ -86,3 +86,15 @@ async def test_odd_text_in_any_field_of_any_route_is_no_failure(world, quick_cha
                 if response.status_code >= 500:
                     failures.append((route.method, route.path, slot, value[:20]))
     assert failures == []
+
+
+@sqlite_only
+async def test_a_user_id_with_its_line_ending_is_refused_and_not_taken_for_another_user(world):
+    await world.create(user="ann")
+    for path, body in (
+        ("/v1/holds", {"name": "Matter 1"}),
+        ("/v1/users/erase", {"reason": "Request 17"}),
+        ("/v1/conversations", {"settings": SETTINGS}),
+    ):
+        refused = await world.post(path, body | {"user": "ann\n"}, status=400)
+        assert "$.user" in refused["error"]["message"]

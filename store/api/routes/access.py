@@ -17,7 +17,7 @@ from store.records.access.policy import Limits
 from store.records.access.tenants import KeyReport, key_report
 from store.records.access.tokens import Minted
 from store.records.callers import KeyRole
-from store.records.conversations import User
+from store.records.conversations import ONE_LINE, User
 from store.records.paging import Page, Paging
 
 _POLICY_PATCH = Meta(
@@ -44,7 +44,7 @@ class OneUser(msgspec.Struct):
 
 class NewKey(Input):
     role: KeyRole
-    name: Annotated[str, Meta(pattern=r"^[^\x00-\x1f]*$", max_length=200)] = ""
+    name: Annotated[str, Meta(pattern=ONE_LINE, max_length=200)] = ""
 
 
 class CreatedKey(KeyReport):

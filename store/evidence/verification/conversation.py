@@ -18,6 +18,7 @@ from store.evidence.history.stored import StoredHistory
 from store.records import ids, journal
 from store.records.calling.tallies import Tallies
 from store.records.chat import labels
+from store.records.conversations import listed_model
 from store.records.database import Database
 from store.records.database.statements import (
     Query,
@@ -148,8 +149,7 @@ class _Check:
             case Messages():
                 self.last_message = max(self.last_message, record.last)
             case SettingsRecord():
-                model = Settings(bytes(record.settings)).model
-                self.expected["model"] = model[:200] if model.isprintable() else ""
+                self.expected["model"] = listed_model(Settings(bytes(record.settings)))
 
     def _check_counts(self, is_whole: bool) -> None:
         kinds, unended = self.replay.kinds, Counter(self.replay.unended.values())

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from store.errors import InvalidInput, NotFound
 from store.records import clock, ids, paging
 from store.records.callers import Caller
-from store.records.conversations import User
+from store.records.conversations import ONE_LINE, User
 from store.records.database import Database
 from store.records.database.statements import (
     Query,
@@ -36,7 +36,7 @@ from store.records.tables.lifecycle import Hold
 
 PLACED, RELEASED = KINDS = ("hold_placed", "hold_released")
 
-Name = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]*$", max_length=200)]
+Name = Annotated[str, msgspec.Meta(pattern=ONE_LINE, max_length=200)]
 Reason = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$", max_length=2000)]
 
 _ID = re.compile(r"hold_([1-9][0-9]{0,17})")
