@@ -28,15 +28,18 @@ class ErrorAnswer(msgspec.Struct):
     error: Error
 
 
+def body(error: OnRecordError) -> ErrorAnswer:
+    details = Details(error.code) if error.code else None
+    return ErrorAnswer("error", Error(error.kind, str(error), details))
+
+
 def answer(error: OnRecordError) -> Response:
     headers = {}
     if isinstance(error, LimitReached) and error.retry_after is not None:
         headers["retry-after"] = str(error.retry_after)
     elif error.status < 500:
         headers["x-should-retry"] = "false"  # Anthropic's SDKs would retry a 409 or a 429.
-    details = Details(error.code) if error.code else None
-    body = ErrorAnswer("error", Error(error.kind, str(error), details))
-    return json_response(wire.encode(body), error.status, headers)
+    return json_response(wire.encode(body(error)), error.status, headers)
 
 
 async def log_refusal(request: Request, error: OnRecordError) -> None:

@@ -11,10 +11,13 @@ import time
 from collections.abc import AsyncIterator
 from typing import Literal, NamedTuple
 
+import msgspec
+
+from store.api import errors
 from store.context import display, wire
 from store.context.receiving.exchange import content_of
 from store.context.receiving.stream import frame, parse_frame, unfold
-from store.errors import InvalidInput, OnRecordError, Unavailable
+from store.errors import InvalidInput, OnRecordError, Unauthenticated, Unavailable
 from store.records import clock, ids, transcript
 from store.records.callers import Caller
 from store.records.calling import call_reports
@@ -82,17 +85,20 @@ class Reader:
     async def stream(self) -> AsyncIterator[bytes]:
         """The events as SSE, with a comment whenever there has been nothing to send for a while."""
         sent_at = time.monotonic()
+        refusals: list[Unauthenticated] = []
         try:
-            async for events in self._events():
-                if events or time.monotonic() - sent_at > POLL_SECONDS / 2:
-                    yield events or _STILL_HERE
-                    sent_at = time.monotonic()
+            with self._store.tenants.watch.over(self._caller, refusals.append):
+                async for events in self._events():
+                    if refusals:
+                        raise refusals[0]
+                    if events or time.monotonic() - sent_at > POLL_SECONDS / 2:
+                        yield events or _STILL_HERE
+                        sent_at = time.monotonic()
         except Unavailable:
             return  # The reader reconnects with its last id.
         except OnRecordError as error:
             shown = displayed.error(error) if self._is_display else error
-            detail = {"type": shown.kind, "message": str(shown)}
-            yield frame("error", {"type": "error", "error": detail})
+            yield frame("error", msgspec.to_builtins(errors.body(shown)))
 
     async def _events(self) -> AsyncIterator[bytes]:
         if self._is_new:

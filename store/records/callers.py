@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from store.errors import Unauthenticated
 from store.records.tables.conversations import Conversation
 
 KeyRole = Literal["admin", "app", "auditor"]
@@ -26,10 +27,24 @@ class Caller:
     repeatable: Repeatable | None = None
     token: bytes | None = None  # The digest of that user token.
 
+    @property
+    def key_id(self) -> str:
+        """The id of its key, or of the key that minted its token."""
+        return self.actor.partition("/")[0]
+
     def owns(self, conversation: Conversation) -> bool:
         if self.role == "operator":
             return True
         return conversation.tenant == self.tenant and self.user in (None, conversation.user)
+
+
+def invalid_key() -> Unauthenticated:
+    return Unauthenticated("The API key is not valid, or has been revoked.")
+
+
+def invalid_token() -> Unauthenticated:
+    message = "The user token has expired, or is not valid. Ask your server for a new one."
+    return Unauthenticated(message, code="token_expired")
 
 
 # Whoever can open the database itself.

@@ -215,6 +215,7 @@ async def test_erasing_a_user_ends_their_streams_and_tokens(world, quick_changes
             await page.until_text()
             await world.post("/v1/users/erase", {"user": "ann", "reason": "Asked for."})
             last = [(await reader.until("error"))[-1][2] for reader in (page, server)]
-    # Once erased, the conversation is no longer known to be hers.
-    assert [each["error"]["type"] for each in last] == ["not_found_error", "erased_error"]
+    # Her stream learns first either that the conversation is not hers, or that her token is gone.
+    assert last[0]["error"]["type"] in ("not_found_error", "authentication_error")
+    assert last[1]["error"]["type"] == "erased_error"
     await ann.get(f"/v1/runs/{run['id']}/events", status=401)

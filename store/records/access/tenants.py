@@ -14,12 +14,13 @@ import msgspec
 import sqlalchemy as sa
 
 from store.config import KEY_PREFIX
-from store.errors import InvalidInput, NotFound, Unauthenticated
+from store.errors import InvalidInput, NotFound
 from store.keyring import Keyring
 from store.ledger import chain
 from store.records import clock, ids
 from store.records.access.policy import Policy
-from store.records.callers import Caller, KeyRole
+from store.records.access.watch import Watch
+from store.records.callers import Caller, KeyRole, invalid_key, invalid_token
 from store.records.database import Database, Stale
 from store.records.database.statements import (
     Query,
@@ -83,11 +84,6 @@ def digest_of(secret: str) -> bytes:
     return hashlib.sha256(secret.encode()).digest()
 
 
-def invalid_token() -> Unauthenticated:
-    message = "The user token has expired, or is not valid. Ask your server for a new one."
-    return Unauthenticated(message, code="token_expired")
-
-
 async def until_every_process_knows() -> None:
     await asyncio.sleep(TRUSTED_SECONDS)
 
@@ -109,6 +105,7 @@ class Tenants:
     def __init__(self, database: Database, keys: Keyring) -> None:
         self._database = database
         self._keys = keys
+        self.watch = Watch(database)
         self._callers: _Recent[Caller] = _Recent()
         self._tokens: _Recent[tuple[str, str, int]] = _Recent()
         self._tenants: _Recent[TenantInfo] = _Recent()
@@ -222,7 +219,7 @@ class Tenants:
         if value not in recent:
             key = await self._database.get(ApiKey, **equal)
             if key is None or key.revoked_at is not None:
-                raise Unauthenticated("The API key is not valid, or has been revoked.")
+                raise invalid_key()
             recent[value] = Caller(key.tenant, cast(KeyRole, key.role), key.id)
         return recent[value]
 

@@ -15,13 +15,8 @@ from store.context.sending import refusals
 from store.context.settings import Options, Settings
 from store.errors import InvalidInput
 from store.records import clock, conversations
-from store.records.access.tenants import (
-    TOKEN_PREFIX,
-    digest_of,
-    invalid_token,
-    until_every_process_knows,
-)
-from store.records.callers import Caller
+from store.records.access.tenants import TOKEN_PREFIX, digest_of, until_every_process_knows
+from store.records.callers import Caller, invalid_token
 from store.records.change import Change
 from store.records.database import Database
 from store.records.database.statements import (

@@ -1,0 +1,94 @@
+"""Ending a request that is still open when its key or token stops being valid.
+
+A process looks up the credentials of all its open requests together, a few times a second, so the
+cost follows neither the events nor the streams. It polls, since a revocation may come from a
+process that shares no bus with this one.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import cycle
+
+import sqlalchemy as sa
+
+from store.errors import Unauthenticated, Unavailable
+from store.records import clock, ids
+from store.records.callers import Caller, invalid_key, invalid_token
+from store.records.database import Database
+from store.records.database.statements import Query, among, columns, param
+from store.records.tables.access import UserToken
+from store.records.tables.tenants import ApiKey
+
+LOOK_SECONDS = 0.25  # Well within the time that a revocation waits before it answers.
+
+Ending = Callable[[Unauthenticated], object]
+
+_key, _token = columns(ApiKey), columns(UserToken)
+_REVOKED = Query(sa.select(_key.id).where(among(_key.id, "keys"), _key.revoked_at.is_not(None)))
+_PLACES = [f"digest_{place}" for place in range(100)]  # `among` cannot carry bytes.
+_VALID = Query(
+    sa.select(_token.digest).where(
+        _token.digest.in_([param(name) for name in _PLACES]), _token.expires_at > param("now")
+    )
+)
+
+
+class Watch:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._open: dict[Ending, Caller] = {}
+        self._looking: asyncio.Task[None] | None = None
+
+    @contextmanager
+    def over(self, caller: Caller, end: Ending) -> Iterator[None]:
+        """Call `end`, once, if the caller's key or token ends before the block does."""
+        self._open[end] = caller
+        if self._looking is None or self._looking.done():
+            self._looking = asyncio.create_task(self._keep_looking())
+        try:
+            yield
+        finally:
+            self._open.pop(end, None)
+
+    @asynccontextmanager
+    async def waiting(self, caller: Caller, conversation: int, run: int) -> AsyncIterator[None]:
+        """Break off a wait for a run. The error names the run, lest it be started again."""
+        try:
+            async with asyncio.timeout(None) as limit:
+                with self.over(caller, lambda _: limit.reschedule(0)):
+                    yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            error = _refusal(caller)
+            message = f"{error} Run {ids.run_id(conversation, run)} was accepted, and goes on."
+            raise Unauthenticated(message, code=error.code) from None
+
+    async def _keep_looking(self) -> None:
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            if not self._open:
+                return
+            with suppress(Unavailable):  # Live events outlast an outage, and so do their readers.
+                await self._look()
+
+    async def _look(self) -> None:
+        watched = dict(self._open)
+        keys = list({caller.key_id for caller in watched.values()})
+        revoked = {row[0] for row in await self._database.fetch(_REVOKED, keys=keys)}
+        ended = await self._ended_tokens([each.token for each in watched.values() if each.token])
+        for end, caller in watched.items():
+            if (caller.key_id in revoked or caller.token in ended) and self._open.pop(end, None):
+                end(_refusal(caller))
+
+    async def _ended_tokens(self, digests: list[bytes]) -> set[bytes]:
+        ended = set(digests)
+        for start in range(0, len(digests), len(_PLACES)):
+            some = dict(zip(_PLACES, cycle(digests[start : start + len(_PLACES)])))
+            ended -= {row[0] for row in await self._database.fetch(_VALID, now=clock.now(), **some)}
+        return ended
+
+
+def _refusal(caller: Caller) -> Unauthenticated:
+    return invalid_token() if caller.token else invalid_key()
