@@ -35,7 +35,7 @@ class Count(msgspec.Struct):
 
 def counting_body(settings: wire.Json, raws: list[bytes]) -> bytes:
     fields = {name: settings[name] for name in _COUNTED if name in settings}
-    return wire.encode({"messages": wire.array(raws), **fields})
+    return wire.encode({"messages": list(map(msgspec.Raw, raws)), **fields})
 
 
 async def count(upstream: Upstream, tenant: int, built: Request) -> Count:

@@ -111,10 +111,10 @@ async def forks(database: Database, conversation: int) -> list[tuple[int, int]]:
 
 def path(forks: Sequence[tuple[int, int]], head: int) -> Ranges:
     """The whole transcript that ends at `head`, worked out from the forks alone."""
-    return tuple(_stretches(forks, head))[::-1]
+    return tuple(stretches(forks, head))[::-1]
 
 
-def _stretches(forks: Sequence[tuple[int, int]], number: int) -> Iterator[tuple[int, int]]:
+def stretches(forks: Sequence[tuple[int, int]], number: int) -> Iterator[tuple[int, int]]:
     while number:
         position = bisect_right(forks, number, key=lambda fork: fork[0])
         first, parent = forks[position - 1] if position else (1, 0)
