@@ -166,6 +166,58 @@ async def test_a_long_greeting_or_a_few_stock_phrases_do_not_join_two_people(wor
 
 
 @sqlite_only
+async def test_a_reply_that_is_pasted_into_other_prompts_does_not_join_them(world):
+    author = Chat(world)
+    for topic in ("trains", "ferries"):
+        await author.say(f"Write all of this about {topic}.", f"All about {topic}. " * 20)
+    old_prompt, old_reply, prompt, reply = author.history
+    found = [author.conversation]
+    for example in (
+        [user("Show me the house style."), reply],
+        [user("hi"), reply],
+        [reply],
+        [user("Two examples follow."), assistant("Go on."), prompt, reply],
+        [user("Show me the house style."), old_reply],
+        [user("An example follows."), old_prompt, old_reply],
+    ):
+        for person in ("Ann", "Bob"):
+            chat = Chat(world)
+            chat.history = list(example)
+            found.append(await chat.say(f"Now one for {person}.", f"Number {len(found)}."))
+            assert await chat.say("Shorter, please.") == found[-1]
+    assert await author.say("And buses?") == found[0]
+    chat.history = [prompt, reply]
+    found.append(await chat.say("An exchange from the middle is an example too."))
+    assert len(set(found)) == len(found)
+
+
+@sqlite_only
+async def test_a_client_that_replaces_its_history_with_a_note_stays_in_its_conversation(world):
+    agent = Chat(world, tools=TOOLS)
+    first = await agent.say("What is in the box?", [tool_use("t1")])
+    agent.history[0] = user("(So far: a question.)")
+    assert await agent.say([tool_result("t1")]) == first
+
+    named = Chat(world, user="ann")
+    first = await named.say("Tell me something long.", "Long. " * 100)
+    named.history[0] = user("(So far: a request.)")
+    assert await named.say("Go on.") == first
+
+
+@sqlite_only
+async def test_thinking_that_a_client_dropped_is_never_reported_as_seen(world):
+    chat = Chat(world)
+    first = await chat.say(
+        "Think, then answer.", [{"type": "thinking", "thinking": "Hm."}, text("A.")]
+    )
+    reply = (await chat.transcript())[-1]["id"]
+    chat.history[-1] = assistant("A.")
+    assert await chat.say("Go on.") == first
+    history = await world.get(f"/v1/conversations/{first}/messages/{reply}/history", index=0)
+    assert (history["type"], history["data"][-1]["state"]) == ("thinking", "other_branch")
+
+
+@sqlite_only
 async def test_a_number_that_javascript_has_rewritten_is_the_same_number(world):
     chat = Chat(world, tools=TOOLS)
     first = await chat.say(

@@ -66,6 +66,17 @@ def summary_of(raw: bytes) -> list[str]:
     return _summaries(content_blocks(_decode(raw)))[-1:]
 
 
+def is_excerpt(part: bytes, whole: bytes) -> bool:
+    """Whether the words of one message's text stand together in another's."""
+    words = _words(part)
+    return bool(words) and f" {words} " in f" {_words(whole)} "
+
+
+def _words(raw: bytes) -> str:
+    texts = (as_text(block.get("text")) for block in content_blocks(_decode(raw)))
+    return " ".join(re.findall(r"\w+", " ".join(texts)))
+
+
 def _summaries(blocks: list[Json]) -> list[str]:
     texts = (as_text(block.get("content")) for block in blocks if block["type"] == "compaction")
     return [text for text in texts if text]

@@ -20,7 +20,7 @@ from store.records.calling import calls
 from store.records.calling.calls import OpenCall
 from store.records.change import Change
 from store.records.database import Stale
-from store.records.intake import finding, histories, placing
+from store.records.intake import belonging, finding, histories, placing
 from store.records.intake.finding import Anchor, Finder
 from store.records.intake.histories import History, Overlap
 from store.records.intake.placing import Placed
@@ -30,7 +30,6 @@ from store.records.store import Store
 T = TypeVar("T")
 Source = Literal["gateway", "import"]
 
-_GREETING_CHARACTERS = 16
 _MAX_TRIES = 40
 _MAX_NAME = 256
 _CONTROL = re.compile(r"[\x00-\x1f]")
@@ -157,7 +156,7 @@ class _Intake:
             found = [Overlap(History([]))]
             if self.incoming.raws:
                 found = await histories.overlaps(change, self.incoming, anchor)
-            if anchor and not _is_convincing(change, self.incoming, anchor, found):
+            if anchor and not belonging.is_convincing(change.row, self.incoming, anchor, found):
                 raise _Doubt("The histories differ.")
             return await work(change, await self._place(change, found[0]))
 
@@ -219,45 +218,3 @@ def _check_current(change: Change, anchor: Anchor | None) -> None:
         raise _Doubt("The conversation is hidden.")
     if anchor and anchor.call > change.row.calls:
         raise Stale  # Another process recorded that reply after this one last looked.
-
-
-def _is_convincing(
-    change: Change, incoming: Incoming, anchor: Anchor, found: list[Overlap]
-) -> bool:
-    """Whether a request that repeats a conversation's reply is really that conversation's."""
-    best, position = found[0], anchor.position
-    # However long a greeting is, an application may give everyone the same from a cache.
-    is_greeting = position == 1 and best.length and _is_anyones(change, incoming, [0])
-    if (anchor.is_distinctive and not is_greeting) or best.length > max(position, 2):
-        return True
-    known = {message.raw for each in found for message in each.history.messages}
-    identities = set(map(matching.identity, known.difference(incoming.raws)))
-    shared = [
-        earlier
-        for earlier in range(position)
-        if incoming.raws[earlier] in known or incoming.identity(earlier) in identities
-    ]
-    prompts = [earlier for earlier in shared if not incoming.is_reply(earlier)]
-    has_second_reply = len(prompts) < len(shared)
-    if len(shared) < position:
-        return has_second_reply and not _is_anyones(change, incoming, prompts)
-    if has_second_reply or not _is_anyones(change, incoming, prompts):
-        return True
-    # Anyone may have said "hi" and got this greeting, so it counts only as the next turn.
-    is_untouched = anchor.call == change.row.calls and position == finding.newest_reply(incoming)
-    return is_untouched or _repeats_next_message(incoming, position, known, identities)
-
-
-def _is_anyones(change: Change, incoming: Incoming, prompts: list[int]) -> bool:
-    """Whether these prompts say no more than "hi" or "thanks", and no user is named."""
-    said = sum(block.size for position in prompts for block in incoming.facts(position).blocks)
-    return not change.row.user and said <= _GREETING_CHARACTERS
-
-
-def _repeats_next_message(
-    incoming: Incoming, position: int, known: set[bytes], identities: set[bytes]
-) -> bool:
-    following = position + 1
-    if following == len(incoming.raws):
-        return False
-    return incoming.raws[following] in known or incoming.identity(following) in identities
