@@ -39,8 +39,10 @@ class ToolLoop:
             await self._catch_up()
             run = await self._start(messages)
         if run["status"] == "queued":  # Tool calls made meanwhile are holding it back.
-            await self._catch_up()
-            return succeeded(await self._connection.json("GET", f"/v1/runs/{run['id']}"))
+            last = await self._catch_up()
+            run = await self._connection.json("GET", f"/v1/runs/{run['id']}")
+            # If it made calls of its own, catching up has answered those too.
+            return succeeded(last if last and run["status"] == "requires_action" else run)
         return await self._finish(run)
 
     async def resume(self) -> RunReport:

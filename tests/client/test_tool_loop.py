@@ -80,6 +80,17 @@ async def test_the_loop_goes_on_from_wherever_a_crash_left_it(client, world):
     assert ran[3:] == ["d", "e", "f"]
 
 
+async def test_a_run_that_was_held_back_is_followed_to_its_final_answer(client, world):
+    conversation, hold = await world.create({"tools": TOOLS}), threading.Event()
+    world.sim.script(
+        Reply([text("Wait"), tool_use("a")], hold=hold), "Old.", [tool_use("b")], "New."
+    )
+    await world.run(conversation, "Old", background=True)
+    asyncio.get_running_loop().call_later(0.1, hold.set)
+    run = await client.run_tools(conversation, "New", tools={"lookup": lambda: "found"})
+    assert (run["status"], text_of(run)) == ("completed", "New.")
+
+
 async def test_async_tools_are_awaited_and_need_the_async_client(world):
     async def lookup():
         return tool_use_id.get()
