@@ -17,7 +17,7 @@ from store.context.intake.incoming import Incoming, Unreadable, read_betas
 from store.context.lenient import as_object, objects
 from store.context.receiving.exchange import Exchange
 from store.errors import InvalidInput, NotFound, OnRecordError, Unavailable
-from store.records import clock
+from store.records import clock, heavy
 from store.records.callers import Caller
 from store.records.change import Change
 from store.records.database.statements import insert, new
@@ -69,12 +69,13 @@ class Importer:
     async def read(self, file: BinaryIO, name: str | None = None) -> AsyncIterator[int]:
         """Import a file, giving after each entry how many of its bytes have been read."""
         self._seen.clear()
-        for item in entries.read(logs.records(file)):
+        items = entries.read(logs.records(file))
+        # Any amount of the file may lie before the next item, and streams have to go on meanwhile.
+        while item := await asyncio.to_thread(next, items, None):
             outcome = await self._import(item) if isinstance(item, Entry) else item
             if outcome:
                 reason = outcome.reason if isinstance(outcome, LeftOut) else "bad_line"
                 self.report.left_out[reason] = self.report.left_out.get(reason, 0) + 1
-                await asyncio.sleep(0)
             if isinstance(outcome, Bad) and len(self.report.bad_lines) < MAX_LISTED:
                 self.report.bad_lines.append(BadLine(name, outcome.line, outcome.message))
             yield file.tell()
@@ -93,14 +94,15 @@ class Importer:
         return None
 
     async def _store_entry(self, entry: Entry) -> None:
-        incoming = Incoming.of(entry.body, read_betas(entry.headers.get("anthropic-beta", "")))
+        betas = read_betas(entry.headers.get("anthropic-beta", ""))
+        incoming = await heavy.do([entry.body], lambda: Incoming.of(entry.body, betas))
         user = entry.headers.get("onrecord-user", self._user)
         name = entry.headers.get("onrecord-conversation", self._conversation)
         arrival = Arrival.of(incoming, "import", user, name)
         fingerprint = self._fingerprint(entry, arrival)
         await self._check_new(fingerprint)
         if not entry.is_call:
-            _check_history(incoming)
+            await heavy.do(incoming.raws, lambda: _check_history(incoming))
         exchange = _exchange(entry.answer)
         _check_reply(exchange)
         started_at = clock.stored(entry.started_at) if entry.started_at else None

@@ -3,13 +3,22 @@
 import asyncio
 import io
 import json
+import threading
 import tracemalloc
 
 from store.context.intake import logs
 from tests.gateway.clients import Chat, count_conversations, rebuilt
 from tests.support.commands import onrecord
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, assistant, parse_events, sqlite_only, text, user
+from tests.support.world import (
+    SETTINGS,
+    assistant,
+    eventually,
+    parse_events,
+    sqlite_only,
+    text,
+    user,
+)
 
 HISTORY = [user("Où est la gare ?"), assistant([text("Tout droit. [")]), user('"Merci" \\')]
 
@@ -158,6 +167,23 @@ async def test_the_command_imports_what_it_can_and_fails_on_a_bad_line(world, tm
     assert "log.jsonl, line 3: " in await onrecord(world.variables, "import", str(log), code=1)
     (conversation,) = await world.all("/v1/conversations")
     assert conversation["call_count"] == 2
+
+
+@sqlite_only
+async def test_other_requests_are_answered_while_a_file_is_being_read(world, monkeypatch):
+    is_reading, is_answered, records = threading.Event(), threading.Event(), logs.records
+
+    def slowly(file):
+        is_reading.set()
+        assert is_answered.wait(5)
+        yield from records(file)
+
+    monkeypatch.setattr(logs, "records", slowly)
+    importing = asyncio.create_task(world.post("/v1/imports", lines(PAIRS)))
+    await eventually(is_reading.is_set)
+    await world.get("/healthz")
+    is_answered.set()
+    assert (await importing)["calls"] == 2
 
 
 def test_reading_takes_memory_for_a_record_and_not_for_the_file():

@@ -34,7 +34,7 @@ def records(file: BinaryIO) -> Iterator[Record]:
     """Each JSON value of a file, or of an array at its top level. `file` must be seekable."""
     has_lines = _is_json_lines(file)
     file.seek(0)
-    return _lines(file) if has_lines else _Document(file).records()
+    yield from _lines(file) if has_lines else _Document(file).records()
 
 
 def _is_json_lines(file: BinaryIO) -> bool:
