@@ -79,7 +79,8 @@ class Watch:
         revoked = {row[0] for row in await self._database.fetch(_REVOKED, keys=keys)}
         ended = await self._ended_tokens([each.token for each in watched.values() if each.token])
         for end, caller in watched.items():
-            if (caller.key_id in revoked or caller.token in ended) and self._open.pop(end, None):
+            if (caller.key_id in revoked or caller.token in ended) and end in self._open:
+                del self._open[end]
                 end(_refusal(caller))
 
     async def _ended_tokens(self, digests: list[bytes]) -> set[bytes]:
