@@ -145,6 +145,19 @@ def upgrade() -> None:
         "conversations_due", "conversations", ["due_at"], **_where("due_at IS NOT NULL")
     )
     op.create_table(
+        "console_sessions",
+        *_bytes("digest"),
+        *_big("expires_at"),
+        *_text("api_key"),
+        sa.PrimaryKeyConstraint("digest", name="console_sessions_key"),
+    )
+    op.create_table(
+        "earlier_details",
+        *_big("conversation", "event"),
+        *_bytes("data"),
+        sa.PrimaryKeyConstraint("conversation", "event", name="earlier_details_key"),
+    )
+    op.create_table(
         "events",
         *_big("chain", "seq"),
         *_big("tenant", "at"),

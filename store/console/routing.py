@@ -131,7 +131,8 @@ def page(method: str, path: str, roles: Roles = AUDITORS) -> Callable[[Handler],
 def check_role(caller: Caller, roles: Roles) -> None:
     if caller.role not in roles:
         allowed = " or ".join(sorted(roles))
-        raise Forbidden(f"This takes an {allowed} key, and yours is an {caller.role} key.")
+        yours = "a user token" if caller.token else f"an {caller.role} key"
+        raise Forbidden(f"This takes an {allowed} key, and yours is {yours}.")
 
 
 def redirect(path: str) -> Response:

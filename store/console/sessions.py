@@ -1,6 +1,7 @@
-"""Signing in. A cookie or a ticket names a key and never holds it.
+"""Signing in. A session's cookie is random, and stands for a key only while its row is there.
 
-Both are checked against the key on every request, so revoking the key ends them in every process.
+The row and the key are checked on every request, so signing out or revoking the key ends every copy
+of the cookie, in every process. A ticket is signed text that names a key.
 """
 
 import hmac
@@ -8,19 +9,38 @@ import secrets
 from dataclasses import dataclass
 from typing import Literal
 
+import sqlalchemy as sa
 from starlette.requests import Request
 from starlette.responses import Response
 
 from store.errors import Forbidden, Unauthenticated
 from store.records import clock
+from store.records.access.tenants import digest_of
 from store.records.callers import Caller
+from store.records.database.statements import (
+    Write,
+    columns,
+    delete,
+    guarded,
+    insert,
+    new,
+    param,
+    table,
+)
 from store.records.store import Store
+from store.records.tables.access import ConsoleSession
 
 COOKIE = "onrecord_session"
 SESSION_SECONDS = 8 * 3600
 TICKET_SECONDS = 15 * 60
 
-Purpose = Literal["session", "ticket", "form"]
+_EXPIRED = "That sign-in has expired. Use an auditor or admin key."
+_row = columns(ConsoleSession)
+_DROP_EXPIRED_AND_REPLACED = guarded(
+    sa.delete(table(ConsoleSession)).where(
+        (_row.expires_at < param("now")) | (_row.digest == param("replaced"))
+    )
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,23 +51,39 @@ class Session:
 
 def sign_in_link(store: Store, key_id: str) -> str:
     """A path that signs its visitor in with that key, for the next quarter of an hour."""
-    return f"/console/sign-in?ticket={_issue(store, 'ticket', key_id, TICKET_SECONDS)}"
+    claim = f"{key_id}.{clock.after(TICKET_SECONDS, clock.now())}"
+    return f"/console/sign-in?ticket={claim}.{_signature(store, 'ticket', claim)}"
 
 
 async def redeem(store: Store, ticket: str) -> Caller:
-    return await _holder(store, "ticket", ticket)
+    claim, _, signature = ticket.rpartition(".")
+    if hmac.compare_digest(_signature(store, "ticket", claim).encode(), signature.encode()):
+        key_id, expiry = claim.split(".")
+        if clock.now() < int(expiry):
+            return await store.tenants.caller_of_key(key_id)
+    raise Unauthenticated(_EXPIRED)
 
 
 async def resume(store: Store, request: Request) -> Session:
-    cookie = request.cookies.get(COOKIE, "")
-    return Session(await _holder(store, "session", cookie), _signature(store, "form", cookie))
+    cookie = _cookie(request)
+    row = await store.database.get(ConsoleSession, digest=digest_of(cookie))
+    if row is None or row.expires_at <= clock.now():
+        raise Unauthenticated(_EXPIRED)
+    caller = await store.tenants.caller_of_key(row.api_key)
+    return Session(caller, _signature(store, "form", cookie))
 
 
-def begin(store: Store, caller: Caller, request: Request, response: Response) -> None:
+async def begin(store: Store, caller: Caller, request: Request, response: Response) -> None:
+    """Any session that the browser had ends, since it could never be signed out of again."""
+    cookie, now = secrets.token_urlsafe(32), clock.now()
+    expires_at = clock.after(SESSION_SECONDS, now)
+    row = new(ConsoleSession, digest=digest_of(cookie), expires_at=expires_at, api_key=caller.actor)
+    old = {"now": now, "replaced": digest_of(_cookie(request))}
+    await store.database.commit([Write(_DROP_EXPIRED_AND_REPLACED, old), insert(row)])
     is_https = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     response.set_cookie(
         COOKIE,
-        _issue(store, "session", caller.actor, SESSION_SECONDS),
+        cookie,
         path="/console",
         secure=is_https,
         httponly=True,
@@ -55,7 +91,8 @@ def begin(store: Store, caller: Caller, request: Request, response: Response) ->
     )
 
 
-def end(response: Response) -> None:
+async def end(store: Store, request: Request, response: Response) -> None:
+    await store.database.commit([delete(ConsoleSession, digest=digest_of(_cookie(request)))])
     response.delete_cookie(COOKIE, path="/console")
 
 
@@ -75,20 +112,10 @@ def check_form(session: Session, token: str) -> None:
         raise Forbidden("This form is out of date, so nothing was done. Reload it and try again.")
 
 
-def _issue(store: Store, purpose: Purpose, key_id: str, seconds: int) -> str:
-    claim = f"{key_id}.{clock.after(seconds, clock.now())}.{secrets.token_hex(4)}"
-    return f"{claim}.{_signature(store, purpose, claim)}"
+def _cookie(request: Request) -> str:
+    return request.cookies.get(COOKIE, "")
 
 
-async def _holder(store: Store, purpose: Purpose, token: str) -> Caller:
-    claim, _, signature = token.rpartition(".")
-    if hmac.compare_digest(_signature(store, purpose, claim).encode(), signature.encode()):
-        key_id, expiry, _ = claim.split(".")
-        if clock.now() < int(expiry):
-            return await store.tenants.caller_of_key(key_id)
-    raise Unauthenticated("That sign-in has expired. Use an auditor or admin key.")
-
-
-def _signature(store: Store, purpose: Purpose, claim: str) -> str:
+def _signature(store: Store, purpose: Literal["ticket", "form"], claim: str) -> str:
     message = f"onrecord console {purpose}\n{claim}".encode()
     return hmac.digest(store.keys.token, message, "sha256")[:20].hex()

@@ -18,6 +18,7 @@ from store.records.callers import Caller
 from store.records.calling.tallies import Tallies
 from store.records.chat import labels
 from store.records.database.statements import Write, changed, insert, insert_missing, new, update
+from store.records.lifecycle import earlier_details
 from store.records.running.run_state import Run, decode_run, encode_run
 from store.records.snapshot import Snapshot
 from store.records.storage import packs
@@ -95,6 +96,7 @@ class Change(Snapshot):
             return False
         if row.erased_at is None and (is_new or _details_differ(row, self.before)):
             self.record("details", 0, committed.details(row))
+            self.writes += [] if is_new else [earlier_details.keep(self.before)]
         writes = [*self.writes, *run_writes, *await self._pack_writes(), *self.tallies.writes()]
         writes += labels.writes(self.before, row)
         writes += map(insert, self.spans)

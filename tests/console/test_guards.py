@@ -73,7 +73,7 @@ async def test_without_a_session_every_page_leads_to_the_sign_in(world, names):
 
     ticket = sign_in_link(world.store, await key_id(world, world.key)).partition("=")[2]
     cookie = (await Visitor.signed_in(world)).http.cookies[sessions.COOKIE]
-    altered = f"{await key_id(world, app.key)}.{cookie.partition('.')[2]}"
+    altered = cookie[::-1]
     attempts = [{}, {"x-api-key": app.key}, {"authorization": f"Bearer {world.key}"}]
     attempts += [{"cookie": f"{sessions.COOKIE}={c}"} for c in (app.key, ticket, altered, "..")]
     for page in guarded():
@@ -166,3 +166,20 @@ async def test_a_session_never_holds_the_key_and_ends_with_it(world, monkeypatch
     await world.store.tenants.revoke_key(COMMAND_LINE, await key_id(world, auditor.key))
     await visitor.get("/console", 303)
     assert (await http.get(link)).status_code == 401
+
+
+async def test_signing_out_or_in_again_voids_every_copy_of_the_cookie_in_every_process(world):
+    elsewhere = (await world.another(with_worker=False)).http
+    visitor, bystander = await Visitor.signed_in(world), await Visitor.signed_in(world)
+
+    async def status_with(cookie):
+        headers = {"cookie": f"{sessions.COOKIE}={cookie}"}
+        return (await elsewhere.get("/console", headers=headers)).status_code
+
+    copied, replaced = (each.http.cookies[sessions.COOKIE] for each in (visitor, bystander))
+    assert await status_with(copied) == 200
+    await visitor.post("/console/sign-out", 303)
+    assert [await status_with(each) for each in (copied, replaced)] == [303, 200]
+    await bystander.post("/console/sign-in", 303, key=world.key, form_token="")
+    assert await status_with(replaced) == 303
+    await bystander.get("/console")

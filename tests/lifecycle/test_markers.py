@@ -79,6 +79,7 @@ async def plant_in_a_conversation(world, m):
     await world.post(f"{path}/compact", {"instructions": m["instructions"]})
     await world.append(conversation, user(m["branch"]), parent_id=run["messages"][-1]["id"])
     await world.patch(path, {"settings": SETTINGS | {"system": m["second system"]}})
+    await world.patch(path, {"title": m["second title"], "metadata": {}})
     await packing.pack_all(world.store)
     assert (await world.get("/v1/search", q=m["message"]))["data"]
 
@@ -142,7 +143,7 @@ async def test_no_marker_outlives_erasure_and_the_proofs_stand(world, backend, s
     pieces = await derived_from(world, conversation)
 
     assert m.within(await in_tables(world)) == m.keys() - {"live"}
-    assert {"title", "branch"} <= m.within(in_memory(other.service.store))
+    assert {"second title", "branch"} <= m.within(in_memory(other.service.store))
     if backend == "sqlite":
         files = in_files(world)
         assert sum(piece in files for piece in pieces) > 0.9 * len(pieces)

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 from store.evidence import expiry
+from store.evidence.bundles import verify_bundle
 from store.records.callers import Caller
 from store.records.chat import listing
 from store.records.lifecycle import holds, retention
@@ -18,6 +19,7 @@ from tests.lifecycle.support import (
     release,
     travel,
 )
+from tests.proofs.support import download, files_of
 from tests.support.verified import findings
 from tests.support.world import SETTINGS, sqlite_only, user
 
@@ -212,3 +214,28 @@ async def test_expiry_resumes_after_what_it_erased_and_goes_back_for_what_it_lef
     assert starts[0] > max(row.updated_at for row in await world.store.database.find(Conversation))
     await release(world, placed)
     assert await expiry.expire(world.store) == 1
+
+
+async def test_a_title_or_metadata_that_is_replaced_stays_in_the_evidence(world, tmp_path):
+    conversation = await world.create(title="Advice", metadata={"desk": 7})
+    path = f"/v1/conversations/{conversation}"
+    await world.patch(path, {"title": "Before the hold"})
+    await hold(world, conversation_id=conversation)
+    for change in ({"title": "Advice"}, {"title": "Advice"}, {"title": "", "metadata": {}}):
+        await world.patch(path, change)
+    await world.delete(path)
+
+    bundle = await download(world, tmp_path / "bundle.zip", conversation=conversation)
+    files = files_of(bundle)
+    entries = [
+        e
+        for line in files["records.jsonl"].splitlines()
+        for e in json.loads(line).get("entries", ())
+    ]
+    details = [json.loads(each["record"] or "{}") for each in entries if each["kind"] == "details"]
+    assert [(each.get("title"), each.get("metadata")) for each in details] == [
+        *((title, {"desk": 7}) for title in ("Advice", "Before the hold", "Advice")),
+        *[("", {})] * 2,
+    ]
+    assert b"Before the hold" in files["report.html"]
+    assert (await verify_bundle(bundle)).findings == await findings(world.store) == []

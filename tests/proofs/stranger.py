@@ -87,7 +87,7 @@ def record_of(entry, salt):
 
 
 def check_conversation(chain, salt, bodies, events, **_):
-    previous, is_erased, details, used, requests = "0" * 64, not salt, None, set(), {}
+    previous, is_erased, used, requests = "0" * 64, not salt, set(), {}
     for seq, event in enumerate(events, 1):
         assert (event["chain"], event["seq"], event["previous"]) == (chain, seq, previous)
         check_hash(event)
@@ -96,9 +96,7 @@ def check_conversation(chain, salt, bodies, events, **_):
             kind, record = entry["kind"], record_of(entry, salt)
             is_erased &= kind != "erasure"
             named = []
-            if kind == "details":
-                details = record
-            elif record is None:
+            if record is None:
                 assert is_erased or kind == "unknown"
             elif kind == "messages":
                 named = zip(record["bodies"], record["sha256"], strict=True)
@@ -111,7 +109,6 @@ def check_conversation(chain, salt, bodies, events, **_):
                 assert sha256(bodies[number].encode()).hexdigest() == digest
                 used.add(number)
     assert not is_erased
-    assert details or not salt
     assert used >= bodies.keys()
     return requests
 

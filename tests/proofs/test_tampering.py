@@ -19,7 +19,14 @@ from store.records.database.statements import (
     values_of,
 )
 from store.records.storage import packs
-from store.records.tables.conversations import Call, Conversation, Pack, SettingsVersion, Span
+from store.records.tables.conversations import (
+    Call,
+    Conversation,
+    EarlierDetails,
+    Pack,
+    SettingsVersion,
+    Span,
+)
 from store.records.tables.labels import Label
 from store.records.tables.ledger import Event, JournalEntry, Tile, TreeHead
 from store.records.tables.lifecycle import Hold
@@ -29,7 +36,17 @@ from tests.proofs.support import STILL, add_events, execute, fill, named, restor
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
 
-OF_CONVERSATIONS = (Conversation, SettingsVersion, Span, Pack, Call, ViewVersion, Label, Event)
+OF_CONVERSATIONS = (
+    Conversation,
+    EarlierDetails,
+    SettingsVersion,
+    Span,
+    Pack,
+    Call,
+    ViewVersion,
+    Label,
+    Event,
+)
 OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, Tenant, TreeHead, Tile)
 # What schedules work or spreads writes, and says nothing of what happened. See docs/evidence.md.
 UNAUDITED = {

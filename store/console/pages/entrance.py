@@ -43,7 +43,7 @@ async def sign_in(request: Request, form: SignIn) -> Response:
 @page("POST", "/sign-out")
 async def sign_out(visit: Visit) -> Response:
     response = redirect(link("sign-in"))
-    sessions.end(response)
+    await sessions.end(visit.store, visit.request, response)
     return response
 
 
@@ -76,7 +76,7 @@ async def _admit(request: Request, onward: str, *, key: str = "", ticket: str = 
         await refusal_log.record(store, caller, error, "POST /console/sign-in", ())
         return _form(onward, str(error), error.status)
     response = redirect(onward if _OURS.fullmatch(onward) else link())
-    sessions.begin(store, caller, request, response)
+    await sessions.begin(store, caller, request, response)
     return response
 
 

@@ -19,6 +19,7 @@ from store.evidence.history.shapes import (
 from store.ledger.chain import GENESIS
 from store.records import ids
 
+_GONE = "Its content is gone, and no erasure was logged."
 _NOUNS = {
     "details": "The record of its user, title and metadata",
     "settings": "Version {} of its settings",
@@ -72,7 +73,6 @@ class Replay:
         self._body = body
         self._result = result
         self._digests = Digests(body)
-        self._has_details = False
         result.conversations += 1
 
     async def take(self, event: LoggedEvent) -> list[Record]:
@@ -97,19 +97,14 @@ class Replay:
         return records
 
     def finish(self) -> None:
-        if not self._salt:
-            if not self.kinds["erasure"]:
-                message = "Its content is gone, and no erasure was logged."
-                self._result.find("missing", self.name, message)
-        elif not self._has_details:
-            message = f"{_NOUNS['details']} differs from what was last recorded."
-            self._result.find("altered", self.name, message)
+        if not self._salt and not self.kinds["erasure"]:
+            self._result.find("missing", self.name, _GONE)
+        elif not self.kinds["details"]:
+            self._result.find("unaccounted", self.name, "No event recorded its creation.")
 
     def _count(self, item: Item) -> None:
         self.kinds[item.kind] += 1
-        if item.kind == "details":
-            self._has_details = item.record is not None
-        elif item.kind == "erasure":
+        if item.kind == "erasure":
             self.erasure = item.subject
         elif item.kind == "response":
             self.unended.pop(item.subject, None)
@@ -118,8 +113,8 @@ class Replay:
 
     def _must_have_record(self, item: Item) -> bool:
         is_erased = not self._salt and not self.kinds["erasure"]
-        # Later details, and a response that arrives after all, take the place of these two.
-        return not is_erased and item.kind not in ("details", "unknown")
+        # A response that arrives after all takes the place of an unknown outcome.
+        return not is_erased and item.kind != "unknown"
 
     def _subject(self, item: Item) -> str:
         if item.kind == "messages":
@@ -142,7 +137,7 @@ class Replay:
     async def _check_body(self, subject: str, number: int, digest: str) -> None:
         raw = await self._body(number)
         if raw is None:
-            self._result.find("missing", subject, "Its content is gone, and no erasure was logged.")
+            self._result.find("missing", subject, _GONE)
         elif hashlib.sha256(raw).hexdigest() != digest:
             self._result.find("altered", subject, "Its content differs from what was recorded.")
 

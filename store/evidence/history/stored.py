@@ -24,6 +24,7 @@ from store.records.calling import calls, documents, view_versions
 from store.records.calling.tallies import AMOUNTS, Tallies
 from store.records.database import Database
 from store.records.database.statements import Query, among, columns, param, table, values_of
+from store.records.lifecycle import earlier_details
 from store.records.snapshot import Snapshot
 from store.records.storage import packs, spans
 from store.records.store import Store
@@ -100,7 +101,7 @@ class StoredHistory:
             entries = [self._entries(event) for event in page]
             await self._load(entry for each in entries for entry in each)
             for event, own in zip(page, entries, strict=True):
-                items = [_item(entry, await self._record(entry)) for entry in own]
+                items = [_item(entry, await self._record(event.seq, entry)) for entry in own]
                 yield LoggedEvent(*_fields(event, previous), items)
                 previous = event.hash
 
@@ -136,20 +137,18 @@ class StoredHistory:
             versions = await self._database.rows(ViewVersion, _VIEWS, **scope)
             self._views = {row.event: row for row in versions}
 
-    async def _record(self, entry: Entry) -> bytes | None:
+    async def _record(self, seq: int, entry: Entry) -> bytes | None:
         self._is_past_erasure |= entry.kind == "erasure"
         if self._has_content or self._is_past_erasure:
             with suppress(Corrupt, LookupError, msgspec.DecodeError):
-                return await self._build(entry)
+                return await self._build(seq, entry)
         return None
 
-    async def _build(self, entry: Entry) -> bytes | None:
+    async def _build(self, seq: int, entry: Entry) -> bytes | None:
         row, number = self.row, entry.subject
         match entry.kind:
             case "details":
-                record = committed.details(row)
-                is_current = chain.commit(row.salt, entry.kind, number, record) == entry
-                return record if is_current else None
+                return await earlier_details.after(self._database, row, seq)
             case "settings":
                 found = await self._database.get(
                     SettingsVersion, conversation=row.id, version=number

@@ -31,12 +31,19 @@ from store.records.database.statements import (
 )
 from store.records.storage import spans
 from store.records.store import Store
-from store.records.tables.conversations import Call, Conversation, Pack, SettingsVersion, Span
+from store.records.tables.conversations import (
+    Call,
+    Conversation,
+    EarlierDetails,
+    Pack,
+    SettingsVersion,
+    Span,
+)
 from store.records.tables.labels import Label
 from store.records.tables.ledger import Event, JournalEntry
 from store.records.tables.views import ViewVersion
 
-OWNED = (SettingsVersion, Span, Pack, Call, ViewVersion, Label)
+OWNED = (EarlierDetails, SettingsVersion, Span, Pack, Call, ViewVersion, Label)
 
 _LOW_BITS = 2**31 - 1  # So that a sum of digests cannot overflow.
 _row, _call, _event, _pack = (columns(each) for each in (Conversation, Call, Event, Pack))
@@ -59,6 +66,7 @@ _SUMS = {
 _COUNTS = {
     "events": _count(Event),
     "events in its tenant": _count(Event, _event.tenant == _row.tenant),
+    "earlier titles and metadata": _count(EarlierDetails),
     "versions of settings": _count(SettingsVersion),
     "spans of messages": _count(Span),
     "message bodies": _count(Pack, of=sa.func.sum(_pack.last - _pack.first + 1)),
@@ -157,6 +165,7 @@ class _Check:
         logged = {
             "events": self.replay.links.seq,
             "events in its tenant": self.counts["events"],
+            "earlier titles and metadata": max(kinds["details"] - 1, 0) * has_content,
             "versions of settings": kinds["settings"] * has_content,
             "spans of messages": kinds["messages"] * has_content,
             "calls": kinds["request"],

@@ -20,6 +20,14 @@ class UserToken(SQLModel, table=True):
     settings: bytes  # Compressed.
 
 
+class ConsoleSession(SQLModel, table=True):
+    __tablename__ = "console_sessions"
+
+    digest: bytes = key()  # Of its cookie.
+    expires_at: int = big()
+    api_key: str  # The id of the key that signed in.
+
+
 class UserLimits(SQLModel, table=True):
     """One user's limits, in place of the tenant's `user_limits`."""
 

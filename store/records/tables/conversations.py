@@ -70,6 +70,16 @@ class Conversation(SQLModel, table=True):
     chain: bytes
 
 
+class EarlierDetails(SQLModel, table=True):
+    """The title, metadata and so on, as the ledger had them until `event` replaced them."""
+
+    __tablename__ = "earlier_details"
+
+    conversation: int = big(key=True)
+    event: int = big(key=True)
+    data: bytes  # Compressed.
+
+
 class SettingsVersion(SQLModel, table=True):
     __tablename__ = "settings"
 
