@@ -4,6 +4,7 @@ The tree is sealed after the records are read, so it holds all of them however b
 A damaged record does not stop an export: the bundle then shows the damage to whoever verifies it.
 """
 
+import asyncio
 import hashlib
 import shutil
 import tempfile
@@ -240,7 +241,7 @@ class _Writer:
         with self.open(layout.REPORT) as file:
             file.write(self._report.opening(about, head.row.note, self._result))
             self._pages.seek(0)
-            shutil.copyfileobj(self._pages, file)
+            await asyncio.to_thread(shutil.copyfileobj, self._pages, file)
         text = layout.manifest_text(self._digests)
         with self.open(layout.MANIFEST) as file:
             file.write(checkpoints.sign_text(text, signer.name, signer.private).encode())

@@ -1,5 +1,6 @@
 """A conversation's message bodies, read past every cache and checked as they are unpacked."""
 
+import asyncio
 from collections import OrderedDict
 
 import sqlalchemy as sa
@@ -44,6 +45,7 @@ class StoredBodies:
                 self._ahead = await self._database.rows(Pack, _FROM, **params)
             pack = next((pack for pack in self._ahead if pack.first <= number <= pack.last), None)
             if pack and pack.last not in self._damaged:
+                await asyncio.sleep(0)  # Other requests get a turn between packs.
                 self._damaged.add(pack.last)
                 with self._result.reading(self._name, f"The pack that holds body {number}"):
                     self._unpack(pack)
