@@ -3,6 +3,8 @@
 Commands import what they need when they run, so that `--help` does not wait for the service.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -23,6 +25,10 @@ def load() -> typer.Typer:
 
 
 def main() -> None:
+    # Sweeping what the imports make, as they make it and again at exit, is a third of a command's
+    # time. The service sets its own threshold once it has started.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     # The SDK would add these to every upstream request, off the record.
     os.environ.pop("ANTHROPIC_CUSTOM_HEADERS", None)
     try:

@@ -48,21 +48,13 @@ async def ask(
             _show(await questions.about_call(*asker, words), _call_answer, as_json)
         case "call", None, str(earlier):
             changes = partial(questions.about_changes, *asker)
-            _show(
-                await _whole(changes, ChangesQuery(since=earlier, limit=_PAGE)), _changes, as_json
-            )
+            _show(await _whole(changes, ChangesQuery(since=earlier)), _changes, as_json)
         case "conv", str(words), None:
             calls = partial(questions.about_conversation, *asker)
-            _show(
-                await _whole(calls, PhraseQuery(phrase=words, limit=_PAGE)),
-                _phrase_history,
-                as_json,
-            )
+            _show(await _whole(calls, PhraseQuery(phrase=words)), _phrase_history, as_json)
         case "msg", None, None:
             block = partial(questions.about_block, *asker)
-            _show(
-                await _whole(block, HistoryQuery(index=index, limit=_PAGE)), _block_history, as_json
-            )
+            _show(await _whole(block, HistoryQuery(index=index)), _block_history, as_json)
         case _:
             raise InvalidInput(
                 "Give a call or a conversation with a phrase, a call with --since, or a message"
@@ -78,6 +70,7 @@ async def scan(store: Store, tenant: str, query: ScanQuery, *, as_json: bool) ->
 
 
 async def _pages(fetch: Callable[[Q], Awaitable[P]], query: Q) -> list[P]:
+    query.limit = _PAGE
     pages = [await fetch(query)]
     while pages[-1].next_page:
         query.page = pages[-1].next_page
@@ -118,10 +111,8 @@ def _call_answer(answer: CallAnswer) -> RenderableType:
 def _phrase_history(history: PhraseHistory) -> RenderableType:
     grid = table("Calls", "Answer", "Basis", "Why")
     for each in history.data:
-        why = _why(each.cause, each.summary_id)
-        grid.add_row(
-            _calls(each), each.explanation, each.basis, f"Left here: {why}" if each.left else why
-        )
+        notes = filter(None, ["Left here" * each.left, _why(each.cause, each.summary_id)])
+        grid.add_row(_calls(each), each.explanation, each.basis, ": ".join(notes))
     places = [plain(f"{_block(p.message_id, p.index)}: {p.excerpt}", "dim") for p in history.places]
     return Group(grid, *places, *_more(history.place_count - len(places), "places"))
 
@@ -184,7 +175,9 @@ def _calls(calls: FateRange | PhraseRange) -> str:
 
 
 def _block(message_id: str | None, index: int) -> str:
-    return f"message {_number(message_id)}.{index}" if message_id else ""
+    """Empty for what is not in the transcript, which has no id or goes by its call's."""
+    number = rendering.message_number(message_id or "")
+    return number and f"message {number}.{index}"
 
 
 def _more(count: int, what: str) -> list[Text]:

@@ -1,14 +1,21 @@
-"""Transcripts, views and usage, laid out for a terminal."""
+"""Transcripts, views and usage, laid out for a terminal.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+What has a line for every block is made of bare segments. Rich's own texts and tables take seconds
+over a long conversation.
+"""
 
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
-from rich.segment import Segment
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Group, RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
-from store.cli.terminal import plain, table
+from store.cli.terminal import plain, table, visible
 from store.context import text, wire
 from store.context.blocks import content_blocks
 from store.context.wire import Json
@@ -19,76 +26,51 @@ from store.records.transcript import MessageReport
 SIMULATED = Text("Simulated: no real model was called.", "magenta")
 _GAP = "   "
 _STYLES = {"seen": "green", "cleared": "yellow", "dropped": "yellow", "unknown": "red"}
+_BOLD, _DIM = Style(bold=True), Style(dim=True)
 
 
-@dataclass
-class _Grid:
-    """A heading and one line for each block. Rich's own table takes seconds over a long view."""
-
-    rows: Sequence[tuple[Text, ...]]
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        widths = [max(cell.cell_len for cell in column) for column in zip(*self.rows, strict=True)]
-        spare = options.max_width - sum(widths) - len(_GAP) * (len(widths) - 1)
-        widths[2] = max(1, widths[2] + min(spare, 0))  # The transcript gives way, never the state.
-        for place, (number, role, words, fate) in enumerate(self.rows):
-            yield Segment(f"{number.plain:>{widths[0]}}{_GAP}{role.plain:{widths[1]}}{_GAP}")
-            words.truncate(widths[2], overflow="ellipsis", pad=True)
-            if words.spans:
-                yield from words.render(console)
-            else:
-                yield Segment(words.plain, console.get_style(words.style or "none"))
-            yield Segment(_GAP + fate.plain, console.get_style(fate.style or "none"))
-            yield Segment("\n" if place else f"\n{'─' * (options.max_width - max(spare, 0))}\n")
+class _Row(NamedTuple):
+    number: str
+    role: str
+    label: str
+    words: str
+    state: str
+    style: str  # Of the state.
 
 
-def blocks_of(message: MessageReport) -> list[Json]:
-    return content_blocks({"content": wire.decode(message.content, object)})
-
-
-def describe(block: Json, limit: int | None = None) -> Text:
-    """A block's kind, unless it is plain text, and what can be read of it."""
-    kind = "summary" if block["type"] == "compaction" else block["type"]
-    label = Text() if kind == "text" else plain(f"[{kind}] ", "dim")
-    return Text.assemble(label, plain(text.readable(block), limit=limit))
-
-
-def message(report: MessageReport) -> RenderableType:
-    marks = [report.id, *[report.origin] * (report.origin not in ("caller", "model"))]
-    marks += ["cancelled"] * report.cancelled
-    heading = Text.assemble((report.role, "bold"), "  ", (" · ".join(marks), "dim"))
-    if report.call_id:
-        heading.append(f" · {report.call_id}", "dim")
-    return Group(heading, *map(describe, blocks_of(report)), Text())
+def transcript(messages: Sequence[MessageReport]) -> RenderableType:
+    return Segments(segment for each in messages for segment in _message(each))
 
 
 def state(name: str, basis: str) -> Text:
-    """What is not certain always says so."""
-    words = {"inferred": f"probably {name} (inferred)", "none": "unknown"}
-    style = _STYLES.get(name, "cyan") + " italic" * (basis == "inferred")
-    return Text(words.get(basis, f"{name} ({basis})"), style)
+    return Text(*_state(name, basis))
+
+
+def message_number(message_id: str) -> str:
+    return message_id.rpartition("_")[2] if message_id.startswith("msg_") else ""
 
 
 def view(report: ViewReport, messages: Sequence[MessageReport], width: int) -> RenderableType:
     """The transcript on the left, and what became of each block on the right."""
-    by_id = {each.id: (each.role, blocks_of(each)) for each in messages}
-    rows = [tuple(Text(each) for each in ("#", "Role", "Transcript", "In this call"))]
+    by_id = {each.id: (visible(each.role), _blocks(each)) for each in messages}
+    rows = [_Row("#", "Role", "", "Transcript", "In this call", "none")]
     for gap in report.omitted:
-        numbers = Text(f"{_number(gap.first_message_id)}-{_number(gap.last_message_id)}")
-        words = Text(f"{gap.count} messages were not sent", "dim")
-        rows.append((numbers, Text(), words, Text(gap.reason.replace("_", " "), "cyan")))
+        numbers = f"{message_number(gap.first_message_id)}-{message_number(gap.last_message_id)}"
+        label = f"{gap.count} messages were not sent"
+        rows.append(_Row(numbers, "", label, "", gap.reason.replace("_", " "), "cyan"))
     for row in report.blocks:
         role, blocks = by_id.get(row.message_id, ("", []))
         block = blocks[row.index] if row.index < len(blocks) else {"type": row.type}
-        number = Text(_number(row.message_id))
-        rows.append((number, Text(role), describe(block, width), state(row.state, row.basis)))
-    grid = _Grid(rows)
+        described = _described(block, width)
+        rows.append(
+            _Row(message_number(row.message_id), role, *described, *_state(row.state, row.basis))
+        )
     passes = (
         "no passes" if report.number is None else f"pass {report.number + 1} of {report.passes}"
     )
     heading = plain(f"{report.call_id} · {report.model or 'no model'} · {passes}", "bold")
     caveats = [plain(f"Caveat: {caveat['message']}", "dim") for caveat in report.caveats]
-    return Group(heading, *[SIMULATED] * report.simulated, grid, *caveats)
+    return Group(heading, *[SIMULATED] * report.simulated, Segments(_grid(rows, width)), *caveats)
 
 
 def usage(report: UsageReport) -> RenderableType:
@@ -104,6 +86,59 @@ def usage(report: UsageReport) -> RenderableType:
     return Group(grid, *notes)
 
 
+def _message(report: MessageReport) -> Iterator[Segment]:
+    marks = [report.id, *[report.origin] * (report.origin not in ("caller", "model"))]
+    marks += filter(None, ["cancelled" * report.cancelled, report.call_id])
+    yield Segment(visible(report.role), _BOLD)
+    yield Segment(f"  {' · '.join(marks)}", _DIM)
+    for label, words in map(_described, _blocks(report)):
+        yield Segment(f"\n{label}", _DIM)
+        yield Segment(words)
+    yield Segment("\n\n")
+
+
+def _grid(rows: Sequence[_Row], width: int) -> Iterator[Segment]:
+    """The first row is the heading."""
+    sizes = (
+        (len(row.number), len(row.role), cell_len(row.label + row.words), len(row.state))
+        for row in rows
+    )
+    numbers, roles, longest, states = map(max, zip(*sizes, strict=True))
+    fixed = numbers + roles + states + 3 * len(_GAP)
+    room = max(1, min(longest, width - fixed))  # The transcript gives way, never the state.
+    for place, row in enumerate(rows):
+        line = row.label + row.words
+        line = (
+            set_cell_size(line, room)
+            if cell_len(line) <= room
+            else f"{set_cell_size(line, room - 1)}…"
+        )
+        yield Segment(f"{row.number:>{numbers}}{_GAP}{row.role:{roles}}{_GAP}")
+        yield Segment(line[: len(row.label)], _DIM)
+        yield Segment(line[len(row.label) :] + _GAP)
+        yield Segment(row.state, Style.parse(row.style))
+        yield Segment("\n" if place else f"\n{'─' * (fixed + room)}\n")
+
+
+def _blocks(message: MessageReport) -> list[Json]:
+    return content_blocks({"content": wire.decode(message.content, object)})
+
+
+def _described(block: Json, limit: int | None = None) -> tuple[str, str]:
+    """A block's kind, unless it is plain text, and what can be read of it."""
+    kind = "summary" if block["type"] == "compaction" else block["type"]
+    label = "" if kind == "text" else f"[{visible(kind, limit)}] "
+    return label, visible(text.readable(block), limit)
+
+
+@cache
+def _state(name: str, basis: str) -> tuple[str, str]:
+    """Its words and their style. What is not certain always says so."""
+    words = {"inferred": f"probably {name} (inferred)", "none": "unknown"}
+    style = _STYLES.get(name, "cyan") + " italic" * (basis == "inferred")
+    return words.get(basis, f"{name} ({basis})"), style
+
+
 def _add_total(grid: Table, label: Text, total: Total) -> None:
     used = total.usage
     counts = (
@@ -116,7 +151,3 @@ def _add_total(grid: Table, label: Text, total: Total) -> None:
     cost = f"{'≥ ' * total.lower_bound}${total.cost_usd}"
     omitted = f"${total.left_out_of_top_level.cost_usd}"
     grid.add_row(label, *(f"{count:,}" for count in counts), cost, omitted)
-
-
-def _number(message_id: str) -> str:
-    return message_id.rpartition("_")[2] if message_id.startswith("msg_") else ""

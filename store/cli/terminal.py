@@ -7,8 +7,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-# Control characters but tab and newline, and those that reverse the direction of text.
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Control characters but tab and newline, those that reverse the direction of text, and the tag
+# characters, which can spell out a hidden sentence.
+_CONTROLS = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
+)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -16,12 +19,15 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(text: str, style: str = "", limit: int | None = None) -> Text:
+    return Text(visible(text, limit), style)
+
+
+def visible(text: str, limit: int | None = None) -> str:
     """`text` with its control characters made visible; with `limit`, on one line and shortened."""
     if limit is not None:
         line = " ".join(text[: 4 * limit].split())
         text = line if len(line) <= limit and len(text) <= 4 * limit else f"{line[: limit - 1]}…"
-    visible = _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-    return Text(visible, style)
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def table(*headers: str, right: tuple[str, ...] = ()) -> Table:

@@ -1,4 +1,6 @@
-"""Printing one call's view."""
+"""Printing a conversation's transcript, and one call's view."""
+
+from collections.abc import AsyncIterator
 
 from rich.console import RenderableType
 
@@ -12,7 +14,25 @@ from store.records.calling import call_reports, views
 from store.records.calling.call_reports import StoredCall
 from store.records.calling.views import ViewReport
 from store.records.lifecycle import access_log
+from store.records.paging import Page
+from store.records.snapshot import Snapshot
 from store.records.store import Store
+from store.records.transcript import MessageReport, TranscriptQuery
+
+
+async def print_transcript(
+    store: Store, conversation: str, head: str | None, *, as_json: bool
+) -> None:
+    snapshot = await store.read(COMMAND_LINE, ids.parse_conversation(conversation))
+    if as_json:
+        found = [message async for page in _pages(snapshot, head) for message in page]
+        print_json(Page(found))
+        return
+    console = terminal.console()
+    if snapshot.row.simulated_calls:
+        console.print(rendering.SIMULATED, end="\n\n")
+    async for page in _pages(snapshot, head):
+        console.print(rendering.transcript(page), soft_wrap=True)
 
 
 async def print_view(store: Store, call_id: str, number: int | None, *, as_json: bool) -> None:
@@ -29,9 +49,19 @@ async def print_view(store: Store, call_id: str, number: int | None, *, as_json:
         print_json(report)
     else:
         console = terminal.console()
-        console.print(await side_by_side(call, report, console.width))
+        console.print(await side_by_side(call, report, console.width), crop=False)
 
 
 async def side_by_side(call: StoredCall, report: ViewReport, width: int) -> RenderableType:
     shown = [each for each in (*ranges.expand(call.recipe.messages), call.row.reply) if each]
     return rendering.view(report, await transcript.reports(call.snapshot, shown), width)
+
+
+async def _pages(snapshot: Snapshot, head: str | None) -> AsyncIterator[list[MessageReport]]:
+    query = TranscriptQuery(head=head, limit=1000)
+    while True:
+        page = await transcript.page(snapshot, query)
+        yield page.data
+        if page.next_page is None:
+            return
+        query.page = page.next_page

@@ -7,8 +7,6 @@ import typer
 
 from store.cli.shared import AsJson, TenantName, app, with_store
 
-Moment = Annotated[datetime | None, typer.Option(help="A day or a time, in UTC.")]
-
 
 @app.command()
 def ask(
@@ -35,8 +33,8 @@ def ask(
 def scan(
     phrase: Annotated[str, typer.Argument(help="The words to look for.")],
     user: Annotated[str | None, typer.Option(help="Scan this user's conversations.")] = None,
-    since: Moment = None,
-    until: Moment = None,
+    since: Annotated[datetime | None, typer.Option(help="From this time, in UTC.")] = None,
+    until: Annotated[datetime | None, typer.Option(help="Before this time, in UTC.")] = None,
     tenant: TenantName = "default",
     as_json: AsJson = False,
 ) -> None:
@@ -44,5 +42,5 @@ def scan(
     from store.cli import asking
     from store.records.asking.scanning import ScanQuery
 
-    query = ScanQuery(phrase=phrase, user=user, since=since, until=until, limit=1000)
+    query = ScanQuery(phrase=phrase, user=user, since=since, until=until)
     with_store(lambda store: asking.scan(store, tenant, query, as_json=as_json))

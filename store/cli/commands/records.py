@@ -28,33 +28,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a conversation's transcript."""
-    from store.cli import rendering, terminal
-    from store.records import ids, transcript
-    from store.records.callers import COMMAND_LINE
+    from store.cli import viewing
 
-    async def work(store: "Store") -> None:
-        snapshot = await store.read(COMMAND_LINE, ids.parse_conversation(conversation))
-        console, query, found = (
-            terminal.console(),
-            transcript.TranscriptQuery(head=head, limit=1000),
-            [],
-        )
-        if snapshot.row.simulated_calls and not as_json:
-            console.print(rendering.SIMULATED, end="\n\n")
-        while True:
-            page = await transcript.page(snapshot, query)
-            for message in page.data:
-                if as_json:
-                    found.append(message)
-                else:
-                    console.print(rendering.message(message), soft_wrap=True)
-            query.page = page.next_page
-            if query.page is None:
-                break
-        if as_json:
-            print_json({"data": found, "next_page": None})
-
-    with_store(work)
+    with_store(lambda store: viewing.print_transcript(store, conversation, head, as_json=as_json))
 
 
 @app.command()
