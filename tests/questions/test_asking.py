@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import random
 
 from store.cli import asking
+from store.context.ranges import expand
 from store.records import ids
 from store.records.asking import sights
 from store.records.callers import COMMAND_LINE
@@ -253,3 +255,22 @@ async def test_a_tools_options_and_a_withdrawn_tool_are_not_taken_for_seen(world
     assert await answer(world, conversation, 1, "rival.test") == ("cannot_tell", "none")
     assert await answer(world, conversation, 1, "pays back") == ("seen", "derived")
     assert await answer(world, conversation, 2, "pays back") == ("cannot_tell", "none")
+
+
+@sqlite_only
+async def test_a_message_is_followed_as_calls_move_between_branches(world):
+    rng, conversation, parents = random.Random(0), await world.create(), {}
+    for turn in range(14):
+        parent = rng.choice(["root", *list(parents)[1::2][-4:]])
+        await world.run(conversation, f"Question {turn}", parent_id=parent)
+        parents |= {each["id"]: each["parent_id"] for each in await world.messages(conversation)}
+    snapshot = await world.store.read(COMMAND_LINE, ids.parse_conversation(conversation))
+    for sight in await sights.Sights(snapshot).of(range(1, 15)):
+        path, name = [], part("msg", conversation, sight.place.parent)
+        while name:
+            path, name = [number(name), *path], parents[name]
+        assert expand(sight._path(sight.place.parent)) == path
+        states = [sight.fate(n).state for n in range(1, sight.place.reply)]
+        assert states == [
+            "seen" if n in path else "other_branch" for n in range(1, len(states) + 1)
+        ]

@@ -120,7 +120,7 @@ class _Numbers:
         return place, self._ranges[place][0] + position - self.starts[place]
 
     def position_of(self, number: int) -> int | None:
-        rank = bisect_left(self._order, (number + 1,), key=self._ranges.__getitem__)
+        rank = bisect_left(self._order, (number + 1, 0), key=self._ranges.__getitem__)
         if not rank:
             return None
         place = self._order[rank - 1]

@@ -1,13 +1,12 @@
 """What became of any message of a conversation in one call, sent or not."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from store.context import ranges
 from store.context.asking.layout import Layout, Shapes
 from store.context.ranges import Ranges
 from store.context.sending.recipe import Recipe
@@ -50,6 +49,12 @@ FATES = {number: Fate(*mark) for number, mark in MARKS.items()}
 
 def weakest(*bases: str) -> str:
     return max(bases, key=BASES.index, default="derived")
+
+
+def is_on(path: Ranges, message: int) -> bool:
+    """Numbers rise along every path."""
+    place = bisect_left(path, (message + 1,))
+    return place > 0 and message <= path[place - 1][1]
 
 
 class Place(NamedTuple):
@@ -188,14 +193,13 @@ class Sight:
     def _unsent(self, message: int) -> Fate:
         for omission in self.recipe.omitted:
             is_within = omission.first <= message <= omission.last
-            if is_within and ranges.contains(self._path(omission.last), message):
+            if is_within and is_on(self._path(omission.last), message):
                 if omission.reason == "compacted":
                     return Fate("compacted", "derived", "compaction", self.recipe.summary)
                 return Fate("omitted", cause=omission.reason)
         if message > self.place.newest:
             return NOT_WRITTEN
-        is_on_branch = ranges.contains(self._path(self.place.parent), message)
-        return _NOT_SENT if is_on_branch else OTHER_BRANCH
+        return _NOT_SENT if is_on(self._path(self.place.parent), message) else OTHER_BRANCH
 
     @cached_property
     def _edges(self) -> list[int]:

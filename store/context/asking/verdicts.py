@@ -169,8 +169,9 @@ class Finder:
 
     def _message_sightings(self, sight: Sight, number: int | None) -> Iterator[Sighting]:
         place, layout = sight.place, sight.layout
-        for match in self.matches.get(place.reply_body, ()):
-            yield _sighting(place.reply, match, sight.reply_blocks(number))
+        if written := self.matches.get(place.reply_body):
+            fates = sight.reply_blocks(number)
+            yield from (_sighting(place.reply, match, fates) for match in written)
         for position, body in layout.carrying(self._bodies):
             fates = sight.blocks_at(position, number)
             for match in self.matches[body]:

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
@@ -53,7 +53,7 @@ class Sights:
         self._on_body = on_body
         self._shapes = Shapes()
         self._known = bytearray(b"\1")  # By body number; there is no body 0.
-        self._path: Callable[[int], Ranges] | None = None
+        self._paths: _Paths | None = None
         self._times: list[int] = []
         self._newest: list[int] = []
 
@@ -67,7 +67,7 @@ class Sights:
         return await call_reports.opened(self.snapshot, rows)
 
     async def over(self, calls: Sequence[StoredCall]) -> list[Sight]:
-        path = self._path or await self._read_tree()
+        paths = self._paths or await self._read_tree()
         later = await view_versions.of_calls(self.snapshot, [call.row.number for call in calls])
         latest = {row.call: row for row in later}
         replies = [call.outcome.body if call.outcome else 0 for call in calls]
@@ -80,7 +80,7 @@ class Sights:
             if row.number in latest:
                 view = view_versions.opened(latest[row.number]).view
             place = Place(row.number, row.parent, row.reply, reply_body, self._newest_at(row))
-            sights.append(Sight(place, call.recipe, view, self._shapes, path))
+            sights.append(Sight(place, call.recipe, view, self._shapes, paths.to))
         return sights
 
     async def after(self, number: int) -> AsyncIterator[Sight]:
@@ -106,21 +106,41 @@ class Sights:
                 if self._on_body:
                     self._on_body(number, bodies[number])
 
-    async def _read_tree(self) -> Callable[[int], Ranges]:
+    async def _read_tree(self) -> "_Paths":
         database, conversation = self.snapshot.database, self.snapshot.id
         forks = await spans.forks(database, conversation)
         if forks:  # Without them, whatever follows a call's parent was written after it.
             rows = await database.fetch(_TIMELINE, conversation=conversation)
             self._times = [row[0] for row in rows]
             self._newest = list(accumulate((row[1] for row in rows), max))
-        self._path = lru_cache(_CALLS_AT_ONCE)(partial(spans.path, forks))
-        return self._path
+        self._paths = _Paths(forks)
+        return self._paths
 
     def _newest_at(self, call: Call) -> int:
         if call.source == "import":  # Its messages carry the time of the import.
             return max(call.parent, call.reply - 1)
         written = bisect_right(self._times, call.started_at)
         return max(call.parent, self._newest[written - 1] if written else 0)
+
+
+class _Paths:
+    """Calls mostly go on from one another, so a path is walked only until it joins the last."""
+
+    def __init__(self, forks: Sequence[tuple[int, int]]) -> None:
+        self._forks = forks
+        self._last: Ranges = ()
+        self.to = lru_cache(_CALLS_AT_ONCE)(self._walk)
+
+    def _walk(self, head: int) -> Ranges:
+        own, shared = [], 0
+        for first, last in spans.stretches(self._forks, head):
+            own.append((first, last))
+            place = bisect_left(self._last, (first,))
+            if place < len(self._last) and self._last[place][0] == first:
+                shared = place
+                break
+        self._last = self._last[:shared] + tuple(reversed(own))
+        return self._last
 
 
 class CallRange(NamedTuple, Generic[T]):

@@ -11,6 +11,7 @@ from typing import Annotated
 import msgspec
 import sqlalchemy as sa
 
+from store.context.asking.sight import is_on
 from store.records import ids, paging
 from store.records.database.statements import Query, columns, param, table
 from store.records.paging import Page, Paging
@@ -63,17 +64,12 @@ async def page(snapshot: Snapshot, query: BranchQuery) -> Page[Branching]:
     path = spans.path(forks, head)
     start = query.position(paging.Number, 0)
     parents = sorted(each for each in children if each >= start and len(children[each]) > 1)
-
-    def is_on_path(number: int) -> bool:
-        position = bisect_right(path, number, key=lambda stretch: stretch[0])
-        return position > 0 and number <= path[position - 1][1]
-
     name = snapshot.message_id
     found = [
         Branching(
             parent_id=ids.optional_message_id(snapshot.id, parent),
             children=[Child(name(child), name(leaf)) for child, leaf in children[parent].items()],
-            current=next(map(name, filter(is_on_path, children[parent])), None),
+            current=next((name(child) for child in children[parent] if is_on(path, child)), None),
         )
         for parent in parents[: query.limit]
     ]

@@ -1,8 +1,8 @@
 """Forking: a new conversation that starts as a copy of one path through another.
 
 The copy has its own salt and its own bodies, so either can be erased alone. It keeps the numbers
-of the messages, so trails and summaries mean what they did, and the next request
-is the one that the origin would send from there. Calls and runs stay with the origin.
+of the messages, so trails and summaries mean what they did, and the next request is the one that
+the origin would send from there. Calls and runs stay with the origin.
 """
 
 from itertools import groupby, pairwise
