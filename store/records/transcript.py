@@ -1,6 +1,6 @@
 """Reading the transcript: all that was said from the root to a head, with nothing cleared."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -84,7 +84,9 @@ async def path(snapshot: Snapshot, head: int) -> Ranges:
     return spans.path(await spans.forks(snapshot.database, snapshot.id), head)
 
 
-async def scan(snapshot: Snapshot, numbers: Sequence[int]) -> AsyncIterator[tuple[Node, Message]]:
+async def scan(
+    snapshot: Snapshot, numbers: Sequence[int]
+) -> AsyncGenerator[tuple[Node, Message], None]:
     """These messages in turn, holding few of them in memory at once."""
     for start in range(0, len(numbers), _SCAN):
         nodes = await snapshot.nodes(numbers[start : start + _SCAN])

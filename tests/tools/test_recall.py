@@ -119,3 +119,23 @@ async def test_a_cleared_result_is_read_again_but_not_one_that_went_to_code(worl
     assert "CODE-old" not in world.sent[-2].passes[-1].text
     assert "CODE-old" in cleared
     assert coded.startswith("Error")
+
+
+@sqlite_only
+async def test_reading_by_id_goes_back_no_further_than_the_call(world, monkeypatch):
+    history = [(user, assistant)[n % 2](f"entry{n}") for n in range(1001)]
+    history += [assistant([tool_use("t"), tool_use("own", "recall")])]
+    history += [user([tool_result("t", "CODE-1"), tool_result("own", "An earlier answer")])]
+    conversation = await world.create({"tools": TOOLS}, messages=history, **RECALL)
+    snapshot = await world.store.read(WORKER, ids.parse_conversation(conversation))
+    tool, read, bodies = recall.Recall(snapshot, await snapshot.window()), set(), snapshot.bodies
+    monkeypatch.setattr(
+        snapshot, "bodies", lambda numbers, keep: read.update(numbers) or bodies(numbers, keep=keep)
+    )
+
+    result = "[user tool_result t]\nCODE-1\n"
+    assert await tool.answer({"message_id": snapshot.message_id(1003)}) == result
+    assert (
+        await tool.answer({"tool_use_id": "t"}) == f"[assistant tool_use t]\nlookup {{}}\n{result}"
+    )
+    assert min(read) > 800

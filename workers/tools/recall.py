@@ -1,12 +1,13 @@
 """`recall`: the model searches and re-reads its own branch of the transcript.
 
 The API does not say which results it cleared, so the whole branch is open to it, less what the
-model was never meant to read again. The branch is scanned, and only the best places are held.
+model was never meant to read again. A search scans the branch and holds only the best places. The
+search index cannot serve it, since that knows neither tool results nor the insides of words.
 """
 
 import heapq
 import re
-from collections.abc import AsyncIterator
+from contextlib import aclosing
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -17,8 +18,8 @@ from store.context.history import resend
 from store.context.history.window import Window
 from store.context.message import Message
 from store.context.sending import builtin_tools
-from store.errors import InvalidInput
-from store.records import transcript
+from store.errors import InvalidInput, NotFound
+from store.records import ids, transcript
 from store.records.snapshot import Snapshot
 
 MAX_CALLS = 8  # In one reply, since each may read the whole branch.
@@ -49,6 +50,12 @@ class Hit(NamedTuple):
     snippet: str
 
 
+class _Passage(NamedTuple):
+    block: Block
+    label: str
+    words: str
+
+
 class Recall:
     def __init__(self, snapshot: Snapshot, window: Window) -> None:
         self._snapshot = snapshot
@@ -68,25 +75,51 @@ class Recall:
         return await self._search(asked.query, asked.offset)
 
     async def _read(self, asked: Question) -> str:
-        passages: list[str] = []
-        async for message, blocks in self._branch():
-            if asked.tool_use_id:
-                if own := [block for block in blocks if block.tool_use_id == asked.tool_use_id]:
-                    passages += (label + words for _, label, words in _passages(message, own))
-            elif self._snapshot.message_id(message.number) == asked.message_id:
-                passages += (label + words for _, label, words in _passages(message, blocks))
-                break
+        numbers, unread = await self._branch(), set[str]()
+        passages: list[_Passage] = []
+        if call := asked.tool_use_id:
+            for message in await self._back_to({call}, numbers):
+                passages += (p for p in _passages(message, unread) if p.block.tool_use_id == call)
+        else:
+            for message in await self._with_its_calls(asked.message_id, numbers):
+                passages = _passages(message, unread)  # The last is the one that was asked for.
         if not passages:
             raise InvalidInput("Nothing that can be re-read has that id. Search with `query`.")
-        return "".join(passages)
+        return "".join(label + words for _, label, words in passages)
+
+    async def _with_its_calls(self, message_id: str, numbers: list[int]) -> list[Message]:
+        """A message, after those whose calls it answers: they decide whether it may be read."""
+        try:
+            number = ids.parse_message(self._snapshot.id, message_id)
+        except NotFound:
+            return []
+        if number not in numbers:
+            return []
+        nodes = await self._snapshot.nodes([number])
+        (message,) = await self._snapshot.messages(nodes, keep=False)
+        calls = {block.tool_use_id for block in message.facts.blocks} - {""}
+        return await self._back_to(calls, numbers[: numbers.index(number) + 1]) or [message]
+
+    async def _back_to(self, calls: set[str], numbers: list[int]) -> list[Message]:
+        """The messages that make or answer these calls, oldest first. It reads back no further."""
+        found: list[Message] = []
+        async with aclosing(transcript.scan(self._snapshot, numbers[::-1])) as newest_first:
+            async for _, message in newest_first:
+                if not calls:
+                    break
+                if own := [block for block in message.facts.blocks if block.tool_use_id in calls]:
+                    found.append(message)
+                    calls = calls - {block.tool_use_id for block in own if block.name}
+        return found[::-1]
 
     async def _search(self, query: str, skip: int) -> str:
         phrase = " ".join(query.lower().split())
         words = sorted(set(re.findall(r"\w+", phrase)), key=lambda word: (-len(word), word))
         terms = {term: _as_whole_word(term) for term in (phrase, *words[:_MAX_TERMS])}
         best: list[Hit] = []
-        async for message, blocks in self._branch():
-            for hit in self._hits(message, blocks, terms):
+        unread: set[str] = set()
+        async for _, message in transcript.scan(self._snapshot, await self._branch()):
+            for hit in self._hits(message, unread, terms):
                 (heapq.heappushpop if len(best) == MAX_HITS else heapq.heappush)(best, hit)
         hits = sorted(best, reverse=True)[skip : skip + HITS_AT_ONCE]
         rows = [
@@ -98,9 +131,9 @@ class Recall:
             rows.append(f"[More matches follow. Search again with `offset` {skip + HITS_AT_ONCE}.]")
         return "\n\n".join(rows) or "Nothing matches."
 
-    def _hits(self, message: Message, blocks: list[Block], terms: Terms) -> list[Hit]:
+    def _hits(self, message: Message, unread: set[str], terms: Terms) -> list[Hit]:
         hits, offset = [], 0
-        for block, label, words in _passages(message, blocks):
+        for block, label, words in _passages(message, unread):
             lowered = words.lower()
             if found := [term for term in terms if term in lowered]:
                 start = max(lowered.index(found[0]) - _BEFORE_HIT, 0)
@@ -113,36 +146,26 @@ class Recall:
             offset += len(label) + len(words)
         return hits
 
-    async def _branch(self) -> AsyncIterator[tuple[Message, list[Block]]]:
-        """Each message of the branch, oldest first, with the blocks that may be read again."""
-        numbers = ranges.expand(await transcript.path(self._snapshot, self._window.head))
-        unread: set[str] = set()  # Recall's own calls, and those whose results went to code.
-        async for _, message in transcript.scan(self._snapshot, numbers):
-            facts, withheld = message.facts, resend.withheld(message)
-            unread.update(
-                block.tool_use_id
-                for block in facts.blocks
-                if block.flags & FROM_CODE or block.name == builtin_tools.RECALL
-            )
-            blocks = [
-                block
-                for block in facts.blocks
-                if block.type not in THINKING
-                and block.index not in withheld
-                and not (block.tool_use_id and block.tool_use_id in unread)
-            ]
-            if blocks and not facts.expires:
-                yield message, blocks
+    async def _branch(self) -> list[int]:
+        return ranges.expand(await transcript.path(self._snapshot, self._window.head))
 
 
-def _passages(message: Message, blocks: list[Block]) -> list[tuple[Block, str, str]]:
-    """The blocks that have text, each with a label and that text."""
+def _passages(message: Message, unread: set[str]) -> list[_Passage]:
+    """The blocks that have text and may be read again.
+
+    Given messages oldest first, `unread` gathers recall's own calls and those made from code.
+    """
+    facts, withheld = message.facts, resend.withheld(message)
     content = text.blocks_of(message.raw)
     passages = []
-    for block in blocks:
-        if words := text.readable(content[block.index]):
-            label = f"{message.facts.role} {block.type} {block.tool_use_id}".rstrip()
-            passages.append((block, f"[{label[:200]}]\n", f"{words}\n"))
+    for block in facts.blocks:
+        if block.tool_use_id and (block.flags & FROM_CODE or block.name == builtin_tools.RECALL):
+            unread.add(block.tool_use_id)
+        if facts.expires or block.type in THINKING or block.index in withheld:
+            continue
+        if block.tool_use_id not in unread and (words := text.readable(content[block.index])):
+            label = f"{facts.role} {block.type} {block.tool_use_id}".rstrip()
+            passages.append(_Passage(block, f"[{label[:200]}]\n", f"{words}\n"))
     return passages
 
 
