@@ -70,7 +70,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     del environment.filters["safe"]
-    environment.filters |= formats.FILTERS
+    environment.filters |= formats.FILTERS | {"visible": content.visible}
     environment.globals |= {"link": link, "asset": cache(_asset_link), "block_link": block_link}
     environment.globals |= {"wording": wording, "split": content.marked}
     return environment

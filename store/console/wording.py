@@ -76,6 +76,7 @@ ACCESSES = {
     "read_view": "Read a view",
     "read_call": "Read a call",
     "read_transcript": "Read a transcript",
+    "read_memory": "Read memory",
     "ask": "Asked",
     "search": "Searched",
     "scan": "Scanned",
@@ -88,6 +89,7 @@ ACCESSES = {
     "user_erased": "Erased a user",
     "key_created": "Created a key",
     "key_revoked": "Revoked a key",
+    "policy_changed": "Changed the policy",
     "tenant_created": "Created the tenant",
 }
 ANSWERS = {

@@ -135,3 +135,16 @@ async def test_recorded_traffic_of_many_kinds_can_be_read(world, recordings):
         for tab in TABS[:3]:
             assert call in await visitor.get(f"/console/calls/{call}", tab=tab)
         assert cells(await visitor.get(f"/console/conversations/{conversation}"))
+
+
+async def test_unseen_characters_show_in_tools_settings_and_json_too(world):
+    smuggled = "Safe\U000e0041\u202e."
+    schema = {"type": "object", "description": smuggled}
+    tool = {"name": "lookup", "description": smuggled, "input_schema": schema}
+    conversation = await world.create({"tools": [tool], "stop_sequences": [smuggled]})
+    await world.run(conversation, smuggled)
+    visitor, call = await Visitor.signed_in(world), f"/console/calls/{call_id(conversation, 1)}"
+    pages = [await visitor.get(call, tab=tab) for tab in ("prompt", "request")]
+    for page in (*pages, await visitor.get(f"/console/messages/{message_id(conversation, 1)}")):
+        assert "Safe[U+E0041][U+202E]." in page
+        assert not {"\U000e0041", "\u202e"} & set(page)

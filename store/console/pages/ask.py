@@ -7,11 +7,10 @@ from starlette.responses import Response
 from store.console import stretches, timeline
 from store.console.routing import Visit, page
 from store.errors import InvalidInput
-from store.records.asking import phrase_questions, scanning
+from store.records.asking import phrase_questions, questions
 from store.records.asking.phrase_questions import PhraseQuery
 from store.records.asking.scanning import ScanQuery
 from store.records.conversations import User, summary
-from store.records.lifecycle import access_log
 from store.records.paging import Paging
 
 
@@ -61,10 +60,5 @@ async def ask_widely(visit: Visit, query: WideQuestion) -> Response:
             limit=query.limit,
             page=query.page,
         )
-        found = await scanning.scan(visit.store, visit.caller, asked)
-        detail = {"phrase": query.phrase, "since": query.since, "until": query.until}
-        named = [each.conversation_id for each in found.data]
-        await access_log.record(
-            visit.store, visit.caller, "scan", detail, user=query.user or "", found=named
-        )
+        found = await questions.scan(visit.store, visit.caller, asked)
     return visit.render("scan.html", query=query, found=found, problem=problem)

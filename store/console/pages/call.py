@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from starlette.responses import Response
 
-from store.console import alignment, content, context_map, formats
+from store.console import alignment, context_map, formats
 from store.console.rendering import link
 from store.console.routing import Visit, page, redirect
 from store.context import text
@@ -83,7 +83,7 @@ async def _reading(visit: Visit, call: StoredCall, query: CallQuery) -> dict[str
         settings = call.recipe.settings()
         system = settings.pop("system", None)
         blocks = [{"type": "text", "text": system}] if isinstance(system, str) else objects(system)
-        values["system"] = [content.visible(text.readable(block)) for block in blocks]
+        values["system"] = [text.readable(block) for block in blocks]
         states = view.tool_states if view else []
         defined = [*objects(settings.pop("tools", None)), *objects(view.tools if view else None)]
         definitions = {tool_key(tool): tool for tool in reversed(defined)}

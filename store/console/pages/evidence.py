@@ -133,13 +133,12 @@ async def _evidence(visit: Visit, query: Subject, check: Check | None) -> Respon
     store, caller = visit.store, visit.caller
     conversation = await visit.scope(query.conversation)
     values: dict[str, Any] = {"checkpoint": None, "unsealable": None, "receipt": None}
-    events = 0
+    is_small = False
     try:
         values["checkpoint"] = checkpoint = await sealing.latest(store, caller.tenant)
-        events = checkpoint.size
+        is_small = checkpoint.size <= VERIFIED_AT_ONCE
     except (Corrupt, Misconfigured) as error:
         values["unsealable"] = str(error)
-    is_small = values["checkpoint"] and events <= VERIFIED_AT_ONCE
     verified: Verification | None = None
     if conversation:
         row = (
