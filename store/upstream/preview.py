@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from store.context.history.window import Window
 from store.context.message import Body
 from store.context.sending import refusals, request
 from store.context.settings import Notice
@@ -41,11 +42,8 @@ class Preview(msgspec.Struct, kw_only=True):
 
 async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]) -> Preview:
     """The request that a run with these messages would send."""
-    settings, window, tenant = (
-        await snapshot.settings(),
-        await snapshot.window(),
-        snapshot.row.tenant,
-    )
+    settings, window = await snapshot.settings(), await snapshot.window()
+    tenant = snapshot.row.tenant
     await upstream.learn_about(tenant, settings.model)
     added = appending.unplaced(bodies, window)
     problem = refusals.find(settings, window, added)
@@ -57,25 +55,16 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
         refusal = refusal or str(error)
     built = await resuming.next_request(snapshot, window)
     warnings, tokens = run_reports.size_warnings(built.size), None
-    try:
-        tokens = (
-            None
-            if problem or window.turn.pending or not window.sent
-            else await counting.count(upstream, tenant, built)
-        )
-    except UpstreamError as error:
-        warnings.append(Notice("not_counted", str(error)))
-    compaction = None
-    if trigger := request.compaction_trigger(
-        settings, snapshot.store.accounts.of(tenant, settings.model)
-    ):
-        if "signed_compaction" in window.features:
-            compaction = Compaction("on_demand", trigger, window.trail.context_tokens >= trigger)
-        else:
-            compaction = Compaction(
-                "threshold", trigger, tokens.after_edits > trigger if tokens else None
-            )
-        warnings += [Notice("compaction_due", _UNCOUNTED)] * bool(compaction.due)
+    if window.sent and not (problem or window.turn.pending):
+        try:
+            tokens = await counting.count(upstream, tenant, built)
+        except UpstreamError as error:
+            warnings.append(Notice("not_counted", str(error)))
+    account = snapshot.store.accounts.of(tenant, settings.model)
+    trigger = request.compaction_trigger(settings, account)
+    compaction = _compaction(window, trigger, tokens) if trigger else None
+    if compaction and compaction.due:
+        warnings.append(Notice("compaction_due", _UNCOUNTED))
     body = built.body()
     return Preview(
         request=msgspec.Raw(body),
@@ -88,3 +77,9 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
         compaction=compaction,
         warnings=warnings,
     )
+
+
+def _compaction(window: Window, trigger: int, tokens: Count | None) -> Compaction:
+    if "signed_compaction" in window.features:
+        return Compaction("on_demand", trigger, window.trail.context_tokens >= trigger)
+    return Compaction("threshold", trigger, tokens.after_edits > trigger if tokens else None)
