@@ -19,7 +19,3 @@ def extend(ranges: Ranges, numbers: Iterable[int]) -> Ranges:
 
 def expand(ranges: Ranges) -> list[int]:
     return list(chain.from_iterable(range(first, last + 1) for first, last in ranges))
-
-
-def contains(ranges: Ranges, number: int) -> bool:
-    return any(first <= number <= last for first, last in ranges)

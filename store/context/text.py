@@ -52,8 +52,9 @@ def _texts(value: Any) -> Iterator[str]:
     elif isinstance(value, dict):
         if value.get("type") == "url":
             return  # The model gets what the address leads to.
-        yield from (as_text(value.get(name)) for name in _TEXT_FIELDS)
+        yield from (as_text(value[name]) for name in _TEXT_FIELDS if name in value)
         if value.get("type") == "text":
             yield as_text(value.get("data"))  # A plain-text document's source.
         for name in _NESTED_FIELDS:
-            yield from _texts(value.get(name))
+            if name in value:
+                yield from _texts(value[name])

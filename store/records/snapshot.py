@@ -87,7 +87,7 @@ class Snapshot:
     async def bodies(self, numbers: Iterable[int], *, keep: bool = True) -> Mapping[int, Body]:
         """A mapping that holds at least these bodies. A scan should not `keep` them in memory."""
         known = self.shelf.bodies
-        missing = set(numbers) - known.keys() - {0}
+        missing = set(numbers).difference(known, (0,))
         if not missing:
             return known
         found = await packs.read(self.database, self.id, missing)

@@ -1,5 +1,7 @@
 """What must be left out of a stored message for the API to take it back. Storage never changes."""
 
+from typing import TypeVar
+
 import msgspec
 
 from store.context import wire
@@ -14,7 +16,9 @@ from store.context.blocks import (
     Facts,
     is_summary,
 )
-from store.context.message import Message
+from store.context.message import Body, Message
+
+Content = TypeVar("Content", Body, Message)
 
 VOID_STOPS = frozenset({"refusal", "schema_enforcement_failed"})
 _NESTING = {"content", "source", "tool_references"}
@@ -58,7 +62,7 @@ def _declined(blocks: tuple[Block, ...], handover: int) -> list[int]:
     ]
 
 
-def cut_message(message: Message, cut: Cut) -> Message:
+def cut_message(message: Content, cut: Cut) -> Content:
     raw, facts = _cut_bytes(message.raw, cut), _cut_facts(message.facts, cut)
     return msgspec.structs.replace(message, raw=raw, facts=facts)
 

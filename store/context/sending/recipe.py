@@ -44,20 +44,23 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
         values.pop("messages", None)
         return wire.decode(self.inherited.encode(), dict) | values if self.inherited else values
 
-    def sent(self, bodies: Mapping[int, Body]) -> list[Message]:
-        """The messages as sent. Their places in the tree are not filled in."""
-        numbers = ranges.expand(self.bodies)
-        stored = [
+    def contents(self, bodies: Mapping[int, Body]) -> list[Body]:
+        """Each message's bytes and facts as they were sent."""
+        contents = [
             bodies[number] if number else _literal(self.literals[position])
-            for position, number in enumerate(numbers)
-        ]
-        places = zip(ranges.expand(self.messages), numbers, stored, strict=True)
-        messages = [
-            Message(number, 0, 0, body, each.raw, each.facts) for number, body, each in places
+            for position, number in enumerate(ranges.expand(self.bodies))
         ]
         for position, cut in self.cuts.items():
-            messages[position] = resend.cut_message(messages[position], cut)
-        return messages
+            contents[position] = resend.cut_message(contents[position], cut)
+        return contents
+
+    def sent(self, bodies: Mapping[int, Body]) -> list[Message]:
+        """The messages as sent. Their places in the tree are not filled in."""
+        numbers = ranges.expand(self.messages), ranges.expand(self.bodies)
+        return [
+            Message(number, 0, 0, body, each.raw, each.facts)
+            for number, body, each in zip(*numbers, self.contents(bodies), strict=True)
+        ]
 
     def join(self, raws: Sequence[bytes]) -> bytes:
         """The request's bytes, made with one copy of the messages."""

@@ -41,7 +41,7 @@ def render(
     one = Pass("", "", b"") if number is None else view.passes[number]
     marked = [] if number is None else list(marked_messages(one, messages, reply))
     rows = block_rows(marked)
-    visible = [pair for pair in marked if pair[1].translate(None, _ABSENT)]
+    visible = [pair for pair in marked if pair[1].strip(_ABSENT)]
     tools = _tools(one, settings, marked)
     notes = [*view.caveats, *one.caveats]
     if number is not None:
@@ -63,10 +63,10 @@ def render(
 
 
 def _message(message: Sent, marks: bytes, is_reply: bool) -> msgspec.Raw | Json:
-    if not is_reply and not marks.translate(None, _AS_SENT):
+    if not is_reply and not marks.strip(_AS_SENT):
         return msgspec.Raw(message.raw)
     # A message that is gone altogether, such as one of cleared results, need not be parsed.
-    sent = raw_blocks(message) if marks.translate(None, _NOT_SHOWN) else []
+    sent = raw_blocks(message) if marks.strip(_NOT_SHOWN) else []
     content: list[msgspec.Raw | Json] = []
     for place, mark in enumerate(marks):
         if mark in _AS_SENT:

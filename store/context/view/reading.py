@@ -58,11 +58,16 @@ def marked_blocks(
 
 
 def block_rows(marked: Iterable[tuple[Sent, bytes]]) -> list[BlockRow]:
-    return [
-        BlockRow(message.id, block.index, block.type, *MARKS[mark], block.tool_use_id)
-        for message, marks in marked
-        for block, mark in zip(message.facts.blocks, marks, strict=False)
-    ]
+    rows = []
+    for message, marks in marked:
+        for place, mark in enumerate(marks):
+            block, (state, basis, cause) = message.facts.blocks[place], MARKS[mark]
+            rows.append(
+                BlockRow(
+                    message.id, block.index, block.type, state, basis, cause, block.tool_use_id
+                )
+            )
+    return rows
 
 
 def raw_blocks(message: Sent) -> list[msgspec.Raw]:

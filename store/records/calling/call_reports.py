@@ -1,6 +1,7 @@
 """Reading a call: its reports, its exact request, its response and its view."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
@@ -10,7 +11,7 @@ import msgspec
 from store.context import ranges, view, wire
 from store.context.billing.usage import usd
 from store.context.lenient import dig
-from store.context.message import Message
+from store.context.message import Body, Message
 from store.context.receiving.exchange import content_of, describe_error, error_body
 from store.context.sending.adjustments import ADJUSTMENTS
 from store.context.sending.recipe import Recipe
@@ -99,11 +100,11 @@ class StoredCall:
 
     async def messages(self) -> list[Message]:
         """The messages as they were sent."""
-        return self.recipe.sent(await self.snapshot.bodies(ranges.expand(self.recipe.bodies)))
+        return self.recipe.sent(await self._bodies())
 
     async def request(self) -> bytes:
         """The exact bytes that were sent, checked against the digest taken then."""
-        body = self.recipe.join([message.raw for message in await self.messages()])
+        body = self.recipe.join([each.raw for each in self.recipe.contents(await self._bodies())])
         if hashlib.sha256(body).digest() != self.row.digest:
             message = f"The request of {self.public_id} no longer matches its digest."
             raise Corrupt(f"{message} Run `onrecord verify`.")
@@ -130,9 +131,10 @@ class StoredCall:
     async def sent(self) -> list[Sent]:
         """The messages as the view names them. A filler goes by the call's id."""
         prefix = self.snapshot.message_id(0)[:-1]
+        contents = self.recipe.contents(await self._bodies())
         return [
-            Sent(f"{prefix}{each.number}" if each.number else self.public_id, each.raw, each.facts)
-            for each in await self.messages()
+            Sent(f"{prefix}{number}" if number else self.public_id, each.raw, each.facts)
+            for number, each in zip(ranges.expand(self.recipe.messages), contents, strict=True)
         ]
 
     def first_view(self, sent: list[Sent]) -> View:
@@ -201,6 +203,9 @@ class StoredCall:
             started_at=clock.shown(row.started_at),
             ended_at=clock.shown_if(row.ended_at),
         )
+
+    async def _bodies(self) -> Mapping[int, Body]:
+        return await self.snapshot.bodies(ranges.expand(self.recipe.bodies))
 
     def _check_ended(self) -> None:
         if self.row.status == "running":
