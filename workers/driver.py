@@ -18,7 +18,6 @@ from store.upstream.capture import Capture
 from store.upstream.client import Upstream
 from workers import duties, tools
 
-_RETRY_SECONDS = 0.2
 _COMPACTING = frame("compacting", {"type": "compacting"})
 
 
@@ -128,11 +127,7 @@ class Driver:
                 await record(change)
             return await steps.advance(change, self.token, hand_over=self.hands_over)
 
-        while True:
-            try:
-                return await self._store.change(WORKER, self.conversation, work, erased_too=True)
-            except Unavailable:
-                await asyncio.sleep(_RETRY_SECONDS)
+        return await self._store.insist(WORKER, self.conversation, work)
 
 
 class _LiveLog:

@@ -16,6 +16,7 @@ from workers import duties
 from workers.driver import Driver
 
 _POLL_SECONDS = 1.0
+_SOON_SECONDS = 0.02
 _BATCH = 16
 _HANDOVER_SECONDS = 5
 
@@ -105,10 +106,10 @@ class Worker:
         claimed = await leases.claim(self._store, token, count, held)
         for conversation in claimed:
             self._drive(conversation, token, None)
-        if len(claimed) == count:
-            return 0
+        if claimed:  # What has just been claimed should not wait for a further read.
+            return 0 if len(claimed) == count else _SOON_SECONDS
         due_in = await leases.seconds_until_due(self._store)
-        return _POLL_SECONDS if due_in is None else max(0.01, min(due_in, _POLL_SECONDS))
+        return _POLL_SECONDS if due_in is None else max(_SOON_SECONDS, min(due_in, _POLL_SECONDS))
 
     async def _wait_for_database(self) -> None:
         """Leases lapse while it is away. Their holders get a head start once it is back."""

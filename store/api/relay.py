@@ -14,7 +14,6 @@ from starlette.types import Receive, Scope, Send
 
 from store.api.routing import Service, json_response
 from store.context.receiving.exchange import Exchange, error_body
-from store.errors import Unavailable
 from store.records import ids
 from store.records.callers import Caller
 from store.records.change import Change
@@ -24,7 +23,6 @@ from store.upstream.capture import Capture
 
 Headers = list[tuple[bytes, bytes]]
 
-_RETRY_SECONDS = 0.2
 _LINGER_SECONDS = 1  # How long the API gets to close a stream after its last event.
 _LAST_EVENTS = (b"event: message_stop", b"event:message_stop", b"event: error", b"event:error")
 # These describe the connection to the API, not the response.
@@ -142,13 +140,7 @@ class Relay(Response):
 
         store, conversation = self._service.store, self._begun.call.row.conversation
         async with asyncio.timeout(store.config.gateway_deadline_seconds):
-            while True:
-                try:
-                    return await store.change(self._caller, conversation, end, erased_too=True)
-                except Unavailable:
-                    if self._service.is_closing:
-                        raise
-                    await asyncio.sleep(_RETRY_SECONDS)
+            await store.insist(self._caller, conversation, end, lambda: self._service.is_closing)
 
 
 def relayed(response: httpx2.Response) -> Headers:

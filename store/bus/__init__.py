@@ -6,6 +6,13 @@ waits also polls, and nothing on it raises or holds up a publisher.
 
 from store.bus.base import Bus, Signal
 from store.bus.local import LocalBus
-from store.bus.redis import RedisBus
 
-__all__ = ["Bus", "LocalBus", "RedisBus", "Signal"]
+__all__ = ["Bus", "LocalBus", "Signal", "connect"]
+
+
+def connect(redis_url: str | None, namespace: str) -> Bus:
+    if redis_url is None:
+        return LocalBus()
+    from store.bus.redis import RedisBus  # Loading it slows every command.
+
+    return RedisBus(redis_url, namespace)

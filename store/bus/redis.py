@@ -174,7 +174,7 @@ class RedisBus(Bus):
         runs = batch.runs(_ENTRY_FRAMES)
         news = list(map(_as_news, runs))
         # A transaction, so that no stream is ever made without its TTL.
-        async with self._redis.pipeline(transaction=True) as pipeline:
+        async with self._redis.pipeline(transaction=bool(runs)) as pipeline:
             for log, index, frames in runs:
                 pipeline.xadd(
                     self._key_prefix + log,

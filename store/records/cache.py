@@ -17,6 +17,7 @@ from store.records.tables.conversations import Conversation, RunRow, Span
 IDLE_SECONDS = 600
 _BYTES_PER_MESSAGE = 900  # Facts, indexes and Python's own overhead.
 _BYTES_PER_SHELF = 8000
+_RECENT_SPANS = 8
 
 
 @dataclass(slots=True)
@@ -25,7 +26,7 @@ class Shelf:
     is_behind: bool = False  # The row is known to have changed since.
     open_runs: list[RunRow] = field(default_factory=list)
     ended_run: RunRow | None = None  # The last to end, which its caller is about to ask for.
-    spans: list[Span] = field(default_factory=list)  # The last that were written, likewise.
+    spans: list[Span] = field(default_factory=list)  # The newest, likewise.
     settings: Settings | None = None
     window: Window | None = None
     bodies: dict[int, Body] = field(default_factory=dict)
@@ -39,6 +40,9 @@ class Shelf:
             if number not in self.bodies:
                 self.bodies[number] = body
                 self.body_bytes += len(body.raw) + _BYTES_PER_MESSAGE
+
+    def keep_spans(self, spans: list[Span]) -> None:
+        self.spans = spans[-_RECENT_SPANS:] or self.spans
 
     def keep_window(self, window: Window) -> None:
         if self.window and self.window.trail.start != window.trail.start:

@@ -33,6 +33,11 @@ def run_topic(conversation: int) -> str:
     return f"runs:{conversation:x}"
 
 
+def rest_topic(conversation: int) -> str:
+    """Notified only when one of its runs ends, or none is left that can go on."""
+    return f"rest:{conversation:x}"
+
+
 class Change(Snapshot):
     def __init__(self, store: "Store", shelf: Shelf, row: Conversation, caller: Caller) -> None:
         super().__init__(store, shelf, changed(row))
@@ -111,8 +116,10 @@ class Change(Snapshot):
         self._remember(run_rows)
         for action in self.afterwards:
             action()
-        if run_writes:
+        if run_writes or row.erased_at != self.before.erased_at:
             self.store.bus.notify(run_topic(self.id))
+            if row.due_at is None or len(self.open()) < len(self.runs):
+                self.store.bus.notify(rest_topic(self.id))
         return True
 
     async def _pack_writes(self) -> list[Write]:
@@ -152,7 +159,7 @@ class Change(Snapshot):
             shelf.row = self.row
             shelf.open_runs = [row for row in run_rows if row.ended_at is None]
         shelf.ended_run = next((row for row in run_rows if row.ended_at), shelf.ended_run)
-        shelf.spans = self.spans[-8:] or shelf.spans
+        shelf.keep_spans(self.spans)
         shelf.keep_bodies(self._bodies)
         shelf.documents = self.documents or shelf.documents
         shelf.settings = self.new_settings or shelf.settings

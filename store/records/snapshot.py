@@ -12,7 +12,7 @@ from store.context.settings import Options, Settings
 from store.errors import Corrupt, Erased
 from store.records import ids
 from store.records.cache import Shelf
-from store.records.database.statements import Query, columns, param, row_type, table
+from store.records.database.statements import Query, param, row_type, table
 from store.records.storage import packs, spans
 from store.records.storage.spans import Node
 from store.records.tables.conversations import Conversation, RunRow, SettingsVersion
@@ -20,29 +20,30 @@ from store.records.tables.conversations import Conversation, RunRow, SettingsVer
 if TYPE_CHECKING:
     from store.records.store import Store
 
-_run = columns(RunRow)
-_WITH_OPEN_RUNS = Query(
-    sa.select(table(Conversation), table(RunRow))
-    .outerjoin(
-        table(RunRow),
-        sa.and_(_run.conversation == columns(Conversation).id, _run.ended_at.is_(None)),
-    )
-    .where(columns(Conversation).id == param("id"))
-    .order_by(_run.number)
+_row, _open, _newest = table(Conversation), table(RunRow), table(RunRow).alias("newest")
+_WITH_RUNS = Query(
+    sa.select(_row, _newest, _open)
+    .select_from(_row)
+    .outerjoin(_newest, (_newest.c.conversation == _row.c.id) & (_newest.c.number == _row.c.runs))
+    .outerjoin(_open, (_open.c.conversation == _row.c.id) & _open.c.ended_at.is_(None))
+    .where(_row.c.id == param("id"))
+    .order_by(_open.c.number)
 )
-_WIDTH = len(columns(Conversation))
+_NEWEST, _OPEN = len(_row.c), len(_row.c) + len(_newest.c)  # Where their columns start.
+_FEW_MESSAGES = 8
 
 
-async def refresh(store: "Store", conversation: int, shelf: Shelf) -> bool:
-    """Put the conversation's current row and open runs on its shelf. False if there is none."""
-    rows = await store.database.fetch(_WITH_OPEN_RUNS, id=conversation)
+async def refresh(store: "Store", conversation: int, shelf: Shelf) -> None:
+    """Put the conversation's current row and runs on its shelf, if there is such a conversation."""
+    rows = await store.database.fetch(_WITH_RUNS, id=conversation)
     if not rows:
-        return False
-    row = row_type(Conversation)(*rows[0][:_WIDTH])
+        return
+    row = row_type(Conversation)(*rows[0][:_NEWEST])
     if shelf.row is None or shelf.row.version <= row.version:
         shelf.row, shelf.is_behind = row, False
-        shelf.open_runs = [row_type(RunRow)(*each[_WIDTH:]) for each in rows if each[_WIDTH]]
-    return True
+        shelf.open_runs = [row_type(RunRow)(*each[_OPEN:]) for each in rows if each[_OPEN]]
+        if (newest := row_type(RunRow)(*rows[0][_NEWEST:_OPEN])).ended_at is not None:
+            shelf.ended_run = newest
 
 
 class Snapshot:
@@ -126,6 +127,14 @@ class Snapshot:
             self.settle()
         return window
 
+    async def catch_up(self) -> None:
+        """Extend the window that this process holds, if any, by what others have added.
+
+        The next turn needs that anyway, and until then the new messages are at hand.
+        """
+        if self.shelf.window and 0 < self.row.head - self.shelf.window.head <= _FEW_MESSAGES:
+            await self.window()
+
     async def window_at(self, head: int) -> Window:
         """The window of the path that ends at `head`. It reads nothing before the last summary."""
         cached = self.shelf.window or Window()
@@ -142,6 +151,7 @@ class Snapshot:
             raise ids.missing("msg", self.message_id(head))
         trail = spans.decode_note(path[-1].span.note).trail
         if path[0].parent == cached.head:
+            self.shelf.keep_spans(found)
             return cached.extended(await self.messages(path), trail)
         found = await spans.overlapping(self.database, self.id, trail.start, head)
         path = await self.nodes(trail.carried) + spans.ancestry(found, head, trail.start)

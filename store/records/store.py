@@ -10,7 +10,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Self, TypeVar
 from weakref import WeakValueDictionary
 
-from store.bus import Bus, LocalBus, RedisBus
+from store import bus
+from store.bus import Bus
 from store.config import Config
 from store.context.billing.usage import Prices
 from store.errors import Misconfigured, NotFound, OnRecordError, Unavailable
@@ -31,6 +32,7 @@ T = TypeVar("T")
 
 FORGET = "forget"  # A topic whose payload is a conversation to drop from every cache.
 _MAX_TRIES = 40
+_AWAY_SECONDS = 0.2
 
 
 class Store:
@@ -56,11 +58,10 @@ class Store:
             stack.push_async_callback(connected.close)
             await schema.migrate(connected)
             keys = await _keys(config, connected)
-            url = config.redis_url
-            bus = RedisBus(url.get_secret_value(), keys.fingerprint[:8]) if url else LocalBus()
-            store = cls(config, connected, bus, keys)
-            await bus.start()
-            stack.push_async_callback(bus.close)
+            url = config.redis_url.get_secret_value() if config.redis_url else None
+            store = cls(config, connected, bus.connect(url, keys.fingerprint[:8]), keys)
+            await store.bus.start()
+            stack.push_async_callback(store.bus.close)
             yield store
 
     async def read(
@@ -123,6 +124,22 @@ class Store:
                         raise
                 is_fresh = True
         raise Unavailable("The conversation is being changed by many callers at once. Try again.")
+
+    async def insist(
+        self,
+        caller: Caller,
+        conversation: int,
+        work: Callable[[Change], Awaitable[T]],
+        unless: Callable[[], bool] = lambda: False,
+    ) -> T:
+        """Record what has been paid for: wait out a database that is away, and ignore erasure."""
+        while True:
+            try:
+                return await self.change(caller, conversation, work, erased_too=True)
+            except Unavailable:
+                if unless():
+                    raise
+                await asyncio.sleep(_AWAY_SECONDS)
 
     async def create(self, caller: Caller, work: Callable[[Change], Awaitable[T]]) -> T:
         """Do `work` on a new conversation of the caller's tenant. Stale if its name is taken."""

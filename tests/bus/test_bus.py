@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack
 import pytest
 import redis
 
-from store.bus import LocalBus, RedisBus
+from store.bus import LocalBus
+from store.bus.redis import RedisBus
 from store.errors import Misconfigured
 from tests.support.servers import Redis
 

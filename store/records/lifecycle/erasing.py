@@ -8,7 +8,7 @@ erasure also moves the tenant's chain in the same commit, which orders it agains
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -21,7 +21,7 @@ from store.errors import Corrupt
 from store.records import clock, committed, journal
 from store.records.callers import Caller
 from store.records.calling import calls, documents
-from store.records.change import Change, run_topic
+from store.records.change import Change
 from store.records.database import Database
 from store.records.database.statements import (
     Query,
@@ -211,7 +211,6 @@ def _empty(change: Change, seq: int, counted: list[Call], bills: dict[int, Bill]
         if change.before.user:
             change.tallies.add(change.before, call, bills.get(call.number), -1)
             change.tallies.add(row, call, bills.get(call.number))
-    change.afterwards.append(partial(change.store.bus.notify, run_topic(change.id)))
 
 
 async def _counted_calls(change: Change, bills: dict[int, Bill]) -> list[Call]:

@@ -13,7 +13,7 @@ from store.context.settings import Notice
 from store.errors import Unavailable
 from store.records import clock, ids, paging, transcript
 from store.records.callers import Caller
-from store.records.change import run_topic
+from store.records.change import rest_topic
 from store.records.database.statements import following
 from store.records.paging import Page, Paging
 from store.records.running.run_state import RunError, Status, decode_run
@@ -123,7 +123,7 @@ async def wait(
 ) -> RunReport:
     """The run once it has ended, is held back by tool calls, or `seconds` have passed."""
     give_up_at = math.inf if seconds is None else time.monotonic() + seconds
-    with store.bus.listen(run_topic(conversation)) as signal:
+    with store.bus.listen(rest_topic(conversation)) as signal:
         # What this process has just written needs no second read.
         snapshot = store.recall(caller, conversation)
         while True:
@@ -131,6 +131,7 @@ async def wait(
                 row = await find(snapshot, number)
                 left = give_up_at - time.monotonic()
                 if row.ended_at is not None or snapshot.row.due_at is None or left <= 0:
+                    await snapshot.catch_up()
                     return await report(snapshot, row)
                 await signal.wait(min(left, POLL_SECONDS))
             snapshot = await look_again(store, caller, conversation, number)
