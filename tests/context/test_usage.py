@@ -84,9 +84,34 @@ def test_prices_and_multipliers(model, usage, cost, lower_bound):
     assert dollars(result.cost) == Decimal(cost)
 
 
-def test_the_long_prompt_tier_is_judged_for_each_iteration():
-    result = billed(used(120_000, iterations=[used(60_000, type="message")] * 2), HAIKU)
-    assert (usd(result.cost), usd(result.top_level_cost)) == ("0.012", "0.012")
+@pytest.mark.parametrize(
+    ("prompt", "cost", "lower_bound"),
+    [(50_000, "0.01", False), (60_000, "0.012", True), (120_000, "0.12", False)],
+)
+def test_a_tier_that_only_the_sum_of_the_prompts_reaches_is_in_doubt(prompt, cost, lower_bound):
+    result = billed(used(2 * prompt, iterations=[used(prompt, type="message")] * 2), HAIKU)
+    assert (outcome(result), usd(result.top_level_cost)) == ((cost, lower_bound), cost)
+
+
+def test_a_loop_without_iterations_is_priced_at_the_lower_tier():
+    search = {"type": "server_tool_use", "name": "web_search"}
+    assert outcome(billed(used(120_000), HAIKU, content=[search])) == ("0.012", True)
+
+
+@pytest.mark.parametrize("kind", ["compaction", "advisor_tool_result", "fallback"])
+def test_work_that_only_iterations_report_is_unknown_without_them(kind):
+    assert outcome(billed(used(1_000), content=[{"type": kind}, TEXT])) == ("0.004", True)
+
+
+def test_an_unknown_kind_of_iteration_is_not_taken_for_the_requests_model():
+    iterations = [used(1_000, type="message"), used(1_000, type="future")]
+    assert outcome(billed(used(1_000, iterations=iterations))) == ("0.004", True)
+
+
+def test_a_refusal_straight_after_a_summary_may_have_been_billed():
+    usage = used(1_000, iterations=[used(1_000, type="compaction"), used(1_000, type="message")])
+    result = billed(usage, content=[{"type": "compaction"}], stop_reason="refusal")
+    assert outcome(result) == ("0.004", True)
 
 
 def test_an_advisor_is_charged_at_its_own_price():

@@ -4,6 +4,7 @@ Reading never fails. Whatever is missing or malformed counts as nothing, and is 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
@@ -12,6 +13,8 @@ from store.context.models import base_name
 from store.context.wire import Json
 
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+# Blocks that show work which the top-level usage leaves out.
+_ITEMISED_ONLY = ("compaction", "advisor_tool_result", "fallback")
 _MAX_COUNT = 10**9  # Far above any real call, and low enough for a cost to fit in 64 bits.
 
 
@@ -70,6 +73,7 @@ class Report:
             self.doubtful = in_doubt  # The top level is then only shown, never billed.
         else:
             self.iterations = [self.top_level]
+            self.doubtful |= any(block.get("type") in _ITEMISED_ONLY for block in self.blocks)
 
         self.answering = [iteration for iteration in self.iterations if iteration.answers]
         self.web_searches = self._read_server_tools(response)
@@ -77,6 +81,15 @@ class Report:
             self._waive_declined_hops()
         if response.get("stop_reason") == "refusal" and self.answering:
             self._waive_refusal(response)
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        """Of all the iterations together."""
+        return sum(iteration.tokens.prompt for iteration in self.iterations)
+
+    @cached_property
+    def answering_models(self) -> set[str]:
+        return {iteration.model for iteration in self.answering}
 
     def _count(self, value: object) -> int:
         if type(value) is int and 0 <= value <= _MAX_COUNT:
@@ -97,7 +110,8 @@ class Report:
         # Writes of unstated lifetime are priced as the cheaper kind.
         self.doubtful |= write_5m + write_1h < tokens.cache_creation_input_tokens
         kind = as_text(entry.get("type"))
-        model = as_text(entry.get("model")) or ("unknown" if kind == "advisor_message" else model)
+        is_own = kind in ("message", "compaction")
+        model = as_text(entry.get("model")) or (model if is_own else "unknown")
         return Iteration(kind, model, tokens, min(write_1h, tokens.cache_creation_input_tokens))
 
     def _read_server_tools(self, response: Json) -> int:
@@ -131,12 +145,14 @@ class Report:
                 self.doubtful |= model not in categories
 
     def _waive_refusal(self, response: Json) -> None:
-        silent = not self.blocks or self.blocks[-1].get("type") in ("fallback", "compaction")
+        after = self.blocks[-1].get("type") if self.blocks else "start"
+        silent = after in ("start", "fallback", "compaction")
         billed = _category(response, "stop_details") in _BILLED_REFUSALS
         if silent and not billed and not response.get("incomplete_content"):
             last = self.answering[-1]
             last.billed = False
-            self.doubtful |= last.tokens.output_tokens > 0  # Output may have been withheld.
+            # Output may have been withheld, and a summary may count as output.
+            self.doubtful |= last.tokens.output_tokens > 0 or after == "compaction"
 
 
 def _category(holder: Json, name: str) -> str:

@@ -10,7 +10,9 @@ from decimal import Decimal
 import msgspec
 
 from store.context.billing.iterations import Iteration, Report, Tokens
-from store.context.billing.prices import PICODOLLARS, Price, Prices, dollars, usd
+from store.context.billing.prices import PICODOLLARS, Price, Prices, Rates, dollars, usd
+from store.context.blocks import SERVER_CALLS
+from store.context.lenient import as_text
 from store.context.models import base_name
 from store.context.wire import Json
 
@@ -116,7 +118,8 @@ class _Meter:
             return 0
         models = {iteration.model}
         if iteration.type == "compaction" and self.report.fell_back:
-            models.add(self.report.model)  # Nothing says which of the two wrote the summary.
+            # Nothing says which of the models wrote the summary.
+            models |= self.report.answering_models
         costs = {self._cost_on(model, iteration) for model in models}
         self.report.doubtful |= len(costs) > 1
         return min(costs)
@@ -134,10 +137,7 @@ class _Meter:
         if price is None:
             return 0
         tokens = iteration.tokens
-        rates = price.rates(tokens.prompt)
-        if rates is not price and not self.report.itemised and self._looped():
-            # The figure sums several prompts, each of which may have been short.
-            rates, self.report.doubtful = price, True
+        rates = self._tier(price, tokens.prompt) if price.long_prompt else price
         cost = rates.cost(
             tokens.input_tokens,
             tokens.output_tokens,
@@ -147,8 +147,16 @@ class _Meter:
         )
         return int(cost * self._multiplier(price, iteration))
 
-    def _looped(self) -> bool:
-        return any(b.get("type") in ("server_tool_use", "mcp_tool_use") for b in self.report.blocks)
+    def _tier(self, price: Price, prompt: int) -> Rates:
+        report = self.report
+        # Without iterations, a loop's figure sums several prompts, each of which may be short.
+        is_sum = not report.itemised and any(
+            as_text(block.get("type")) in SERVER_CALLS for block in report.blocks
+        )
+        rates = price if is_sum else price.rates(prompt)
+        # Whether the tier goes by each prompt or by the whole call is not documented.
+        report.doubtful |= rates is not price.rates(report.prompt_tokens)
+        return rates
 
     def _multiplier(self, price: Price, iteration: Iteration) -> Decimal:
         # Whether an advisor runs at its caller's speed is not documented.
