@@ -29,7 +29,7 @@ HAS_CITATIONS = 1 << 7
 HAS_MEDIA = 1 << 8  # Is or holds an image or a PDF, which the API converts.
 HAS_REMOTE = 1 << 9  # Is or holds a URL or file id whose bytes the API loads.
 HAS_ENCRYPTED = 1 << 10  # Holds content that only the API can read.
-UNKNOWN_EXPIRY = 1 << 11  # In a message whose clear_at is not a documented value.
+UNKNOWN_VALUE = 1 << 11  # Its caller, or its message's clear_at, is not a documented one.
 
 # The first character of each entry of Block.tools. A tool's key follows it.
 ADDS, REMOVES, DEFINES, REFERS = "+", "-", "=", ">"
@@ -95,7 +95,7 @@ def read_facts(raw: bytes, where: str = "message") -> Facts:
             noted = replace(noted, markers=max(1, wire.encode(block).count(b'"cache_control":{')))
         blocks.append(noted)
     if message.get("clear_at") not in (None, "never", "next_user_message"):
-        blocks = [replace(block, flags=block.flags | UNKNOWN_EXPIRY) for block in blocks]
+        blocks = [replace(block, flags=block.flags | UNKNOWN_VALUE) for block in blocks]
     return Facts(role, tuple(blocks), message.get("clear_at") == "next_user_message")
 
 
@@ -114,7 +114,9 @@ def note_block(index: int, block: Json) -> Block:
         flags |= EMPTY * (not summary) | SIGNED * bool(block.get("signature"))
         return Block(index, kind, len(summary), flags, tools=_note_changes(block))
     caller = block.get("caller")
-    flags |= FROM_CODE * (isinstance(caller, dict) and caller.get("type") != "direct")
+    if isinstance(caller, dict) and caller.get("type") != "direct":
+        is_code = as_text(caller.get("type")).startswith("code_execution_")
+        flags |= FROM_CODE if is_code else FROM_CODE | UNKNOWN_VALUE
     if "tool_use_id" in block:
         flags |= IS_ERROR * (block.get("is_error") is True)
         flags |= RUNNING * (block.get("status") == "running")

@@ -150,10 +150,10 @@ def test_a_refused_call_shows_nothing_and_says_why():
         ([user()], "SH"),
         (found("refund"), "SS"),
         ([user(), system(change("addition", "refund"))], "SS"),
-        ([user(), system(change("removal", "read"))], "HH"),
+        ([user(), system(change("removal", "read"))], "hH"),
         ([user(), system(change("removal", "read"), change("addition", "read"))], "SH"),
         ([user(), system(define("ship"))], "SHS"),
-        ([user(), system(define("ship"), change("removal", "ship"))], "SHH"),
+        ([user(), system(define("ship"), change("removal", "ship"))], "SHh"),
         ([user(), system(change("removal", "read")), assistant(summary()), user()], "?h"),
         ([*found("refund"), assistant(summary()), user()], "S?"),
         (
@@ -165,7 +165,7 @@ def test_a_refused_call_shows_nothing_and_says_why():
                 ),
                 user(),
             ],
-            "HhS",
+            "hhS",
         ),
     ],
 )
@@ -175,6 +175,11 @@ def test_tools_follow_the_references_and_changes_in_view(messages, expected):
     assert "".join(map(letter, marks)) == expected
     offered = [row["name"] for row in shown["tool_states"] if row["state"] != "hidden"]
     assert [tool["name"] for tool in shown["tools"]] == offered
+
+
+def test_a_thread_may_hold_the_reference_that_loaded_a_tool():
+    shown = call([user()], tools=TOOLS, thread={"type": "continue"}).rendered()
+    assert shown["tool_states"][1]["basis"] == "inferred"
 
 
 def test_a_tool_whose_only_reference_was_cleared_is_unknown():

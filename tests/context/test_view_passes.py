@@ -104,6 +104,7 @@ def test_an_on_demand_compaction_is_one_summarising_pass(reply):
         ([user(), assistant(thought(), fallback(), thought()), user()], [], "S?HSS"),
         ([user("Look.", {"type": "hologram"})], [], "S?"),
         ([user(result("from_a_thread"))], [], "?"),
+        ([user(), assistant(use("a", caller={"type": "agent"})), user(result("a"))], [], "S??"),
     ],
 )
 def test_the_request_alone_settles_these_blocks(messages, edits, expected):

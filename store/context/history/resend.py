@@ -40,12 +40,19 @@ def withheld(message: Message) -> dict[int, str]:
         return {}
     blocks = message.facts.blocks
     reasons = dict.fromkeys(message.ending.unfinished, "unfinished_block")
+    failed_summaries, handover = [], 0
     for block in blocks:
-        # A failed summary is harmless in front of a reply, and later thinking may be bound to it.
-        if block.flags & EMPTY and (block.type == "text" or len(blocks) == 1):
+        if block.flags & EMPTY and block.type == "text":
             reasons[block.index] = "empty_block"
+        elif block.flags & EMPTY:
+            failed_summaries.append(block.index)
         elif block.type == "fallback":
-            reasons |= dict.fromkeys(_declined(blocks, block.index), "declined_before_fallback")
+            handover = block.index
+    if handover:
+        reasons |= dict.fromkeys(_declined(blocks, handover), "declined_before_fallback")
+    # A failed summary is harmless in front of a reply, and later thinking may be bound to it.
+    if failed_summaries and len({*reasons, *failed_summaries}) == len(blocks):
+        reasons |= dict.fromkeys(failed_summaries, "empty_block")
     if message.ending.stop_reason in VOID_STOPS:
         # A summary written before the refusal is sound, and the history may depend on it.
         reasons |= {block.index: "void_reply" for block in blocks if not is_summary(block)}
@@ -69,23 +76,24 @@ def cut_message(message: Content, cut: Cut) -> Content:
 
 def _cut_facts(facts: Facts, cut: Cut) -> Facts:
     removed = CACHE_MARKER * cut.cache_markers | HAS_HELPER_FIELDS * cut.helper_fields
+    left_out = set(cut.blocks)
     blocks = tuple(
         msgspec.structs.replace(
             block, flags=block.flags & ~removed, markers=0 if cut.cache_markers else block.markers
         )
         for block in facts.blocks
-        if block.index not in cut.blocks
+        if block.index not in left_out
     )
     return msgspec.structs.replace(facts, blocks=blocks)
 
 
 def _cut_bytes(raw: bytes, cut: Cut) -> bytes:
     """Apply a cut. Stored digests depend on these exact bytes, so the output must never change."""
-    message = wire.fields(raw)
+    message, left_out = wire.fields(raw), set(cut.blocks)
     message["content"] = wire.array(
         _trim(bytes(block), cut)
         for index, block in enumerate(wire.items(message["content"]))
-        if index not in cut.blocks
+        if index not in left_out
     )
     return wire.encode(message)
 

@@ -82,10 +82,12 @@ def trail_after_summary(window: Window, trail: Trail, summary: Message, keep_fro
         # An open call is still needed. The API skips to the block by itself.
         return trail
     start = keep_from or summary.number
+    # The API records tool changes in a signed block only under some betas.
+    has_tool_changes = signed and any(block.tools for block in blocks if is_summary(block))
     carried = {
         message.number: trail.carried.get(message.number, following.number)
         for message, following in pairwise([*window.messages, summary])
-        if message.number < start and _stays_in_force(message, signed)
+        if message.number < start and _stays_in_force(message, has_tool_changes)
     }
     trail = replace(trail, start=start, summary=summary.number, carried=carried, context_tokens=0)
     keeps_thinking = any(
@@ -104,10 +106,10 @@ def holds_summary(message: Message | Body) -> bool:
     return message.facts.role == "assistant" and any(map(is_summary, message.facts.blocks))
 
 
-def _stays_in_force(message: Message, signed: bool) -> bool:
-    """A signed block carries tool changes itself, but loses a system message's instructions."""
+def _stays_in_force(message: Message, summary_has_tool_changes: bool) -> bool:
+    """A summary may carry tool changes itself, but loses a system message's instructions."""
     facts = message.facts
     if facts.role != "system" or facts.expires:
         return False
     only_tool_changes = bool(facts.blocks) and all(b.type in TOOL_CHANGES for b in facts.blocks)
-    return not (signed and only_tool_changes)
+    return not (summary_has_tool_changes and only_tool_changes)

@@ -1,6 +1,7 @@
 """Whose turn it is and which tool calls are open, after a sequence of messages."""
 
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from store.context.blocks import (
     EMPTY,
@@ -8,9 +9,12 @@ from store.context.blocks import (
     HAS_CITATIONS,
     RUNNING,
     SERVER_CALLS,
+    SIGNED,
     Block,
     Facts,
 )
+
+_CALLS_NAMED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +75,13 @@ class Turn:
         return problem
 
     def unanswered(self, where: str) -> Problem:
+        calls = ", ".join(islice(self.pending, _CALLS_NAMED))
+        if len(self.pending) > _CALLS_NAMED:
+            calls += f" and {len(self.pending) - _CALLS_NAMED:,} more"
         return Problem(
             "tool_calls_pending",
             where,
-            f"tool calls {', '.join(self.pending)} have no result yet. Send their tool_result"
+            f"tool calls {calls} have no result yet. Send their tool_result"
             " blocks first, or set `close_tool_calls` to close them with an error result.",
         )
 
@@ -100,6 +107,8 @@ class Turn:
             self.from_code.clear()
         if self.pending:
             return self.unanswered(f"content.{block.index}")
+        if block.flags & SIGNED and not self.role and not block.index:
+            return None  # A signed summary may open the first message, whatever its role.
         if block.type in ("tool_use", "compaction", "thinking", "redacted_thinking"):
             return _at(block, "misplaced_block", f"only the assistant can send `{block.type}`.")
         if block.flags & EMPTY:

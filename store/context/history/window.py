@@ -59,6 +59,7 @@ class Window:
         self.first_thinking = 0
         self.size = 0
         self._abandoned = abandoned
+        self._noted: dict[str, list[int]]  # The adjustments to the messages being added.
         self._outline = (0, Outline())
         self._hashed = (0, hashlib.sha256(OPENING))
         self._unmarked = _surplus_markers(messages, markers)
@@ -164,6 +165,7 @@ class Window:
 
     def _add(self, messages: Sequence[Message]) -> None:
         start = len(self.sent)
+        self._noted = {}  # Gathered first, since extending ranges copies them.
         for message, cut in self._system_messages_last(self._sendable(messages)):
             if message.facts.role == "system" and not self.turn.takes_system_message:
                 self.fillers.append(len(self.sent))
@@ -175,6 +177,8 @@ class Window:
         added = self.sent[start:]
         self.numbers = ranges.extend(self.numbers, [message.number for message in added])
         self.bodies = ranges.extend(self.bodies, [message.body for message in added])
+        for name, numbers in self._noted.items():
+            self.adjusted[name] = ranges.extend(self.adjusted.get(name, ()), numbers)
 
     def _send(self, message: Message) -> None:
         if (problem := self.turn.take(message.number, message.facts)) and not self.problem:
@@ -186,7 +190,11 @@ class Window:
         if message.facts.expires:
             self.features.add("clear_at")
         for block in message.facts.blocks:
-            kind = "signed_compaction" if block.flags & SIGNED else block.type
+            kind = block.type
+            if block.flags & SIGNED:
+                kind = "signed_compaction"
+                if block.tools:
+                    self.features.add("summary_tool_changes")
             self.features.add(kind)
             self.marked += block.markers
             if kind in THINKING and not self.first_thinking:
@@ -227,7 +235,7 @@ class Window:
                 reasons[block.index] = "superseded_summary"
             elif block.type == "compaction" and block.flags & EMPTY and self._has_signed_summary:
                 reasons[block.index] = "empty_block"
-            elif block.type in TOOL_CHANGES and self._signed_summary_carries(message):
+            elif block.type in TOOL_CHANGES and self._summary_has_changes_of(message):
                 reasons[block.index] = "tool_change_in_summary"
         return reasons
 
@@ -235,8 +243,8 @@ class Window:
     def _has_signed_summary(self) -> bool:
         return "signed_compaction" in self.features
 
-    def _signed_summary_carries(self, message: Message) -> bool:
-        return message.number in self.trail.carried and self._has_signed_summary
+    def _summary_has_changes_of(self, message: Message) -> bool:
+        return message.number in self.trail.carried and "summary_tool_changes" in self.features
 
     def _system_messages_last(
         self, messages: Iterator[tuple[Message, Cut | None]]
@@ -259,9 +267,7 @@ class Window:
         yield from waiting
 
     def _note(self, adjustment: str, message: Message) -> None:
-        self.adjusted[adjustment] = ranges.extend(
-            self.adjusted.get(adjustment, ()), [message.number]
-        )
+        self._noted.setdefault(adjustment, []).append(message.number)
 
 
 def _is_signed(message: Message) -> bool:

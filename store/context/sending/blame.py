@@ -72,7 +72,7 @@ def without(message: Message, refused: Sequence[Suspect]) -> Body:
     if names := {each.field for each in refused} - {None}:
         # The API names one unknown field at a time, and would go on to the next.
         fields = {name: fields[name] for name in _DOCUMENTED if name in fields.keys() - names}
-    if blocks := [each.block for each in refused if each.block]:
+    if blocks := {each.block for each in refused if each.block}:
         content = bytes(fields["content"])
         raws = wire.items(content) if content.startswith(b"[") else [content]
         fields["content"] = wire.array(

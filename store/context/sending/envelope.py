@@ -31,6 +31,7 @@ BETAS = {
     "clear_at": "mid-conversation-system-clear-at-2026-08-21",
     "tool_addition": _INLINE_TOOLS,
     "tool_removal": _INLINE_TOOLS,
+    "summary_tool_changes": _INLINE_TOOLS,
     "fallback": _FALLBACK,
     "fallbacks": _FALLBACK,
     "advisor_20260301": _ADVISOR,

@@ -1,5 +1,6 @@
 """The next request of a conversation: its window inside its envelope."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from store.context import ranges
 from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.history.window import FILLER, MAX_CACHE_MARKERS, OPENING, Window
-from store.context.lenient import dig
+from store.context.lenient import as_text, dig
 from store.context.message import Message, Trail
 from store.context.models import traits
 from store.context.sending.envelope import BETAS, Needs, envelope
@@ -20,6 +21,8 @@ from store.context.wire import Json
 
 # A container that expires while the request is on its way is refused like one long gone.
 _CONTAINER_MARGIN_SECONDS = 10
+# Search and fetch run code of their own from their 2026 versions on.
+_RUNS_CODE = re.compile(r"code_execution_|web_(search|fetch)_(?!2025)")
 _FEATURES = frozenset({*BETAS, "compaction"})
 _LEAVES_OUT_MESSAGES = (
     "empty_reply",
@@ -80,8 +83,11 @@ class Request:
 def frame(
     window: Window, settings: Settings, account: Account, unbinding: Unbinding | None = None
 ) -> Window:
-    """Fit a window to the settings: its cache markers, and thinking bound to an earlier prompt."""
+    """Fit a window to the settings: its cache markers, its container, and its bound thinking."""
     trail = _unbind(window, settings, account, unbinding)
+    if trail.container and trail.prefix != settings.prefix and not _runs_code(settings):
+        # The tools have changed, and the API refuses a container that none of them can use.
+        trail = replace(trail, container="", container_expires=0)
     markers = MAX_CACHE_MARKERS - settings.markers
     if markers != window.markers:
         return Window.of(window.messages, trail, markers)
@@ -174,6 +180,10 @@ def _compacted(window: Window) -> list[Omission]:
             found.append(Omission(first, message.parent, message.depth - depth, "compacted"))
         first, depth = window.trail.carried.get(message.number, 0), message.depth + 1
     return found
+
+
+def _runs_code(settings: Settings) -> bool:
+    return any(_RUNS_CODE.match(as_text(tool.get("type"))) for tool in settings.tools)
 
 
 def _unbind(

@@ -19,7 +19,8 @@ WORDING = {
     "resumption": "A resumption token may replay content that is not in the request.",
     "unknown_edit": "An edit of an unknown kind was requested or reported. It may have removed "
     "anything.",
-    "unknown_block": "The request has a block type or a clear_at value that the rules do not know.",
+    "unknown_block": "The request has a block type, a caller or a clear_at value that the rules do "
+    "not know.",
     "unknown_model": "Whether this model keeps the thinking of earlier turns is not known.",
     "edit_not_understood": "The clearing edit is repeated, or has fields or values that the rules "
     "do not know.",

@@ -81,9 +81,7 @@ class Outline:
 
         self.results: list[Result] = []
         self.in_call_order = True
-        self.has_late_results = (
-            False  # Ones that came after a later assistant turn than their call.
-        )
+        self.has_late_results = False  # Another assistant turn came between one and its call.
 
         self.bound: list[int] = []  # Thinking of any kind: what a binding check can drop.
         self.redacted: list[int] = []
@@ -101,6 +99,7 @@ class Outline:
         self._calls: dict[str, tuple[int, Block]] = {}
         self._running: set[str] = set()
         self._expiring: list[int] = []
+        self._last_fallback = 0
         self._ends_with_assistant = False
 
     def __len__(self) -> int:
@@ -176,7 +175,7 @@ class Outline:
             if block.tool_use_id:
                 self._add_result(position, block)
             self.fixed[position] = unknown("unknown_block")
-        if block.flags & blocks.UNKNOWN_EXPIRY:
+        if block.flags & blocks.UNKNOWN_VALUE:
             self.fixed[position] = unknown("unknown_block")
         if block.flags & _ANY_OPAQUE:
             self.last_opaque.update((flag, position) for flag in OPAQUE if block.flags & flag)
@@ -205,6 +204,8 @@ class Outline:
                 doubts |= CODE
                 size = 0
                 self.fixed[position] = code("hidden", "derived", "called_from_code")
+            if flags & blocks.UNKNOWN_VALUE:
+                self.fixed[position] = unknown("unknown_block")
         if block.tool_use_id in self._running:
             doubts |= REPEATED
         if self.results and call_position < self.results[-1].call:
@@ -232,9 +233,10 @@ class Outline:
     def _add_fallback(self, position: int, message: Facts) -> None:
         self.fixed[position] = code("hidden", "derived", "fallback")
         start = self.starts[-1]
-        before = message.blocks[: position - start]
+        first, self._last_fallback = max(start, self._last_fallback), position
+        before = message.blocks[first - start : position - start]
         answered = {block.tool_use_id for block in before if block.type not in _CALLS}
-        for earlier, block in enumerate(before, start):
+        for earlier, block in enumerate(before, first):
             if block.type in _BOUND or (block.type in _CALLS and block.tool_use_id not in answered):
                 # Callers are told not to resend these; what the API does if they do is not stated.
                 self.fixed[earlier] = unknown("fallback")

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from store.context.blocks import DEFINES, REFERS, REMOVES, tool_key
-from store.context.lenient import as_list, as_object
+from store.context.lenient import as_list, as_object, dig
 from store.context.view.marks import MARKS, SEEN, SEEN_INFERRED, code, unknown
 from store.context.view.outline import Outline
 from store.context.view.record import InlineTool
@@ -11,7 +11,8 @@ from store.context.wire import Json
 
 _DEFERRED = code("hidden", "derived", "deferred")
 _LIKELY_DEFERRED = code("hidden", "inferred", "deferred")
-_REMOVED = code("hidden", "derived", "tool_removal")
+# It is no longer offered. Whether its definition also leaves the prompt is not documented.
+_REMOVED = code("hidden", "inferred", "tool_removal")
 
 
 def mark_tools(
@@ -19,8 +20,9 @@ def mark_tools(
 ) -> tuple[bytes, tuple[InlineTool, ...]]:
     """A mark for each entry of `tools`, and the tools that messages define."""
     definitions = as_list(settings.get("tools"))
-    # A summary may carry along references from messages that are no longer sent.
-    deferred = _DEFERRED if outline.summary < 0 else _LIKELY_DEFERRED
+    # A summary or a thread may carry along references from messages that are not sent.
+    is_whole = outline.summary < 0 and dig(settings, "thread", "type") != "continue"
+    deferred = _DEFERRED if is_whole else _LIKELY_DEFERRED
     initial = bytes([_initial(as_object(tool), deferred) for tool in definitions])
     if not outline.tool_events:
         return initial, ()
@@ -48,8 +50,7 @@ def mark_tools(
             )
             states[key] = changed if holds else unknown("compaction")
     inline = tuple(InlineTool(*place, states[key]) for key, place in defined.items())
-    replaced = code("hidden", "inferred", "tool_removal")
-    return bytes([replaced if key in defined else states[key] for key in keys]), inline
+    return bytes([_REMOVED if key in defined else states[key] for key in keys]), inline
 
 
 def _initial(tool: Json, deferred: int) -> int:
