@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from store.context.receiving.stream import frame
+from store.context.receiving.sse import frame
 from store.errors import Erased, Unavailable, UpstreamError
 from store.records import ids
 from store.records.callers import WORKER

@@ -16,7 +16,8 @@ import msgspec
 from store.api import errors
 from store.context import display, wire
 from store.context.receiving.exchange import content_of
-from store.context.receiving.stream import frame, parse_frame, unfold
+from store.context.receiving.replay import unfold
+from store.context.receiving.sse import frame, parse_frame
 from store.errors import InvalidInput, OnRecordError, Unauthenticated, Unavailable
 from store.records import clock, ids, transcript
 from store.records.callers import Caller

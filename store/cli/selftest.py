@@ -15,9 +15,9 @@ import typer
 from store.cli import processes, rendering, terminal
 from store.client import AsyncClient
 from store.config import Config
-from store.context.billing.usage import Prices, usd
+from store.context.billing.prices import Prices, usd
 from store.context.lenient import as_text, objects
-from store.context.view.marks import CLEAR_TOOL_USES
+from store.context.settings import CLEAR_TOOL_USES
 from store.context.wire import Json
 from store.errors import Misconfigured, UpstreamError
 from store.records import clock

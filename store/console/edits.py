@@ -3,8 +3,8 @@
 from store.context.billing.iterations import Report
 from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.lenient import dig, objects
+from store.context.settings import CLEAR_TOOL_USES, COMPACT
 from store.context.view.evidence import read_report
-from store.context.view.marks import CLEAR_TOOL_USES, COMPACT
 from store.records.calling.call_reports import CallReport, StoredCall
 
 # With the API's default for each.

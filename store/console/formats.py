@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from store.context import wire
-from store.context.billing.usage import usd
+from store.context.billing.prices import usd
 
 
 def number(value: int) -> str:

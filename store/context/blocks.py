@@ -13,7 +13,9 @@ from store.errors import InvalidInput
 ROLES = ("user", "assistant", "system")
 THINKING = frozenset({"thinking", "redacted_thinking"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
+CALLS = SERVER_CALLS | {"tool_use"}
 TOOL_CHANGES = frozenset({"tool_addition", "tool_removal"})
+NESTED_FIELDS = ("content", "source", "tool_references")  # Where a block holds others.
 # Added by SDK helpers to the messages they return; the API refuses them.
 HELPER_FIELDS = ("parsed", "parsed_output")
 
@@ -124,7 +126,7 @@ def note_block(index: int, block: Json) -> Block:
         inner, references = _look_inside(content)
         call = as_text(block["tool_use_id"])
         return Block(index, kind, _size(content), flags | inner, call, tools=references)
-    if kind == "tool_use" or kind in SERVER_CALLS:
+    if kind in CALLS:
         size = len(wire.encode(block.get("input")))
         return Block(index, kind, size, flags, as_text(block.get("id")), as_text(block.get("name")))
     flags |= _look_inside(block)[0]
@@ -163,7 +165,7 @@ def _look_inside(content: Any) -> tuple[int, tuple[str, ...]]:
             flags |= HAS_MEDIA * (kind in ("image", "base64"))
             flags |= HAS_REMOTE * (kind in ("url", "file", "container_upload"))
             flags |= HAS_ENCRYPTED * ("encrypted_content" in part or "encrypted_stdout" in part)
-            parts += [part[key] for key in ("content", "source", "tool_references") if key in part]
+            parts += [part[key] for key in NESTED_FIELDS if key in part]
     return flags, tuple(references)
 
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +52,5 @@ def base_name(model: str) -> str:
     return _SNAPSHOT.sub("", model)
 
 
-@lru_cache(maxsize=256)
 def traits(model: str) -> Traits:
-    return _TRAITS.get(base_name(model), Traits())
+    return _TRAITS.get(model) or _TRAITS.get(base_name(model)) or Traits()

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from store.context import wire
-from store.context.blocks import SERVER_CALLS, content_blocks
+from store.context.blocks import CALLS, NESTED_FIELDS, content_blocks
 from store.context.lenient import as_text
 from store.context.wire import Json
 
 _TEXT_FIELDS = ("title", "context", "url", "text", "stdout", "stderr", "error_code", "tool_name")
-_NESTED_FIELDS = ("content", "source", "tool_references")
 
 
 def blocks_of(raw: bytes) -> list[Json]:
@@ -19,7 +18,7 @@ def blocks_of(raw: bytes) -> list[Json]:
 
 def readable(block: Json) -> str:
     """A block's text, nested results included. Thinking, media and encrypted content have none."""
-    if block.get("type") == "tool_use" or block.get("type") in SERVER_CALLS:
+    if block.get("type") in CALLS:
         return f"{as_text(block.get('name'))} {spelt_out(block.get('input'))}"
     return "\n".join(filter(None, _texts(block)))
 
@@ -55,6 +54,6 @@ def _texts(value: Any) -> Iterator[str]:
         yield from (as_text(value[name]) for name in _TEXT_FIELDS if name in value)
         if value.get("type") == "text":
             yield as_text(value.get("data"))  # A plain-text document's source.
-        for name in _NESTED_FIELDS:
+        for name in NESTED_FIELDS:
             if name in value:
                 yield from _texts(value[name])

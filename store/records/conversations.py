@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from store.context import wire
-from store.context.billing.usage import usd
+from store.context.billing.prices import usd
 from store.context.message import Body
 from store.context.sending import refusals
 from store.context.settings import Notice, Options, Settings, warnings

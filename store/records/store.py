@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from store import bus
 from store.bus import Bus
 from store.config import Config
-from store.context.billing.usage import Prices
+from store.context.billing.prices import Prices
 from store.errors import Misconfigured, NotFound, OnRecordError, Unavailable
 from store.keyring import Keyring
 from store.records import database, idempotency, ids, schema, signing_keys, snapshot

@@ -8,7 +8,8 @@ import anthropic
 import httpx2
 
 from store.context.receiving.exchange import CallStatus, Exchange, Reply, error_body
-from store.context.receiving.stream import Fold, unfold
+from store.context.receiving.replay import unfold
+from store.context.receiving.stream import Fold
 from store.errors import InvalidInput, Unavailable, UpstreamError
 
 _KEPT_HEADERS = (

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from store.context.receiving.stream import Fold, frame, parse_frame, unfold
+from store.context.receiving.replay import unfold
+from store.context.receiving.sse import frame, parse_frame
+from store.context.receiving.stream import Fold
 
 
 def event(kind, **data):

@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from store.context.billing.usage import Bill, Prices, Tokens, bill, dollars, usd
+from store.context.billing.iterations import Tokens
+from store.context.billing.prices import Prices, dollars, usd
+from store.context.billing.usage import Bill, bill
 from store.context.receiving.stream import Fold
 from store.errors import Misconfigured
 

@@ -16,7 +16,7 @@ from store.context.blocks import content_blocks, tool_key
 from store.context.lenient import as_list, as_text, dig, objects
 from store.context.message import Body
 from store.context.sending.recipe import Recipe
-from store.context.view.marks import CLEAR_TOOL_USES
+from store.context.settings import CLEAR_TOOL_USES
 from store.context.wire import Json
 
 Answer = Literal["seen", "summary_only", "cannot_tell", "not_in_readable_text"]

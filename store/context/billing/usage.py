@@ -10,13 +10,11 @@ from decimal import Decimal
 import msgspec
 
 from store.context.billing.iterations import Iteration, Report, Tokens
-from store.context.billing.prices import PICODOLLARS, Price, Prices, Rates, dollars, usd
+from store.context.billing.prices import PICODOLLARS, Price, Prices, Rates
 from store.context.blocks import SERVER_CALLS
 from store.context.lenient import as_text
 from store.context.models import base_name
 from store.context.wire import Json
-
-__all__ = ["Bill", "Charge", "Prices", "Tokens", "bill", "dollars", "usd"]
 
 
 class Charge(msgspec.Struct, array_like=True):

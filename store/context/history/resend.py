@@ -21,7 +21,7 @@ from store.context.message import Body, Message
 Content = TypeVar("Content", Body, Message)
 
 VOID_STOPS = frozenset({"refusal", "schema_enforcement_failed"})
-_NESTING = {"content", "source", "tool_references"}
+_NESTING = {"content", "source", "tool_references"}  # Fixed for good, as digests depend on it.
 _NOT_BEFORE_FALLBACK = THINKING | {"connector_text", "tool_use"}
 
 

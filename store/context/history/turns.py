@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from store.context.blocks import (
+    CALLS,
     EMPTY,
     FROM_CODE,
     HAS_CITATIONS,
@@ -132,8 +133,7 @@ class Turn:
 
     def _take_reply_block(self, number: int, block: Block) -> Problem | None:
         call = block.tool_use_id
-        is_call = block.type == "tool_use" or block.type in SERVER_CALLS
-        if is_call and (not call or call in self.used_ids):
+        if block.type in CALLS and (not call or call in self.used_ids):
             return _at(block, "duplicate_tool_use", "a tool call needs an `id` of its own.")
         if block.type == "tool_use":
             self.used_ids.add(call)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from store.context import wire
 from store.context.billing.iterations import Report
-from store.context.blocks import SERVER_CALLS, read_facts
+from store.context.blocks import CALLS, read_facts
 from store.context.lenient import as_text, dig
 from store.context.message import Body, Ending
 from store.context.view import Outcome
@@ -14,7 +14,7 @@ from store.errors import InvalidInput
 
 CallStatus = Literal["running", "completed", "failed", "cancelled", "unknown"]
 
-_OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
+OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
 _NEVER_RETRIED = frozenset(
     {
         "invalid_request_error",
@@ -75,11 +75,11 @@ def _ending(values: Json, cut_blocks: list[int]) -> Ending:
     stop_reason = values.get("stop_reason")
     blocks = values["content"]
     unfinished = set(cut_blocks)
-    if blocks and stop_reason in _OUT_OF_ROOM:
+    if blocks and stop_reason in OUT_OF_ROOM:
         # A call that the limit ended may parse and still lack arguments.
         kind = blocks[-1]["type"]
         is_unsigned = kind == "thinking" and not blocks[-1].get("signature")
-        if kind == "tool_use" or kind in SERVER_CALLS or is_unsigned:
+        if kind in CALLS or is_unsigned:
             unfinished.add(len(blocks) - 1)
     return Ending(stop_reason if isinstance(stop_reason, str) else "", tuple(sorted(unfinished)))
 

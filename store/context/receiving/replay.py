@@ -2,13 +2,12 @@
 
 from msgspec import Raw
 
+from store.context.blocks import CALLS
 from store.context.receiving.sse import frame
 from store.context.wire import Json, fields, items
 
-TOOL_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
-
 _ENDING = ("stop_reason", "stop_sequence", "stop_details", "container")
-_TOOL_CALL_TYPES = tuple(Raw(f'"{name}"') for name in TOOL_CALLS)
+_TOOL_CALL_TYPES = tuple(Raw(f'"{name}"') for name in CALLS)
 
 
 def unfold(message: bytes) -> list[bytes]:

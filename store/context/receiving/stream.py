@@ -9,15 +9,14 @@ from collections import defaultdict
 import msgspec
 from msgspec import Raw
 
-from store.context.receiving.replay import TOOL_CALLS, unfold
-from store.context.receiving.sse import Splitter, frame, parse_frame
+from store.context.blocks import CALLS
+from store.context.receiving.exchange import OUT_OF_ROOM, error_body
+from store.context.receiving.sse import Splitter, parse_frame
 from store.context.wire import MAX_BODY_BYTES, Json, T, array, decode_object, encode, fields, items
 from store.errors import InvalidInput
 
-__all__ = ["Fold", "frame", "parse_frame", "unfold"]
-
 _NULL = Raw(b"null")
-_OUT_OF_ROOM = (Raw(b'"max_tokens"'), Raw(b'"model_context_window_exceeded"'))
+_OUT_OF_ROOM = tuple(Raw(encode(reason)) for reason in OUT_OF_ROOM)
 
 
 class _Text(msgspec.Struct, tag="text_delta", gc=False):
@@ -87,7 +86,7 @@ class _Block:
     def as_incomplete(self) -> list[Json]:
         """The message's `incomplete_content` when this block is left out, as the API words it."""
         item: Json = {**fields(self.encoded()), "type": f"incomplete_{self.type}"}
-        if self.type in TOOL_CALLS:
+        if self.type in CALLS:
             item.pop("input", None)
             item["tool_use_id"] = item.pop("id")
             item["partial_json"] = "".join(self.input)
@@ -164,16 +163,14 @@ class Fold:
         # A call cut before its first byte of input looks like a call without arguments.
         return not block.stopped or (
             block is self._blocks[-1]
-            and block.type in TOOL_CALLS
+            and block.type in CALLS
             and block.fields.get("input") == Raw(b"{}")
             and self._message.get("stop_reason") in _OUT_OF_ROOM
         )
 
     def _fail(self, message: str) -> None:
         if self.error is None and not self.complete:
-            self.error = encode(
-                {"type": "error", "error": {"type": "api_error", "message": message}}
-            )
+            self.error = error_body("api_error", message)
 
     def _fold(self, received: bytes) -> None:
         if received.startswith(_PIECE_START):

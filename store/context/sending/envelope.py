@@ -10,7 +10,7 @@ from store.context.history.summaries import compose_instructions
 from store.context.lenient import dig, objects
 from store.context.models import traits
 from store.context.sending import builtin_tools
-from store.context.settings import CLEAR_THINKING, COMPACT, Settings
+from store.context.settings import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT, Settings
 from store.context.wire import Json
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -24,7 +24,7 @@ _ON_DEMAND = "compact-2026-09-04"
 _EDITING = "context-management-2025-06-27"
 # Keyed by a block type or window feature, an edit or tool type, or a field of the request.
 BETAS = {
-    "clear_tool_uses_20250919": _EDITING,
+    CLEAR_TOOL_USES: _EDITING,
     CLEAR_THINKING: _EDITING,
     COMPACT: "compact-2026-01-12",
     "signed_compaction": _ON_DEMAND,

@@ -8,18 +8,16 @@ from store.context.view.display import render
 from store.context.view.marks import MARKS, Mark
 from store.context.view.outline import Outline
 from store.context.view.reading import BlockRow, Sent, marked_blocks, removed
-from store.context.view.record import RULES_VERSION, Caveat, Pass, View
+from store.context.view.record import Caveat, View
 from store.context.view.rules import Outcome, derive
 
 __all__ = [
     "MARKS",
-    "RULES_VERSION",
     "BlockRow",
     "Caveat",
     "Mark",
     "Outcome",
     "Outline",
-    "Pass",
     "Sent",
     "View",
     "derive",

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from store.context.lenient import as_list, as_object, as_text
-from store.context.view.marks import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT
+from store.context.settings import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT
 from store.context.wire import Json
 
 KEEP_ALL = 1 << 62

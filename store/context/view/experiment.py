@@ -14,10 +14,11 @@ from store.context.billing.iterations import Report
 from store.context.blocks import read_facts
 from store.context.lenient import as_object
 from store.context.models import traits
+from store.context.settings import CLEAR_TOOL_USES
 from store.context.view import group_testing, padding
 from store.context.view.evidence import Tally, read_edits, read_report
 from store.context.view.group_testing import Sizes, Suspect, Trial
-from store.context.view.marks import CLEAR_TOOL_USES, MARKS, code, codes, count
+from store.context.view.marks import MARKS, code, codes, count
 from store.context.view.outline import LIKELY_LONG, Outline
 from store.context.view.reading import Sent
 from store.context.view.record import Caveat, Pass, View

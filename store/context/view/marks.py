@@ -6,9 +6,8 @@ Codes are stored, so fates may be added at the end but never moved.
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-CLEAR_TOOL_USES = "clear_tool_uses_20250919"
-CLEAR_THINKING = "clear_thinking_20251015"
-COMPACT = "compact_20260112"
+from store.context.settings import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT
+
 DROP_REASONS = (
     "organization_binding_mismatch",
     "end_user_binding_mismatch",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from store.context import blocks
-from store.context.blocks import Block, Facts
+from store.context.blocks import CALLS, Block, Facts
 from store.context.view.marks import code, unknown
 
 # Bits of Result.doubts: the reasons why tool-result clearing might pass over a result.
@@ -32,7 +32,6 @@ _MEDIA_SIZE = 5_000
 OPAQUE = (blocks.HAS_MEDIA, blocks.HAS_REMOTE, blocks.HAS_ENCRYPTED)
 _ANY_OPAQUE = sum(OPAQUE)
 _BOUND = blocks.THINKING | {"connector_text"}
-_CALLS = blocks.SERVER_CALLS | {"tool_use"}
 _PLAIN = blocks.TOOL_CHANGES | {
     "text",
     "image",
@@ -154,7 +153,7 @@ class Outline:
 
     def _add_block(self, position: int, block: Block, message: Facts) -> None:
         kind = block.type
-        if kind in _CALLS:
+        if kind in CALLS:
             self._calls[block.tool_use_id] = (position, block)
             if block.flags & blocks.FROM_CODE:
                 # The documentation says that the result bypasses the model, less of the call.
@@ -235,9 +234,9 @@ class Outline:
         start = self.starts[-1]
         first, self._last_fallback = max(start, self._last_fallback), position
         before = message.blocks[first - start : position - start]
-        answered = {block.tool_use_id for block in before if block.type not in _CALLS}
+        answered = {block.tool_use_id for block in before if block.type not in CALLS}
         for earlier, block in enumerate(before, first):
-            if block.type in _BOUND or (block.type in _CALLS and block.tool_use_id not in answered):
+            if block.type in _BOUND or (block.type in CALLS and block.tool_use_id not in answered):
                 # Callers are told not to resend these; what the API does if they do is not stated.
                 self.fixed[earlier] = unknown("fallback")
                 self.handed_over.append(earlier)

@@ -10,11 +10,10 @@ from collections.abc import Iterator
 import msgspec
 
 from store.context.models import Traits
+from store.context.settings import CLEAR_THINKING, COMPACT
 from store.context.view.evidence import KEEP_ALL, Tally, ThinkingEdit, Transformation
 from store.context.view.marks import (
     ANY_SEEN,
-    CLEAR_THINKING,
-    COMPACT,
     DROP_REASONS,
     MARKS,
     SEEN,

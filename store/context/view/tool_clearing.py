@@ -12,9 +12,10 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from store.context.settings import CLEAR_TOOL_USES
 from store.context.view import outline as doubt
 from store.context.view.evidence import Tally, ToolEdit
-from store.context.view.marks import CLEAR_TOOL_USES, SEEN_REPORTED, code, unknown
+from store.context.view.marks import SEEN_REPORTED, code, unknown
 from store.context.view.outline import Outline, Result
 from store.context.view.record import Caveat
 

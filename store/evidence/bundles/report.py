@@ -11,7 +11,7 @@ import jinja2
 import msgspec
 
 from store.context import ranges, text, wire
-from store.context.billing.usage import usd
+from store.context.billing.prices import usd
 from store.context.blocks import THINKING, content_blocks
 from store.context.lenient import as_text
 from store.context.sending.recipe import Recipe

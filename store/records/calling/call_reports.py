@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from store.context import ranges, view, wire
-from store.context.billing.usage import usd
+from store.context.billing.prices import usd
 from store.context.lenient import dig
 from store.context.message import Body, Message
 from store.context.receiving.exchange import content_of, describe_error, error_body

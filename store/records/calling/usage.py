@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 import sqlalchemy as sa
 
-from store.context.billing.usage import usd
+from store.context.billing.prices import usd
 from store.context.models import base_name
 from store.records import clock, ids, paging
 from store.records.callers import Caller

@@ -8,7 +8,8 @@ from datetime import datetime
 import msgspec
 
 from store.context import wire
-from store.context.billing.usage import Tokens, usd
+from store.context.billing.iterations import Tokens
+from store.context.billing.prices import usd
 from store.context.settings import Notice
 from store.errors import Unavailable
 from store.records import clock, ids, paging, transcript

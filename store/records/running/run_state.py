@@ -4,7 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from store.context.billing.usage import Bill, Tokens
+from store.context.billing.iterations import Tokens
+from store.context.billing.usage import Bill
 from store.context.sending.request import Unbinding
 
 Status = Literal["queued", "running", "completed", "requires_action", "failed", "cancelled"]
