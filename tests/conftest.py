@@ -1,30 +1,16 @@
-"""What every test shares: no ambient settings or credentials, and no silent skips in CI."""
+"""The fixtures that every test can use, and no silent skips in CI."""
 
 import os
-from pathlib import Path
 
 import pytest
 
 pytest_plugins = [
     "tests.support.browser",
-    "tests.support.replies",
+    "tests.support.isolation",
+    "tests.support.recordings",
     "tests.support.servers",
     "tests.support.world",
 ]
-
-RECORDINGS = Path(__file__).resolve().parents[2] / "shared" / "recordings"
-
-for name in list(os.environ):
-    if name.startswith(("ANTHROPIC_", "ONRECORD_")):
-        del os.environ[name]
-
-
-@pytest.fixture(scope="session")
-def recordings():
-    """The folder of recorded Messages API traffic, which is kept beside the project."""
-    if not RECORDINGS.is_dir():
-        pytest.skip("the recorded API traffic is not in ../shared/recordings")
-    return RECORDINGS
 
 
 def fail_if_skipped_in_ci(report):

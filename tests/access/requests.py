@@ -14,7 +14,6 @@ from msgspec import inspect
 
 from store.api import routes
 from store.api.routing import ROUTES
-from tests.access.support import mint
 from tests.support.world import SETTINGS, Api, text, tool_use, user
 
 routes.load()
@@ -111,7 +110,7 @@ class Holdings:
             "user": name,
         }
         if role == "user":
-            return cls(await mint(admin, name, settings, options=options), ids)
+            return cls(await admin.mint(name, settings, options=options), ids)
         return cls(Api(admin.http, key["key"]), ids)
 
 

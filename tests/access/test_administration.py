@@ -4,7 +4,6 @@ import json
 import logging
 
 from store.records.tables.ledger import JournalEntry
-from tests.access.support import mint, set_policy
 from tests.support.world import Api, sqlite_only
 
 UPSTREAM_KEY = "sk-ant-the-tenants-own-key"
@@ -23,8 +22,8 @@ async def test_a_key_is_shown_once_and_once_revoked_no_process_takes_it(world):
 
 
 async def test_the_policy_changes_field_by_field_and_is_journalled(world):
-    await set_policy(world, limits={"budget_usd": 12.5, "concurrency": 3})
-    changed = await set_policy(world, limits={"concurrency": None}, user_limits={"period": "day"})
+    await world.set_policy(limits={"budget_usd": 12.5, "concurrency": 3})
+    changed = await world.set_policy(limits={"concurrency": None}, user_limits={"period": "day"})
     assert changed == await world.get("/v1/tenant")
     limits = {"budget_usd": "12.5", "budget_tokens": None, "period": "month", "concurrency": None}
     assert changed["policy"]["limits"] == limits
@@ -58,7 +57,7 @@ async def test_secrets_are_never_returned_logged_or_stored_in_the_clear(world, c
     stranger = await world.caller("app", "other")
     answers += [await api.run(await api.create(), "Hi") for api in (world, stranger)]
     answers.append(await world.get(f"/v1/calls/{answers[-2]['call_ids'][0]}"))
-    token = (await mint(world)).key
+    token = (await world.mint()).key
     assert not (await world.patch("/v1/tenant", {"upstream_key": None}))["has_upstream_key"]
     await world.run(await world.create(), "Hi")
 

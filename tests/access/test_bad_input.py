@@ -7,7 +7,6 @@ import json
 from store.api.routing import MAX_USER_BODY_BYTES
 from store.context import wire
 from tests.access.requests import Holdings, every_route, fields, send, uses_up
-from tests.access.support import mint
 from tests.support.world import SETTINGS, sqlite_only, user
 
 ODD_TEXT = ("a\x00b", "%_\\'\" OR 1=1 --", "\U0001f600\u202e", "x" * 3000)
@@ -56,7 +55,7 @@ async def test_a_bad_body_is_refused_with_its_cause(world):
         for route in ("runs", "messages"):
             refused = await world.post(f"{path}/{route}", body, status=400)
             assert cause in refused["error"]["message"], body[:80]
-    ann = await mint(world)
+    ann = await world.mint()
     assert await announce(world, f"{path}/runs", wire.MAX_BODY_BYTES + 1) == 413
     assert await announce(ann, f"{path}/runs", MAX_USER_BODY_BYTES + 1) == 413
 

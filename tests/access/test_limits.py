@@ -3,14 +3,16 @@
 import asyncio
 from decimal import Decimal
 
-from store.records import clock
 from store.records.ids import conversation_id
 from store.records.running import leases
 from store.simulator import Fault, Reply
-from tests.access.support import code_of, held, mint, set_policy
+from tests.support.edits import COMPACTING, edits
+from tests.support.streams import held
+from tests.support.travel import travel
 from tests.support.world import (
     SETTINGS,
     TOOLS,
+    code_of,
     eventually,
     sqlite_only,
     text,
@@ -19,8 +21,6 @@ from tests.support.world import (
     user,
 )
 
-COMPACTING = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
-
 
 async def start(api, conversation):
     body = {"messages": [user("Hi")], "background": True}
@@ -28,33 +28,32 @@ async def start(api, conversation):
 
 
 async def test_a_budget_counts_true_usage_for_the_tenant_and_for_each_user(world, monkeypatch):
-    await set_policy(world, user_limits={"budget_tokens": 50_000, "period": "day"})
-    ann = await world.create({"context_management": {"edits": [COMPACTING]}}, user="ann")
+    await world.set_policy(user_limits={"budget_tokens": 50_000, "period": "day"})
+    ann = await world.create(edits(COMPACTING), user="ann")
     bob = await world.create(user="bob")
     # Nearly all of this is read by the summariser, which the API's top-level usage leaves out.
     spent = Decimal((await world.run(ann, "word " * 60_000))["cost_usd"])
     refused = await start(world, ann)
     assert (refused.status_code, refused.headers["x-should-retry"]) == (429, "false")
     assert "This user's budget of 50,000 tokens a day" in refused.json()["error"]["message"]
-    shown = await (await mint(world, "ann")).run(ann, "Hi", status=429)
+    shown = await (await world.mint("ann")).run(ann, "Hi", status=429)
     assert (code_of(shown), "50,000" in str(shown)) == ("budget_exceeded", False)
     assert (len(world.sent), len(await world.messages(ann))) == (1, 2)
     spent += Decimal((await world.run(bob, "Hi"))["cost_usd"])
 
-    await set_policy(world, limits={"budget_usd": str(spent)})
+    await world.set_policy(limits={"budget_usd": str(spent)})
     refused = await world.run(bob, "Hi", status=429)
     assert f"The tenant's budget of ${spent} a month" in refused["error"]["message"]
     stranger = await world.caller("app", "other")
     await stranger.run(await stranger.create(user="ann"), "Hi")
 
-    next_month = clock.now() + 31 * clock.DAY
-    monkeypatch.setattr(clock, "now", lambda: next_month)
+    travel(monkeypatch, 31)
     assert (await world.run(ann, "Hi"))["status"] == "completed"
 
 
 @sqlite_only
 async def test_a_run_stops_between_calls_once_the_budget_is_spent(world):
-    await set_policy(world, limits={"budget_tokens": 500})
+    await world.set_policy(limits={"budget_tokens": 500})
     pause = Reply([text("word " * 200)], stop_reason="pause_turn")
     world.sim.script(*[pause] * 5)
     run = await world.run(await world.create(), "Go on and on.")
@@ -67,7 +66,7 @@ async def test_a_run_stops_between_calls_once_the_budget_is_spent(world):
 async def test_calls_in_flight_and_calls_with_no_known_outcome_count_at_their_estimate(new_world):
     world = await new_world(max_attempts=1)
     # 1,024 tokens of output are estimated at about a cent, and the real replies cost far less.
-    await set_policy(world, user_limits={"budget_usd": "0.01"})
+    await world.set_policy(user_limits={"budget_usd": "0.01"})
     await world.post("/v1/user_limits", {"user": "bob", "limits": {"budget_tokens": 1000}})
     for name in ("ann", "bob"):
         first, second = await world.create(user=name), await world.create(user=name)
@@ -91,18 +90,18 @@ async def test_an_unpriced_model_is_refused_under_a_money_budget(world):
     advisor = {"type": "advisor_20260301", "name": "advisor", "model": unpriced}
     uses = ({"model": unpriced}, {"fallbacks": [{"model": unpriced}]}, {"tools": [advisor]})
     conversations = [await world.create(settings) for settings in uses]
-    await set_policy(world, limits={"budget_usd": 100})
+    await world.set_policy(limits={"budget_usd": 100})
     for conversation in conversations:
         refused = await world.run(conversation, "Hi", status=429)
         assert (code_of(refused), unpriced in str(refused)) == ("model_unpriced", True)
     assert world.sent == []
-    await set_policy(world, limits={"budget_usd": None, "budget_tokens": 10**6})
+    await world.set_policy(limits={"budget_usd": None, "budget_tokens": 10**6})
     assert (await world.run(conversations[0], "Hi"))["status"] == "completed"
 
 
 async def test_concurrency_limits_hold_under_simultaneous_requests(world):
     apis = [world, await world.another(), await world.another(with_worker=False)]
-    await set_policy(world, limits={"concurrency": 5}, user_limits={"concurrency": 2})
+    await world.set_policy(limits={"concurrency": 5}, user_limits={"concurrency": 2})
     users = ["ann"] * 9 + [f"user {number}" for number in range(12)]
     conversations = [await world.create(user=name) for name in users]
     for _ in range(2):  # Every place is free again once its run has ended.
@@ -123,7 +122,7 @@ async def test_concurrency_limits_hold_under_simultaneous_requests(world):
 
 async def test_a_burst_of_requests_does_not_slip_under_a_budget_together(world):
     apis = [world, await world.another(), await world.another(with_worker=False)]
-    await set_policy(world, user_limits={"budget_tokens": 3000})  # Room for three estimates.
+    await world.set_policy(user_limits={"budget_tokens": 3000})  # Room for three estimates.
     conversations = [await world.create(user="ann") for _ in range(12)]
     with held(world, count=12):
         answers = await asyncio.gather(*map(start, apis * 4, conversations))
@@ -138,7 +137,7 @@ async def test_a_burst_of_requests_does_not_slip_under_a_budget_together(world):
 
 @sqlite_only
 async def test_a_run_held_back_by_tool_calls_needs_a_place_to_go_on(world):
-    await set_policy(world, limits={"concurrency": 1})
+    await world.set_policy(limits={"concurrency": 1})
     conversation = await world.create({"tools": TOOLS})
     with held(world, [text("Let me see."), tool_use("t1")]):
         first = await world.run(conversation, "Look it up.", background=True)
@@ -154,7 +153,7 @@ async def test_a_run_held_back_by_tool_calls_needs_a_place_to_go_on(world):
 
 @sqlite_only
 async def test_the_gateway_is_under_the_same_limits(world):
-    await set_policy(world, limits={"concurrency": 2})
+    await world.set_policy(limits={"concurrency": 2})
     request = ("POST", "/v1/messages", SETTINGS | {"messages": [user("Hi")]})
     with held(world, count=2):
         calls = [asyncio.create_task(world.request(*request)) for _ in range(6)]
@@ -162,7 +161,7 @@ async def test_the_gateway_is_under_the_same_limits(world):
         assert (await start(world, await world.create())).status_code == 429
     statuses = sorted(each.status_code for each in await asyncio.gather(*calls))
     assert statuses == [200] * 2 + [429] * 4
-    await set_policy(world, limits={"budget_tokens": 1})
+    await world.set_policy(limits={"budget_tokens": 1})
     assert code_of(await world.post(*request[1:], status=429)) == "budget_exceeded"
     assert len(world.sent) == 2
 
@@ -178,7 +177,7 @@ async def test_a_gateway_call_beside_a_run_is_judged_by_itself(world):
             ({"budget_usd": 100}, {"fallbacks": [{"model": "claude-opus-9-9"}]}, "model_unpriced"),
             ({"concurrency": 1}, {}, "concurrency_limit"),
         ):
-            await set_policy(world, limits=limits)
+            await world.set_policy(limits=limits)
             refused = await world.post("/v1/messages", body | extra, headers=named, status=429)
             assert code_of(refused) == code
     await world.ended(run)
@@ -199,7 +198,7 @@ async def test_without_limits_nothing_is_counted(world, monkeypatch):
         await world.run(conversation, "Hi")
         for table in ("tallies", "gates"):
             assert any(f"FROM {table}" in each for each in statements) == is_limited
-        await set_policy(world, user_limits={"budget_usd": 5, "concurrency": 5})
+        await world.set_policy(user_limits={"budget_usd": 5, "concurrency": 5})
 
 
 async def test_one_tenants_backlog_does_not_starve_another(new_world):

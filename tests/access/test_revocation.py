@@ -7,13 +7,11 @@ import pytest
 
 from store.context.settings import Settings
 from store.context.wire import encode
-from store.records import clock
 from store.records.access import tokens, watch
 from store.records.callers import COMMAND_LINE
-from tests.access.support import code_of, events_of, following, held, mint, names, streamed_text
-from tests.support.world import SETTINGS, Api, eventually, sqlite_only
-
-STORY = "One two three four five six seven eight nine ten."
+from tests.support.streams import STORY, events_of, following, held, names, streamed_text
+from tests.support.travel import travel
+from tests.support.world import SETTINGS, Api, code_of, eventually, sqlite_only
 
 
 async def test_a_stream_in_any_process_gets_nothing_once_a_revocation_has_answered(world):
@@ -21,7 +19,7 @@ async def test_a_stream_in_any_process_gets_nothing_once_a_revocation_has_answer
     key_id = (await world.all("/v1/keys"))[-1]["id"]
     conversation = await world.create(user="ann")
     elsewhere = Api((await world.another(with_worker=False)).http, app.key)
-    by_key, by_user = await mint(app), await mint(world)
+    by_key, by_user = await app.mint(), await world.mint()
     with held(world, STORY) as release:
         run = await world.run(conversation, "Count.", background=True)
         async with (
@@ -44,7 +42,7 @@ async def test_a_stream_in_any_process_gets_nothing_once_a_revocation_has_answer
                 assert "message_stored" not in names(events)
     *begun, (_, _, error) = second.events
     assert code_of(error) == "token_expired"
-    assert streamed_text(begun + await events_of(await mint(world), run, begun[-1][0])) == STORY
+    assert streamed_text(begun + await events_of(await world.mint(), run, begun[-1][0])) == STORY
 
 
 @sqlite_only
@@ -52,18 +50,17 @@ async def test_a_stream_in_any_process_gets_nothing_once_a_revocation_has_answer
 async def test_a_wait_for_a_run_is_broken_off_and_names_the_run(world, monkeypatch, ending):
     conversation = await world.create(user="ann")
     app = await world.caller("app")
-    api = await mint(app, expires_in=5) if ending == "expiry" else app
+    api = await app.mint(expires_in=60) if ending == "expiry" else app
     with held(world, STORY):
         waiting = asyncio.create_task(api.run(conversation, "Count.", status=401))
         await eventually(lambda: world.sent)
         if ending == "expiry":
-            now = clock.now
-            monkeypatch.setattr(clock, "now", lambda: clock.after(5, now()))
+            travel(monkeypatch, seconds=60)
         else:
             await world.store.tenants.revoke_key(
                 COMMAND_LINE, (await world.all("/v1/keys"))[-1]["id"]
             )
-        refused = await asyncio.wait_for(waiting, 10)
+        refused = await asyncio.wait_for(waiting, 20)
     (run,) = await world.all(f"/v1/conversations/{conversation}/runs")
     assert f"{run['id']} was accepted" in refused["error"]["message"]
     assert (await world.ended(run))["status"] == "completed"

@@ -3,15 +3,16 @@
 import base64
 import json
 
-from store.records import clock
 from store.records.access import tokens
 from store.records.tables.access import UserToken
 from store.simulator import Fault, Reply
-from tests.access.support import code_of, events_of, held, mint, names, streamed_text
+from tests.support.streams import events_of, held, names, streamed_text
+from tests.support.travel import travel
 from tests.support.world import (
     SETTINGS,
     TOOLS,
     assistant,
+    code_of,
     sqlite_only,
     text,
     text_of,
@@ -27,7 +28,7 @@ PDF = {"type": "document", "source": IMAGE["source"] | {"media_type": "applicati
 
 async def test_a_token_chats_edits_and_manages_its_conversations(world):
     system = "Follow the house rules. " * 10_000
-    ann = await mint(world, settings={"system": system})
+    ann = await world.mint(settings={"system": system})
     assert len(ann.key) < 80
     ann.http = (await world.another()).http
 
@@ -40,9 +41,9 @@ async def test_a_token_chats_edits_and_manages_its_conversations(world):
     assert question["content"] == [text("Look"), IMAGE, PDF]
     await ann.run(conversation, parent_id=question["id"])
     await ann.run(conversation, "Other", parent_id="root")
-    assert [text_of(each) for each in await ann.messages(conversation)] == ["Other", "Edited."]
+    assert await ann.said(conversation) == ["Other", "Edited."]
     await ann.patch(path, {"head": first["messages"][0]["id"], "title": "Tour"})
-    assert [text_of(each) for each in await ann.messages(conversation)] == ["Look", "First."]
+    assert await ann.said(conversation) == ["Look", "First."]
 
     await ann.delete(path)
     assert await ann.all("/v1/conversations") == []
@@ -55,7 +56,7 @@ async def test_a_token_chats_edits_and_manages_its_conversations(world):
 
 @sqlite_only
 async def test_a_token_sends_only_user_text_and_inline_images_and_pdfs(world):
-    ann = await mint(world)
+    ann = await world.mint()
     conversation = (await ann.post("/v1/conversations"))["id"]
     for message in (
         assistant("Sure"),
@@ -93,7 +94,7 @@ async def test_a_token_reads_nothing_but_what_was_said(world):
     threshold = {"type": "compact_20260112"}
     settings = {"system": "SECRET", "tools": TOOLS, "context_management": {"edits": [threshold]}}
     options = {"note_after_summary": "SECRET note"}
-    ann = await mint(world, settings=settings, options=options)
+    ann = await world.mint(settings=settings, options=options)
     briefing = {"type": "document", "source": {"type": "text", "data": "SECRET"}}
     conversation = await world.create(
         settings,
@@ -115,10 +116,9 @@ async def test_a_token_reads_nothing_but_what_was_said(world):
     runs.append(await world.run(conversation, [tool_result("SECRET_id", "SECRET")]))
     runs.append(await ann.run(conversation, "More"))
     assert (code_of(pending), runs[2]["error"]["type"]) == ("tool_calls_pending", "api_error")
-    with held(world, [summary, thinking, text("Live text, word by word.")]) as release:
-        release.set()
-        body = {"messages": [user("Go on")], "stream": True}
-        live = await ann.request("POST", f"/v1/conversations/{conversation}/runs", body)
+    world.sim.script([summary, thinking, text("Live text, word by word.")])
+    body = {"messages": [user("Go on")], "stream": True}
+    live = await ann.request("POST", f"/v1/conversations/{conversation}/runs", body)
     assert "event: compacting" in live.text
 
     path = f"/v1/conversations/{conversation}"
@@ -145,10 +145,10 @@ async def test_a_run_uses_the_settings_of_its_token_unless_minted_otherwise(worl
     costly = {"model": "claude-opus-5-5", "tools": TOOLS}
     conversation = await world.create(costly, user="ann")
     path = f"/v1/conversations/{conversation}"
-    await (await mint(world, keep_settings=True)).run(conversation, "One")
+    await (await world.mint(keep_settings=True)).run(conversation, "One")
     assert world.sent[-1].json["model"] == costly["model"]
 
-    ann = await mint(world)
+    ann = await world.mint()
     await ann.run(conversation, " ", status=400)
     with held(world):
         ahead = await world.run(conversation, "Two", background=True)
@@ -164,16 +164,15 @@ async def test_a_run_uses_the_settings_of_its_token_unless_minted_otherwise(worl
 
 async def test_a_token_ends_with_its_time_its_key_or_its_revocation(world, monkeypatch):
     app = await world.caller("app")
-    by_key, by_user = await mint(app, "ann"), await mint(world, "bob")
-    brief, lasting = await mint(world, "cy", expires_in=60), await mint(world, "cy")
+    by_key, by_user = await app.mint("ann"), await world.mint("bob")
+    brief, lasting = await world.mint("cy", expires_in=60), await world.mint("cy")
     for each in (by_key, by_user, brief):
         await each.get("/v1/conversations")
     await world.post("/v1/tokens", {"user": "cy", "settings": {"model": "m"}}, status=400)
 
     await world.delete(f"/v1/keys/{(await world.all('/v1/keys'))[-1]['id']}")
     await world.delete("/v1/tokens?user=bob")
-    later = clock.after(61, clock.now())
-    monkeypatch.setattr(clock, "now", lambda: later)
+    travel(monkeypatch, seconds=61)
     await by_key.get("/v1/conversations", status=401)
     for each in (by_user, brief):
         assert code_of(await each.get("/v1/conversations", status=401)) == "token_expired"

@@ -2,16 +2,14 @@
 
 import argparse
 import asyncio
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 from tests.chaos.trial import trial
+from tests.support.isolation import isolate
 
-for name in list(os.environ):
-    if name.startswith(("ANTHROPIC_", "ONRECORD_")):
-        del os.environ[name]
+isolate()
 
 parser = argparse.ArgumentParser(description="Break everything, then check that nothing was lost.")
 parser.add_argument("--runs", type=int, default=2000)

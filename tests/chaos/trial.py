@@ -12,6 +12,7 @@ from store.records.callers import COMMAND_LINE
 from store.records.store import Store
 from store.simulator import Reply, Simulator
 from tests.chaos.cluster import LEASE_SECONDS, Cluster
+from tests.support.commands import variables_for
 from tests.support.servers import Postgres, Redis
 from tests.support.verified import findings
 from tests.support.world import SETTINGS, TOOLS, Api, tool_result, user
@@ -128,8 +129,7 @@ async def trial(folder, runs, seed):
             "drain_seconds": 0.1,
             "pack_after_seconds": 1,
         }
-        variables = {f"ONRECORD_{name.upper()}": str(value) for name, value in settings.items()}
-        variables["ONRECORD_UPSTREAM_API_KEY"] = "dummy"
+        variables = variables_for(settings | {"upstream_api_key": "dummy"})
         with (folder / "log").open("w+") as log:
             async with (
                 Store.open(Config.load(**settings)) as store,

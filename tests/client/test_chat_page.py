@@ -5,7 +5,7 @@ from playwright.async_api import expect
 
 from store import example
 from store.simulator import Fault, Reply
-from tests.support.world import SETTINGS, eventually, text_of
+from tests.support.world import eventually, text, text_of
 
 ANSWER = "<img src=x onerror=alert(1)> & 한글\n\n" + " ".join(f"word{n}" for n in range(80))
 
@@ -20,7 +20,7 @@ async def chat(world, page):
     """The page, opened with a user token, on a service that has it mounted."""
     served = await world.serve()
     example.mount(served.app)
-    token = (await world.post("/v1/tokens", {"user": "ada", "settings": SETTINGS}))["token"]
+    token = (await world.mint("ada")).key
     expect.set_options(timeout=20_000)
     await page.goto(f"{served.url}/chat#token={token}")
     return page
@@ -115,9 +115,11 @@ async def test_stop_regenerate_edit_and_switching_all_go_through_the_store(world
 
 async def test_compacting_is_shown_and_its_summary_is_not(world, chat):
     summary = {"type": "compaction", "content": "Private summary."}
-    world.sim.script(Reply([summary, {"type": "text", "text": "After it."}], delay=0.25))
+    hold = threading.Event()
+    world.sim.script(Reply([summary], "compaction", hold=hold), [summary, text("After it.")])
     await say(chat, "Long")
     await chat.wait_for_selector("#status:has-text('Compacting')", timeout=20_000)
+    hold.set()
     await ends_with(world, chat, ["Long", "After it."])
     assert "Private" not in await chat.content()
 

@@ -1,9 +1,7 @@
 import io
 import json
 import re
-import subprocess
 import sys
-import zipfile
 from datetime import UTC, datetime
 
 import httpx2
@@ -13,6 +11,8 @@ from anthropic.types import TextBlock
 import store.client as onrecord
 from store.client import Client, connection
 from tests.client import generate
+from tests.support.bundles import files_of
+from tests.support.commands import execute
 from tests.support.world import SETTINGS, assistant, text, user
 
 
@@ -63,7 +63,7 @@ async def test_files_go_in_and_bundles_and_paged_reports_come_out(client, world)
     assert len(rows) == 2
     bundle = io.BytesIO()
     await client.export(bundle, user="bob")
-    assert zipfile.ZipFile(bundle).testzip() is None
+    assert b"bob" in files_of(bundle)["records.jsonl"]
 
 
 async def test_errors_are_typed_and_a_refusal_is_not_retried(client, relay, world):
@@ -71,7 +71,7 @@ async def test_errors_are_typed_and_a_refusal_is_not_retried(client, relay, worl
     with pytest.raises(onrecord.Conflict) as conflict:
         await client.run(conversation, "Late", expected_head="root")
     assert (conflict.value.status, conflict.value.type) == (409, "conflict_error")
-    assert conflict.value.code
+    assert conflict.value.code == "stale_head"
     assert relay.received.count(b"POST ") == 1
     for odd in ("..", f"{conversation}?x", f"{conversation}#"):
         with pytest.raises(onrecord.NotFound):
@@ -125,12 +125,12 @@ def test_the_url_and_key_come_from_arguments_then_the_environment(monkeypatch):
         asked(base_url="localhost:8787")
 
 
-def test_importing_the_client_loads_nothing_of_the_service():
+async def test_importing_the_client_loads_nothing_of_the_service():
     code = "import sys, store.client; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    loaded, _ = await execute(sys.executable, "-c", code)
     heavy = r"\b(store\.(?!client)\w+|workers|anthropic|pydantic|sqlalchemy|fastapi)\b"
-    assert b"store.client.api" in loaded
-    assert re.findall(heavy, loaded.decode()) == []
+    assert "store.client.api" in loaded
+    assert re.findall(heavy, loaded) == []
 
 
 def test_the_clients_methods_and_types_are_those_of_the_openapi_document(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from store.client import Client, Erased, RunFailed, text_of
 from store.client.streams import RESTARTED
-from store.context.receiving.stream import frame
+from store.context.receiving.sse import frame
 from store.simulator import Fault, Reply
 from tests.support.world import SETTINGS
 
@@ -71,7 +71,7 @@ async def test_five_lines_stream_an_answer_with_a_key_or_a_user_token(world, mon
             return "".join(client.stream(chat["id"], "Hello").text())
 
     monkeypatch.setenv("ONRECORD_URL", world.url)
-    token = (await world.post("/v1/tokens", {"user": "ada", "settings": SETTINGS}))["token"]
+    token = (await world.mint("ada")).key
     world.sim.script(LONG, LONG)
     assert await asyncio.to_thread(ask, world.key, settings=SETTINGS) == LONG
     assert await asyncio.to_thread(ask, token) == LONG

@@ -1,11 +1,10 @@
 import asyncio
-import threading
 
 import pytest
 
 from store.client import AsyncClient, Client, text_of, tool_use_id
-from store.simulator import Reply
-from tests.support.world import TOOLS, text, tool_result, tool_use, user
+from tests.support.streams import held
+from tests.support.world import TOOLS, eventually, text, tool_result, tool_use, user
 
 
 class Crash(BaseException):
@@ -45,7 +44,7 @@ async def test_whatever_a_tool_returns_or_raises_reaches_the_model(client, world
     }
 
 
-async def test_the_loop_goes_on_from_wherever_a_crash_left_it(client, world):
+async def test_the_loop_goes_on_from_wherever_a_crash_left_it(client, relay, world):
     ran = []
 
     def lookup():
@@ -67,11 +66,12 @@ async def test_the_loop_goes_on_from_wherever_a_crash_left_it(client, world):
     await world.append(conversation, user([tool_result("c")]))
     assert text_of(await client.run_tools(conversation, tools=tools)) == "After the last result."
 
-    hold = threading.Event()
-    world.sim.script(Reply([text("Wait"), tool_use("d")], hold=hold), "During a run.")
-    await world.run(conversation, "Again", background=True)
-    asyncio.get_running_loop().call_later(0.1, hold.set)
-    assert text_of(await client.run_tools(conversation, tools=tools)) == "During a run."
+    with held(world, [text("Wait"), tool_use("d")]):
+        world.sim.script("During a run.")
+        run = await world.run(conversation, "Again", background=True)
+        looping = asyncio.create_task(client.run_tools(conversation, tools=tools))
+        await eventually(lambda: run["id"].encode() in relay.received)
+    assert text_of(await looping) == "During a run."
 
     world.sim.script([tool_use("e")], [tool_use("f")], "Old question.", "New question.")
     run = await client.run_tools(conversation, "Old", tools=tools, max_rounds=1)
@@ -81,13 +81,17 @@ async def test_the_loop_goes_on_from_wherever_a_crash_left_it(client, world):
 
 
 async def test_a_run_that_was_held_back_is_followed_to_its_final_answer(client, world):
-    conversation, hold = await world.create({"tools": TOOLS}), threading.Event()
-    world.sim.script(
-        Reply([text("Wait"), tool_use("a")], hold=hold), "Old.", [tool_use("b")], "New."
-    )
-    await world.run(conversation, "Old", background=True)
-    asyncio.get_running_loop().call_later(0.1, hold.set)
-    run = await client.run_tools(conversation, "New", tools={"lookup": lambda: "found"})
+    conversation, tools = await world.create({"tools": TOOLS}), {"lookup": lambda: "found"}
+
+    async def is_queued():
+        return len(await world.all(f"/v1/conversations/{conversation}/runs")) == 2
+
+    with held(world, [text("Wait"), tool_use("a")]):
+        world.sim.script("Old.", [tool_use("b")], "New.")
+        await world.run(conversation, "Old", background=True)
+        looping = asyncio.create_task(client.run_tools(conversation, "New", tools=tools))
+        await eventually(is_queued)
+    run = await looping
     assert (run["status"], text_of(run)) == ("completed", "New.")
 
 

@@ -33,7 +33,7 @@ class Chat:
         assert response.status_code == status, response.text
         self.conversation = response.headers["onrecord-conversation-id"]
         self.call = response.headers["onrecord-call-id"]
-        assert await rebuilt(self.world, self.call) == body
+        assert await self.world.rebuilt(self.call) == body
         return response
 
     async def view(self):
@@ -43,17 +43,5 @@ class Chat:
         return await self.world.messages(self.conversation)
 
 
-async def rebuilt(world, call):
-    response = await world.request("GET", f"/v1/calls/{call}/request")
-    assert response.status_code == 200, response.text
-    return response.content
-
-
 async def count_conversations(world):
     return len(await world.all("/v1/conversations"))
-
-
-def with_moving_marker(history):
-    *earlier, last = history
-    block = {"type": "text", "text": last["content"], "cache_control": {"type": "ephemeral"}}
-    return [*earlier, user([block])]

@@ -5,7 +5,8 @@ import threading
 
 from store.records.storage import spans
 from store.simulator import Reply
-from tests.gateway.clients import Chat, count_conversations, with_moving_marker
+from tests.gateway.clients import Chat, count_conversations
+from tests.support.edits import COMPACTING
 from tests.support.verified import findings
 from tests.support.world import (
     TOOLS,
@@ -17,14 +18,14 @@ from tests.support.world import (
     tool_result,
     tool_use,
     user,
+    with_moving_marker,
 )
 
 THREADS = "message-threads-2026-08-12,thinking-binding-controls-2026-08-01"
-COMPACTING = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
 
 
 async def texts(chat):
-    return [text_of(message) for message in await chat.transcript()]
+    return await chat.world.said(chat.conversation)
 
 
 async def test_the_same_content_in_any_form_is_the_same_message(world):
@@ -78,7 +79,7 @@ async def test_rewritten_and_trimmed_histories_become_branches(world):
     asked = await world.get(f"/v1/calls/{chat.call}/ask", phrase="question number 0")
     assert asked["answer"] != "seen"
     fork = await world.post(f"/v1/conversations/{first}/fork", {})
-    assert [text_of(each) for each in await world.messages(fork["id"])] == await texts(chat)
+    assert await world.said(fork["id"]) == await texts(chat)
 
     chat.history[0] = user("(shortened)")
     assert await chat.say("With the start rewritten.", "Good.") == first
@@ -253,7 +254,7 @@ async def test_names_ids_users_and_tenants_keep_conversations_apart(world):
 
     await world.delete(f"/v1/conversations/{first}")
     assert await ann.say("After it was hidden.") != first
-    await world.post(f"/v1/conversations/{ids[2]}/erase", {"reason": "asked"})
+    await world.erase(ids[2])
     assert await named[2].say("After it was erased.") != ids[2]
 
 

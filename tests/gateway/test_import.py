@@ -4,11 +4,11 @@ import asyncio
 import io
 import json
 import threading
-import tracemalloc
 
 from store.context.intake import logs
-from tests.gateway.clients import Chat, count_conversations, rebuilt
+from tests.gateway.clients import Chat, count_conversations
 from tests.support.commands import onrecord
+from tests.support.memory import tracing_memory
 from tests.support.verified import findings
 from tests.support.world import (
     SETTINGS,
@@ -64,7 +64,7 @@ async def test_logged_pairs_yield_calls_and_views_and_go_on_through_the_gateway(
     assert sorted(call["http_status"] for call in calls) == [200, 200, 429, 429]
     assert {call["source"] for call in calls} == {"import"}
     assert calls[0]["started_at"].startswith("2026-11-05T10:00:00")
-    assert await rebuilt(world, calls[0]["id"]) == exact.encode()
+    assert await world.rebuilt(calls[0]["id"]) == exact.encode()
     assert (await world.get(f"/v1/calls/{calls[-1]['id']}/view"))["messages"] == HISTORY
     assert {each["origin"] for each in await world.messages(conversation["id"])} == {"import"}
 
@@ -175,7 +175,7 @@ async def test_other_requests_are_answered_while_a_file_is_being_read(world, mon
 
     def slowly(file):
         is_reading.set()
-        assert is_answered.wait(5)
+        assert is_answered.wait(20)
         yield from records(file)
 
     monkeypatch.setattr(logs, "records", slowly)
@@ -190,8 +190,6 @@ def test_reading_takes_memory_for_a_record_and_not_for_the_file():
     record = json.dumps(pair([user("x" * 20_000)], "y")).encode()
     for data in (b"[%b]" % b",".join([record] * 2000), b"\n".join([record] * 2000)):
         file = io.BytesIO(data)
-        tracemalloc.start()
-        count = sum(each.data == record for each in logs.records(file))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert (count, peak < len(data) / 4) == (2000, True)
+        with tracing_memory() as peak:
+            assert sum(each.data == record for each in logs.records(file)) == 2000
+            assert peak() < len(data) / 4

@@ -4,11 +4,9 @@ import json
 
 from store.context.receiving.stream import Fold
 from store.simulator import Replay
-from tests.gateway.clients import rebuilt
+from tests.support.recordings import TOKENS, exchanges_in, true_totals
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
-
-TOKENS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
 def message_of(response):
@@ -20,9 +18,7 @@ def message_of(response):
 
 
 def true_usage(response):
-    usage = message_of(response)["usage"] if response["status"] == 200 else {}
-    parts = usage.get("iterations") or [usage]
-    return {name: sum(part.get(name) or 0 for part in parts) for name in TOKENS}
+    return true_totals(message_of(response)["usage"] if response["status"] == 200 else {})
 
 
 def opening(body):
@@ -43,9 +39,7 @@ async def test_every_exchange_passes_unchanged_and_is_recorded_exactly(world, re
     split, steps = [], 0
     for path in sorted(recordings.glob("*.json")):
         previous = None
-        for exchange, replay in zip(
-            json.loads(path.read_bytes())["exchanges"], Replay.load(path), strict=True
-        ):
+        for exchange, replay in zip(exchanges_in(path), Replay.load(path), strict=True):
             request, recorded = exchange["request"], exchange["response"]
             if request["body"] is None:
                 continue
@@ -60,7 +54,7 @@ async def test_every_exchange_passes_unchanged_and_is_recorded_exactly(world, re
             if "count_tokens" in request["path"]:
                 continue
             call = await world.get(f"/v1/calls/{response.headers['onrecord-call-id']}")
-            assert await rebuilt(world, call["id"]) == body, path.name
+            assert await world.rebuilt(call["id"]) == body, path.name
             assert call["usage"] == true_usage(recorded), path.name
             await world.get(f"/v1/calls/{call['id']}/view")
             if previous and grows(previous[0], request["body"]):

@@ -9,11 +9,11 @@ import pytest
 
 from store.context.sending.envelope import BINDING_BETA
 from store.errors import Unavailable
-from store.records import clock
 from store.records.calling import calls
 from store.simulator import Fault, Replay, Reply
-from tests.gateway.clients import Chat, count_conversations, rebuilt
-from tests.support.world import SETTINGS, eventually, sqlite_only, user
+from tests.gateway.clients import Chat, count_conversations
+from tests.support.travel import travel
+from tests.support.world import SETTINGS, code_of, eventually, sqlite_only, user
 
 HELLO = SETTINGS | {"messages": [user("Hello")]}
 STREAMED = HELLO | {"stream": True}
@@ -54,7 +54,7 @@ async def test_bytes_and_headers_pass_both_ways_but_the_key_does_not(world):
     assert limits.items() <= dict(response.headers).items()
     call = await call_of(world, response)
     assert (call["status"], call["request_id"], call["source"]) == ("failed", "req_1", "gateway")
-    assert await rebuilt(world, call["id"]) == body
+    assert await world.rebuilt(call["id"]) == body
 
 
 @sqlite_only
@@ -120,9 +120,9 @@ async def test_no_call_is_made_without_a_record_or_over_budget(world, monkeypatc
         patch.setattr(world.store.database, "commit", away)
         await world.post("/v1/messages", HELLO, status=503)
     assert world.sent == []
-    await world.patch("/v1/tenant", {"policy": {"limits": {"budget_tokens": 1}}})
+    await world.set_policy(limits={"budget_tokens": 1})
     await world.post("/v1/messages", HELLO)
-    assert (await world.post("/v1/messages", HELLO, status=429))["error"]["details"]["error_code"]
+    assert code_of(await world.post("/v1/messages", HELLO, status=429)) == "budget_exceeded"
     assert len(world.sent) == await count_conversations(world) == 1
 
 
@@ -171,8 +171,7 @@ async def test_an_overdue_call_becomes_unknown(world, monkeypatch):
     world.sim.script(Reply("Slow to come.", hold=hold))
     async with stream(world) as response:
         with monkeypatch.context() as patch:
-            later = clock.after(world.config.gateway_deadline_seconds + 1, clock.now())
-            patch.setattr(clock, "now", lambda: later)
+            travel(patch, seconds=world.config.gateway_deadline_seconds + 1)
             await calls.give_up_overdue(world.store)
         assert (await call_of(world, response))["status"] == "unknown"
         hold.set()
@@ -190,7 +189,7 @@ async def test_the_binding_report_is_asked_for_only_if_the_operator_says_so(worl
         return block["state"], world.sent[-1].betas
 
     assert await thinking_state() == ("unknown", [])
-    await world.patch("/v1/tenant", {"policy": {"gateway_binding_report": True}})
+    await world.set_policy(gateway_binding_report=True)
     assert await thinking_state() == ("seen", [BINDING_BETA])
 
 

@@ -1,16 +1,13 @@
 """The official SDKs, with nothing changed but the base URL and the key."""
 
-import asyncio
 import json
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import anthropic
 import pytest
 
-from tests.gateway.clients import rebuilt
+from tests.support.commands import execute
 from tests.support.world import MODEL, SETTINGS, assistant, sqlite_only, text_of, tool_use, user
 
 pytestmark = sqlite_only
@@ -31,13 +28,13 @@ async def client(world):
 
 
 @pytest.fixture(scope="session")
-def typescript(tmp_path_factory):
+async def typescript(tmp_path_factory):
     if not (shutil.which("node") and shutil.which("npm")):
         pytest.skip("the TypeScript SDK needs node and npm")
     folder = tmp_path_factory.mktemp("sdk") / "typescript"
     shutil.copytree(Path(__file__).with_name("typescript"), folder)
     options = ["--no-package-lock", "--no-audit", "--ignore-scripts", "--prefer-offline"]
-    subprocess.run(["npm", "install", *options], cwd=folder, check=True, capture_output=True)
+    await execute("npm", "install", *options, cwd=folder)
     return folder
 
 
@@ -49,13 +46,13 @@ async def assert_is_one_conversation(world):
     ]
     assert text_of(transcript[-1]) == "Done."
     calls = await world.calls(conversation["id"])
-    assert [await rebuilt(world, call["id"]) for call in calls] == [s.body for s in world.sent]
+    assert [await world.rebuilt(call["id"]) for call in calls] == [s.body for s in world.sent]
     view = await world.get(f"/v1/calls/{calls[-1]['id']}/view")
     assert view["message_ids"] == [message["id"] for message in transcript[:-1]]
     assert [tool["name"] for tool in view["tools"]] == ["lookup"]
 
 
-async def test_the_python_sdk_plain_streaming_and_running_tools(world, client):
+async def test_the_python_sdks_calls_streams_and_tools_are_one_conversation(world, client):
     world.sim.script(*SCRIPT)
     messages = [user("The first question.")]
     plain = await client.messages.create(**SETTINGS, messages=messages)
@@ -78,22 +75,14 @@ async def test_the_tool_runner_resends_everything_when_its_thread_is_not_on_reco
     async for message in runner:
         if message.stop_reason == "tool_use":
             (first,) = await world.all("/v1/conversations")
-            await world.post(f"/v1/conversations/{first['id']}/erase", {"reason": "asked"})
+            await world.erase(first["id"])
     assert message.content[-1].text == "Done."
     assert [sent.json["thread"]["type"] for sent in world.sent] == ["create", "create"]
     assert len(world.sent[1].json["messages"]) == 3
 
 
-async def test_the_typescript_sdk_plain_streaming_and_running_tools(world, typescript):
+async def test_the_typescript_sdks_calls_streams_and_tools_are_one_conversation(world, typescript):
     world.sim.script(*SCRIPT)
-    done = await asyncio.to_thread(
-        subprocess.run,
-        ["node", "chat.js", world.url, world.key, MODEL],
-        cwd=typescript,
-        env={"PATH": os.environ["PATH"]},
-        capture_output=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr.decode()
-    assert json.loads(done.stdout) == ["One.", "Two.", "Done."]
+    printed, _ = await execute("node", "chat.js", world.url, world.key, MODEL, cwd=typescript)
+    assert json.loads(printed) == ["One.", "Two.", "Done."]
     await assert_is_one_conversation(world)

@@ -86,9 +86,9 @@ def tiles():
 def test_roots_match_the_known_vectors():
     assert Tree(0, {}).root() == sha256().digest()
     tiles = grow(0, {}, [leaf_hash(bytes.fromhex(data)) for data in KNOWN_LEAVES])
-    assert [Tree(size, tiles).root().hex() for size in range(1, len(KNOWN_LEAVES) + 1)] == list(
-        KNOWN_ROOTS
-    )
+    assert [
+        Tree(size, tiles).root().hex() for size in range(1, len(KNOWN_LEAVES) + 1)
+    ] == KNOWN_ROOTS
 
 
 def test_proofs_are_those_of_the_rfc_and_need_only_the_named_tiles(tiles):

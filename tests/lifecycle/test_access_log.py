@@ -8,9 +8,8 @@ from store.records import ids, journal
 from store.records.callers import Caller
 from store.records.lifecycle import access_log, refusal_log, retention
 from store.records.tables.lifecycle import Reservation
-from tests.access.support import mint
-from tests.lifecycle.support import erase, erase_user, in_tables
-from tests.proofs.support import download, files_of
+from tests.lifecycle.traces import in_tables
+from tests.support.bundles import download, files_of
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
 
@@ -42,7 +41,7 @@ async def test_each_read_of_a_call_is_logged_and_the_log_can_be_filtered(world):
     stranger = await world.caller("admin", "other")
     assert await stranger.all("/v1/access-log", conversation_id=conversation) == []
 
-    await erase(world, conversation)
+    await world.erase(conversation)
     left = await auditor.all("/v1/access-log", actor=actor)
     assert left == [entry | {"detail": None} for entry in log]
 
@@ -87,7 +86,7 @@ async def test_a_read_that_cannot_be_logged_is_not_answered(world, monkeypatch):
 @sqlite_only
 async def test_a_read_that_an_erasure_overtook_is_logged_without_its_words(world):
     conversation = await world.create()
-    await erase(world, conversation)
+    await world.erase(conversation)
     caller, number = (
         Caller(world.tenant, "user", "key", "ann-id"),
         ids.parse_conversation(conversation),
@@ -116,7 +115,7 @@ async def test_refusals_go_on_the_callers_own_chain_and_are_bounded(world, monke
     assert (named["detail"]["id"], named["conversation_id"]) == (conversation, None)
 
     auditor = await world.caller("auditor")
-    await asyncio.gather(*(erase(auditor, conversation, status=403) for _ in range(70)))
+    await asyncio.gather(*(auditor.erase(conversation, status=403) for _ in range(70)))
     logged = await world.all("/v1/access-log", kind="refusal", conversation_id=conversation)
     assert len(logged) == refusal_log.ALLOWANCE + 1
     assert logged[0]["detail"]["count"] == 64
@@ -134,7 +133,7 @@ async def test_a_busy_log_in_another_process_cannot_keep_an_erasure_out(world, m
         return await keeps(*arguments)
 
     monkeypatch.setattr(retention, "keeps", overtaken_if_possible)
-    await erase(world, conversation)
+    await world.erase(conversation)
     await asyncio.gather(*reads)
     kinds = [entry["kind"] for entry in await world.all("/v1/access-log")]
     assert kinds[:4] == ["search", "conversation_erased", "search", "search"]
@@ -144,7 +143,7 @@ async def test_a_busy_log_in_another_process_cannot_keep_an_erasure_out(world, m
 @sqlite_only
 async def test_a_refusal_puts_no_user_into_anothers_record(world, tmp_path):
     anns = await world.create(user="ann")
-    bob = await mint(world, "bob-id")
+    bob = await world.mint("bob-id")
     await bob.get(f"/v1/conversations/{anns}", status=404)
     for about in ({"conversation_id": anns}, {"user": "bob-id"}):
         (entry,) = await world.all("/v1/access-log", kind="refusal", **about)
@@ -153,7 +152,7 @@ async def test_a_refusal_puts_no_user_into_anothers_record(world, tmp_path):
     bundle = await download(world, tmp_path / "ann.zip", user="ann")
     assert b"bob-id" not in b"".join(files_of(bundle).values())
     await bob.get("/v1/conversations")  # So that his token has just been trusted.
-    await erase_user(world, "bob-id")
+    await world.erase_user("bob-id")
     await bob.get("/v1/search", q="rash", status=401)
     assert b"bob-id" not in await in_tables(world)
     assert await findings(world.store) == []

@@ -13,16 +13,8 @@ from store.records.tables.conversations import Call
 from store.records.tables.lifecycle import Sweep
 from store.records.tables.tenants import Tally
 from store.simulator import Reply
-from tests.lifecycle.support import (
-    command,
-    erase,
-    erase_user,
-    everywhere,
-    hold,
-    in_memory,
-    is_erased,
-    release,
-)
+from tests.lifecycle.actions import command, hold, is_erased, release
+from tests.lifecycle.traces import everywhere, in_memory
 from tests.support.verified import findings
 from tests.support.world import SETTINGS, eventually, sqlite_only, user
 
@@ -55,29 +47,29 @@ async def test_the_receipt_says_what_went_and_totals_stand(world, backend):
     by_model, by_user = await usage_by(world, "model"), await usage_by(world, "user")
     assert len(by_model) == 2
 
-    foreseen = await erase(world, conversation, dry_run=True)
+    foreseen = await world.erase(conversation, dry_run=True)
     assert (foreseen["dry_run"], foreseen["complete"]) == (True, False)
     await world.get(f"/v1/conversations/{conversation}/receipt", status=404)
     assert not await is_erased(world, conversation)
-    assert f"from {conversation}" in (await erase(world, copy, dry_run=True))["may_remain"][0]
+    assert f"from {conversation}" in (await world.erase(copy, dry_run=True))["may_remain"][0]
 
-    receipt = await erase(world, conversation)
+    receipt = await world.erase(conversation)
     assert receipt["complete"]
     assert receipt["erased"] == [{"conversation_id": conversation, "messages": 2, "calls": 1}]
     assert [fork["conversation_id"] for fork in receipt["forks"]] == [copy, copy_of_copy]
     assert (foreseen["erased"], foreseen["forks"]) == (receipt["erased"], receipt["forks"])
     assert ("PostgreSQL" in str(receipt["may_remain"])) == (backend == "postgres")
     assert "Backups" in str(receipt["may_remain"])
-    assert await erase(world, conversation, "Asked again") == receipt
+    assert await world.erase(conversation, "Asked again") == receipt
     assert await world.get(f"/v1/conversations/{conversation}/receipt") == receipt
 
     for path in (f"/v1/calls/{call}", f"/v1/calls/{call}/request", f"/v1/calls/{call}/view"):
         await world.get(path, status=410)
     await world.run(conversation, "More", status=410)
     assert len(await world.messages(copy)) == 2
-    assert [calls for calls, _ in (await usage_by(world, "user")).values()] in ([1, 2], [2, 1])
+    assert sorted(calls for calls, _ in (await usage_by(world, "user")).values()) == [1, 2]
 
-    everything = await erase_user(world, "ann")
+    everything = await world.erase_user("ann")
     assert (len(everything["erased"]), everything["forks"]) == (4, [])
     assert await usage_by(world, "model") == by_model
     assert list((await usage_by(world, "user")).values()) == [by_user["ann"]]
@@ -92,16 +84,16 @@ async def test_only_an_admin_of_the_tenant_erases_and_only_with_a_reason(world):
     conversation = await world.create(user="ann")
     for role in ("app", "auditor"):
         caller = await world.caller(role)
-        await erase(caller, conversation, status=403)
+        await caller.erase(conversation, status=403)
         await caller.post("/v1/users/erase", {"user": "ann", "reason": "x"}, status=403)
         await hold(caller, tenant=True, status=403)
     stranger = await world.caller("admin", "other")
-    await erase(stranger, conversation, status=404)
+    await stranger.erase(conversation, status=404)
     await hold(stranger, conversation_id=conversation, status=404)
-    assert (await erase_user(stranger, "ann"))["erased"] == []
+    assert (await stranger.erase_user("ann"))["erased"] == []
     for reason in ("", " ", "a\x00b", "x" * 2001, None):
-        await erase(world, conversation, reason, status=400)
-    await erase(world, conversation, status=400, dryrun=True)
+        await world.erase(conversation, reason, status=400)
+    await world.erase(conversation, status=400, dryrun=True)
     await world.post("/v1/users/erase", {"user": "", "reason": "x"}, status=400)
     assert not await is_erased(world, conversation)
 
@@ -112,7 +104,7 @@ async def test_erasing_a_user_names_what_is_held_and_resumes_after_a_failure(wor
     await world.post("/v1/user_limits", {"user": "ann", "limits": {"concurrency": 5}})
     await world.get("/v1/search", q="rash", user="ann")
     placed = await hold(world, conversation_id=held)
-    foreseen = await erase_user(world, "ann", dry_run=True)
+    foreseen = await world.erase_user("ann", dry_run=True)
     assert [each["conversation_id"] for each in foreseen["erased"]] == [hidden, third]
 
     conversation = erasing.conversation
@@ -125,7 +117,7 @@ async def test_erasing_a_user_names_what_is_held_and_resumes_after_a_failure(wor
     with monkeypatch.context() as patch:
         patch.setattr(erasing, "conversation", fail_at_the_third)
         await world.post("/v1/users/erase", {"user": "ann", "reason": "x"}, status=503)
-    receipt = await erase_user(world, "ann")
+    receipt = await world.erase_user("ann")
     assert [each["conversation_id"] for each in receipt["erased"]] == [third]
     assert (receipt["complete"], receipt["kept"]) == (False, foreseen["kept"])
     named = [{"id": placed["id"], "name": "Matter 1"}]
@@ -138,7 +130,7 @@ async def test_erasing_a_user_names_what_is_held_and_resumes_after_a_failure(wor
     assert await findings(world.store) == []
 
     await release(world, placed)
-    receipt = await erase_user(world, "ann")
+    receipt = await world.erase_user("ann")
     assert (receipt["complete"], receipt["user_data"]) == (True, {"user_limits": 1})
     assert await world.all("/v1/access-log", user="ann") == []
     assert await findings(world.store) == []
@@ -151,8 +143,7 @@ async def test_a_call_in_flight_brings_nothing_back(new_world, work, eraser):
     await world.run(conversation, "earlier-words")
     gate = threading.Event()
     world.stack.callback(gate.set)
-    # A summary comes in one piece, so it has no first delta at which to be held.
-    world.sim.script(Reply("late-words and more", hold=gate, delay=0.3 * (work == "compact")))
+    world.sim.script(Reply("late-words and more", hold=gate))
     body = {"messages": [user("asked-words")]} if work == "runs" else {}
     waiting = asyncio.create_task(
         world.request("POST", f"/v1/conversations/{conversation}/{work}", body)
@@ -163,7 +154,7 @@ async def test_a_call_in_flight_brings_nothing_back(new_world, work, eraser):
         printed = await command(world, "erase", conversation, "--reason", "x", "--yes", "--json")
         assert json.loads(printed)["complete"]
     else:
-        await erase(await world.another(with_worker=False), conversation)
+        await (await world.another(with_worker=False)).erase(conversation)
     gate.set()
     assert (await waiting).status_code == 410
     await eventually(lambda: is_swept(world))
@@ -181,7 +172,7 @@ async def test_a_gateway_call_in_flight_brings_nothing_back(new_world):
     headers = {"onrecord-user": "someone-in-flight", "onrecord-conversation": "named-words"}
     waiting = asyncio.create_task(world.request("POST", "/v1/messages", body, headers=headers))
     await eventually(lambda: world.sent)
-    receipt = await erase_user(await world.another(with_worker=False), "someone-in-flight")
+    receipt = await (await world.another(with_worker=False)).erase_user("someone-in-flight")
     assert len(receipt["erased"]) == 1
     gate.set()
     await waiting
@@ -203,12 +194,12 @@ async def test_a_step_that_fails_is_on_the_receipt_and_a_repeat_finishes_it(new_
     with monkeypatch.context() as patch:
         patch.setattr(world.store.bus, "forget", fail)
         patch.setattr(world.store.database, "scrub", fail)
-        receipt = await erase(world, conversation)
+        receipt = await world.erase(conversation)
         await sweeping.sweep_waiting(world.store)
     assert receipt["pending"] == [sweeping.LIVE_EVENTS, sweeping.FILES]
     assert not receipt["complete"]
     assert b"live-words" in in_memory(world.store)
-    assert (await erase(world, conversation))["complete"]
+    assert (await world.erase(conversation))["complete"]
     assert await left_of(world, "live-words") == []
 
 
@@ -220,8 +211,8 @@ async def test_after_a_slow_rewrite_of_the_files_later_erasures_wait_for_the_nex
     monkeypatch.setattr(sweeping, "SLOW_SECONDS", 0)
     monkeypatch.setattr(sweeping, "_RESTS_PER_SCRUB", 10**9)
     first, second = await world.create(), await world.create(title="title-words")
-    assert (await erase(world, first))["complete"]
-    assert (await erase(world, second))["pending"] == [sweeping.FILES]
+    assert (await world.erase(first))["complete"]
+    assert (await world.erase(second))["pending"] == [sweeping.FILES]
     sweeping._paces.clear()
     await sweeping.sweep_waiting(world.store)
     assert await left_of(world, "title-words") == []

@@ -11,15 +11,8 @@ from store.records.database.statements import delete, insert, new
 from store.records.storage import packing
 from store.records.tables.conversations import Call, Conversation, Pack, RunInput, SettingsVersion
 from store.simulator import Reply
-from tests.lifecycle.support import (
-    erase,
-    erase_user,
-    everywhere,
-    in_files,
-    in_memory,
-    in_redis,
-    in_tables,
-)
+from tests.lifecycle.traces import everywhere, in_files, in_memory, in_redis, in_tables
+from tests.support.edits import clearing, edits
 from tests.support.verified import findings
 from tests.support.world import (
     SETTINGS,
@@ -32,12 +25,6 @@ from tests.support.world import (
     tool_use,
     user,
 )
-
-CLEARING = {
-    "type": "clear_tool_uses_20250919",
-    "trigger": {"type": "tool_uses", "value": 1},
-    "keep": {"type": "tool_uses", "value": 1},
-}
 
 
 class Markers(dict):
@@ -53,7 +40,7 @@ class Markers(dict):
 
 
 async def plant_in_a_conversation(world, m):
-    settings = {"system": m["system"], "tools": TOOLS, "context_management": {"edits": [CLEARING]}}
+    settings = {"system": m["system"], "tools": TOOLS, **edits(clearing(after=1, keep=1))}
     body = {
         "settings": SETTINGS | settings,
         "user": m["user"],
@@ -91,9 +78,10 @@ async def plant_in_a_conversation(world, m):
     await world.run(conversation, m["queued"], background=True)
 
     async def is_live():
-        return m["live"].encode() in in_memory(world.store) + await in_redis(world)
+        found = await in_redis(world) if world.config.redis_url else in_memory(world.store)
+        return m["live"].encode() in found
 
-    await eventually(is_live, 5)
+    await eventually(is_live)
     return conversation
 
 
@@ -106,8 +94,7 @@ async def plant_through_the_gateway(world, m):
 
 
 async def plant_around_the_user(world, m):
-    minted = {"user": m["user"], "settings": SETTINGS | {"system": m["token system"]}}
-    browser = Api(world.http, (await world.post("/v1/tokens", minted))["token"])
+    browser = await world.mint(m["user"], {"system": m["token system"]})
     await browser.get("/v1/search", q=m["own search"])
     await browser.get("/v1/access-log", status=403)
     await world.get("/v1/search", q=m["search for the user"], user=m["user"])
@@ -137,9 +124,8 @@ async def test_no_marker_outlives_erasure_and_the_proofs_stand(world, backend, s
         await plant_around_the_user(world, m)
     conversation = await plant_in_a_conversation(world, m)
     other = await world.serve(with_worker=False)
-    await Api(await world.connect(other.url), world.key).get(
-        f"/v1/conversations/{conversation}/context"
-    )
+    elsewhere = Api(await world.connect(other.url), world.key)
+    await elsewhere.get(f"/v1/conversations/{conversation}/context")
     pieces = await derived_from(world, conversation)
 
     assert m.within(await in_tables(world)) == m.keys() - {"live"}
@@ -149,10 +135,10 @@ async def test_no_marker_outlives_erasure_and_the_proofs_stand(world, backend, s
         assert sum(piece in files for piece in pieces) > 0.9 * len(pieces)
 
     if scope == "user":
-        receipt = await erase_user(world, m["user"])
+        receipt = await world.erase_user(m["user"])
         assert len(receipt["erased"]) == 3
     else:
-        receipt = await erase(world, conversation)
+        receipt = await world.erase(conversation)
         # The user's folder and counters outlive one conversation, and so does the id in them.
         del m["user"]
     assert (receipt["complete"], receipt["pending"]) == (True, [])
@@ -165,9 +151,7 @@ async def test_no_marker_outlives_erasure_and_the_proofs_stand(world, backend, s
     await eventually(call_has_ended)
     # Without Redis, two services share no signals: this is the other one's next look at it.
     if backend == "sqlite":
-        await Api(await world.connect(other.url), world.key).get(
-            f"/v1/conversations/{conversation}/context", status=410
-        )
+        await elsewhere.get(f"/v1/conversations/{conversation}/context", status=410)
     found = await everywhere(world, other.service.store)
     assert m.within(found) == set()
     assert [piece for piece in pieces if piece in found] == []
@@ -188,7 +172,7 @@ async def test_no_copy_is_left_in_the_unused_part_of_a_page(world):
         writes.append(delete(RunInput, conversation=owner, run=chance.randrange(number)))
     await database.commit(writes)
     assert b"secretsecret" in in_files(world)
-    assert (await erase(world, conversation))["complete"]
+    assert (await world.erase(conversation))["complete"]
     assert in_files(world).count(b"secretsecret") == 0
 
 
@@ -204,6 +188,6 @@ async def test_the_terms_of_a_search_go_with_any_conversation_that_it_found(worl
     conversation = await world.create(messages=[user("No penicillin, please.")])
     assert (await world.get(path, **query))["data"]
     assert "penicillin" in str(await world.all("/v1/access-log"))
-    await erase(world, conversation)
+    await world.erase(conversation)
     assert (await everywhere(world)).count(b"penicillin") == 0
     assert await findings(world.store) == []

@@ -10,26 +10,19 @@ from store.records.chat import listing
 from store.records.lifecycle import holds, retention
 from store.records.tables.conversations import Conversation
 from store.simulator import Fault
-from tests.lifecycle.support import (
-    command,
-    erase,
-    erase_user,
-    hold,
-    is_erased,
-    release,
-    travel,
-)
-from tests.proofs.support import download, files_of
+from tests.lifecycle.actions import command, hold, is_erased, release
+from tests.support.bundles import download, files_of
+from tests.support.travel import travel
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, sqlite_only, user
+from tests.support.world import SETTINGS, code_of, sqlite_only, user
 
 
 async def retain(world, **rules):
-    await world.patch("/v1/tenant", {"policy": {"retention": rules}})
+    await world.set_policy(retention=rules)
 
 
 async def refusal(api, conversation):
-    return (await erase(api, conversation, status=409))["error"]["details"]["error_code"]
+    return code_of(await api.erase(conversation, status=409))
 
 
 async def on_hold(world):
@@ -56,9 +49,9 @@ async def test_holds_overlap_cover_later_data_and_are_released_one_by_one(world)
     released = await release(world, on_all)
     assert await release(world, on_all) == released
     assert await world.all("/v1/holds", released=True) == [released]
-    await erase(world, nobodys)
+    await world.erase(nobodys)
     await hold(world, conversation_id=nobodys, status=410)
-    receipt = await erase_user(world, "ann")
+    receipt = await world.erase_user("ann")
     assert (receipt["erased"], receipt["complete"], receipt["ledger_seq"]) == ([], False, None)
     assert [(each["conversation_id"], len(each["holds"])) for each in receipt["kept"]] == [
         (first, 2),
@@ -66,11 +59,11 @@ async def test_holds_overlap_cover_later_data_and_are_released_one_by_one(world)
         (None, 1),
     ]
     await release(world, on_ann)
-    await erase(world, later)
+    await world.erase(later)
     assert await refusal(world, first) == "legal_hold"
     assert await findings(world.store) == []
     await release(world, on_first)
-    await erase(world, first)
+    await world.erase(first)
     assert await findings(world.store) == []
 
 
@@ -98,12 +91,12 @@ async def test_each_rule_gives_way_to_the_one_above_it(world, monkeypatch):
         "legal_hold",
         "minimum_retention",
     ]
-    (kept,) = (await erase(world, asked, dry_run=True))["kept"]
+    (kept,) = (await world.erase(asked, dry_run=True))["kept"]
     assert (kept["why"], bool(kept["until"])) == ("minimum_retention", True)
 
     travel(monkeypatch, 181)
     assert await expiry.expire(world.store) == 0
-    await erase(world, asked)
+    await world.erase(asked)
     await world.run(busy, "Still here.")
     travel(monkeypatch, 20)
     await retain(world, minimum_days=365)
@@ -151,8 +144,8 @@ async def test_the_commands_hold_release_erase_and_list(world):
     hold_id = (await command(world, "holds", "place", "[red]Matter", "--user", "ann")).strip()
     listed, kept, unconfirmed = await asyncio.gather(
         command(world, "holds", "list", "--conversation", conversation),
-        command(world, "erase", "--user", "ann", "--reason", "x", "--yes", status=3),
-        command(world, "erase", conversation, "--reason", "x", typed=b"n\n", status=1),
+        command(world, "erase", "--user", "ann", "--reason", "x", "--yes", code=3),
+        command(world, "erase", conversation, "--reason", "x", typed=b"n\n", code=1),
     )
     assert hold_id in listed
     assert "[red]Matter" in listed

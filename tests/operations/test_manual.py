@@ -1,10 +1,8 @@
 """The operations page names every setting and command, and its backup steps work as written."""
 
-import asyncio
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,9 +10,8 @@ import pytest
 
 from store.config import Config
 from store.records.storage import packing
-from tests.support.commands import onrecord
+from tests.support.commands import execute, onrecord, variables_for
 from tests.support.servers import Postgres
-from tests.support.world import text_of
 
 PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
 
@@ -50,17 +47,17 @@ async def test_a_backup_of_a_running_service_restores_whole(world, backend, requ
         pytest.skip("sqlite3 is not installed")
     (tmp_path / "backup").mkdir()
     path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
-    before = os.environ | world.variables | {"BACKUP": str(tmp_path / "backup"), "PATH": path}
-    after = before | {f"ONRECORD_{name.upper()}": str(value) for name, value in restored.items()}
+    before = world.variables | {"BACKUP": str(tmp_path / "backup"), "PATH": path}
+    after = before | variables_for(restored)
     steps = section("PostgreSQL" if backend == "postgres" else "SQLite")
     blocks = re.findall(r"```console\n(.*?)```", steps, re.DOTALL)
     for block, variables in zip(blocks, (before, after), strict=True):
         script = re.sub(r"(?m)^\$ ", "", block)
-        await asyncio.to_thread(subprocess.run, ["sh", "-ec", script], env=variables, check=True)
+        await execute("sh", "-ec", script, variables=variables)
     await world.run(conversation, "Said after the backup")
 
     revived = await world.another(**restored | {"redis_url": None})
     assert (await revived.run(conversation, "The third parcel"))["status"] == "completed"
-    said = [text_of(each) for each in await revived.messages(conversation)][::2]
+    said = (await revived.said(conversation))[::2]
     assert said == ["The first parcel", "The second parcel", "The third parcel"]
     assert len(await revived.all("/v1/search", q="parcel")) == 3

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import subprocess
 import sys
 
 import pytest
@@ -12,17 +11,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from store.cli import logs
 from store.errors import Misconfigured
 from store.simulator import Fault
+from tests.support.commands import execute
+from tests.support.edits import COMPACTING, clearing, edits
 from tests.support.servers import Postgres, Redis, free_port
 from tests.support.world import TOOLS, eventually, sqlite_only, tool_result, tool_use
 
-EDITS = [
-    {
-        "type": "clear_tool_uses_20250919",
-        "trigger": {"type": "tool_uses", "value": 1},
-        "keep": {"type": "tool_uses", "value": 1},
-    },
-    {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}},
-]
 FAILURES = """
 import asyncio, logging, threading, warnings
 from store.cli import logs
@@ -89,7 +82,7 @@ async def test_readiness_needs_the_database_but_not_redis(new_world):
 async def test_metrics_count_the_queue_calls_and_tokens_on_their_own_port(new_world):
     port = free_port()
     world = await new_world(with_worker=False, metrics_port=port)
-    settings = {"tools": TOOLS, "context_management": {"edits": EDITS}}
+    settings = {"tools": TOOLS, **edits(clearing(after=1, keep=1), COMPACTING)}
     conversation = await world.create(settings, user="SECRET")
     world.sim.script([tool_use("t0")], [tool_use("t1")], "Done.")
     run = await world.run(conversation, "Look.", background=True)
@@ -124,10 +117,10 @@ async def test_metrics_count_the_queue_calls_and_tokens_on_their_own_port(new_wo
     assert conversation not in str(after)
 
 
-def test_no_way_of_failing_puts_content_in_the_log():
-    done = subprocess.run([sys.executable, "-c", FAILURES], capture_output=True, check=False)
-    assert b"SECRET" not in done.stderr
-    waiting, library, warned, callback, thread, last = map(json.loads, done.stderr.splitlines())
+async def test_no_way_of_failing_puts_content_in_the_log():
+    _, log = await execute(sys.executable, "-c", FAILURES, code=1)
+    assert "SECRET" not in log
+    waiting, library, warned, callback, thread, last = map(json.loads, log.splitlines())
     assert (waiting["level"], waiting["message"]) == ("warning", "Waiting: It is away., KeyError")
     assert (library["logger"], warned["logger"]) == ("library", "py.warnings")
     assert callback["message"] == "Exception in callback fail"

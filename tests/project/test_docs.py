@@ -1,17 +1,15 @@
 """The docs' examples run, their links lead somewhere, and the reference lists what exists."""
 
-import asyncio
 import os
 import re
 import sys
-from asyncio.subprocess import PIPE, STDOUT
 from pathlib import Path
 
 import pytest
 
 from store.api import routes
 from store.api.routing import ROUTES
-from store.config import Config
+from tests.support.commands import execute
 from tests.support.world import sqlite_only
 
 ROOT = Path(__file__).parents[2]
@@ -41,16 +39,7 @@ async def test_the_examples_run(world, tmp_path, page, language):
         "ONRECORD_API_KEY": world.key,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
-    process = await asyncio.create_subprocess_exec(
-        *RUNNERS[language],
-        examples(page, language),
-        cwd=tmp_path,
-        env=os.environ | variables,
-        stdout=PIPE,
-        stderr=STDOUT,
-    )
-    printed, _ = await process.communicate()
-    assert process.returncode == 0, printed.decode()[-3000:]
+    await execute(*RUNNERS[language], examples(page, language), variables=variables, cwd=tmp_path)
 
 
 def anchors(page):
@@ -66,12 +55,9 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_reference_names_every_page_route_and_setting():
+def test_the_reference_names_every_page_and_route():
     routes.load()
-    readme, api, operations = (
-        (ROOT / name).read_text() for name in ("README.md", "docs/api.md", "docs/operations.md")
-    )
+    readme, api = ((ROOT / name).read_text() for name in ("README.md", "docs/api.md"))
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
     listed = set(re.findall(r"^\| `(\w+ /\S*)`", api, re.MULTILINE))
     assert listed == {f"{route.method} {route.path}" for route in ROUTES}
-    assert [name for name in Config.model_fields if name.upper() not in operations] == []

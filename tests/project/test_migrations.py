@@ -6,6 +6,7 @@ from alembic.migration import MigrationContext
 from sqlmodel import SQLModel
 
 import store.records.tables  # noqa: F401
+from store.records.database.statements import Query
 from tests.support.commands import onrecord
 from tests.support.world import sqlite_only
 
@@ -27,3 +28,5 @@ async def test_a_database_from_a_later_release_is_left_alone(world):
     later = sa.text("UPDATE alembic_version SET version_num = 'later'")
     await world.store.database.with_schema_lock(lambda connection: connection.execute(later))
     assert "newer OnRecord" in await onrecord(world.variables, "migrate", code=1)
+    version = Query(sa.select(sa.table("alembic_version", sa.column("version_num"))))
+    assert [row[0] for row in await world.store.database.fetch(version)] == ["later"]

@@ -2,7 +2,6 @@
 
 import json
 import random
-import tracemalloc
 import zipfile
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -23,17 +22,10 @@ from store.ledger.signers import Signer
 from store.records.database.statements import table
 from store.records.tables.conversations import Call
 from tests.proofs import stranger
-from tests.proofs.support import (
-    STILL,
-    add_events,
-    download,
-    execute,
-    files_of,
-    fill,
-    named,
-    with_clearing,
-    zipped,
-)
+from tests.proofs.meddling import execute, named
+from tests.proofs.scenes import STILL, add_events, fill, with_clearing
+from tests.support.bundles import download, files_of, zipped
+from tests.support.memory import tracing_memory
 from tests.support.world import sqlite_only
 
 
@@ -183,12 +175,10 @@ async def test_a_damaged_or_outsized_zip_gives_findings_in_bounded_memory(
         ({f"{n}{'x' * 50_000}": b"" for n in range(30)}, zipfile.ZIP_STORED, "far more files"),
     ):
         zipped(path, files | changes, method)
-        tracemalloc.start()
-        result = await verify_bundle(path)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        with tracing_memory() as peak:
+            result = await verify_bundle(path)
+            assert peak() < 8 << 20
         assert says in " ".join(finding.message for finding in result.findings)
-        assert peak < 8 << 20
 
 
 @sqlite_only
@@ -216,7 +206,7 @@ async def test_the_report_shows_text_as_text_and_what_each_call_saw(world, tmp_p
 @pytest.mark.parametrize("blocks", [[], [0]])
 @pytest.mark.parametrize("helper_fields", [False, True])
 @pytest.mark.parametrize("cache_markers", [False, True])
-def test_the_page_describes_cuts_to_the_byte(blocks, helper_fields, cache_markers):
+def test_a_stranger_cuts_a_message_to_the_same_bytes(blocks, helper_fields, cache_markers):
     marked = {"type": "text", "text": "é\n", "cache_control": {"type": "ephemeral"}}
     content = [
         marked,

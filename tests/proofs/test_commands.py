@@ -1,26 +1,20 @@
 """The commands, as an operator and then an auditor use them."""
 
-import asyncio
 import json
-import os
 import shutil
 import sqlite3
-from asyncio.subprocess import PIPE
 from contextlib import closing
 
-from tests.proofs.support import STILL, files_of, zipped
-from tests.support.commands import ONRECORD, onrecord
+from tests.proofs.scenes import STILL
+from tests.support.bundles import files_of, zipped
+from tests.support.commands import ONRECORD, execute, onrecord
 from tests.support.world import sqlite_only
 
 
 async def failing(variables, *arguments):
     """What a verification that fails prints."""
-    process = await asyncio.create_subprocess_exec(
-        *ONRECORD, "verify", *arguments, env=os.environ | variables, stdout=PIPE
-    )
-    printed, _ = await process.communicate()
-    assert process.returncode == 1
-    return printed.decode()
+    printed, _ = await execute(*ONRECORD, "verify", *arguments, variables=variables, code=1)
+    return printed
 
 
 @sqlite_only

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import tracemalloc
 
 from store.evidence import sealing
 from store.evidence.bundles import verify_bundle
@@ -13,11 +12,11 @@ from store.records.calling import calls
 from store.records.storage import packing
 from store.records.tables.conversations import Call
 from store.simulator import Reply
-from tests.proofs.support import STILL, add_events, download, with_fallback
+from tests.proofs.scenes import FALLBACKS, STILL, add_events, with_fallback
+from tests.support.bundles import download
+from tests.support.memory import tracing_memory
 from tests.support.verified import findings
 from tests.support.world import eventually, sqlite_only, user
-
-FALLBACKS = {"fallbacks": [{"model": "claude-opus-4-8"}]}
 
 
 async def test_verifying_and_exporting_amid_writes_finds_nothing(new_world, tmp_path, monkeypatch):
@@ -39,7 +38,7 @@ async def test_verifying_and_exporting_amid_writes_finds_nothing(new_world, tmp_
             await world.get(f"/v1/calls/{run['call_ids'][0]}/view")
             hold = await world.post("/v1/holds", {"name": "Matter", "user": "bob"})
             await world.post(f"/v1/holds/{hold['id']}/release", {})
-            await world.post("/v1/users/erase", {"user": "bob", "reason": "Asked to"})
+            await world.erase_user("bob")
 
     writing = asyncio.gather(talk(), come_and_go())
     while not writing.done():
@@ -69,7 +68,7 @@ async def test_a_call_verifies_while_running_given_up_erased_and_ended_late(worl
         await world.store.change(WORKER, number, lambda change: calls.give_up(change, 2))
         assert await is_clean()
         if is_erased:
-            await world.post(f"/v1/conversations/{conversation}/erase", {"reason": "Asked to"})
+            await world.erase(conversation)
             assert await is_clean()
         hold.set()
 
@@ -88,10 +87,9 @@ async def test_verifying_shows_progress_and_takes_no_more_memory_for_more_events
         await add_events(world, count)
         await sealing.seal(world.store, world.tenant)
         steps.clear()
-        tracemalloc.start()
-        result = await verify_store(world.store, progress=lambda *step: steps.append(step))
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        with tracing_memory() as peak:
+            result = await verify_store(world.store, progress=lambda *step: steps.append(step))
+            peaks.append(peak())
         assert result.ok
     assert peaks[1] < 1.2 * peaks[0]
     assert (len(steps) > 50, steps[-1]) == (True, (result.events, result.events))

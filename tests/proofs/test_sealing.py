@@ -17,7 +17,9 @@ from store.records.callers import COMMAND_LINE
 from store.records.database.statements import table
 from store.records.tables.ledger import Event, Tile, TreeHead
 from tests.proofs import stranger
-from tests.proofs.support import STILL, add_events, download, execute, named, restoring
+from tests.proofs.meddling import execute, named, restoring
+from tests.proofs.scenes import STILL, add_events
+from tests.support.bundles import download
 from tests.support.verified import findings
 from tests.support.world import eventually, sqlite_only
 from workers.duties import sealing as duty

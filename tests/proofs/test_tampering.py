@@ -32,7 +32,8 @@ from store.records.tables.ledger import Event, JournalEntry, Tile, TreeHead
 from store.records.tables.lifecycle import Hold
 from store.records.tables.tenants import ApiKey, Tally, Tenant
 from store.records.tables.views import ViewVersion
-from tests.proofs.support import STILL, add_events, execute, fill, named, restoring, with_fallback
+from tests.proofs.meddling import execute, named, restoring
+from tests.proofs.scenes import STILL, add_events, fill, with_fallback
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
 

@@ -11,8 +11,9 @@ import random
 import pytest
 
 from store.simulator import CLEARING_RULES, Fault, Reply, Simulator
+from tests.support.edits import COMPACTING
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, TOOLS, assistant, text, tool_result, user
+from tests.support.world import SETTINGS, TOOLS, assistant, sqlite_only, text, tool_result, user
 
 SEEDS = range(int(os.environ.get("WALKS", "4")))
 STEPS = 150
@@ -21,7 +22,7 @@ MODELS = ("claude-sonnet-5-5", "claude-opus-5-5", "claude-fable-5-2", "claude-op
 EDITS = [
     {"type": "clear_tool_uses_20250919", "trigger": {"type": "tool_uses", "value": 2}},
     {"type": "clear_thinking_20251015", "keep": {"type": "thinking_turns", "value": 1}},
-    {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}},
+    COMPACTING,
 ]
 
 
@@ -124,7 +125,7 @@ class Walk:
 
 
 async def assert_views_are_true(world, conversation):
-    received = {each.request_id: each for each in world.sent}
+    received, checked = {each.request_id: each for each in world.sent}, 0
     for call in await world.calls(conversation):
         passes = received[call["request_id"]].passes if call["status"] == "completed" else []
         for number, truth in enumerate(each.states for each in passes):
@@ -132,9 +133,11 @@ async def assert_views_are_true(world, conversation):
             for row, place in zip(view["blocks"], sorted(truth), strict=False):
                 if row["basis"] in ("reported", "derived"):
                     assert (row["state"] == "seen") == (truth[place] == "seen"), (call["id"], row)
+                    checked += 1
+    assert checked
 
 
-@pytest.mark.parametrize("backend", ["sqlite"])
+@sqlite_only
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_no_sequence_of_operations_leaves_a_conversation_that_is_refused(new_world, seed):
     rules = list(CLEARING_RULES.values())

@@ -1,16 +1,10 @@
 """A change of model, system prompt or tools is a version, and the conversation carries on."""
 
-import pytest
-
 from store.simulator import Simulator
-from tests.support.world import SETTINGS
+from tests.support.edits import BINDING
+from tests.support.world import SETTINGS, sqlite_only
 
-BINDING = "thinking-binding-controls-2026-08-01"
-
-
-@pytest.fixture
-def backend():
-    return "sqlite"
+pytestmark = sqlite_only
 
 
 async def change_prompt(world, options=None, **settings):
@@ -32,13 +26,13 @@ async def test_thinking_bound_to_the_old_prompt_is_dropped_and_the_view_shows_it
     assert [call["settings_version"] for call in await world.calls(conversation)] == [1, 2, 2]
 
 
-async def test_it_is_stripped_where_dropping_cannot_be_asked_for(new_world):
+async def test_bound_thinking_is_stripped_where_dropping_cannot_be_asked_for(new_world):
     world = await new_world(Simulator(refused_betas=[BINDING]))
     conversation, run = await change_prompt(world)
     assert (run["status"], len(run["call_ids"])) == ("completed", 1)
     assert "thinking_stripped" in await world.adjustments(run)
     view = await world.get(f"/v1/calls/{run['call_ids'][0]}/view")
-    assert [(each["count"], each["reason"]) for each in view["omitted"]] == []
+    assert view["omitted"] == []
     assert [(row["type"], row["reason"]) for row in view["withheld"]] == [
         ("thinking", "thinking_stripped")
     ]
@@ -47,7 +41,7 @@ async def test_it_is_stripped_where_dropping_cannot_be_asked_for(new_world):
     assert world.sent[-1].body.count(b'"signature"') == 1
 
 
-async def test_options_can_ask_for_an_error_instead(world):
+async def test_options_can_make_bound_thinking_an_error(world):
     _, run = await change_prompt(world, {"on_thinking_mismatch": "error"})
     assert run["status"] == "failed"
     assert "bound to a different conversation" in run["error"]["message"]

@@ -67,8 +67,8 @@ async def test_a_new_key_is_printed_alone_and_creates_its_tenant(world):
     await world.get(f"/v1/conversations/{conversation}", status=404)
 
 
-async def test_a_database_that_cannot_be_opened_is_named(postgres, unused_tcp_port, tmp_path):
-    urls = (f"postgresql://127.0.0.1:{unused_tcp_port}/none", f"{postgres.url}_missing")
+async def test_a_database_that_cannot_be_opened_is_named(postgres, closed_port, tmp_path):
+    urls = (f"postgresql://127.0.0.1:{closed_port}/none", f"{postgres.url}_missing")
     for url in urls:
         variables = {"ONRECORD_DATA_DIR": str(tmp_path), "ONRECORD_DATABASE_URL": url}
         printed = await onrecord(variables, "worker", code=1)

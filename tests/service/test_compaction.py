@@ -5,9 +5,11 @@ import threading
 import pytest
 
 from store.simulator import Fault, Reply, Simulator
+from tests.support.edits import COMPACTING, edits
 from tests.support.world import (
     TOOLS,
     assistant,
+    code_of,
     eventually,
     parse_events,
     sqlite_only,
@@ -17,8 +19,7 @@ from tests.support.world import (
     user,
 )
 
-EDIT = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
-AT_50K = {"context_management": {"edits": [EDIT]}}
+AT_50K = edits(COMPACTING)
 
 
 def tokens(count, word="word"):
@@ -62,8 +63,7 @@ async def test_the_edit_stays_while_a_threshold_summary_is_sent(world):
     run = await world.run(conversation, "Go on")
     assert run["status"] == "completed"
     assert {"compaction_edit_kept", "starts_at_summary"} <= await world.adjustments(run)
-    error = (await compact(world, conversation, 409))["error"]
-    assert error["details"]["error_code"] == "threshold_summary_in_window"
+    assert code_of(await compact(world, conversation, 409)) == "threshold_summary_in_window"
     await world.patch(path, {"settings": settings | {"model": "claude-sonnet-4-5"}}, status=400)
 
 

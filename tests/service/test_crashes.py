@@ -7,18 +7,16 @@ import threading
 import pytest
 
 from store.errors import Unavailable
-from store.records.running import steps
+from store.records import clock
+from store.records.running import leases, steps
 from store.records.running.steps import MAX_CRASHES
 from store.simulator import Reply
 from tests.support.commands import Process
 from tests.support.servers import Postgres
+from tests.support.streams import held
 from tests.support.verified import findings
 from tests.support.world import Api, eventually, sqlite_only, text_of
 from workers.driver import Driver
-
-
-async def said(world, conversation):
-    return [text_of(message) for message in await world.messages(conversation)]
 
 
 async def statuses(world, conversation):
@@ -38,7 +36,7 @@ async def test_a_conversation_continues_in_another_process_after_kill_9(new_worl
     async with Process(world.variables | {"ONRECORD_LEASE_SECONDS": "30"}, "worker"):
         assert (await world.ended(run))["lower_bound"]
         await world.run(conversation, "Three")
-    assert await said(world, conversation) == ["One", "First.", "Two", "Second.", "Three", "Third."]
+    assert await world.said(conversation) == ["One", "First.", "Two", "Second.", "Three", "Third."]
     assert await statuses(world, conversation) == ["completed", "unknown", "completed", "completed"]
     assert (await world.get("/v1/usage"))["total"]["lower_bound"]
     await world.assert_requests_rebuild(conversation)
@@ -66,18 +64,32 @@ async def test_a_suspended_worker_cannot_append_but_its_cost_is_recorded(new_wor
     late, _ = await world.calls(conversation)
     assert (late["message_id"], late["cost_usd"] != "0") == (None, True)
     assert text_of(await world.get(f"/v1/calls/{late['id']}/response")) == "Too late."
-    assert await said(world, conversation) == ["Hi", "In time."]
+    assert await world.said(conversation) == ["Hi", "In time."]
     total = (await world.get("/v1/usage"))["total"]
     assert (total["calls"], total["lower_bound"]) == (2, False)
     assert await findings(world.store) == []
 
 
-async def test_heartbeats_keep_a_call_that_outlasts_the_lease(new_world):
-    world = await new_world(lease_seconds=1)
+async def test_heartbeats_keep_a_call_that_outlasts_the_lease(new_world, monkeypatch):
+    """The clock moves only between heartbeats, so a busy machine cannot make one late."""
+    lease, now = 0.2, clock.now()
+    monkeypatch.setattr(clock, "now", lambda: now)
+    world = await new_world(lease_seconds=lease)
+    assert world.service.worker._heartbeat_seconds() < lease / 2
     await world.serve()
     conversation = await world.create()
-    world.sim.script(Reply("A slow answer, in many small parts.", delay=0.2))
-    await world.run(conversation, "Hi")
+
+    async def is_renewed():
+        return await leases.seconds_until_due(world.store) == lease
+
+    with held(world):
+        run = await world.run(conversation, "Hi", background=True)
+        await eventually(lambda: world.sent)
+        for _ in range(4):
+            now = clock.after(lease * 0.9, now)
+            assert await leases.claim(world.store, 1, 1, ()) == []
+            await eventually(is_renewed)
+    await world.ended(run)
     assert await statuses(world, conversation) == ["completed"]
 
 
@@ -85,18 +97,21 @@ async def test_heartbeats_keep_a_call_that_outlasts_the_lease(new_world):
 @pytest.mark.parametrize(
     ("seconds", "expected"), [(30, ["completed"]), (0, ["cancelled", "completed"])]
 )
-async def test_sigterm_drains_or_hands_over(new_world, seconds, expected):
+async def test_on_sigterm_a_worker_finishes_its_call_or_hands_it_over(new_world, seconds, expected):
     world = await new_world(with_worker=False, drain_seconds=seconds)
-    conversation = await world.create()
-    world.sim.script(Reply("A slow answer.", delay=0.15), "A slow answer.")
+    conversation, hold = await world.create(), threading.Event()
+    world.sim.script(Reply("A slow answer.", delay=0.1, hold=hold), "A slow answer.")
     async with Process(world.variables, "worker") as worker:
         run = await world.run(conversation, "Hi", background=True)
         await eventually(lambda: world.sent)
-        assert await worker.stop() == 0
+        worker.send(signal.SIGTERM)
+        if seconds:
+            hold.set()
+        assert await worker.process.wait() == 0
     await world.serve()  # The lease is 30 seconds, so only a handover lets this one start.
     await world.ended(run)
     assert await statuses(world, conversation) == expected
-    assert await said(world, conversation) == ["Hi", "A slow answer."]
+    assert await world.said(conversation) == ["Hi", "A slow answer."]
 
 
 @sqlite_only
@@ -138,7 +153,7 @@ async def test_a_commit_that_fails_or_only_seems_to_leaves_one_reply(
                 path = f"/v1/conversations/{conversation}/runs"
                 answer = await world.request("POST", path, body, headers={"idempotency-key": key})
         assert answer.json()["status"] == "completed"
-        assert await said(world, conversation) == ["Hi", "Pausing.", "Done."]
+        assert await world.said(conversation) == ["Hi", "Pausing.", "Done."]
         assert "running" not in await statuses(world, conversation)
     assert await findings(world.store) == []
 
@@ -159,7 +174,7 @@ async def test_a_finished_answer_waits_for_the_database(new_world, postgres):
         await asyncio.sleep(1.2)  # The lease lapses meanwhile.
         await asyncio.to_thread(own.start)
         await world.ended(run)
-        assert await said(world, conversation) == ["Hi", "Worth keeping."]
+        assert await world.said(conversation) == ["Hi", "Worth keeping."]
         assert await statuses(world, conversation) == ["completed"]
 
 

@@ -17,7 +17,7 @@ async def test_each_fault_that_can_pass_is_retried_and_leaves_one_reply(new_worl
         world.sim.script(Fault(kind, retry_after=0, reply="A fragment only."), "Whole.")
         run = await world.run(conversation, "Hi")
         assert run["status"] == "completed", kind
-        assert [text_of(each) for each in await world.messages(conversation)] == ["Hi", "Whole."]
+        assert await world.said(conversation) == ["Hi", "Whole."]
         failed, answered = await world.calls(conversation)
         assert (failed["status"], answered["status"]) == (statuses.get(kind, "failed"), "completed")
         assert failed["applied_edits"] is None
@@ -32,7 +32,7 @@ async def test_each_fault_that_can_pass_is_retried_and_leaves_one_reply(new_worl
             assert fragment
             assert "A fragment only.".startswith(fragment)
     assert await findings(world.store) == []
-    await world.post(f"/v1/conversations/{conversation}/erase", {"reason": "Asked"})
+    await world.erase(conversation)
     assert await findings(world.store) == []
 
 
@@ -70,8 +70,8 @@ async def test_a_run_that_failed_can_be_retried_or_followed(new_world, faults, a
 
 
 @sqlite_only
-async def test_an_upstream_that_cannot_be_reached_costs_nothing(new_world, unused_tcp_port):
-    world = await new_world(upstream_url=f"http://127.0.0.1:{unused_tcp_port}", max_attempts=2)
+async def test_an_upstream_that_cannot_be_reached_costs_nothing(new_world, closed_port):
+    world = await new_world(upstream_url=f"http://127.0.0.1:{closed_port}", max_attempts=2)
     run = await world.run(await world.create(), "Hi")
     assert (run["status"], len(run["call_ids"])) == ("failed", 2)
     assert (run["cost_usd"], run["lower_bound"]) == ("0", False)

@@ -3,14 +3,9 @@
 from decimal import Decimal
 
 from store.simulator import Reply
+from tests.support.edits import COMPACTING, clearing, edits
+from tests.support.streams import streamed_text
 from tests.support.world import TOOLS, parse_events, text_of, tool_result, tool_use, user
-
-CLEARING = {
-    "type": "clear_tool_uses_20250919",
-    "trigger": {"type": "tool_uses", "value": 2},
-    "keep": {"type": "tool_uses", "value": 1},
-}
-COMPACTING = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
 
 
 async def test_a_run_answers_and_another_process_reads_it_all(world):
@@ -25,9 +20,7 @@ async def test_a_run_answers_and_another_process_reads_it_all(world):
     (call,) = await other.calls(conversation)
     assert (call["status"], call["simulated"]) == ("completed", True)
     assert call["request_id"] == world.sent[0].request_id
-    assert (await other.request("GET", f"/v1/calls/{call['id']}/request")).content == world.sent[
-        0
-    ].body
+    assert await other.rebuilt(call["id"]) == world.sent[0].body
     assert (await other.get(f"/v1/calls/{call['id']}/response"))["content"] == second["content"]
     view = await other.get(f"/v1/calls/{call['id']}/view")
     assert view["messages"] == [user("Hi")]
@@ -40,7 +33,7 @@ async def test_a_run_answers_and_another_process_reads_it_all(world):
 
 
 async def test_clearing_shows_in_the_view_and_leaves_the_transcript_intact(world):
-    settings = {"tools": TOOLS, "context_management": {"edits": [CLEARING]}}
+    settings = {"tools": TOOLS, **edits(clearing(after=2, keep=1))}
     conversation = await world.create(settings)
     world.sim.script([tool_use("t0")], [tool_use("t1")], [tool_use("t2")], "Done.")
     run = await world.run(conversation, "Look three things up.")
@@ -57,7 +50,7 @@ async def test_clearing_shows_in_the_view_and_leaves_the_transcript_intact(world
 
 
 async def test_compaction_is_billed_and_the_next_request_starts_at_the_summary(world):
-    conversation = await world.create({"context_management": {"edits": [COMPACTING]}})
+    conversation = await world.create(edits(COMPACTING))
     run = await world.run(conversation, "word " * 60_000)
     call = await world.get(f"/v1/calls/{run['call_ids'][0]}")
     assert [each["type"] for each in call["iterations"]] == ["compaction", "message"]
@@ -81,8 +74,7 @@ async def test_a_separate_worker_streams_through_an_api_without_one(new_world):
     body = {"messages": [user("Count.")], "stream": True}
     response = await world.request("POST", f"/v1/conversations/{conversation}/runs", body)
     events = parse_events(response.text)
-    deltas = [data["delta"].get("text", "") for _, name, data in events if name.endswith("k_delta")]
-    assert "".join(deltas) == "One two three four five six."
+    assert streamed_text(events) == "One two three four five six."
     assert events[-1][2]["run"]["status"] == "completed"
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from store.context import wire
 from store.simulator import Replay
-from tests.support.world import sqlite_only
+from tests.support.recordings import exchanges_in, true_totals
+from tests.support.world import sqlite_only, tool_result
 
-FIELDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 DONE = {
     "type": "message",
     "role": "assistant",
@@ -55,7 +55,7 @@ async def test_every_recorded_reply_is_stored_and_resent_exactly(world, recordin
     world.sim.responder = lambda seen: done
     checked = cut = 0
     for path in sorted(recordings.glob("*.json"))[part::2]:
-        exchanges = json.loads(path.read_bytes())["exchanges"]
+        exchanges = exchanges_in(path)
         for exchange, replay in zip(exchanges, Replay.load(path), strict=True):
             if replay.status != 200 or "count_tokens" in exchange["request"]["path"]:
                 continue
@@ -67,16 +67,11 @@ async def test_every_recorded_reply_is_stored_and_resent_exactly(world, recordin
             assert run["status"] in ("completed", "requires_action"), (path.name, run["error"])
             assert run["messages"][0]["content"] == content, path.name
             call = await world.get(f"/v1/calls/{run['call_ids'][0]}")
-            passes = usage.get("iterations") or [usage]
-            totals = {name: sum(each.get(name) or 0 for each in passes) for name in FIELDS}
-            assert call["usage"] == totals, path.name
+            assert call["usage"] == true_totals(usage), path.name
             assert call["iterations"] == usage.get("iterations")
 
             if len(run["call_ids"]) == 1:
-                results = [
-                    {"type": "tool_result", "tool_use_id": each, "content": "ok"}
-                    for each in run["pending_tool_use_ids"]
-                ]
+                results = [tool_result(each, "ok") for each in run["pending_tool_use_ids"]]
                 run = await world.run(conversation, results or "Thanks")
             later = await world.get(f"/v1/calls/{run['call_ids'][-1]}")
             response = await world.request("GET", f"/v1/calls/{call['id']}/response")

@@ -5,14 +5,22 @@ import pytest
 from store.context.sending import refusals
 from store.records.running import run_reports
 from store.simulator import Fault, Simulator
-from tests.support.world import TOOLS, assistant, text, text_of, tool_use, user
+from tests.support.world import (
+    TOOLS,
+    assistant,
+    sqlite_only,
+    text,
+    text_of,
+    tool_result,
+    tool_use,
+    user,
+)
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
+LARGE_IMAGE = IMAGE | {"source": IMAGE["source"] | {"data": "A" * 40_000}}
 
 
-@pytest.fixture
-def backend():
-    return "sqlite"
+pytestmark = sqlite_only
 
 
 async def diagnose(world, conversation):
@@ -84,18 +92,37 @@ async def test_a_history_that_is_too_long_has_its_longest_fitting_prefix_summari
     assert len(world.sent[-1].json["messages"]) == 1 + 8 + 1
 
 
-async def test_the_size_of_a_request_is_warned_of_then_refused_with_a_way_out(world, monkeypatch):
+@pytest.fixture
+def small_limit(monkeypatch):
     monkeypatch.setattr(refusals, "MAX_BODY_BYTES", 100_000)
     monkeypatch.setattr(run_reports, "_NEAR_THE_LIMIT", 75_000)
+
+
+async def test_the_size_of_a_request_is_warned_of_then_refused_with_a_way_out(world, small_limit):
     conversation = await world.create()
-    image = [IMAGE | {"source": IMAGE["source"] | {"data": "A" * 40_000}}]
-    assert (await world.run(conversation, image))["warnings"] == []
-    assert (await world.run(conversation, image))["warnings"][0][
-        "code"
-    ] == "request_near_size_limit"
-    assert "compact" in (await world.run(conversation, image, status=413))["error"]["message"]
+    assert (await world.run(conversation, [LARGE_IMAGE]))["warnings"] == []
+    (warning,) = (await world.run(conversation, [LARGE_IMAGE]))["warnings"]
+    assert warning["code"] == "request_near_size_limit"
+    assert (
+        "compact" in (await world.run(conversation, [LARGE_IMAGE], status=413))["error"]["message"]
+    )
     await world.post(f"/v1/conversations/{conversation}/compact")
-    assert (await world.run(conversation, image))["status"] == "completed"
+    assert (await world.run(conversation, [LARGE_IMAGE]))["status"] == "completed"
+
+
+async def test_images_in_tool_results_count_toward_the_limit_until_a_summary(world, small_limit):
+    history = [user("Look")]
+    for call in "abc":
+        history += [assistant([tool_use(call)]), user([tool_result(call, [LARGE_IMAGE])])]
+    plain = await world.create({"tools": TOOLS}, messages=history[:-1])
+    assert "compact" in (await world.run(plain, history[-1], status=413))["error"]["message"]
+    assert world.sent == []
+
+    summary = assistant([{"type": "compaction", "content": "Three pictures."}, text("Seen.")])
+    summarised = await world.create({"tools": TOOLS}, messages=[*history, summary])
+    run = await world.run(summarised, "Next")
+    assert (run["status"], run["warnings"]) == ("completed", [])
+    assert world.sent[0].json["messages"] == [summary, user("Next")]
 
 
 async def test_a_refused_field_is_left_out_and_a_nameless_refusal_goes_back(world):

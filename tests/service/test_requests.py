@@ -6,20 +6,23 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from store.simulator import Reply, Simulator
-from tests.support.world import SETTINGS, TOOLS, assistant, text, tool_result, tool_use, user
+from tests.support.edits import BINDING, clearing, edits
+from tests.support.world import (
+    SETTINGS,
+    TOOLS,
+    assistant,
+    sqlite_only,
+    text,
+    tool_result,
+    tool_use,
+    user,
+)
 
-BINDING = "thinking-binding-controls-2026-08-01"
 CLEAR_TOOLS = {"type": "clear_tool_uses_20250919"}
 MARKER = {"cache_control": {"type": "ephemeral"}}
 
 
-@pytest.fixture
-def backend():
-    return "sqlite"
-
-
-def edits(*each):
-    return {"context_management": {"edits": list(each)}}
+pytestmark = sqlite_only
 
 
 async def test_the_store_adds_what_the_settings_need_and_lists_it(world):
@@ -151,12 +154,12 @@ async def test_a_model_that_the_docs_do_not_cover_is_asked_about(world):
 
 
 async def test_preview_gives_the_bytes_that_are_then_sent_and_their_tokens(world):
-    clearing = CLEAR_TOOLS | {"trigger": {"type": "tool_uses", "value": 1}}
-    clearing["keep"] = {"type": "tool_uses", "value": 1}
     history = [user("Look")]
     for name in ("a", "b"):
         history += [assistant([tool_use(name)]), user([tool_result(name, "long " * 1000)])]
-    conversation = await world.create({**edits(clearing), "tools": TOOLS}, messages=history)
+    conversation = await world.create(
+        {**edits(clearing(after=1, keep=1)), "tools": TOOLS}, messages=history
+    )
     path = f"/v1/conversations/{conversation}/preview"
     response = await world.request("POST", path, {"messages": [user("More")]})
     preview = response.json()

@@ -2,20 +2,25 @@
 
 import threading
 
-import pytest
-
 from store.records.running.steps import MAX_STEPS
 from store.simulator import Fault, Reply
-from tests.support.world import TOOLS, eventually, text, text_of, tool_result, tool_use, user
+from tests.support.world import (
+    TOOLS,
+    eventually,
+    sqlite_only,
+    text,
+    text_of,
+    tool_result,
+    tool_use,
+    user,
+)
 
 THINKING = {"type": "thinking", "thinking": "Hm.\n\n"}
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
 
 
-@pytest.fixture
-def backend():
-    return "sqlite"
+pytestmark = sqlite_only
 
 
 def types(message):
@@ -69,7 +74,7 @@ async def test_a_paused_turn_continues_before_queued_input(world):
     hold.set()
     await world.ended(second)
     assert len((await world.ended(first))["call_ids"]) == 2
-    said = [text_of(each) for each in await world.messages(conversation)]
+    said = await world.said(conversation)
     assert said == ["One", "Searching.", "Found.", "Two", "Second."]
 
 

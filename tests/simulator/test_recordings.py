@@ -17,6 +17,7 @@ from tests.simulator.build import (
     use,
     user,
 )
+from tests.support.recordings import exchanges_in
 
 # Its 400 rests on a real signature, which no simulator can check.
 BOUND_BY_THE_REAL_API = "thinking-binding-stream-1"
@@ -25,7 +26,7 @@ BOUND_BY_THE_REAL_API = "thinking-binding-stream-1"
 def resend(recordings, statuses):
     """Most recordings lost their headers, so each request goes with every beta."""
     for path in sorted(recordings.glob("*.json")):
-        for exchange in json.loads(path.read_bytes())["exchanges"]:
+        for exchange in exchanges_in(path):
             sent, status = exchange["request"], exchange["response"]["status"]
             if sent["body"] and status in statuses:
                 sim = Simulator()

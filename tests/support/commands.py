@@ -1,4 +1,4 @@
-"""The `onrecord` command in processes of its own."""
+"""The `onrecord` command, and other programs, in processes of its own."""
 
 import asyncio
 import os
@@ -11,14 +11,26 @@ from contextlib import suppress
 ONRECORD = (sys.executable, "-m", "store.cli")
 
 
+def variables_for(settings):
+    """The environment that gives a process these settings."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    return {f"ONRECORD_{name.upper()}": str(value) for name, value in given.items()}
+
+
+async def execute(*command, variables=None, code=0, typed=b"", cwd=None):
+    """Run a program to its end, and give its standard output and its standard error."""
+    process = await asyncio.create_subprocess_exec(
+        *command, env=os.environ | (variables or {}), cwd=cwd, stdin=PIPE, stdout=PIPE, stderr=PIPE
+    )
+    out, errors = map(bytes.decode, await process.communicate(typed))
+    assert process.returncode == code, out[-2000:] + errors[-3000:]
+    return out, errors
+
+
 async def onrecord(variables, *arguments, code=0):
     """Run a command to its end, and give what it printed: standard error if it is to fail."""
-    process = await asyncio.create_subprocess_exec(
-        *ONRECORD, *arguments, env=os.environ | variables, stdout=PIPE, stderr=PIPE
-    )
-    out, errors = await process.communicate()
-    assert process.returncode == code, errors.decode()
-    return (errors if code else out).decode()
+    out, errors = await execute(*ONRECORD, *arguments, variables=variables, code=code)
+    return errors if code else out
 
 
 class Process:

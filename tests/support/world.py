@@ -9,8 +9,10 @@ import pytest
 
 from store.cli import processes
 from store.config import Config
+from store.records.access import tenants
 from store.records.callers import COMMAND_LINE
 from store.simulator import Simulator
+from tests.support.commands import variables_for
 
 MODEL = "claude-sonnet-5-5"
 SETTINGS = {"model": MODEL, "max_tokens": 1024}
@@ -37,9 +39,20 @@ def tool_result(id, content="found"):  # noqa: A002
     return {"type": "tool_result", "tool_use_id": id, "content": content}
 
 
+def with_moving_marker(history):
+    """As clients send it: with a cache marker on the last message alone."""
+    *earlier, last = history
+    block = {"type": "text", "text": last["content"], "cache_control": {"type": "ephemeral"}}
+    return [*earlier, user([block])]
+
+
 def text_of(message):
     content = message["content"]
     return content if isinstance(content, str) else "".join(b.get("text", "") for b in content)
+
+
+def code_of(answer):
+    return answer["error"]["details"]["error_code"]
 
 
 def parse_events(body):
@@ -124,8 +137,33 @@ class Api:
     async def messages(self, conversation, **params):
         return await self.all(f"/v1/conversations/{conversation}/messages", **params)
 
+    async def said(self, conversation, **params):
+        """The text of each message."""
+        return [text_of(each) for each in await self.messages(conversation, **params)]
+
     async def calls(self, conversation):
         return await self.all(f"/v1/conversations/{conversation}/calls")
+
+    async def rebuilt(self, call):
+        """The bytes of a call's request."""
+        response = await self.request("GET", f"/v1/calls/{call}/request")
+        assert response.status_code == 200, response.text
+        return response.content
+
+    async def erase(self, conversation, reason="Request 17", status=200, **fields):
+        path = f"/v1/conversations/{conversation}/erase"
+        return await self.post(path, {"reason": reason, **fields}, status=status)
+
+    async def erase_user(self, user, reason="Request 17", **fields):
+        return await self.post("/v1/users/erase", {"user": user, "reason": reason, **fields})
+
+    async def set_policy(self, **policy):
+        return await self.patch("/v1/tenant", {"policy": policy})
+
+    async def mint(self, user="ann", settings=None, **fields):
+        """A caller with a user token. `settings` are laid over the usual ones."""
+        body = {"user": user, "settings": SETTINGS | (settings or {}), **fields}
+        return Api(self.http, (await self.post("/v1/tokens", body))["token"])
 
     async def adjustments(self, run):
         """Those of the run's last call."""
@@ -177,15 +215,13 @@ class World(Api):
     async def assert_requests_rebuild(self, conversation):
         received = {each.request_id: each.body for each in self.sent}
         for call in await self.calls(conversation):
-            rebuilt = await self.request("GET", f"/v1/calls/{call['id']}/request")
             expected = [received[call["request_id"]]] if call["request_id"] else received.values()
-            assert rebuilt.content in expected
+            assert await self.rebuilt(call["id"]) in expected
 
     @property
     def variables(self):
         """The environment in which a separate process joins this world."""
-        given = {name: value for name, value in self.environment.items() if value is not None}
-        return {f"ONRECORD_{name.upper()}": str(value) for name, value in given.items()}
+        return variables_for(self.environment)
 
     @property
     def sent(self):
@@ -219,6 +255,12 @@ async def new_world(backend, request, tmp_path):
 @pytest.fixture
 async def world(new_world):
     return await new_world()
+
+
+@pytest.fixture
+def quick_changes(monkeypatch):
+    """Keys and policies are read afresh each time, so changing one waits for nobody."""
+    monkeypatch.setattr(tenants, "TRUSTED_SECONDS", 0)
 
 
 sqlite_only = pytest.mark.parametrize("backend", ["sqlite"])

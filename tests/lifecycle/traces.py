@@ -1,9 +1,8 @@
-"""Looking for content wherever it could be, and moving conversations into the past."""
+"""Looking for content wherever it could be."""
 
 import asyncio
 import gc
 import subprocess
-import sys
 from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 
@@ -13,55 +12,11 @@ import sqlalchemy as sa
 import zstandard
 from sqlmodel import SQLModel
 
-from store.records import clock
 from store.records.calling import documents
 from store.records.database.statements import Query
 from store.records.tables.conversations import Call
 
 ZSTD = b"\x28\xb5\x2f\xfd"
-
-
-async def erase(api, conversation, reason="Request 17", status=200, **fields):
-    path = f"/v1/conversations/{conversation}/erase"
-    return await api.post(path, {"reason": reason, **fields}, status=status)
-
-
-async def erase_user(api, user, reason="Request 17", **fields):
-    return await api.post("/v1/users/erase", {"user": user, "reason": reason, **fields})
-
-
-async def hold(api, name="Matter 1", status=200, **scope):
-    return await api.post("/v1/holds", {"name": name, **scope}, status=status)
-
-
-async def release(api, placed, status=200):
-    return await api.post(f"/v1/holds/{placed['id']}/release", {}, status=status)
-
-
-async def is_erased(api, conversation):
-    status = (await api.request("GET", f"/v1/conversations/{conversation}/messages")).status_code
-    assert status in (200, 410)
-    return status == 410
-
-
-def travel(monkeypatch, days):
-    """Move the clock on."""
-    now = clock.now
-    monkeypatch.setattr(clock, "now", lambda: now() + days * clock.DAY)
-
-
-async def command(world, *arguments, status=0, typed=b""):
-    """Run `onrecord` as a process of its own, and give what it printed."""
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "store.cli", *arguments),
-        env=world.variables | {"COLUMNS": "200"},
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-    )
-    out, err = await process.communicate(typed)
-    assert process.returncode == status, (out + err).decode()
-    return (out + err).decode()
 
 
 async def stored_values(world):

@@ -10,19 +10,16 @@ from store.records.callers import WORKER
 from store.records.change import run_topic
 from store.records.running import live
 from store.simulator import Fault, Reply
-from tests.access.support import events_of, following, held, mint, names, streamed_text
+from tests.support.streams import STORY, events_of, following, held, names, streamed_text
 from tests.support.world import (
     TOOLS,
     eventually,
     parse_events,
     sqlite_only,
     text,
-    text_of,
     tool_result,
     tool_use,
 )
-
-STORY = "One two three four five six seven eight nine ten."
 
 
 async def forget_live_events(world, conversation):
@@ -49,13 +46,15 @@ async def test_readers_join_anywhere_and_resume_from_any_event(world, backend):
     # The in-process bus does not reach a second service.
     other = await world.another(with_worker=False) if backend == "postgres" else world
     conversation = await world.create(user="ann")
-    ann = await mint(other)
+    ann = await other.mint()
     with held(world, STORY) as release:
         run = await world.run(conversation, "Count.", background=True)
         async with following(world, run) as dropped:
             begun = await dropped.until_text()
         history = await ann.get(f"/v1/conversations/{conversation}")
         assert history["active_run"] == run["id"]
+        context = await other.get(f"/v1/conversations/{conversation}/context")
+        assert context["active_run"]["message_id"] == begun[1][2]["message_id"]
         async with (
             following(world, run) as here,
             following(other, run) as there,
@@ -139,7 +138,7 @@ async def test_a_run_of_several_calls_streams_each_reply_once(world):
 async def test_a_summary_made_on_demand_is_announced_once(world):
     conversation = await world.create(user="ann")
     await world.run(conversation, "Hi")
-    ann = await mint(world)
+    ann = await world.mint()
     with held(world, "The gist.") as release:
         path = f"/v1/conversations/{conversation}/compact"
         run = await world.post(path, {"background": True})
@@ -184,7 +183,7 @@ async def test_a_reader_waits_for_a_run_that_tool_calls_hold_back(world):
     async with following(world, waiting) as reader:
         await world.run(conversation, [tool_result("t1")])
         assert streamed_text(await reader.until("run_end")) == STORY
-    said = [text_of(each) for each in await world.messages(conversation)]
+    said = await world.said(conversation)
     assert said[-3:] == ["Found.", "And then this.", STORY]
 
 
@@ -207,13 +206,13 @@ async def test_a_reader_that_stops_reading_holds_nothing_up(world):
 
 @sqlite_only
 async def test_erasing_a_user_ends_their_streams_and_tokens(world, quick_changes):
-    ann = await mint(world)
+    ann = await world.mint()
     conversation = await world.create(user="ann")
     with held(world):
         run = await ann.run(conversation, "Count.", background=True)
         async with following(ann, run) as page, following(world, run) as server:
             await page.until_text()
-            await world.post("/v1/users/erase", {"user": "ann", "reason": "Asked for."})
+            await world.erase_user("ann")
             last = [(await reader.until("error"))[-1][2] for reader in (page, server)]
     # Her stream learns first either that the conversation is not hers, or that her token is gone.
     assert last[0]["error"]["type"] in ("not_found_error", "authentication_error")

@@ -1,17 +1,14 @@
-"""A store that has a little of everything, and ways to get at it behind the service's back."""
+"""A store that has a little of everything."""
 
 import json
-import zipfile
-from contextlib import asynccontextmanager
-
-import sqlalchemy as sa
 
 from store.evidence import sealing
 from store.records import events, ids
 from store.records.callers import WORKER
-from store.records.database.statements import Query, insert, table
+from store.records.database.statements import insert
 from store.records.storage import packing
 from store.simulator import Fault, Reply
+from tests.support.edits import clearing, edits
 from tests.support.world import (
     SETTINGS,
     TOOLS,
@@ -24,18 +21,13 @@ from tests.support.world import (
 
 # Nothing happens in the background, so a test can alter the store and put it back.
 STILL = {"seal_seconds": 3600, "pack_after_seconds": 3600}
+FALLBACKS = {"fallbacks": [{"model": "claude-opus-4-8"}]}
 MARKUP = "<script>alert(1)</script> & “é” \x00 \n"
-CLEARING = {
-    "type": "clear_tool_uses_20250919",
-    "trigger": {"type": "tool_uses", "value": 2},
-    "keep": {"type": "tool_uses", "value": 2},
-}
-COMPACTING = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
 
 
 async def with_clearing(world, lookups=4, **fields):
     """A conversation whose first tool results were cleared, and its last call."""
-    settings = {"tools": TOOLS, "context_management": {"edits": [CLEARING]}}
+    settings = {"tools": TOOLS, **edits(clearing(after=2, keep=2))}
     conversation = await world.create(settings, **fields)
     world.sim.script(*([tool_use(f"t{number}")] for number in range(lookups)), "Done.")
     run = await world.run(conversation, MARKUP)
@@ -48,8 +40,7 @@ async def with_clearing(world, lookups=4, **fields):
 
 async def with_fallback(world, **fields):
     """A conversation whose one call was answered by two models."""
-    fallbacks = {"fallbacks": [{"model": "claude-opus-4-8"}]}
-    conversation = await world.create(fallbacks, **fields)
+    conversation = await world.create(FALLBACKS, **fields)
     world.sim.script(Reply([text("I")], "refusal", category="bio", fallback="Sure."))
     assert (await world.run(conversation, conversation))["status"] == "completed"
     return conversation
@@ -91,7 +82,7 @@ async def fill(world):
 
     erased = await with_fallback(world, user="cat")
     await world.get(f"/v1/calls/{(await world.calls(erased))[0]['id']}/view")
-    await world.post("/v1/users/erase", {"user": "cat", "reason": "Asked to"})
+    await world.erase_user("cat")
     hold = await world.post("/v1/holds", {"name": "Matter 1", "conversation_id": first})
     await world.post(f"/v1/holds/{hold['id']}/release", {})
     await world.post("/v1/holds", {"name": "Matter 2", "user": "bob"})
@@ -113,41 +104,3 @@ async def add_events(world, count, api=None):
 
     await world.store.change(WORKER, ids.parse_conversation(conversation), add)
     return conversation
-
-
-async def execute(world, statement):
-    await world.store.database.fetch(Query(statement))
-
-
-@asynccontextmanager
-async def restoring(world, *models):
-    """Put these tables back as they were, like a backup."""
-    database = world.store.database
-    saved = {model: await database.find(model) for model in models}
-    yield
-    for model, rows in saved.items():
-        await execute(world, sa.delete(table(model)))
-        await database.commit([insert(row) for row in rows])
-
-
-async def download(api, path, **query):
-    response = await api.request("GET", "/v1/export", params=query)
-    assert response.status_code == 200, response.text
-    path.write_bytes(response.content)
-    return path
-
-
-def files_of(bundle):
-    with zipfile.ZipFile(bundle) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def zipped(path, files, method=zipfile.ZIP_STORED):
-    with zipfile.ZipFile(path, "w", method) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return path
-
-
-def named(result):
-    return {(finding.code, finding.subject) for finding in result.findings}

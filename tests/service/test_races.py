@@ -4,8 +4,8 @@ import asyncio
 import random
 
 from store.simulator import Simulator
-from tests.access.support import code_of, following, held, mint, streamed_text
-from tests.support.world import SETTINGS, parse_events, sqlite_only, text_of, user
+from tests.support.streams import following, held, streamed_text
+from tests.support.world import SETTINGS, code_of, parse_events, sqlite_only, text_of, user
 
 
 async def test_an_idempotency_key_takes_effect_once(world):
@@ -38,8 +38,8 @@ async def test_an_idempotency_key_takes_effect_once(world):
 @sqlite_only
 async def test_an_idempotency_key_belongs_to_its_tenant_and_user(world):
     headers = {"idempotency-key": "same"}
-    callers = [await mint(world, "ann"), await mint(world, "bob")]
-    callers.append(await mint(await world.caller("app", "other"), "ann"))
+    callers = [await world.mint("ann"), await world.mint("bob")]
+    callers.append(await (await world.caller("app", "other")).mint("ann"))
     created = [await each.post("/v1/conversations", {}, headers=headers) for each in callers]
     assert len({each["id"] for each in created}) == 3
 
@@ -78,7 +78,7 @@ async def test_a_busy_conversation_rejects_enqueues_or_is_interrupted(world):
             so_far = streamed_text(await reader.until_text())
         await other.run(conversation, "Five", on_busy="interrupt")
     assert [(await world.ended(each))["status"] for each in (run, queued)] == ["cancelled"] * 2
-    said = [text_of(each) for each in await world.messages(conversation)]
+    said = await world.said(conversation)
     assert said[4:] == ["Three", so_far, "Four", "Five", "Reply to five."]
 
 

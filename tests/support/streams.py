@@ -1,29 +1,17 @@
-"""What the tests of access, streams, races and limits share."""
+"""Holding a reply in mid-stream, and reading a run's events."""
 
 import asyncio
 import threading
 from contextlib import asynccontextmanager, contextmanager
 
 from store.simulator import Reply
-from tests.support.world import SETTINGS, Api, eventually, parse_events
+from tests.support.world import eventually, parse_events
 
-
-async def mint(api, user="ann", settings=None, **fields):
-    """A caller with a user token. `settings` are laid over the usual ones."""
-    body = {"user": user, "settings": SETTINGS | (settings or {}), **fields}
-    return Api(api.http, (await api.post("/v1/tokens", body))["token"])
-
-
-async def set_policy(api, **policy):
-    return await api.patch("/v1/tenant", {"policy": policy})
-
-
-def code_of(answer):
-    return answer["error"]["details"]["error_code"]
+STORY = "One two three four five six seven eight nine ten."
 
 
 @contextmanager
-def held(world, content="One two three four five six seven eight nine ten.", count=1):
+def held(world, content=STORY, count=1):
     """Script replies that stop after their first text delta, until the block ends or says so."""
     release = threading.Event()
     world.sim.script(*[Reply(content, hold=release)] * count)
