@@ -25,7 +25,7 @@ async def written(writer, log, first, end):
         assert await readable.wait(PATIENCE)
 
 
-async def eventually(bus, log, start, expected):
+async def until_readable(bus, log, start, expected):
     with bus.listen(log) as changed:
         async with asyncio.timeout(PATIENCE):
             while await bus.read(log, start) != expected:
@@ -159,7 +159,7 @@ async def test_a_reader_who_keeps_up_asks_redis_only_for_large_frames(own_redis,
             assert await reader.read("log", start) == sent[start:]
 
         assert await writer.forget("log")
-        await eventually(reader, "log", len(sent) - 1, [])
+        await until_readable(reader, "log", len(sent) - 1, [])
 
 
 async def test_a_flush_shows_as_a_gap(own_redis, connect):
@@ -171,7 +171,7 @@ async def test_a_flush_shows_as_a_gap(own_redis, connect):
     assert (await bus.read("log", 0), await bus.read("log", 2)) == (None, frames(2, 4))
 
 
-async def test_it_works_on_through_an_outage_and_recovers_by_itself(own_redis, connect):
+async def test_the_bus_works_on_through_an_outage_and_recovers_by_itself(own_redis, connect):
     writer = await connect(own_redis, max_pending_bytes=2_000)
     await written(writer, "log", 0, 1)
     own_redis.kill()
@@ -185,7 +185,7 @@ async def test_it_works_on_through_an_outage_and_recovers_by_itself(own_redis, c
     with reader.listen("missed") as missed:
         own_redis.start()
         assert await missed.wait(PATIENCE)
-    await eventually(reader, "log", 98, frames(98, 100))
+    await until_readable(reader, "log", 98, frames(98, 100))
     assert (await reader.read("log", 1), await reader.read("erased", 0)) == (None, [])
     assert await writer.healthy()
     with reader.listen("a") as heard:
@@ -203,7 +203,7 @@ async def test_a_write_in_flight_does_not_survive_forgetting(own_redis, connect)
     os.kill(own_redis.process.pid, signal.SIGCONT)
     assert await forgetting
     await written(writer, "later", 0, 1)
-    await eventually(eraser, "erased", 1, [])
+    await until_readable(eraser, "erased", 1, [])
 
 
 def test_a_bad_url_is_refused_without_quoting_it():
