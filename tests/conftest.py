@@ -5,6 +5,7 @@ import os
 import pytest
 
 pytest_plugins = [
+    "tests.support.api",
     "tests.support.browser",
     "tests.support.isolation",
     "tests.support.recordings",

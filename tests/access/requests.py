@@ -14,7 +14,8 @@ from msgspec import inspect
 
 from store.api import routes
 from store.api.routing import ROUTES
-from tests.support.world import SETTINGS, Api, text, tool_use, user
+from tests.support.api import Api
+from tests.support.messages import SETTINGS, text, tool_use, user
 
 routes.load()
 

@@ -4,7 +4,8 @@ import json
 import logging
 
 from store.records.tables.ledger import JournalEntry
-from tests.support.world import Api, sqlite_only
+from tests.support.api import Api
+from tests.support.world import sqlite_only
 
 UPSTREAM_KEY = "sk-ant-the-tenants-own-key"
 

@@ -7,7 +7,8 @@ import json
 from store.api.routing import MAX_USER_BODY_BYTES
 from store.context import wire
 from tests.access.requests import Holdings, every_route, fields, send, uses_up
-from tests.support.world import SETTINGS, sqlite_only, user
+from tests.support.messages import SETTINGS, user
+from tests.support.world import sqlite_only
 
 ODD_TEXT = ("a\x00b", "%_\\'\" OR 1=1 --", "\U0001f600\u202e", "x" * 3000)
 

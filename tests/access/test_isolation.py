@@ -17,7 +17,9 @@ from tests.access.requests import (
     send,
     uses_up,
 )
-from tests.support.world import Api, sqlite_only, user
+from tests.support.api import Api
+from tests.support.messages import user
+from tests.support.world import sqlite_only
 
 PUBLIC = {"/healthz", "/readyz"}
 NEVER_FOR_USERS = re.compile(r"calls|context|usage|memory|preview|repair|^/v1/messages")

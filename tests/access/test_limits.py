@@ -6,20 +6,12 @@ from decimal import Decimal
 from store.records.ids import conversation_id
 from store.records.running import leases
 from store.simulator import Fault, Reply
+from tests.support.api import code_of, eventually
 from tests.support.edits import COMPACTING, edits
+from tests.support.messages import SETTINGS, TOOLS, text, tool_result, tool_use, user
 from tests.support.streams import held
 from tests.support.travel import travel
-from tests.support.world import (
-    SETTINGS,
-    TOOLS,
-    code_of,
-    eventually,
-    sqlite_only,
-    text,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.world import sqlite_only
 
 
 async def start(api, conversation):

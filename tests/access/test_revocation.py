@@ -9,9 +9,11 @@ from store.context.settings import Settings
 from store.context.wire import encode
 from store.records.access import tokens, watch
 from store.records.callers import COMMAND_LINE
+from tests.support.api import Api, code_of, eventually
+from tests.support.messages import SETTINGS
 from tests.support.streams import STORY, events_of, following, held, names, streamed_text
 from tests.support.travel import travel
-from tests.support.world import SETTINGS, Api, code_of, eventually, sqlite_only
+from tests.support.world import sqlite_only
 
 
 async def test_a_stream_in_any_process_gets_nothing_once_a_revocation_has_answered(world):

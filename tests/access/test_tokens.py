@@ -6,20 +6,20 @@ import json
 from store.records.access import tokens
 from store.records.tables.access import UserToken
 from store.simulator import Fault, Reply
-from tests.support.streams import events_of, held, names, streamed_text
-from tests.support.travel import travel
-from tests.support.world import (
+from tests.support.api import code_of
+from tests.support.messages import (
     SETTINGS,
     TOOLS,
     assistant,
-    code_of,
-    sqlite_only,
     text,
     text_of,
     tool_result,
     tool_use,
     user,
 )
+from tests.support.streams import events_of, held, names, streamed_text
+from tests.support.travel import travel
+from tests.support.world import sqlite_only
 
 BYTES = base64.b64encode(b"some bytes").decode()
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": BYTES}}

@@ -12,10 +12,11 @@ from store.records.callers import COMMAND_LINE
 from store.records.store import Store
 from store.simulator import Reply, Simulator
 from tests.chaos.cluster import LEASE_SECONDS, Cluster
+from tests.support.api import Api
 from tests.support.commands import variables_for
+from tests.support.messages import SETTINGS, TOOLS, tool_result, user
 from tests.support.servers import Postgres, Redis
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, TOOLS, Api, tool_result, user
 
 CALLERS = 20
 PATIENCE_SECONDS = 120

@@ -5,10 +5,10 @@ import random
 from store.records import ids
 from store.records.tables.conversations import Conversation
 from store.simulator import Fault, Reply
+from tests.support.edits import COMPACTING
+from tests.support.messages import SETTINGS, TOOLS, assistant, text_of, tool_use, user
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, TOOLS, assistant, sqlite_only, text_of, tool_use, user
-
-COMPACTING = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
+from tests.support.world import sqlite_only
 
 
 async def stored(world, conversation):
@@ -24,8 +24,8 @@ async def next_request(api, conversation):
     return context["request"], context["betas"], context["pending_tool_uses"]
 
 
-async def test_edit_regenerate_and_switch_copy_no_history(world, token_of):
-    ann = await token_of(world, "ann")
+async def test_edit_regenerate_and_switch_copy_no_history(world):
+    ann = await world.mint("ann")
     path = "/v1/conversations/" + (conversation := await world.create(user="ann"))
     world.sim.script("A1", "A2", "A2 again", "B2", Fault("400"), "C1")
     await ann.run(conversation, "Q1")
@@ -135,7 +135,7 @@ async def test_a_gateway_conversation_can_be_searched_forked_and_run(world):
     assert list(map(text_of, world.sent[-1].json["messages"])) == ["What?", "A heron.", "Where?"]
 
 
-async def test_a_fork_is_a_copy_of_its_path_that_names_its_origin_and_outlives_it(world, token_of):
+async def test_a_fork_is_a_copy_of_its_path_that_names_its_origin_and_outlives_it(world):
     history = [user("Yes"), assistant("One"), user("Yes"), assistant("Two"), user("Left out")]
     origin = await world.create(user="ann", title="T", metadata={"k": 1}, messages=history)
     at = (await world.messages(origin))[3]["id"]
@@ -148,7 +148,7 @@ async def test_a_fork_is_a_copy_of_its_path_that_names_its_origin_and_outlives_i
     copy = await stored(world, fork["id"])
     assert (copy.bodies, copy.salt != (await stored(world, origin)).salt) == (3, True)
 
-    ann, bob = await token_of(world, "ann"), await token_of(world, "bob")
+    ann, bob = await world.mint("ann"), await world.mint("bob")
     empty = await ann.post(path, {"message_id": "root", "title": "Mine"})
     assert (empty["title"], empty["head"], "settings" in empty) == ("Mine", None, False)
     await ann.post(path, {"metadata": {"k": 2}}, status=403)

@@ -3,7 +3,7 @@
 import json
 
 from store.records.chat import labels
-from tests.support.world import user
+from tests.support.messages import user
 
 
 async def test_lists_follow_user_recency_metadata_and_hiding(world, monkeypatch):

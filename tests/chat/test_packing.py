@@ -8,8 +8,10 @@ from store.records.database.statements import changed, update
 from store.records.storage import packing, packs
 from store.records.tables.conversations import Conversation, Pack
 from store.records.tables.search import SearchTerms
+from tests.support.api import eventually
+from tests.support.messages import assistant, user
 from tests.support.verified import findings
-from tests.support.world import assistant, eventually, sqlite_only, user
+from tests.support.world import sqlite_only
 
 
 async def layout(world, conversation, model=Pack):

@@ -10,15 +10,8 @@ from store.records.chat.listing import ListQuery
 from store.records.database import full_text
 from store.records.storage import packing
 from store.simulator import Reply
-from tests.support.world import (
-    TOOLS,
-    assistant,
-    sqlite_only,
-    text,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
+from tests.support.world import sqlite_only
 
 SYNTAX = [
     "'",
@@ -96,8 +89,8 @@ async def test_it_finds_what_was_said_in_any_script_and_nothing_else(world):
     assert logged["data"][0]["detail"] == {"q": "猫"}
 
 
-async def test_it_stays_within_the_tenant_and_user_and_skips_the_hidden(world, token_of):
-    stranger, ann = await world.caller("app", "other"), await token_of(world, "ann")
+async def test_it_stays_within_the_tenant_and_user_and_skips_the_hidden(world):
+    stranger, ann = await world.caller("app", "other"), await world.mint("ann")
     said = {"messages": [user("parcel")]}
     await stranger.create(user="ann", **said)
     anns = await world.create(user="ann", metadata={"plan": "pro"}, **said)

@@ -11,7 +11,7 @@ from store.context.asking import terms
 from store.context.asking.terms import Wanted
 from store.context.blocks import read_facts
 from store.context.message import Body
-from tests.support.world import assistant, text, tool_use
+from tests.support.messages import assistant, text, tool_use
 
 
 def is_candidate(wanted, said):

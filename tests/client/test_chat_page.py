@@ -5,7 +5,8 @@ from playwright.async_api import expect
 
 from store import example
 from store.simulator import Fault, Reply
-from tests.support.world import eventually, text, text_of
+from tests.support.api import eventually
+from tests.support.messages import text, text_of
 
 ANSWER = "<img src=x onerror=alert(1)> & 한글\n\n" + " ".join(f"word{n}" for n in range(80))
 

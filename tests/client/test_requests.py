@@ -13,7 +13,7 @@ from store.client import Client, connection
 from tests.client import generate
 from tests.support.bundles import files_of
 from tests.support.commands import execute
-from tests.support.world import SETTINGS, assistant, text, user
+from tests.support.messages import SETTINGS, assistant, text, user
 
 
 async def test_a_write_whose_answer_is_lost_takes_effect_once(client, relay, world):

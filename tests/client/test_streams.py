@@ -9,7 +9,7 @@ from store.client import Client, Erased, RunFailed, text_of
 from store.client.streams import RESTARTED
 from store.context.receiving.sse import frame
 from store.simulator import Fault, Reply
-from tests.support.world import SETTINGS
+from tests.support.messages import SETTINGS
 
 LONG = " ".join(f"word{number} 한글\u2028" for number in range(60))
 

@@ -3,8 +3,9 @@ import asyncio
 import pytest
 
 from store.client import AsyncClient, Client, text_of, tool_use_id
+from tests.support.api import eventually
+from tests.support.messages import TOOLS, text, tool_result, tool_use, user
 from tests.support.streams import held
-from tests.support.world import TOOLS, eventually, text, tool_result, tool_use, user
 
 
 class Crash(BaseException):

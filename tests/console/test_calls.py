@@ -9,9 +9,10 @@ import pytest
 from store.console import alignment
 from store.simulator import Fault, Replay, Reply
 from tests.console.visiting import Visitor, call_id, cells, links, message_id, with_results, words
-from tests.support.world import eventually, text, user
+from tests.support.api import eventually
+from tests.support.edits import COMPACTING
+from tests.support.messages import text, user
 
-COMPACTING = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
 TABS = ("view", "prompt", "reports", "request", "response")
 
 

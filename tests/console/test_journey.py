@@ -7,7 +7,8 @@ from store.console import sign_in_link
 from store.evidence.bundles import verify_bundle
 from store.ledger.checkpoints import VerifierKey
 from tests.console.visiting import call_id, message_id
-from tests.support.world import TOOLS, sqlite_only, text, tool_result, tool_use
+from tests.support.messages import TOOLS, text, tool_result, tool_use
+from tests.support.world import sqlite_only
 
 expect.set_options(timeout=30_000)
 

@@ -3,7 +3,7 @@
 import html
 import re
 
-from tests.support.world import TOOLS, tool_result, tool_use
+from tests.support.messages import TOOLS, tool_result, tool_use
 
 
 class Visitor:

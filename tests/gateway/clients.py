@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.world import SETTINGS, assistant, user
+from tests.support.messages import SETTINGS, assistant, user
 
 
 class Chat:

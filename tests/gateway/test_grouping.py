@@ -6,13 +6,11 @@ import threading
 from store.records.storage import spans
 from store.simulator import Reply
 from tests.gateway.clients import Chat, count_conversations
+from tests.support.api import eventually
 from tests.support.edits import COMPACTING
-from tests.support.verified import findings
-from tests.support.world import (
+from tests.support.messages import (
     TOOLS,
     assistant,
-    eventually,
-    sqlite_only,
     text,
     text_of,
     tool_result,
@@ -20,6 +18,8 @@ from tests.support.world import (
     user,
     with_moving_marker,
 )
+from tests.support.verified import findings
+from tests.support.world import sqlite_only
 
 THREADS = "message-threads-2026-08-12,thinking-binding-controls-2026-08-01"
 

@@ -7,18 +7,12 @@ import threading
 
 from store.context.intake import logs
 from tests.gateway.clients import Chat, count_conversations
+from tests.support.api import eventually, parse_events
 from tests.support.commands import onrecord
 from tests.support.memory import tracing_memory
+from tests.support.messages import SETTINGS, assistant, text, user
 from tests.support.verified import findings
-from tests.support.world import (
-    SETTINGS,
-    assistant,
-    eventually,
-    parse_events,
-    sqlite_only,
-    text,
-    user,
-)
+from tests.support.world import sqlite_only
 
 HISTORY = [user("Où est la gare ?"), assistant([text("Tout droit. [")]), user('"Merci" \\')]
 

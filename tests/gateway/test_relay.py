@@ -12,8 +12,10 @@ from store.errors import Unavailable
 from store.records.calling import calls
 from store.simulator import Fault, Replay, Reply
 from tests.gateway.clients import Chat, count_conversations
+from tests.support.api import code_of, eventually
+from tests.support.messages import SETTINGS, user
 from tests.support.travel import travel
-from tests.support.world import SETTINGS, code_of, eventually, sqlite_only, user
+from tests.support.world import sqlite_only
 
 HELLO = SETTINGS | {"messages": [user("Hello")]}
 STREAMED = HELLO | {"stream": True}

@@ -8,7 +8,8 @@ import anthropic
 import pytest
 
 from tests.support.commands import execute
-from tests.support.world import MODEL, SETTINGS, assistant, sqlite_only, text_of, tool_use, user
+from tests.support.messages import MODEL, SETTINGS, assistant, text_of, tool_use, user
+from tests.support.world import sqlite_only
 
 pytestmark = sqlite_only
 

@@ -15,8 +15,10 @@ from store.records.tables.tenants import Tally
 from store.simulator import Reply
 from tests.lifecycle.actions import command, hold, is_erased, release
 from tests.lifecycle.traces import everywhere, in_memory
+from tests.support.api import eventually
+from tests.support.messages import SETTINGS, user
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, eventually, sqlite_only, user
+from tests.support.world import sqlite_only
 
 
 async def usage_by(world, group):

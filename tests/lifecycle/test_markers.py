@@ -12,19 +12,11 @@ from store.records.storage import packing
 from store.records.tables.conversations import Call, Conversation, Pack, RunInput, SettingsVersion
 from store.simulator import Reply
 from tests.lifecycle.traces import everywhere, in_files, in_memory, in_redis, in_tables
+from tests.support.api import Api, eventually
 from tests.support.edits import clearing, edits
+from tests.support.messages import SETTINGS, TOOLS, text, tool_result, tool_use, user
 from tests.support.verified import findings
-from tests.support.world import (
-    SETTINGS,
-    TOOLS,
-    Api,
-    eventually,
-    sqlite_only,
-    text,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.world import sqlite_only
 
 
 class Markers(dict):

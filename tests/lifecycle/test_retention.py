@@ -11,10 +11,12 @@ from store.records.lifecycle import holds, retention
 from store.records.tables.conversations import Conversation
 from store.simulator import Fault
 from tests.lifecycle.actions import command, hold, is_erased, release
+from tests.support.api import code_of
 from tests.support.bundles import download, files_of
+from tests.support.messages import SETTINGS, user
 from tests.support.travel import travel
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, code_of, sqlite_only, user
+from tests.support.world import sqlite_only
 
 
 async def retain(world, **rules):

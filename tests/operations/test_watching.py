@@ -11,10 +11,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from store.cli import logs
 from store.errors import Misconfigured
 from store.simulator import Fault
+from tests.support.api import eventually
 from tests.support.commands import execute
 from tests.support.edits import COMPACTING, clearing, edits
+from tests.support.messages import TOOLS, tool_result, tool_use
 from tests.support.servers import Postgres, Redis, free_port
-from tests.support.world import TOOLS, eventually, sqlite_only, tool_result, tool_use
+from tests.support.world import sqlite_only
 
 FAILURES = """
 import asyncio, logging, threading, warnings

@@ -9,15 +9,7 @@ from store.records.database.statements import insert
 from store.records.storage import packing
 from store.simulator import Fault, Reply
 from tests.support.edits import clearing, edits
-from tests.support.world import (
-    SETTINGS,
-    TOOLS,
-    assistant,
-    text,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.messages import SETTINGS, TOOLS, assistant, text, tool_result, tool_use, user
 
 # Nothing happens in the background, so a test can alter the store and put it back.
 STILL = {"seal_seconds": 3600, "pack_after_seconds": 3600}

@@ -13,10 +13,12 @@ from store.records.storage import packing
 from store.records.tables.conversations import Call
 from store.simulator import Reply
 from tests.proofs.scenes import FALLBACKS, STILL, add_events, with_fallback
+from tests.support.api import eventually
 from tests.support.bundles import download
 from tests.support.memory import tracing_memory
+from tests.support.messages import user
 from tests.support.verified import findings
-from tests.support.world import eventually, sqlite_only, user
+from tests.support.world import sqlite_only
 
 
 async def test_verifying_and_exporting_amid_writes_finds_nothing(new_world, tmp_path, monkeypatch):

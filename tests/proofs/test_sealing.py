@@ -19,9 +19,10 @@ from store.records.tables.ledger import Event, Tile, TreeHead
 from tests.proofs import stranger
 from tests.proofs.meddling import execute, named, restoring
 from tests.proofs.scenes import STILL, add_events
+from tests.support.api import eventually
 from tests.support.bundles import download
 from tests.support.verified import findings
-from tests.support.world import eventually, sqlite_only
+from tests.support.world import sqlite_only
 from workers.duties import sealing as duty
 
 

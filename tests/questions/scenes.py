@@ -1,15 +1,11 @@
 """Conversations that the tests of asking and measuring share."""
 
-from tests.support.world import TOOLS, tool_result, tool_use
+from tests.support.edits import clearing
+from tests.support.messages import TOOLS, tool_result, tool_use
 
 ALLERGY = "Patient is allergic to penicillin"
 FILLER = " Nothing else of note." * 20
-CLEARING = {
-    "type": "clear_tool_uses_20250919",
-    "trigger": {"type": "tool_uses", "value": 2},
-    "keep": {"type": "tool_uses", "value": 1},
-}
-COMPACTING = {"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 50_000}}
+CLEARING = clearing(after=2, keep=1)
 
 
 async def tool_loop(world, results, edits=(CLEARING,), settings=None, **fields):

@@ -10,9 +10,11 @@ from store.records import ids
 from store.records.asking import sights
 from store.records.callers import COMMAND_LINE
 from store.simulator import Fault, Reply
-from tests.questions.scenes import ALLERGY, COMPACTING, FILLER, number, part, ranges, tool_loop
+from tests.questions.scenes import ALLERGY, FILLER, number, part, ranges, tool_loop
 from tests.support.commands import onrecord
-from tests.support.world import TOOLS, assistant, sqlite_only, text, tool_result, tool_use, user
+from tests.support.edits import COMPACTING
+from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
+from tests.support.world import sqlite_only
 
 RESULTS = [ALLERGY + FILLER, "Second" + FILLER, "Third" + FILLER, "Fourth" + FILLER]
 

@@ -11,7 +11,7 @@ from store.context.blocks import read_facts
 from store.context.history.resend import Cut
 from store.context.history.window import FILLER
 from store.context.sending.recipe import Recipe
-from tests.support.world import text, user
+from tests.support.messages import text, user
 
 COUNT = 30
 

@@ -19,8 +19,9 @@ from tests.context import view_cases as cases
 from tests.questions import trials
 from tests.questions.scenes import CLEARING, FILLER, part, tool_loop
 from tests.support.commands import onrecord
+from tests.support.messages import SETTINGS, TOOLS, tool_result, tool_use
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, TOOLS, sqlite_only, tool_result, tool_use
+from tests.support.world import sqlite_only
 from workers.duties import measuring as duty
 
 RESULTS = ["Short", "First" + FILLER, "Second" + FILLER, "Third" + FILLER]

@@ -4,7 +4,7 @@ import pytest
 
 from store.context.asking.phrases import Phrase
 from store.errors import InvalidInput
-from tests.support.world import text, tool_result, tool_use
+from tests.support.messages import text, tool_result, tool_use
 
 IMAGE = {"type": "image", "source": {"type": "url", "url": "https://example.test/rash.png"}}
 NOTE = {

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from store.cli import asking, viewing
 from tests.questions.scenes import part
-from tests.support.world import TOOLS, assistant, tool_result, tool_use, user
+from tests.support.messages import TOOLS, assistant, tool_result, tool_use, user
 
 
 @pytest.fixture

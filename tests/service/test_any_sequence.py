@@ -12,8 +12,9 @@ import pytest
 
 from store.simulator import CLEARING_RULES, Fault, Reply, Simulator
 from tests.support.edits import COMPACTING
+from tests.support.messages import SETTINGS, TOOLS, assistant, text, tool_result, user
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, TOOLS, assistant, sqlite_only, text, tool_result, user
+from tests.support.world import sqlite_only
 
 SEEDS = range(int(os.environ.get("WALKS", "4")))
 STEPS = 150

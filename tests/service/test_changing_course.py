@@ -2,7 +2,8 @@
 
 from store.simulator import Simulator
 from tests.support.edits import BINDING
-from tests.support.world import SETTINGS, sqlite_only
+from tests.support.messages import SETTINGS
+from tests.support.world import sqlite_only
 
 pytestmark = sqlite_only
 

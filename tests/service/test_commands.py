@@ -7,8 +7,9 @@ import stat
 
 import httpx2
 
+from tests.support.api import Api
 from tests.support.commands import Process, onrecord
-from tests.support.world import Api, sqlite_only
+from tests.support.world import sqlite_only
 
 
 async def test_serve_needs_no_configuration_and_prints_a_key_once(tmp_path):

@@ -5,19 +5,10 @@ import threading
 import pytest
 
 from store.simulator import Fault, Reply, Simulator
+from tests.support.api import code_of, eventually, parse_events
 from tests.support.edits import COMPACTING, edits
-from tests.support.world import (
-    TOOLS,
-    assistant,
-    code_of,
-    eventually,
-    parse_events,
-    sqlite_only,
-    text_of,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.messages import TOOLS, assistant, text_of, tool_result, tool_use, user
+from tests.support.world import sqlite_only
 
 AT_50K = edits(COMPACTING)
 

@@ -11,11 +11,13 @@ from store.records import clock
 from store.records.running import leases, steps
 from store.records.running.steps import MAX_CRASHES
 from store.simulator import Reply
+from tests.support.api import Api, eventually
 from tests.support.commands import Process
+from tests.support.messages import text_of
 from tests.support.servers import Postgres
 from tests.support.streams import held
 from tests.support.verified import findings
-from tests.support.world import Api, eventually, sqlite_only, text_of
+from tests.support.world import sqlite_only
 from workers.driver import Driver
 
 

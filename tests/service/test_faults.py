@@ -5,8 +5,9 @@ from datetime import datetime
 import pytest
 
 from store.simulator import Fault
+from tests.support.messages import text_of
 from tests.support.verified import findings
-from tests.support.world import sqlite_only, text_of
+from tests.support.world import sqlite_only
 
 
 async def test_each_fault_that_can_pass_is_retried_and_leaves_one_reply(new_world):

@@ -3,9 +3,10 @@
 from decimal import Decimal
 
 from store.simulator import Reply
+from tests.support.api import parse_events
 from tests.support.edits import COMPACTING, clearing, edits
+from tests.support.messages import TOOLS, text_of, tool_result, tool_use, user
 from tests.support.streams import streamed_text
-from tests.support.world import TOOLS, parse_events, text_of, tool_result, tool_use, user
 
 
 async def test_a_run_answers_and_another_process_reads_it_all(world):

@@ -4,8 +4,10 @@ import asyncio
 import random
 
 from store.simulator import Simulator
+from tests.support.api import code_of, parse_events
+from tests.support.messages import SETTINGS, text_of, user
 from tests.support.streams import following, held, streamed_text
-from tests.support.world import SETTINGS, code_of, parse_events, sqlite_only, text_of, user
+from tests.support.world import sqlite_only
 
 
 async def test_an_idempotency_key_takes_effect_once(world):

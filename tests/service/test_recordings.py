@@ -6,8 +6,9 @@ import pytest
 
 from store.context import wire
 from store.simulator import Replay
+from tests.support.messages import tool_result
 from tests.support.recordings import exchanges_in, true_totals
-from tests.support.world import sqlite_only, tool_result
+from tests.support.world import sqlite_only
 
 DONE = {
     "type": "message",

@@ -5,16 +5,8 @@ import pytest
 from store.context.sending import refusals
 from store.records.running import run_reports
 from store.simulator import Fault, Simulator
-from tests.support.world import (
-    TOOLS,
-    assistant,
-    sqlite_only,
-    text,
-    text_of,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.messages import TOOLS, assistant, text, text_of, tool_result, tool_use, user
+from tests.support.world import sqlite_only
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 LARGE_IMAGE = IMAGE | {"source": IMAGE["source"] | {"data": "A" * 40_000}}

@@ -7,16 +7,8 @@ import pytest
 
 from store.simulator import Reply, Simulator
 from tests.support.edits import BINDING, clearing, edits
-from tests.support.world import (
-    SETTINGS,
-    TOOLS,
-    assistant,
-    sqlite_only,
-    text,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.messages import SETTINGS, TOOLS, assistant, text, tool_result, tool_use, user
+from tests.support.world import sqlite_only
 
 CLEAR_TOOLS = {"type": "clear_tool_uses_20250919"}
 MARKER = {"cache_control": {"type": "ephemeral"}}

@@ -7,16 +7,8 @@ import pytest
 from store.context.receiving.sse import frame
 from store.records.storage import packing
 from store.simulator import Replay
-from tests.support.world import (
-    MODEL,
-    TOOLS,
-    assistant,
-    sqlite_only,
-    text,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.messages import MODEL, TOOLS, assistant, text, tool_result, tool_use, user
+from tests.support.world import sqlite_only
 
 ASKED = [user("Look"), assistant([tool_use("a")])]
 

@@ -4,16 +4,9 @@ import threading
 
 from store.records.running.steps import MAX_STEPS
 from store.simulator import Fault, Reply
-from tests.support.world import (
-    TOOLS,
-    eventually,
-    sqlite_only,
-    text,
-    text_of,
-    tool_result,
-    tool_use,
-    user,
-)
+from tests.support.api import eventually
+from tests.support.messages import TOOLS, text, text_of, tool_result, tool_use, user
+from tests.support.world import sqlite_only
 
 THINKING = {"type": "thinking", "thinking": "Hm.\n\n"}
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}

@@ -11,8 +11,9 @@ from sqlmodel import SQLModel
 
 from store.records.storage import packing
 from store.simulator import Replay, Simulator
+from tests.support.messages import SETTINGS, assistant, text, user, with_moving_marker
 from tests.support.verified import findings
-from tests.support.world import SETTINGS, assistant, sqlite_only, text, user, with_moving_marker
+from tests.support.world import sqlite_only
 
 TURNS = 90
 SHAPES = {

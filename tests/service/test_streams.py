@@ -10,16 +10,10 @@ from store.records.callers import WORKER
 from store.records.change import run_topic
 from store.records.running import live
 from store.simulator import Fault, Reply
+from tests.support.api import eventually, parse_events
+from tests.support.messages import TOOLS, text, tool_result, tool_use
 from tests.support.streams import STORY, events_of, following, held, names, streamed_text
-from tests.support.world import (
-    TOOLS,
-    eventually,
-    parse_events,
-    sqlite_only,
-    text,
-    tool_result,
-    tool_use,
-)
+from tests.support.world import sqlite_only
 
 
 async def forget_live_events(world, conversation):

@@ -1,4 +1,4 @@
-from tests.support.world import MODEL, SETTINGS
+from tests.support.messages import MODEL, SETTINGS
 
 
 async def pages(world, **query):

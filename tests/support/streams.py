@@ -5,7 +5,7 @@ import threading
 from contextlib import asynccontextmanager, contextmanager
 
 from store.simulator import Reply
-from tests.support.world import eventually, parse_events
+from tests.support.api import eventually, parse_events
 
 STORY = "One two three four five six seven eight nine ten."
 

@@ -9,8 +9,9 @@ from store.records.callers import WORKER
 from store.records.memory import Folder
 from store.records.tables.memory import MemoryText, MemoryVersion
 from store.simulator import Replay, Simulator
+from tests.support.messages import TOOLS, tool_result, tool_use
 from tests.support.verified import findings
-from tests.support.world import TOOLS, sqlite_only, tool_result, tool_use
+from tests.support.world import sqlite_only
 from tests.tools.calling import call, memory, results
 from workers import tools
 from workers.tools import memory as commands

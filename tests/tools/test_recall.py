@@ -3,7 +3,8 @@ import tracemalloc
 
 from store.records import ids
 from store.records.callers import WORKER
-from tests.support.world import TOOLS, assistant, sqlite_only, text, tool_result, tool_use, user
+from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
+from tests.support.world import sqlite_only
 from tests.tools.calling import call, results
 from workers.tools import recall
 
