@@ -10,7 +10,7 @@ from store.context.history.window import MAX_CACHE_MARKERS, Window
 from store.context.message import Body, Message
 from store.context.settings import Options, Settings
 from store.errors import Corrupt, Erased
-from store.records import ids
+from store.records import heavy, ids
 from store.records.cache import Shelf
 from store.records.database.statements import Query, param, row_type, table
 from store.records.storage import packs, spans
@@ -155,7 +155,9 @@ class Snapshot:
             return cached.extended(await self.messages(path), trail)
         found = await spans.overlapping(self.database, self.id, trail.start, head)
         path = await self.nodes(trail.carried) + spans.ancestry(found, head, trail.start)
-        return Window.of(await self.messages(path), trail, MAX_CACHE_MARKERS)
+        messages = await self.messages(path)
+        raws = [message.raw for message in messages]
+        return await heavy.do(raws, lambda: Window.of(messages, trail, MAX_CACHE_MARKERS))
 
     def settle(self) -> None:
         if self.row.erased_at is None:

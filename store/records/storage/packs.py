@@ -9,12 +9,14 @@ import zstandard
 
 from store.context.message import Body
 from store.errors import Corrupt
+from store.records import heavy
 from store.records.database import Database
 from store.records.database.statements import Query, columns, new, param, table
 from store.records.tables.conversations import Pack
 
 MAX_BODIES = 128
 MAX_BYTES = 1 << 20  # Only a single body makes a pack larger than this.
+_EXPANSION = 4  # What text usually grows by when it is decompressed.
 
 _pack = columns(Pack)
 _OVERLAPPING = Query(
@@ -88,11 +90,14 @@ def unpack(pack: Pack) -> dict[int, Body]:
 
 async def read(database: Database, conversation: int, numbers: Iterable[int]) -> dict[int, Body]:
     """The numbered bodies that exist, and any others that share their packs."""
-    found: dict[int, Body] = {}
+    stored: list[Pack] = []
     for low, high in clusters(numbers, MAX_BODIES):
         bounds = {"low": low, "high": high, "limit": high + MAX_BODIES}
-        for pack in await database.rows(Pack, _OVERLAPPING, conversation=conversation, **bounds):
-            found |= unpack(pack)
+        stored += await database.rows(Pack, _OVERLAPPING, conversation=conversation, **bounds)
+    size = _EXPANSION * sum(len(pack.data) for pack in stored)
+    found: dict[int, Body] = {}
+    for bodies in await heavy.each(unpack, stored, size):
+        found |= bodies
     return found
 
 
