@@ -16,6 +16,7 @@ from store.context.intake import logs
 from store.context.intake.incoming import Incoming, Unreadable, read_betas
 from store.context.lenient import as_object, objects
 from store.context.receiving.exchange import Exchange
+from store.context.view.passes import count_breaks
 from store.errors import InvalidInput, NotFound, OnRecordError, Unavailable
 from store.records import clock, heavy
 from store.records.callers import Caller
@@ -30,6 +31,7 @@ from store.records.tables.gateway import Imported
 from store.upstream.capture import Capture
 
 MAX_LISTED = 1000
+_MAX_PASSES = 1000  # A view holds every block for each. The API pauses its own loop after ten.
 _MAX_REMEMBERED = 50_000
 
 
@@ -165,6 +167,10 @@ def _check_reply(exchange: Exchange) -> None:
     """Refuse what the API never sends, and so the log must have changed."""
     if any(each.get("type") == "malformed_response" for each in exchange.fragments):
         raise InvalidInput(exchange.problem()[1])
+    if exchange.reply and count_breaks(exchange.reply.body.facts.blocks) > _MAX_PASSES:
+        raise InvalidInput(
+            f"response.content: holds more than {_MAX_PASSES:,} server tool results."
+        )
     usage = as_object(exchange.reply.values.get("usage") if exchange.reply else None)
     for part in (usage, *objects(usage.get("iterations"))):
         for name, count in part.items():

@@ -124,6 +124,7 @@ async def test_a_bad_line_is_named_and_the_rest_is_imported(world):
     assert [bad["line"] for bad in report["bad_lines"]] == [1, 4, 6, 8]
     assert "lone surrogate" in report["bad_lines"][-1]["message"]
 
+    searched = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
     for data, cause in [
         (
             indented([HISTORY[0], {"role": "tool", "content": "x"}, HISTORY[2]]),
@@ -139,6 +140,7 @@ async def test_a_bad_line_is_named_and_the_rest_is_imported(world):
         (lines(PAIRS[:1]).replace(b": 10,", b": -10,"), "input_tokens is -10"),
         (lines([PAIRS[0] | {"timestamp": "0001-01-01T00:00:00+02:00"}]), "timestamp"),
         (lines([PAIRS[0] | {"timestamp": "9999-12-31T23:59:59-02:00"}]), "timestamp"),
+        (lines([PAIRS[0] | {"response": {"content": [searched] * 1001}}]), "more than 1,000"),
         (lines([PAIRS[0] | {"timestamp": 0}]), "timestamp"),
     ]:
         assert cause in (await world.post("/v1/imports", data, status=400))["error"]["message"]

@@ -23,6 +23,15 @@ class Reading(msgspec.Struct):
     superseded: bool = False  # Another model took over later, and the reports are that model's.
 
 
+def count_breaks(reply: tuple[Block, ...]) -> int:
+    """How many of a reply's blocks can end a pass."""
+    return sum(
+        block.type in ("compaction", "fallback") or block.type.endswith("_tool_result")
+        for block in reply
+        if not block.flags & blocks.FROM_CODE
+    )
+
+
 def reply_blocks(response: Json) -> tuple[Block, ...]:
     return tuple(
         blocks.note_block(index, block)
