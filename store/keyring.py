@@ -59,6 +59,7 @@ class Keyring(msgspec.Struct, frozen=True):
                 yield Path(name)
             finally:
                 Path(name).unlink(missing_ok=True)
+            _sync_folder(path.parent)
         except OSError as error:
             raise Misconfigured(f"The key file {path} cannot be written: {error}") from None
 
@@ -74,3 +75,13 @@ class Keyring(msgspec.Struct, frozen=True):
     def decrypt(self, sealed: bytes, context: str) -> str:
         nonce, text = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
         return AESGCM(self.encryption).decrypt(nonce, text, context.encode()).decode()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Otherwise a power cut could keep a database that needs the keys, and lose their file."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
