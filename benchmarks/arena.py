@@ -88,7 +88,7 @@ class Timings:
     def show(self, title):
         print(f"\n{title}")
         peer = self.best_peer()
-        for name, samples in self.samples.items():
+        for name, samples in sorted(self.samples.items()):
             p99 = sorted(samples)[round(0.99 * (len(samples) - 1))]
             ratio = f"{self.median(peer) / self.median(name):5.2f} times as fast as {peer}"
             figures = (

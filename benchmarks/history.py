@@ -11,15 +11,20 @@ from benchmarks.deployments import OnRecord
 from benchmarks.peers import Agno, LangGraph, OpenAiAgents
 
 MESSAGES = 2000
+_WARM_UP = 400  # A store pays only once for its tables' first pages, maps and working space.
+_VACUUM_TURNS = 50  # Autovacuum comes once a minute, which is far more often than this.
 _SIZE = """
     SELECT coalesce(sum(pg_total_relation_size(relid)), 0) FROM pg_stat_user_tables
 """
 
 
-async def disk(database, vacuum):
-    connection = await asyncpg.connect(database)
+async def disk(contender):
+    """Its bytes, once the duties and a plain vacuum have done what they do every minute."""
+    if isinstance(contender, OnRecord):
+        await contender.settle()
+    connection = await asyncpg.connect(contender.database)
     try:
-        await connection.execute(vacuum)
+        await connection.execute("VACUUM")
         return int(await connection.fetchval(_SIZE))
     finally:
         await connection.close()
@@ -27,46 +32,40 @@ async def disk(database, vacuum):
 
 async def history(arena):
     writer = Writer("history")
-    messages, settings = writer.history(MESSAGES), SETTINGS | CLEARING
+    messages, warm_up = writer.history(MESSAGES), Writer("warm-up").history(_WARM_UP)
     async with AsyncExitStack() as stack:
         kinds = (OnRecord, OnRecord, Agno, OpenAiAgents, LangGraph)
         everyone = [await stack.enter_async_context(arena.contender(kind)) for kind in kinds]
         store, gateway, *peers = everyone
         gateway.name = "OnRecord, gateway"
-        for peer in peers:  # So that their tables exist.
-            await peer.create(settings, writer.history(4))
-        empty = [await disk(each.database, "VACUUM FULL") for each in everyone]
-        ids = {each: await each.create(settings, []) for each in (store, *peers)}
-        calls = await _grow(arena, gateway, ids, messages, settings)
+        await _grow(arena, everyone, warm_up)
+        before = [await disk(each) for each in everyone]
+        ids, calls = await _grow(arena, everyone, messages)
 
-        print(
-            f"\nDisk at {MESSAGES:,} messages, as a share of {raw_size(messages):,} bytes of JSON"
-        )
-        for each, before in zip(everyone, empty, strict=True):
-            if isinstance(each, OnRecord):
-                await each.settle()
-            sizes = [await disk(each.database, vacuum) for vacuum in ("VACUUM", "VACUUM FULL")]
-            as_left, rewritten = ((size - before) / raw_size(messages) for size in sizes)
-            print(
-                f"  {each.name:26} {rewritten:.2f}   ({as_left:.2f} before VACUUM FULL)", flush=True
-            )
+        raw = raw_size(messages)
+        print(f"\nDisk at {MESSAGES:,} messages, as a share of {raw:,} bytes of JSON")
+        for each, size in zip(everyone, before, strict=True):
+            total = await disk(each)
+            added, whole = (total - size) / raw, total / (raw + raw_size(warm_up))
+            print(f"  {each.name:26} {added:.3f}   (the whole store: {whole:.2f})", flush=True)
 
         await _past(store, peers[-1], ids, calls)
         await _cold(store, peers, ids, writer)
 
 
-async def _grow(arena, gateway, ids, messages, settings):
-    calls, encoded = [], []
+async def _grow(arena, everyone, messages):
+    """One conversation in each store, turn by turn. Gives their ids, and the worker's calls."""
+    store, gateway, *peers = everyone
+    settings, calls, encoded = SETTINGS | CLEARING, [], []
+    ids = {each: await each.create(settings, []) for each in (store, *peers)}
     closing = "]," + json.dumps(settings | {"stream": True})[1:]
     for turn in range(len(messages) // 2):
         asked, reply = messages[2 * turn : 2 * turn + 2]
         arena.report_cleared((turn + 1) // 2 - KEPT_RESULTS)
-        for contender, conversation in ids.items():
-            if isinstance(contender, OnRecord):
-                arena.next_reply(reply)
-                calls += (await contender.turn(conversation, asked))["call_ids"]
-            else:
-                await contender.append(conversation, [asked, reply])
+        arena.next_reply(reply)
+        calls += (await store.turn(ids[store], asked))["call_ids"]
+        for peer in peers:
+            await peer.append(ids[peer], [asked, reply])
         arena.next_reply(reply)
         encoded.append(json.dumps(asked))
         body = '{"messages":[' + ",".join(encoded) + closing
@@ -75,7 +74,9 @@ async def _grow(arena, gateway, ids, messages, settings):
             f"{gateway.url}/v1/messages", content=body, headers=headers
         ).raise_for_status()
         encoded.append(json.dumps(reply))
-    return calls
+        for each in everyone if (turn + 1) % _VACUUM_TURNS == 0 else ():
+            await disk(each)
+    return ids, calls
 
 
 async def _past(store, graph, ids, calls):
@@ -84,7 +85,7 @@ async def _past(store, graph, ids, calls):
 
     timings = Timings()
     checkpoints = await graph.checkpoints(ids[graph], 60)
-    for call, checkpoint in zip(calls[-60:], checkpoints, strict=True):
+    for call, checkpoint in zip(reversed(calls[-60:]), checkpoints, strict=True):
         await timings.time(store.name, view(call))
         await timings.time(graph.name, graph.graph.aget_state(checkpoint))
     timings.show("View of a past call at 2,000 messages, against LangGraph's earlier state")
@@ -101,9 +102,8 @@ async def _cold(store, peers, ids, writer):
             other = await store.create(SETTINGS, writer.history(200))
             for _ in range(3):
                 await store.turn(other, message)
-            for _ in range(
-                3
-            ):  # The process is warm; it is the conversation that it has never seen.
+            # The process is warm; it is the conversation that it has never seen.
+            for _ in range(3):
                 await turn(client, other, message)
             await timings.time(store.name, turn(client, ids[store], message))
         for peer in peers:

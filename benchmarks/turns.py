@@ -1,6 +1,10 @@
-"""Whole turns. Contenders take turns within each round, so that they share the machine's moods."""
+"""Whole turns. Contenders take turns within each round, so that they share the machine's moods.
+
+Their order is shuffled, since each finds the processor's caches as the one before left them.
+"""
 
 import asyncio
+import random
 import statistics
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -23,14 +27,14 @@ async def everyone(arena):
 
 async def at_size(contenders, size, conversations, turns, settings=SETTINGS):
     """Each conversation passes through `size` messages in the middle of its timed turns."""
-    timings = Timings()
+    timings, order = Timings(), random.Random(size)
     for number in range(conversations):
         writer = Writer(f"{size} {number}")
         history = writer.history((size - turns - 2) // 4 * 4)
-        ids = [await each.create(settings, history) for each in contenders]
+        ids = [(each, await each.create(settings, history)) for each in contenders]
         for turn in range(turns + 1):
             message = writer.question()
-            for contender, conversation in zip(contenders, ids, strict=True):
+            for contender, conversation in order.sample(ids, len(ids)):
                 work = contender.turn(conversation, message)
                 await (timings.time(contender.name, work) if turn else work)
     return timings
@@ -39,8 +43,8 @@ async def at_size(contenders, size, conversations, turns, settings=SETTINGS):
 async def turns(arena):
     async with everyone(arena) as contenders:
         await at_size(contenders, 20, 5, 6)
-        (await at_size(contenders, 20, 40, 6)).show("Whole turn, 20 messages")
-        (await at_size(contenders, 200, 10, 22)).show("Whole turn, 200 messages")
+        (await at_size(contenders, 20, 150, 6)).show("Whole turn, 20 messages")
+        (await at_size(contenders, 200, 20, 22)).show("Whole turn, 200 messages")
         arena.report_cleared(490 - KEPT_RESULTS)
         timings = await at_size(contenders, 2000, 3, 34, SETTINGS | CLEARING)
         timings.show("Whole turn, 2,000 messages, clearing on")

@@ -104,7 +104,7 @@ class Visitor:
             ms = (clock() - started) * 1000
             assert response.status_code < (500 if refusable else 400), (stop, response.text[-600:])
             self.results.add(stop + " (CPU)" * simulated, self.case, ms, fixed)
-            if method != "GET" or ms > _QUICK_MS:
+            if (method != "GET" and not path.endswith("/preview")) or ms > _QUICK_MS:
                 break
         return response
 
