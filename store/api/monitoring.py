@@ -54,6 +54,8 @@ _clearings = Counter("onrecord_clearings", "Calls that answered with content cle
 _compactions = Counter("onrecord_compactions", "Calls that compacted the context.")
 _uncertain = Counter("onrecord_uncertain_calls", "Calls with a block whose state is not certain.")
 _request_series = cache(_requests.labels)
+_call_series = cache(_calls.labels)
+_token_series = cache(_tokens.labels)
 
 
 class Timing:
@@ -152,9 +154,9 @@ def _note_call(call: Call) -> None:
     if call.source == "import":
         return  # It was made elsewhere, at another time.
     seconds = ((call.ended_at or clock.now()) - call.started_at) / clock.SECOND
-    _calls.labels(call.source, call.status).observe(seconds)
+    _call_series(call.source, call.status).observe(seconds)
     for kind in _TOKENS:
-        _tokens.labels(kind).inc(max(0, getattr(call, f"{kind}_tokens")))
+        _token_series(kind).inc(max(0, getattr(call, f"{kind}_tokens")))
     _cost.inc(max(0, call.cost) / _PICODOLLARS)
     _clearings.inc(bool(call.cleared))
     _compactions.inc(call.compacted)

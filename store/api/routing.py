@@ -8,10 +8,11 @@ import codecs
 import inspect
 import typing
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -124,7 +125,7 @@ class Route:
         if self.query:
             arguments["query"] = _read_query(request, self.query)
         if self.is_repeatable and (key := request.headers.get("idempotency-key")) is not None:
-            route = f"{self.method} {request.scope['path']} {request.query_params}"
+            route = f"{self.method} {request.scope['path']} {request.scope['query_string']}"
             caller = replace(
                 caller, repeatable=idempotency.repeatable(key, caller.user, route, data)
             )
@@ -190,9 +191,9 @@ async def read_body(request: Request, limit: int = wire.MAX_BODY_BYTES) -> bytes
 
 
 def _read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct:
-    given = dict(request.query_params)
+    given = dict(request.query_params) if request.scope["query_string"] else {}
     # A misspelt filter would otherwise return everything, as if it had matched.
-    if unknown := given.keys() - set(shape.__struct_encode_fields__):
+    if unknown := set(given).difference(shape.__struct_encode_fields__):
         known = ", ".join(shape.__struct_encode_fields__)
         raise InvalidInput(f"query: {min(unknown)[:80]!r} is not one of {known}.")
     if repeated := [name for name in given if len(request.query_params.getlist(name)) > 1]:

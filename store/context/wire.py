@@ -21,6 +21,8 @@ _ESCAPE = re.compile(
 _TOO_DEEP = f"JSON is nested more than {MAX_DEPTH} levels deep. Flatten it."
 
 encode = msgspec.json.Encoder(decimal_format="string").encode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 def decode(data: bytes | msgspec.Raw, shape: type[T], where: str = "body") -> T:
@@ -60,12 +62,12 @@ def check_depth(value: Json, where: str) -> None:
 
 def fields(data: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
     """Split an object that is known to be valid into its fields, each still in its own bytes."""
-    return msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    return _decode_fields(data)
 
 
 def items(data: bytes | msgspec.Raw) -> list[msgspec.Raw]:
     """Split an array that is known to be valid into its items, each still in its own bytes."""
-    return msgspec.json.decode(data, type=list[msgspec.Raw])
+    return _decode_items(data)
 
 
 def array(encoded: Iterable[bytes]) -> msgspec.Raw:

@@ -1,7 +1,8 @@
 """Who is asking. Every use case takes a caller, and reaches only what that caller owns."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from store.errors import Unauthenticated
 from store.records.tables.conversations import Conversation
@@ -10,16 +11,14 @@ KeyRole = Literal["admin", "app", "auditor"]
 Role = Literal[KeyRole, "user", "operator"]
 
 
-@dataclass(frozen=True, slots=True)
-class Repeatable:
+class Repeatable(msgspec.Struct, frozen=True):
     """A request that came with an Idempotency-Key."""
 
     key: bytes
     request: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(msgspec.Struct, frozen=True):
     tenant: int
     role: Role
     actor: str  # What the ledger calls it: a key's id, never a user's.

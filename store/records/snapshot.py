@@ -88,7 +88,8 @@ class Snapshot:
     async def bodies(self, numbers: Iterable[int], *, keep: bool = True) -> Mapping[int, Body]:
         """A mapping that holds at least these bodies. A scan should not `keep` them in memory."""
         known = self.shelf.bodies
-        missing = set(numbers).difference(known, (0,))
+        wanted = set(numbers)
+        missing = wanted.difference(known, (0,))
         if not missing:
             return known
         found = await packs.read(self.database, self.id, missing)
@@ -98,7 +99,7 @@ class Snapshot:
             self.shelf.keep_bodies(found)
             self.settle()
             return known
-        return known | found
+        return found | {number: known[number] for number in wanted if number in known}
 
     async def nodes(self, numbers: Collection[int]) -> list[Node]:
         """The tree's nodes for these messages, in the order given. NotFound if one is missing."""

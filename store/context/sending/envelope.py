@@ -1,6 +1,5 @@
 """Everything in a request but its messages: the settings, adjusted so that the API accepts them."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
@@ -48,8 +47,7 @@ BETAS = {
 _OLDER_BETAS = {_MCP: "mcp-client-", _INLINE_TOOLS: "mid-conversation-tool-changes-"}
 
 
-@dataclass(frozen=True, slots=True)
-class Needs:
+class Needs(msgspec.Struct, frozen=True):
     """What the history and the account ask of the envelope."""
 
     features: frozenset[str] = frozenset()
@@ -63,8 +61,7 @@ class Needs:
     instructions: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Envelope:
+class Envelope(msgspec.Struct, frozen=True):
     values: Json
     closing: bytes  # The request's bytes from the end of the last message on.
     betas: tuple[str, ...]

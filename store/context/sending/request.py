@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from store.context import ranges
@@ -49,16 +49,14 @@ _REACHES_BACK = frozenset(
 Unbinding = Literal["drop", "strip"]
 
 
-@dataclass(frozen=True, slots=True)
-class Account:
+class Account(msgspec.Struct, frozen=True):
     """What is known of the upstream account, beyond the documentation."""
 
     binding_report: bool = True
     compacts: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     """All that recording a call needs to know of its request."""
 
     recipe: Recipe

@@ -1,6 +1,5 @@
 """A call's two writes: its request, before the first byte leaves, and its outcome, once."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import msgspec
@@ -51,8 +50,7 @@ decode_recipe = msgspec.json.Decoder(Recipe).decode
 decode_outcome = msgspec.json.Decoder(Outcome).decode
 
 
-@dataclass(frozen=True, slots=True)
-class OpenCall:
+class OpenCall(msgspec.Struct, frozen=True):
     """A call that is on the record, and may now be sent."""
 
     row: Call

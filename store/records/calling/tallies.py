@@ -1,6 +1,6 @@
 """Running totals, kept in step with the calls by the change that ends each call."""
 
-from collections import Counter
+from collections import defaultdict
 
 from store.context.billing.usage import Bill, Charge
 from store.context.models import base_name
@@ -34,7 +34,7 @@ class Tallies:
     """Amounts to add to the tallies."""
 
     def __init__(self) -> None:
-        self.sums: dict[Key, Counter[str]] = {}
+        self.sums: dict[Key, defaultdict[str, int]] = {}
 
     def add(self, owner: Conversation, call: Call, bill: Bill | None, sign: int = 1) -> None:
         """Count an ended call under its model, but each other model's charge under that model."""
@@ -63,6 +63,6 @@ class Tallies:
             (owner.tenant, 0, "", day, model, shard),
             (owner.tenant, 1, owner.user, day, model, 0 if owner.user else shard),
         ):
-            sums = self.sums.setdefault(key, Counter())
+            sums = self.sums.setdefault(key, defaultdict(int))
             for name, amount in added.items():
                 sums[name] += sign * amount

@@ -6,6 +6,8 @@ query. Every write carries GUARDED, so that a batch can make it depend on its fi
 
 from collections.abc import Callable
 from functools import cache
+from itertools import compress
+from operator import ne
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
@@ -33,7 +35,7 @@ class Query:
     def bind(self, dialect: sa.Dialect, params: dict[str, Any]) -> tuple[str, list[Any]]:
         sql, names, fixed = self._compiled.get(dialect.name) or self._compile(dialect)
         values = fixed | params if fixed else params
-        return sql, [values[name] for name in names]
+        return sql, list(map(values.__getitem__, names))
 
     def _compile(self, dialect: sa.Dialect) -> tuple[str, list[str], dict[str, Any]]:
         statement = self._statement(dialect.name) if callable(self._statement) else self._statement
@@ -130,9 +132,9 @@ def accumulate(row: SQLModel, amounts: tuple[str, ...]) -> Write:
 def update(before: Row, after: Row, expect: tuple[str, ...] = ()) -> Write:
     """Write the columns that differ, provided that those in `expect` are as they were."""
     old, values = values_of(before), values_of(after)
-    params = {f"new_{name}": value for name, value in values.items() if value != old[name]}
-    query, matched = _update(_model_of(before), tuple(params), expect)
-    return Write(query, params | {f"old_{name}": old[name] for name in matched})
+    differing = tuple(compress(values, map(ne, values.values(), old.values())))
+    query, matched = _update(_model_of(before), differing, expect)
+    return Write(query, values | {f"old_{name}": old[name] for name in matched})
 
 
 def delete(model: type[SQLModel], /, **equal: Any) -> Write:
@@ -181,10 +183,10 @@ def _insert(model: type[SQLModel], on_conflict_add: tuple[str, ...] | None) -> Q
 
 @cache
 def _update(
-    model: type[SQLModel], params: tuple[str, ...], expect: tuple[str, ...]
+    model: type[SQLModel], names: tuple[str, ...], expect: tuple[str, ...]
 ) -> tuple[Query, tuple[str, ...]]:
     matched = (*(column.name for column in table(model).primary_key), *expect)
-    values = {name.removeprefix("new_"): param(name) for name in params}
+    values = {name: param(name) for name in names}
     statement = sa.update(table(model)).where(*_equal(model, matched, "old_")).values(values)
     return guarded(statement), matched
 

@@ -7,12 +7,12 @@ erasure also moves the tenant's chain in the same commit, which orders it agains
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 from sqlmodel import SQLModel
 
 from store.context import wire

@@ -1,8 +1,9 @@
 """What callers do with runs: submit them and cancel them. `steps` is the worker's side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from store.context.blocks import SIGNED
 from store.context.history import summaries
@@ -24,8 +25,7 @@ MAX_OPEN_RUNS = 100
 _PAUSES = ("pause_turn", "compaction")
 
 
-@dataclass(frozen=True, slots=True)
-class Submission:
+class Submission(msgspec.Struct, frozen=True):
     bodies: Sequence[Body] = ()
     expected_head: str | None = None
     parent_id: str | None = None

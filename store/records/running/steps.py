@@ -4,7 +4,7 @@ Everything here runs inside a Change whose conversation carries the worker's lea
 lease has been taken over can record its call's outcome, and nothing else.
 """
 
-from dataclasses import dataclass
+import msgspec
 
 from store.context.history import summaries
 from store.context.history.window import Window
@@ -32,27 +32,23 @@ NO_KEY = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
+class Send(msgspec.Struct, frozen=True):
     run: int
     call: OpenCall
     window: Window  # The whole window as it was fitted, of which a summary request sends a part.
     message: int  # The number that the reply will have; 0 for a summary.
 
 
-@dataclass(frozen=True, slots=True)
-class UseTools:
+class UseTools(msgspec.Struct, frozen=True):
     run: int
 
 
-@dataclass(frozen=True, slots=True)
-class AskAboutModel:
+class AskAboutModel(msgspec.Struct, frozen=True):
     tenant: int
     model: str
 
 
-@dataclass(frozen=True, slots=True)
-class FindFit:
+class FindFit(msgspec.Struct, frozen=True):
     run: int
     tenant: int
     window: Window

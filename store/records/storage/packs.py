@@ -34,7 +34,7 @@ class _Contexts(threading.local):
     """A context serves one thread, and making one costs more than compressing a message."""
 
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
+        self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -95,10 +95,7 @@ async def read(database: Database, conversation: int, numbers: Iterable[int]) ->
         bounds = {"low": low, "high": high, "limit": high + MAX_BODIES}
         stored += await database.rows(Pack, _OVERLAPPING, conversation=conversation, **bounds)
     size = _EXPANSION * sum(len(pack.data) for pack in stored)
-    found: dict[int, Body] = {}
-    for bodies in await heavy.each(unpack, stored, size):
-        found |= bodies
-    return found
+    return await heavy.of_size(size, lambda: {n: b for p in stored for n, b in unpack(p).items()})
 
 
 def clusters(numbers: Iterable[int], gap: int) -> list[list[int]]:
