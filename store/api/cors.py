@@ -1,6 +1,6 @@
 """Letting pages of the allowed origins call the API. No cookie is ever part of such a call."""
 
-from fastapi import FastAPI
+from starlette.applications import Starlette
 from starlette.middleware.cors import CORSMiddleware
 
 from store.config import Config
@@ -16,7 +16,7 @@ _READ = (
 _PREFLIGHT_SECONDS = 7200
 
 
-def install(app: FastAPI, config: Config) -> None:
+def install(app: Starlette, config: Config) -> None:
     if config.cors_origins:
         app.add_middleware(
             CORSMiddleware,

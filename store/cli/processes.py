@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import typer
 import uvicorn
-from fastapi import FastAPI
+from starlette.applications import Starlette
 
 from store import console
 from store.api import monitoring
@@ -36,7 +36,7 @@ _CLOSING_SECONDS = 2
 class Serving:
     url: str
     service: Service
-    app: FastAPI
+    app: Starlette
 
 
 class _Server(uvicorn.Server):

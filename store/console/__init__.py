@@ -1,6 +1,6 @@
 """The auditor's pages: drawn on the server, with no script and nothing from another host."""
 
-from fastapi import FastAPI
+from starlette.applications import Starlette
 
 from store.console import pages
 from store.console.routing import PAGES
@@ -9,7 +9,7 @@ from store.console.sessions import sign_in_link
 __all__ = ["mount", "sign_in_link"]
 
 
-def mount(app: FastAPI) -> None:
+def mount(app: Starlette) -> None:
     """Serve the console under /console, from the service in `app.state.service`."""
     pages.load()
     # The page for unknown addresses matches every path, so it goes last.

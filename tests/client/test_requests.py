@@ -128,7 +128,7 @@ def test_the_url_and_key_come_from_arguments_then_the_environment(monkeypatch):
 async def test_importing_the_client_loads_nothing_of_the_service():
     code = "import sys, store.client; print(*sys.modules)"
     loaded, _ = await execute(sys.executable, "-c", code)
-    heavy = r"\b(store\.(?!client)\w+|workers|anthropic|pydantic|sqlalchemy|fastapi)\b"
+    heavy = r"\b(store\.(?!client)\w+|workers|anthropic|pydantic|sqlalchemy|starlette)\b"
     assert "store.client.api" in loaded
     assert re.findall(heavy, loaded) == []
 
