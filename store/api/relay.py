@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
 import httpx2
 from starlette.responses import Response
@@ -112,15 +113,15 @@ class Relay(Response):
         async for chunk in response.aiter_bytes():
             unsent += chunk
             frames = capture.feed(chunk)
-            if self._has_ended or not frames:
+            if self._has_ended:
                 continue
-            if any(frame.startswith(_LAST_EVENTS) for frame in frames):
+            ready = list(takewhile(lambda frame: not frame.startswith(_LAST_EVENTS), frames))
+            if events := b"".join(ready):
+                del unsent[: len(events)]
+                await _write(send, events, more=True)
+            if len(ready) < len(frames):
                 self._has_ended = True
                 limit.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
-                continue
-            events = b"".join(frames)
-            del unsent[: len(events)]
-            await _write(send, events, more=True)
         self._has_ended = True
         capture.finish()
 

@@ -123,7 +123,7 @@ def _forwarded(asking: Asking) -> dict[str, str]:
 
 
 def _with_query(asking: Asking, path: str) -> str:
-    query = asking.request.url.query
+    query = asking.request.scope["query_string"].decode()
     return f"{path}?{query}" if query else path
 
 
