@@ -18,6 +18,8 @@ TOOL_CHANGES = frozenset({"tool_addition", "tool_removal"})
 NESTED_FIELDS = ("content", "source", "tool_references")  # Where a block holds others.
 # Added by SDK helpers to the messages they return; the API refuses them.
 HELPER_FIELDS = ("parsed", "parsed_output")
+# One copy of each usual name, so that a walk over a long history touches less memory.
+_SHARED = {name: name for name in (*ROLES, *THINKING, *CALLS, "text", "tool_result")}
 
 # Bits of Block.flags.
 CACHE_MARKER = 1 << 0
@@ -98,12 +100,12 @@ def read_facts(raw: bytes, where: str = "message") -> Facts:
         blocks.append(noted)
     if message.get("clear_at") not in (None, "never", "next_user_message"):
         blocks = [replace(block, flags=block.flags | UNKNOWN_VALUE) for block in blocks]
-    return Facts(role, tuple(blocks), message.get("clear_at") == "next_user_message")
+    return Facts(_SHARED[role], tuple(blocks), message.get("clear_at") == "next_user_message")
 
 
 def note_block(index: int, block: Json) -> Block:
     """The facts of one block, which must have a string `type`."""
-    kind = block["type"]
+    kind: str = _SHARED.get(block["type"]) or block["type"]
     flags = CACHE_MARKER if block.get("cache_control") else 0
     if kind == "text":
         text = as_text(block.get("text"))

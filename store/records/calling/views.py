@@ -9,9 +9,11 @@ from store.context import ranges, view
 from store.context.view import BlockRow, Sent, View
 from store.context.wire import Json
 from store.errors import NotFound
-from store.records import clock
+from store.records import clock, heavy
 from store.records.calling import view_versions
 from store.records.calling.call_reports import OmittedRange, StoredCall
+
+_BYTES_PER_MESSAGE = 500  # Rendering one costs as much as parsing this: it is seldom opened.
 
 
 class Withheld(msgspec.Struct):
@@ -69,7 +71,11 @@ async def report(
 ) -> ViewReport:
     sent = await call.sent()
     chosen = await _choose(call, sent, version)
-    shown = view.render(chosen.view, number, call.recipe.settings(), sent, await call.reply())
+    settings, reply = call.recipe.settings(), await call.reply()
+    shown = await heavy.of_size(
+        _BYTES_PER_MESSAGE * len(sent),
+        lambda: view.render(chosen.view, number, settings, sent, reply),
+    )
     return ViewReport(
         call_id=call.public_id,
         simulated=bool(call.row.simulated),
@@ -89,12 +95,13 @@ async def cleared(
 ) -> ClearedReport:
     sent = await call.sent()
     chosen = await _choose(call, sent, version)
+    reply, raws = await call.reply(), [message.raw for message in sent]
     return ClearedReport(
         call_id=call.public_id,
         simulated=bool(call.row.simulated),
         number=chosen.view.resolve(number),
         version=chosen.version,
-        data=view.removed(chosen.view, number, sent, await call.reply()),
+        data=await heavy.do(raws, lambda: view.removed(chosen.view, number, sent, reply)),
         omitted=call.omitted(),
         withheld=await _withheld(call),
     )
