@@ -1,6 +1,7 @@
 """The time that a gateway adds to a streamed call, as a conversation goes on through it."""
 
 import json
+import random
 import tempfile
 from pathlib import Path
 
@@ -63,7 +64,7 @@ async def _added(arena, routes, messages, conversations, turns):
         }
         arena.http.post(f"{url}/v1/messages", content=body, headers=headers).raise_for_status()
 
-    timings = Timings()
+    timings, order = Timings(), random.Random(messages)
     for number in range(conversations):
         writer = Writer(f"gateway {messages} {conversations} {number}")
         history = writer.history(messages)
@@ -73,7 +74,7 @@ async def _added(arena, routes, messages, conversations, turns):
             history.append(
                 {"role": "assistant", "content": [{"type": "text", "text": writer.prose(1400)}]}
             )
-            for name, route in routes.items():
+            for name, route in order.sample(list(routes.items()), len(routes)):
                 arena.next_reply(history[-1])
                 await (timings.time(name, post(*route, body)) if turn else post(*route, body))
     direct = timings.median("direct")

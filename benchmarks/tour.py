@@ -55,7 +55,6 @@ async def read(visitor):
         _CALL,
         f"{_CALL}/response",
         f"/v1/search?q={PHRASE}",
-        "/console/messages/{message_id}",
     ):
         await visitor.send(f"GET {stop}", fixed=True)
     for stop in (
@@ -71,6 +70,7 @@ async def read(visitor):
         "/console/conversations/{conversation_id}",
         "/console/conversations/{conversation_id}/transcript",
         f"/console/conversations/{{conversation_id}}/ask?phrase={PHRASE}",
+        "/console/messages/{message_id}",
         "/console/calls/{call_id}",
         "/console/calls/{call_id}?tab=request",
         f"/console/ask?phrase={PHRASE}&user=u",

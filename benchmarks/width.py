@@ -1,6 +1,6 @@
 """Every other route, console page and command, on five shapes of conversation at two sizes.
 
-A quick read counts as the median of three tries, and anything else as the median of as many as the
+A read counts as the median of three tries, and anything else as the median of as many as the
 tour makes. Where the simulator has to answer, the figure is the processor time of OnRecord alone.
 Commands run within this process; what a new process adds to each is measured once. On
 PostgreSQL they run on the first shape alone.
@@ -25,7 +25,6 @@ from tests.support.commands import ONRECORD, Process, onrecord
 from tests.support.servers import free_port
 
 SCALES = (1, 10)
-_QUICK_MS = 30
 _ROWS = 20
 _SERVE = ("serve", "--port", "0")
 # Growth counts as too fast beyond these factors, once the difference is more than noise.
@@ -104,7 +103,7 @@ class Visitor:
             ms = (clock() - started) * 1000
             assert response.status_code < (500 if refusable else 400), (stop, response.text[-600:])
             self.results.add(stop + " (CPU)" * simulated, self.case, ms, fixed)
-            if (method != "GET" and not path.endswith("/preview")) or ms > _QUICK_MS:
+            if method != "GET" and not path.endswith("/preview"):
                 break
         return response
 
