@@ -6,10 +6,10 @@ The end of a response waits until the outcome is committed, so whoever has read 
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import takewhile
 
 import httpx2
+import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -33,8 +33,7 @@ _NOT_RELAYED = frozenset(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Outgoing:
+class Outgoing(msgspec.Struct, frozen=True):
     path: str
     body: bytes | None
     headers: Mapping[str, str]

@@ -59,9 +59,10 @@ class Upstream:
         """
         client = await self._client(tenant)
         url = self._url + path  # The SDK takes longer to join them.
-        options: anthropic.RequestOptions = {"headers": headers}
-        if timeout:
-            options["timeout"] = httpx2.Timeout(timeout, connect=_CONNECT_SECONDS)
+        limit = httpx2.Timeout(
+            timeout or self._store.config.stall_seconds, connect=_CONNECT_SECONDS
+        )
+        options: anthropic.RequestOptions = {"headers": headers, "timeout": limit, "max_retries": 0}
         try:
             if body is None:
                 return await client.get(url, cast_to=httpx2.Response, options=options)
@@ -140,8 +141,6 @@ class Upstream:
             self._clients[info.upstream_key] = anthropic.AsyncAnthropic(
                 api_key=key,
                 base_url=config.upstream_url,
-                max_retries=0,
-                timeout=httpx2.Timeout(config.stall_seconds, connect=_CONNECT_SECONDS),
                 # One for each key, so that no cookie passes between accounts.
                 http_client=anthropic.DefaultAioHttpClient(
                     verify=_tls(), limits=_POOL, follow_redirects=False

@@ -226,22 +226,15 @@ async def read(store: Store, caller: Caller, call_id: str) -> StoredCall:
 
 
 async def numbered(snapshot: Snapshot, number: int) -> StoredCall:
-    row = await snapshot.database.get(Call, conversation=snapshot.id, number=number)
-    if row is None:
+    rows = await documents.with_bases(snapshot, number)
+    if number not in rows:
         raise ids.missing("call", ids.call_id(snapshot.id, number))
-    return (await opened(snapshot, [row]))[0]
+    return await _stored(snapshot, rows[number], await documents.load(snapshot, rows.values()))
 
 
 async def opened(snapshot: Snapshot, rows: list[Call]) -> list[StoredCall]:
     found = await documents.load(snapshot, rows)
-    stored = []
-    for row in rows:
-        recipe, outcome = found.get(("request", row.number)), found.get(("outcome", row.number))
-        if recipe is None:
-            raise await snapshot.lost("a call's request")
-        decoded = calls.decode_outcome(outcome) if outcome else None
-        stored.append(StoredCall(snapshot, row, calls.decode_recipe(recipe), decoded))
-    return stored
+    return [await _stored(snapshot, row, found) for row in rows]
 
 
 async def after(snapshot: Snapshot, number: int, limit: int) -> list[StoredCall]:
@@ -255,6 +248,14 @@ async def page(snapshot: Snapshot, query: Paging) -> Page[CallReport]:
     has_more = bool(found) and found[-1].row.number < snapshot.row.calls
     next_page = paging.token(found[-1].row.number) if has_more else None
     return Page([call.report() for call in found], next_page)
+
+
+async def _stored(snapshot: Snapshot, row: Call, found: documents.Documents) -> StoredCall:
+    recipe, outcome = found.get(("request", row.number)), found.get(("outcome", row.number))
+    if recipe is None:
+        raise await snapshot.lost("a call's request")
+    decoded = calls.decode_outcome(outcome) if outcome else None
+    return StoredCall(snapshot, row, calls.decode_recipe(recipe), decoded)
 
 
 def _text(value: object) -> str | None:

@@ -12,7 +12,7 @@ import zstandard
 
 from store.errors import Corrupt
 from store.records.change import Change
-from store.records.database.statements import Query, among, columns, param
+from store.records.database.statements import Query, among, columns, param, table
 from store.records.snapshot import Snapshot
 from store.records.storage import packs
 from store.records.tables.conversations import Call
@@ -24,7 +24,7 @@ _ALONE, _DIFFERENCE = b"\x00", b"\x01"
 _KINDS: tuple[Kind, ...] = ("request", "outcome")
 _call = columns(Call)
 _STORED = Query(
-    sa.select(_call.number, _call.request, _call.outcome).where(
+    sa.select(table(Call)).where(
         _call.conversation == param("conversation"), among(_call.number, "numbers")
     )
 )
@@ -51,6 +51,12 @@ async def store(change: Change, kind: Kind, number: int, document: bytes) -> byt
     return _DIFFERENCE + compressor.compress(document)
 
 
+async def with_bases(snapshot: Snapshot, number: int) -> dict[int, Call]:
+    """A call and those that it is stored against, by number, in one read."""
+    params = {"conversation": snapshot.id, "numbers": list(_lineage(number))}
+    return {row.number: row for row in await snapshot.database.rows(Call, _STORED, **params)}
+
+
 async def load(snapshot: Snapshot, calls: Iterable[Call]) -> Documents:
     """The documents that these calls have, by kind and call number."""
     stored = {call.number: (call.request, call.outcome) for call in calls}
@@ -74,8 +80,10 @@ async def _read(
 ) -> Documents:
     wanted = {each for number in numbers for each in _lineage(number)}
     if missing := sorted(wanted - stored.keys()):
-        rows = await snapshot.database.fetch(_STORED, conversation=snapshot.id, numbers=missing)
-        stored = stored | {row[0]: (row[1], row[2]) for row in rows}
+        rows = await snapshot.database.rows(
+            Call, _STORED, conversation=snapshot.id, numbers=missing
+        )
+        stored = stored | {row.number: (row.request, row.outcome) for row in rows}
     found = dict(known)
     for number in sorted(stored):
         for kind, data in zip(_KINDS, stored[number], strict=True):

@@ -5,10 +5,10 @@ A reply counts only within one tenant and user, and only if one conversation alo
 
 import hmac
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
 from store.context import wire
@@ -72,8 +72,7 @@ class Anchor(NamedTuple):
     is_distinctive: bool = True
 
 
-@dataclass(frozen=True, slots=True)
-class Finder:
+class Finder(msgspec.Struct, frozen=True):
     store: Store
     tenant: int
     user: str

@@ -4,8 +4,8 @@ Bytes are compared first. A message is parsed only where they differ.
 """
 
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+
+import msgspec
 
 from store.context import ranges
 from store.context.blocks import Facts, is_summary
@@ -20,7 +20,7 @@ from store.records.intake import finding
 from store.records.intake.finding import Anchor, Finder
 
 
-class Known(NamedTuple):
+class Known(msgspec.Struct, frozen=True):
     """A node of the tree, with the body in which a request carried it."""
 
     number: int
@@ -29,16 +29,14 @@ class Known(NamedTuple):
     facts: Facts
 
 
-@dataclass(frozen=True, slots=True)
-class History:
+class History(msgspec.Struct, frozen=True):
     """Messages of one path, oldest first, and the recipe that most of them came from."""
 
     messages: list[Known]
     recipe: Recipe | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Overlap:
+class Overlap(msgspec.Struct, frozen=True):
     history: History
     start: int = 0  # Where in the history the request begins: after 0, at a summary.
     length: int = 0  # How many of the request's first messages are those of the history.

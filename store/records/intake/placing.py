@@ -5,9 +5,9 @@ What the tree has already is pointed at. From the first difference on, the reque
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
+import msgspec
 from msgspec.structs import replace
 
 from store.context import ranges
@@ -28,8 +28,7 @@ from store.records.storage import spans
 _ANY_MARKERS = sys.maxsize
 
 
-@dataclass(frozen=True, slots=True)
-class Placed:
+class Placed(msgspec.Struct, frozen=True):
     request: Request
     window: Window  # It ends at the request's last message.
 

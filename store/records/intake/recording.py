@@ -3,9 +3,11 @@
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, TypeVar
+
+import msgspec
+from msgspec.structs import replace
 
 from store.context.intake import matching
 from store.context.intake.incoming import Incoming, Unreadable
@@ -35,8 +37,7 @@ _MAX_NAME = 256
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
+class Arrival(msgspec.Struct, frozen=True):
     """A request, and what its sender says about it."""
 
     incoming: Incoming
@@ -55,8 +56,7 @@ class Arrival:
         return cls(incoming, source, user, conversation)
 
 
-@dataclass(frozen=True, slots=True)
-class Begun:
+class Begun(msgspec.Struct, frozen=True):
     call: OpenCall
     placed: Placed
     prefix: int  # Of the settings that it was made with.

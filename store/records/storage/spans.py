@@ -4,7 +4,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -53,7 +52,7 @@ def _offsets(note: bytes) -> tuple[int, ...]:
     return tuple(accumulate(steps, initial=0)) if steps else ()
 
 
-class Node(NamedTuple):
+class Node(msgspec.Struct, frozen=True):
     """One message of a span."""
 
     number: int
