@@ -96,10 +96,10 @@ async def _cold(store, peers, ids, writer):
         client.run(conversation, [message])
 
     timings = Timings()
-    for _ in range(11):
+    for _ in range(15):
         message = writer.question()
         async with store.new_process() as client:
-            other = await store.create(SETTINGS, writer.history(200))
+            other = await store.create(SETTINGS | CLEARING, writer.history(200))
             for _ in range(3):
                 await store.turn(other, message)
             # The process is warm; it is the conversation that it has never seen.
