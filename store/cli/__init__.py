@@ -21,6 +21,9 @@ def load() -> typer.Typer:
     """The application, with every command."""
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}")
+    # The service's own commands come first in the help.
+    service = f"{commands.__name__}.service"
+    app.registered_commands.sort(key=lambda each: each.callback.__module__ != service)
     return app
 
 

@@ -1,6 +1,7 @@
 """The auditor's pages: drawn on the server, with no script and nothing from another host."""
 
 from starlette.applications import Starlette
+from starlette.responses import RedirectResponse
 
 from store.console import pages
 from store.console.routing import PAGES
@@ -15,3 +16,4 @@ def mount(app: Starlette) -> None:
     # The page for unknown addresses matches every path, so it goes last.
     for page in sorted(PAGES, key=lambda page: page.path.endswith(":path}")):
         app.router.add_route(page.path, page.respond, methods=[page.method])
+    app.router.add_route("/", lambda request: RedirectResponse("/console"))

@@ -28,7 +28,8 @@ def answer(seen: Seen) -> tuple[list[Json], str | None]:
         words = ", ".join(dict.fromkeys(_CODE_WORD.findall(seen.text)))
         text = f"I can see: {words}" if words else "I can see none."
     else:
-        text = f"Simulated reply to {len(seen.shown)} blocks of context."
+        count = len(seen.shown)
+        text = f"Simulated reply to {count} block{'s' * (count != 1)} of context."
     kept = text[: (request.fields.max_tokens or 0) * CHARS_PER_TOKEN]
     content += [{"type": "text", "text": kept}] if kept else []
     return content, None if kept == text else "max_tokens"

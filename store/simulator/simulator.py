@@ -57,8 +57,10 @@ class Simulator(Engine):
                 self.app.stopping.clear()
 
     def run(self, port: int) -> None:
-        """Serve until interrupted."""
+        """Print the address, and serve until interrupted."""
         with _listen(port) as listener:
+            url = f"http://{HOST}:{listener.getsockname()[1]}"
+            print(f"The simulator is listening on {url}", flush=True)
             self._server().run([listener])
 
     def _server(self) -> uvicorn.Server:

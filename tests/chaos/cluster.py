@@ -1,4 +1,4 @@
-"""Two API processes, three workers, PostgreSQL and Redis, and the ways of breaking them."""
+"""Two API processes (one with a worker), three workers, PostgreSQL and Redis, and their harms."""
 
 import asyncio
 import signal
@@ -18,7 +18,8 @@ class Cluster:
         ports = [str(free_port()) for _ in range(2)]
         self.urls = [f"http://127.0.0.1:{port}" for port in ports]
         self.apis = [
-            Process(variables, "serve", "--no-worker", "--port", p, log=log) for p in ports
+            Process(variables, "serve", "--port", ports[0], "--no-worker", log=log),
+            Process(variables, "serve", "--port", ports[1], log=log),
         ]
         self.workers = [Process(variables, "worker", log=log) for _ in range(3)]
         self._broken = set()

@@ -21,6 +21,7 @@ async def test_serve_needs_no_configuration_and_prints_a_key_once(tmp_path):
             conversation = await Api(http, key).create()
             run = await Api(http, key).run(conversation, "Hi")
             await Api(http, "onr_wrong").get("/v1/conversations", status=401)
+            assert (await http.get("/", follow_redirects=True)).url.path.startswith("/console")
         assert "ONRECORD_UPSTREAM_API_KEY" in run["error"]["message"]
         assert await first.stop() == 0
     async with Process(variables, "serve", "--port", "0") as second:
@@ -28,6 +29,12 @@ async def test_serve_needs_no_configuration_and_prints_a_key_once(tmp_path):
     for file in (tmp_path / "data").iterdir():
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
         assert key.encode() not in file.read_bytes()
+
+
+async def test_the_simulator_says_where_it_listens_or_that_it_cannot():
+    async with Process({}, "simulate", "--port", "0") as simulator:
+        port = simulator.url.rpartition(":")[2]
+        assert "in use" in await onrecord({}, "simulate", "--port", port, code=2)
 
 
 async def test_records_are_printed_as_text_and_as_json(world):

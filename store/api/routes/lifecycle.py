@@ -35,7 +35,7 @@ async def release_hold(asking: Asking, hold_id: str, body: Release) -> HoldRepor
     return await holds.release(asking.store, asking.caller, hold_id, body.reason)
 
 
-@route("POST", "/v1/conversations/{conversation_id}/erase", ADMINS)
+@route("POST", "/v1/conversations/{conversation_id}/erase", ADMINS, repeatable=False)
 async def erase_conversation(asking: Asking, conversation_id: str, body: Erasure) -> Receipt:
     """Erase a conversation's content for good. A 409 if it is held or must be retained."""
     conversation = ids.parse_conversation(conversation_id)
@@ -51,7 +51,7 @@ async def get_receipt(asking: Asking, conversation_id: str) -> Receipt:
     return await erasure.receipt(asking.store, asking.caller, conversation)
 
 
-@route("POST", "/v1/users/erase", ADMINS)
+@route("POST", "/v1/users/erase", ADMINS, repeatable=False)
 async def erase_user(asking: Asking, body: UserErasure) -> Receipt:
     """Erase a user's conversations and other data. The receipt names whatever had to stay."""
     return await erasure.erase_user(

@@ -178,8 +178,7 @@ async def start(
     if delivery.stream:
         return _stream(asking, conversation, number, form)
     patience = 0 if delivery.background else None
-    async with asking.store.tenants.watch.waiting(asking.caller, conversation, number):
-        report = await run_reports.wait(asking.store, asking.caller, conversation, number, patience)
+    report = await run_reports.wait(asking.store, asking.caller, conversation, number, patience)
     return json_response(wire.encode(forms.run(asking, report, form)))
 
 

@@ -32,7 +32,7 @@ class Repaired(Health):
     run: RunReport | None
 
 
-@route("POST", "/v1/conversations/{conversation_id}/preview", WRITERS)
+@route("POST", "/v1/conversations/{conversation_id}/preview", WRITERS, repeatable=False)
 async def preview_request(asking: Asking, conversation_id: str, body: PreviewInput) -> Preview:
     """Read the next request, and its tokens before and after clearing. Nothing is stored."""
     bodies = await appending.read_bodies(body.messages)

@@ -52,4 +52,7 @@ def simulate(
 
     if rule not in CLEARING_RULES:
         raise typer.BadParameter(f"choose from {', '.join(CLEARING_RULES)}", param_hint="--rule")
-    Simulator(rules=CLEARING_RULES[rule], digest_only=True).run(port)
+    try:
+        Simulator(rules=CLEARING_RULES[rule], digest_only=True).run(port)
+    except OSError as error:
+        raise typer.BadParameter(str(error.strerror), param_hint="--port") from None

@@ -28,7 +28,7 @@ class LogEntry(TypedDict):
     detail: Json | None
 
 
-class EraseConversationFields(Write):
+class EraseConversationFields(TypedDict):
     reason: str
     dry_run: NotRequired[bool]
 
@@ -104,7 +104,7 @@ class ReleaseHoldFields(Write):
     reason: NotRequired[str]
 
 
-class EraseUserFields(Write):
+class EraseUserFields(TypedDict):
     reason: str
     dry_run: NotRequired[bool]
     user: str

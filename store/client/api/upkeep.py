@@ -9,7 +9,7 @@ from store.client.connection import Operations, Write, segment
 from store.client.flavours import operation
 
 
-class PreviewRequestFields(Write):
+class PreviewRequestFields(TypedDict):
     messages: NotRequired[Sequence[Mapping[str, Any]]]
 
 

@@ -62,7 +62,7 @@ class Watch:
             if not limit.expired():
                 raise
             error = _refusal(caller)
-            message = f"{error} Run {ids.run_id(conversation, run)} was accepted, and goes on."
+            message = f"{error} Run {ids.run_id(conversation, run)} was accepted."
             raise Unauthenticated(message, code=error.code) from None
 
     async def _keep_looking(self) -> None:

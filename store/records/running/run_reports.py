@@ -124,18 +124,19 @@ async def wait(
 ) -> RunReport:
     """The run once it has ended, is held back by tool calls, or `seconds` have passed."""
     give_up_at = math.inf if seconds is None else time.monotonic() + seconds
-    with store.bus.listen(rest_topic(conversation)) as signal:
-        # What this process has just written needs no second read.
-        snapshot = store.recall(caller, conversation)
-        while True:
-            if snapshot is not None:
-                row = await find(snapshot, number)
-                left = give_up_at - time.monotonic()
-                if row.ended_at is not None or snapshot.row.due_at is None or left <= 0:
-                    await snapshot.catch_up()
-                    return await report(snapshot, row)
-                await signal.wait(min(left, POLL_SECONDS))
-            snapshot = await look_again(store, caller, conversation, number)
+    async with store.tenants.watch.waiting(caller, conversation, number):
+        with store.bus.listen(rest_topic(conversation)) as signal:
+            # What this process has just written needs no second read.
+            snapshot = store.recall(caller, conversation)
+            while True:
+                if snapshot is not None:
+                    row = await find(snapshot, number)
+                    left = give_up_at - time.monotonic()
+                    if row.ended_at is not None or snapshot.row.due_at is None or left <= 0:
+                        await snapshot.catch_up()
+                        return await report(snapshot, row)
+                    await signal.wait(min(left, POLL_SECONDS))
+                snapshot = await look_again(store, caller, conversation, number)
 
 
 async def look_again(
