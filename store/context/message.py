@@ -54,6 +54,7 @@ class Trail(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
     stripped_through: int = 0  # Thinking up to this message is left out of requests.
     container: str = ""
     container_expires: float = 0
+    tool_changes_through: int = 0  # A signed summary stands in for those up to this message.
 
     def frames_like(self, other: "Trail") -> bool:
         """Whether both send the same older messages in the same form."""

@@ -27,6 +27,9 @@ from tests.context.view_cases import (
 
 INLINE_TOOLS = "inline-tools-2026-09-15"
 REMOVAL = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "refund"}}
+CODE = {"type": "code_execution_20260120", "name": "code_execution"}
+ADDITION = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": CODE}}
+WITHDRAWAL = {"type": "tool_removal", "tool": {"type": "tool_reference", "name": CODE["name"]}}
 
 
 def settings(prefix=1, **values):
@@ -65,6 +68,21 @@ def test_a_withdrawn_tool_stays_withdrawn_past_a_signed_summary(rule, recorded):
     assert body["messages"][0] == signed
     assert json.dumps(body).count('"tool_removal"') == 1
     assert INLINE_TOOLS in betas
+
+
+def test_a_tool_that_was_added_and_withdrawn_does_not_return_after_a_second_summary():
+    first = assistant(summary(signature="c2ln", tool_changes=[ADDITION]))
+    added, withdrawn = system("Be brief.", ADDITION), system(WITHDRAWAL)
+    second = assistant(summary(signature="c2ln"))  # The changes have cancelled out.
+    history = (user(), added, assistant(), first, user(), withdrawn, assistant(), second, user())
+    sent = json.dumps(built(window_of(*history))[0])
+    assert "Be brief." in sent
+    assert '"tool_' not in sent
+
+
+def test_a_container_outlives_a_new_prompt_if_its_tool_was_added_in_a_message():
+    window = window_of(user(), system(ADDITION), prefix=1, container="c1", container_expires=3600)
+    assert built(window, settings(prefix=2))[0]["container"] == "c1"
 
 
 @pytest.mark.parametrize(

@@ -82,8 +82,14 @@ def trail_after_summary(window: Window, trail: Trail, summary: Message, keep_fro
         # An open call is still needed. The API skips to the block by itself.
         return trail
     start = keep_from or summary.number
-    # The API records tool changes in a signed block only under some betas.
-    has_tool_changes = signed and any(block.tools for block in blocks if is_summary(block))
+    # The API records tool changes in a signed block only under some betas. If it did the last
+    # time, a block without any says that they have cancelled out.
+    has_tool_changes = signed and (
+        "summary_tool_changes" in window.features
+        or any(block.tools for block in blocks if is_summary(block))
+    )
+    if has_tool_changes:
+        trail = replace(trail, tool_changes_through=start - 1)
     carried = {
         message.number: trail.carried.get(message.number, following.number)
         for message, following in pairwise([*window.messages, summary])

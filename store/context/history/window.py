@@ -235,16 +235,13 @@ class Window:
                 reasons[block.index] = "superseded_summary"
             elif block.type == "compaction" and block.flags & EMPTY and self._has_signed_summary:
                 reasons[block.index] = "empty_block"
-            elif block.type in TOOL_CHANGES and self._summary_has_changes_of(message):
+            elif block.type in TOOL_CHANGES and message.number <= trail.tool_changes_through:
                 reasons[block.index] = "tool_change_in_summary"
         return reasons
 
     @property
     def _has_signed_summary(self) -> bool:
         return "signed_compaction" in self.features
-
-    def _summary_has_changes_of(self, message: Message) -> bool:
-        return message.number in self.trail.carried and "summary_tool_changes" in self.features
 
     def _system_messages_last(
         self, messages: Iterator[tuple[Message, Cut | None]]

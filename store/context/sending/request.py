@@ -83,7 +83,7 @@ def frame(
 ) -> Window:
     """Fit a window to the settings: its cache markers, its container, and its bound thinking."""
     trail = _unbind(window, settings, account, unbinding)
-    if trail.container and trail.prefix != settings.prefix and not _runs_code(settings):
+    if trail.container and trail.prefix != settings.prefix and not _may_run_code(window, settings):
         # The tools have changed, and the API refuses a container that none of them can use.
         trail = replace(trail, container="", container_expires=0)
     markers = MAX_CACHE_MARKERS - settings.markers
@@ -180,7 +180,9 @@ def _compacted(window: Window) -> list[Omission]:
     return found
 
 
-def _runs_code(settings: Settings) -> bool:
+def _may_run_code(window: Window, settings: Settings) -> bool:
+    if window.features & {"tool_addition", "summary_tool_changes"}:
+        return True  # The type of a tool that is defined in a message is not among its facts.
     return any(_RUNS_CODE.match(as_text(tool.get("type"))) for tool in settings.tools)
 
 
