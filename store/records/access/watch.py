@@ -6,8 +6,9 @@ process that shares no bus with this one.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from itertools import cycle
 
 import sqlalchemy as sa
@@ -19,6 +20,8 @@ from store.records.database import Database
 from store.records.database.statements import Query, among, columns, param
 from store.records.tables.access import UserToken
 from store.records.tables.tenants import ApiKey
+
+logger = logging.getLogger("onrecord.access")
 
 LOOK_SECONDS = 0.25  # Well within the time that a revocation waits before it answers.
 
@@ -70,8 +73,12 @@ class Watch:
             await asyncio.sleep(LOOK_SECONDS)
             if not self._open:
                 return
-            with suppress(Unavailable):  # Live events outlast an outage, and so do their readers.
+            try:
                 await self._look()
+            except Unavailable:
+                pass  # Live events outlast an outage, and so do their readers.
+            except Exception:
+                logger.exception("Open requests could not be checked.")
 
     async def _look(self) -> None:
         watched = dict(self._open)
