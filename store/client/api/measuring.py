@@ -1,17 +1,17 @@
 """Written by `python -m tests.client.generate`. Do not edit."""
 
-from typing import cast
+from typing import Unpack, cast
 
 from store.client.api.calls import ViewReport
-from store.client.connection import Operations, segment
+from store.client.connection import Operations, Write, segment
 from store.client.flavours import operation
 
 
 class MeasuringApi(Operations):
     @operation
-    async def measure_call(self, call_id: str) -> ViewReport:
+    async def measure_call(self, call_id: str, **fields: Unpack[Write]) -> ViewReport:
         """Find out by token counts which tool results were cleared, then give the view."""
         return cast(
             ViewReport,
-            await self._connection.json("POST", f"/v1/calls/{segment(call_id)}/measure", {}),
+            await self._connection.json("POST", f"/v1/calls/{segment(call_id)}/measure", fields),
         )
