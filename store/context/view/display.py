@@ -22,7 +22,7 @@ _AS_SENT = codes(lambda mark: mark.state == "seen" and not mark.uncertain)
 _ABSENT = codes(lambda mark: mark.state in ("compacted", "dropped", "hidden") and mark.certain)
 _SHOWN = codes(lambda mark: mark.state in ("seen", "unknown"))
 _NOT_SHOWN = codes(lambda mark: mark.state not in ("seen", "unknown"))
-_NOTES = {number: wire.encode(mark._asdict()) for number, mark in MARKS.items()}
+_NOTES = {number: msgspec.Raw(wire.encode(mark._asdict())) for number, mark in MARKS.items()}
 _STAND_INS = {
     number: f"[OnRecord: {'probably ' * mark.uncertain}{mark.state} ({mark.cause})]"
     for number, mark in MARKS.items()
@@ -80,7 +80,7 @@ def _message(message: Sent, marks: bytes, is_reply: bool) -> msgspec.Raw | Json:
 
 
 def _stand_in(block: Block, mark: int) -> Json:
-    kind, text, note = block.type, _STAND_INS[mark], msgspec.Raw(_NOTES[mark])
+    kind, text, note = block.type, _STAND_INS[mark], _NOTES[mark]
     if kind.endswith("tool_use"):
         call = block.tool_use_id
         return {"type": kind, "id": call, "name": block.name, "input": text, "onrecord": note}

@@ -11,6 +11,8 @@ from store.context.view.record import Pass, View
 from store.context.wire import Json
 
 _REMOVED = ("cleared", "compacted", "dropped")
+# A plain tuple unpacks faster than a named one.
+_WORDS = {number: (mark.state, mark.basis, mark.cause) for number, mark in MARKS.items()}
 
 
 class Sent(msgspec.Struct, frozen=True, gc=False):
@@ -61,7 +63,7 @@ def block_rows(marked: Iterable[tuple[Sent, bytes]]) -> list[BlockRow]:
     rows = []
     for message, marks in marked:
         for place, mark in enumerate(marks):
-            block, (state, basis, cause) = message.facts.blocks[place], MARKS[mark]
+            block, (state, basis, cause) = message.facts.blocks[place], _WORDS[mark]
             rows.append(
                 BlockRow(
                     message.id, block.index, block.type, state, basis, cause, block.tool_use_id

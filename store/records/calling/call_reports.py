@@ -131,11 +131,14 @@ class StoredCall:
     async def sent(self) -> list[Sent]:
         """The messages as the view names them. A filler goes by the call's id."""
         prefix = self.snapshot.message_id(0)[:-1]
-        contents = self.recipe.contents(await self._bodies())
-        return [
-            Sent(f"{prefix}{number}" if number else self.public_id, each.raw, each.facts)
-            for number, each in zip(ranges.expand(self.recipe.messages), contents, strict=True)
+        names = [
+            f"{prefix}{number}" if number else self.public_id
+            for number in ranges.expand(self.recipe.messages)
         ]
+        contents = self.recipe.contents(await self._bodies())
+        # Short loops, so that the processor fetches many scattered bodies at once.
+        raws, facts = [each.raw for each in contents], [each.facts for each in contents]
+        return list(map(Sent, names, raws, facts))
 
     def first_view(self, sent: list[Sent]) -> View:
         """The view that was stored when the call ended."""
