@@ -100,7 +100,9 @@ async def write(visitor, messages):
     await visitor.send(f"PATCH {_CONVERSATION}", {"title": "Renamed"}, fixed=True)
     await visitor.send("POST /v1/runs/{run_id}/cancel", fixed=True)
     await visitor.send(f"POST {_CONVERSATION}/fork")
-    await visitor.send("POST /v1/imports", messages)
+    for name in "abc":  # Under one name, a repeat would be skipped.
+        visitor.names["copy"] = name
+        await visitor.send("POST /v1/imports?conversation={copy}", messages)
     await visitor.send("POST /v1/messages", request | {"stream": True})
     await visitor.send(f"POST {_CONVERSATION}/preview", simulated=True)
     await visitor.send(f"DELETE {_CONVERSATION}", fixed=True)
