@@ -54,9 +54,9 @@ async def test_a_suspended_worker_cannot_append_but_its_cost_is_recorded(new_wor
         run = await world.run(conversation, "Hi", background=True)
         await eventually(lambda: world.sent)
         sleeper.send(signal.SIGSTOP)
+        hold.set()  # The reply has to be there when it wakes, or it rightly cancels the call.
         await world.serve()
         await world.ended(run)
-        hold.set()
         sleeper.send(signal.SIGCONT)
 
         async def reported():
