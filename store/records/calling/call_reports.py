@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -136,9 +137,9 @@ class StoredCall:
             for number in ranges.expand(self.recipe.messages)
         ]
         contents = self.recipe.contents(await self._bodies())
-        # Short loops, so that the processor fetches many scattered bodies at once.
+        # On a long history, these short loops are faster than one that does it all.
         raws, facts = [each.raw for each in contents], [each.facts for each in contents]
-        return list(map(Sent, names, raws, facts))
+        return list(starmap(Sent, zip(names, raws, facts, strict=True)))
 
     def first_view(self, sent: list[Sent]) -> View:
         """The view that was stored when the call ended."""
