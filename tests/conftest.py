@@ -9,6 +9,7 @@ pytest_plugins = [
     "tests.support.browser",
     "tests.support.isolation",
     "tests.support.recordings",
+    "tests.support.released",
     "tests.support.servers",
     "tests.support.world",
 ]
