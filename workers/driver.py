@@ -88,7 +88,7 @@ class Driver:
             async with asyncio.timeout(None) as scope:
                 self._in_flight = (step, scope)
                 try:
-                    await self._upstream.send(step.call, capture, log.publish)
+                    await self._upstream.send(step.call, step.tokens, capture, log.publish)
                 finally:
                     self._in_flight = None
         exchange = capture.exchange(stopped=scope.expired())

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from store.context import wire
+from store.context import credentials, wire
 from store.context.lenient import dig, objects
 from store.context.models import traits
 from store.context.wire import Json
@@ -35,7 +35,10 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @dataclass(slots=True)
 class Settings:
-    """One version of the settings. Versions never change, so requests built from one are cached."""
+    """One version of the settings. Versions never change, so requests built from one are cached.
+
+    `raw` and `values` never hold an MCP token: any that is given is masked, and moved to `tokens`.
+    """
 
     raw: bytes
     options: Options = field(default_factory=Options)
@@ -43,11 +46,15 @@ class Settings:
     prefix: int = 0  # The version in which `system` or `tools` last changed.
     values: Json = field(init=False)
     markers: int = field(init=False)  # Cache markers that the caller placed.
+    tokens: list[str] = field(init=False, repr=False)
     is_checked: bool = False  # Nothing in it is known to be refused.
     envelopes: dict[Any, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.values = wire.decode_object(self.raw, "settings")
+        self.values, self.tokens = wire.decode_object(self.raw, "settings"), []
+        if "mcp_servers" in self.values:
+            self.raw, self.tokens = credentials.mask(self.raw)
+            self.values = wire.decode(self.raw, dict)
         places = [self.values, *objects(self.values.get("system")), *self.tools]
         self.markers = sum(bool(place.get("cache_control")) for place in places)
 
@@ -65,6 +72,11 @@ class Settings:
 
     def edit(self, kind: str) -> Json | None:
         return next((edit for edit in self.edits if edit.get("type") == kind), None)
+
+    def is_same_as(self, other: "Settings", ignoring: tuple[str, ...] = ()) -> bool:
+        ignored = dict.fromkeys(ignoring)
+        ours, theirs = ((s.values | ignored, s.options, s.tokens) for s in (self, other))
+        return ours == theirs
 
     def has_prefix_of(self, other: "Settings") -> bool:
         """Whether thinking written under `other` is still bound to the same prompt."""

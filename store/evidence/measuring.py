@@ -5,7 +5,7 @@ sent are stored with a new version of the view, and committed to in the ledger.
 """
 
 import hashlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping
 
 from msgspec.structs import replace
 
@@ -89,10 +89,11 @@ async def _conduct(
 ) -> Finding:
     variant = next(steps)
     betas = call.recipe.betas or await _needed_betas(call)
+    headers = replace(call.recipe, betas=betas).all_headers()
     while len(probes) < MAX_PROBES:
         # Once a conversation is erased, no more of it may leave.
         await call.snapshot.store.read(caller, call.snapshot.id)
-        probes.append(probe := await _probe(upstream, call, variant, betas))
+        probes.append(probe := await _probe(upstream, call, variant, headers))
         try:
             variant = steps.send(Sizes(probe.before_edits, probe.after_edits))
         except StopIteration as done:
@@ -100,7 +101,7 @@ async def _conduct(
     raise Inconclusive("too_many_probes")
 
 
-async def _needed_betas(call: StoredCall) -> Sequence[str]:
+async def _needed_betas(call: StoredCall) -> tuple[str, ...]:
     """For a call that was imported without its headers."""
     features = frozenset(Window(await call.messages()).features)
     settings = Settings(wire.encode(call.recipe.settings()))
@@ -108,10 +109,12 @@ async def _needed_betas(call: StoredCall) -> Sequence[str]:
 
 
 async def _probe(
-    upstream: Upstream, call: StoredCall, variant: Variant, betas: Sequence[str]
+    upstream: Upstream, call: StoredCall, variant: Variant, headers: Mapping[str, str]
 ) -> Probe:
     body = counting.counting_body(variant.settings, variant.raws)
-    count = counting.read_count(await upstream.count_tokens(call.snapshot.row.tenant, body, betas))
+    count = counting.read_count(
+        await upstream.count_tokens(call.snapshot.row.tenant, body, headers)
+    )
     return Probe(
         padded=variant.padded,
         trimmed=variant.trimmed,

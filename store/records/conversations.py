@@ -12,7 +12,7 @@ from store.context.message import Body
 from store.context.sending import refusals
 from store.context.settings import Notice, Options, Settings, warnings
 from store.errors import Conflict, InvalidInput
-from store.records import appending, clock, committed, ids
+from store.records import appending, clock, committed, credentials, ids
 from store.records.change import Change
 from store.records.database.statements import insert, new
 from store.records.snapshot import Snapshot
@@ -144,18 +144,33 @@ async def configure(change: Change, raw: bytes | None, options: Options | None) 
         raise InvalidInput(str(problem), code=problem.code)
     if settings.options.memory == "user" and not change.row.user:
         raise InvalidInput('options.memory: "user" needs a conversation that has a `user`.')
-    add_settings(change, settings, previous)
+    await add_settings(change, settings, previous)
+    if raw:
+        await check_sendable(change, settings)
     return warnings(settings, previous)
 
 
-def add_settings(change: Change, settings: Settings, previous: Settings | None) -> None:
+async def check_sendable(change: Change, settings: Settings) -> None:
+    """Raise unless each MCP token of the settings is known, and their workspace is allowed."""
+    await credentials.load(change, settings)
+    credentials.check_known(settings)
+    tenant = await change.store.tenants.get(change.row.tenant)
+    tenant.policy.check_workspace(settings.values.get("workspace_id"))
+
+
+async def add_settings(
+    change: Change, settings: Settings, previous: Settings | None, ignoring: tuple[str, ...] = ()
+) -> None:
     """Make `settings` the next version, unchecked, unless they equal `previous`."""
-    if previous and (previous.values, previous.options) == (settings.values, settings.options):
-        return
+    if previous:
+        await credentials.inherit(change, settings, previous)
+        if settings.is_same_as(previous, ignoring):
+            return
     settings.version = change.row.settings + 1
     keeps_prefix = previous and settings.has_prefix_of(previous)
     settings.prefix = previous.prefix if previous and keeps_prefix else settings.version
     write_settings(change, settings)
+    credentials.save(change, settings, previous)
 
 
 def write_settings(change: Change, settings: Settings) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import importlib
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing
 from functools import cache
 from urllib.parse import quote
@@ -12,13 +12,14 @@ import anthropic
 import httpx2
 
 from store.context import wire
+from store.context.headers import WORKSPACE
 from store.context.lenient import dig
 from store.context.models import traits
 from store.context.receiving.exchange import describe_error
 from store.context.sending.request import Request
 from store.context.settings import COMPACT
 from store.context.wire import Json
-from store.errors import InvalidInput, UpstreamError
+from store.errors import Forbidden, InvalidInput, UpstreamError
 from store.records.calling.calls import OpenCall
 from store.records.store import Store
 from store.upstream.capture import Capture
@@ -76,15 +77,20 @@ class Upstream:
             return error.response
 
     async def send(
-        self, call: OpenCall, capture: Capture, on_frames: Callable[[list[bytes]], None]
+        self,
+        call: OpenCall,
+        tokens: list[str],
+        capture: Capture,
+        on_frames: Callable[[list[bytes]], None],
     ) -> None:
         """Make a recorded call. `capture` holds all that arrived, even if this is cancelled."""
-        headers = beta_headers(call.request.recipe.betas)
+        request = call.request.unmasked(tokens)
+        headers = call.request.recipe.all_headers()
         try:
             # Pings keep a stream from stalling, but the API itself gives up within the hour.
             async with asyncio.timeout(self._store.config.gateway_deadline_seconds):
                 with capture.faults():
-                    response = await self.open(call.tenant, MESSAGES, call.request, headers)
+                    response = await self.open(call.tenant, MESSAGES, request, headers)
                     async with aclosing(response):
                         capture.begin(response)
                         async for chunk in response.aiter_bytes():
@@ -93,9 +99,13 @@ class Upstream:
         except TimeoutError:
             capture.time_out()
 
-    async def count_tokens(self, tenant: int, body: bytes, betas: Sequence[str]) -> Json:
+    async def count_tokens(self, tenant: int, body: bytes, headers: Mapping[str, str]) -> Json:
         """The API's count of a request. It reaches no model, so it is not a call."""
-        return await self._ask(tenant, f"{MESSAGES}/count_tokens", body, beta_headers(betas))
+        try:
+            (await self._store.tenants.get(tenant)).policy.check_workspace(headers.get(WORKSPACE))
+        except Forbidden as error:
+            raise UpstreamError(str(error), code=error.code) from None
+        return await self._ask(tenant, f"{MESSAGES}/count_tokens", body, headers)
 
     async def learn_about(self, tenant: int, model: str) -> None:
         """Ask the Models API whether a model compacts, unless that is known."""
@@ -167,7 +177,3 @@ async def _in_parts(body: bytes | Request) -> AsyncIterator[bytes]:
     else:
         for part in body.parts(_PART_BYTES // 4):
             yield part
-
-
-def beta_headers(betas: Sequence[str]) -> dict[str, str]:
-    return {"anthropic-beta": ",".join(betas)} if betas else {}

@@ -40,7 +40,7 @@ def counting_body(settings: wire.Json, raws: list[bytes]) -> bytes:
 
 async def count(upstream: Upstream, tenant: int, built: Request) -> Count:
     body = counting_body(built.settings, built.raws)
-    return read_count(await upstream.count_tokens(tenant, body, built.recipe.betas))
+    return read_count(await upstream.count_tokens(tenant, body, built.recipe.all_headers()))
 
 
 def read_count(answer: wire.Json) -> Count:

@@ -13,7 +13,7 @@ import msgspec
 
 from store.context import wire
 from store.context.intake import logs
-from store.context.intake.incoming import Incoming, Unreadable, read_betas
+from store.context.intake.incoming import Incoming, Unreadable
 from store.context.lenient import as_object, objects
 from store.context.receiving.exchange import Exchange
 from store.context.view.passes import count_breaks
@@ -96,8 +96,7 @@ class Importer:
         return None
 
     async def _store_entry(self, entry: Entry) -> None:
-        betas = read_betas(entry.headers.get("anthropic-beta", ""))
-        incoming = await heavy.do([entry.body], lambda: Incoming.of(entry.body, betas))
+        incoming = await heavy.do([entry.body], lambda: Incoming.of(entry.body, entry.headers))
         user = entry.headers.get("onrecord-user", self._user)
         name = entry.headers.get("onrecord-conversation", self._conversation)
         arrival = Arrival.of(incoming, "import", user, name)

@@ -76,7 +76,7 @@ async def test_among_many_tokens_just_those_that_ended_are_told_and_only_once(wo
     with ExitStack() as stack:
         for number in range(110):
             minted = await tokens.mint(
-                database, admin, f"u{number % 50}", settings, 60, keep_settings=False
+                world.store, admin, f"u{number % 50}", settings, 60, keep_settings=False
             )
             caller = await tenants.authenticate(minted.token)
             stack.enter_context(tenants.watch.over(caller, lambda _, n=number: told.append(n)))

@@ -68,7 +68,7 @@ async def create_token(asking: Asking, body: NewToken) -> Minted:
     The token is not stored, so a repeated request mints another.
     """
     return await tokens.mint(
-        asking.store.database,
+        asking.store,
         asking.caller,
         body.user,
         Settings(bytes(body.settings), body.options),

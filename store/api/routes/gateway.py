@@ -8,6 +8,7 @@ from starlette.responses import Response
 from store.api import relay, shapes
 from store.api.relay import Outgoing, Relay
 from store.api.routing import WRITERS, Asking, read_body, route
+from store.context.headers import API_VERSION, VERSION, WORKSPACE
 from store.context.intake.incoming import Incoming, read_betas
 from store.context.sending.envelope import BINDING_BETA
 from store.context.wire import Json
@@ -25,6 +26,7 @@ _REQUEST = {"application/json": shapes.MESSAGES_REQUEST}
 _HEADERS = {
     "onrecord-conversation": "The id of a conversation, or your own name for it.",
     "onrecord-user": "Whose conversation it is. The default is `metadata.user_id`.",
+    WORKSPACE: "Refused unless the tenant's policy lists it under `workspaces`.",
     "anthropic-beta": "Passed on, as is every other `anthropic-*` header.",
 }
 _EVENTS = {"text/event-stream": "The API's own events, if the request has `stream`."}
@@ -46,15 +48,14 @@ async def create_message(asking: Asking) -> Response:
     The response has two more headers: `onrecord-call-id` and `onrecord-conversation-id`.
     """
     body = await read_body(asking.request)
-    headers = _forwarded(asking)
+    headers = await _forwarded(asking)
     betas = read_betas(headers.get("anthropic-beta", ""))
     policy = (await asking.store.tenants.get(asking.caller.tenant)).policy
     adjustments = []
     if policy.gateway_binding_report and BINDING_BETA not in betas:
-        betas.append(BINDING_BETA)
         adjustments.append("binding_report_added")
-        headers["anthropic-beta"] = ",".join(betas)
-    split = partial(Incoming.of, body, betas, adjustments)
+        headers["anthropic-beta"] = ",".join([*betas, BINDING_BETA])
+    split = partial(Incoming.of, body, headers, adjustments)
     incoming = await heavy.do([body], split)
     user, name = _text(asking, "onrecord-user"), _text(asking, "onrecord-conversation")
 
@@ -101,7 +102,7 @@ async def refuse_batch(asking: Asking) -> Response:
 
 
 async def _pass_on(asking: Asking, path: str, body: bytes | None = None) -> Response:
-    upstream, headers, capture = asking.service.upstream, _forwarded(asking), Capture()
+    upstream, headers, capture = asking.service.upstream, await _forwarded(asking), Capture()
     with capture.faults():
         response = await upstream.open(
             asking.caller.tenant, _with_query(asking, path), body, headers
@@ -110,7 +111,7 @@ async def _pass_on(asking: Asking, path: str, body: bytes | None = None) -> Resp
     return relay.failure(capture.exchange())
 
 
-def _forwarded(asking: Asking) -> dict[str, str]:
+async def _forwarded(asking: Asking) -> dict[str, str]:
     """The `anthropic-*` headers. Nothing else goes upstream, least of all the client's key."""
     given = asking.request.headers
     headers = {
@@ -119,7 +120,9 @@ def _forwarded(asking: Asking) -> dict[str, str]:
     for name, value in headers.items():
         if not value.isascii():
             raise InvalidInput(f"{name}: a header for the model API must be plain ASCII.")
-    return headers
+    tenant = await asking.store.tenants.get(asking.caller.tenant)
+    tenant.policy.check_workspace(headers.get(WORKSPACE))
+    return {VERSION: API_VERSION} | headers
 
 
 def _with_query(asking: Asking, path: str) -> str:

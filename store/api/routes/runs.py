@@ -9,7 +9,7 @@ from starlette.responses import Response, StreamingResponse
 from store.api import forms, run_events
 from store.api.routing import READERS, USERS, WRITERS, Asking, json_response, route
 from store.api.shapes import Form, Input, RawMessage
-from store.context import wire
+from store.context import headers, wire
 from store.context.history import summaries
 from store.context.settings import Preserve, Turns
 from store.errors import InvalidInput, NotFound
@@ -166,6 +166,9 @@ async def start(
     """Submit a run, and answer in the way that was asked for."""
     if delivery.stream and delivery.background:
         raise InvalidInput("background: give either this or `stream`.")
+    for field, name in headers.FIELDS.items():
+        if name != headers.VERSION and name in asking.request.headers:
+            raise InvalidInput(f"{name}: a run takes this from `settings.{field}`. Put it there.")
 
     async def work(change: Change) -> int:
         run = await submit(change)

@@ -53,6 +53,7 @@ class Policy(TypedDict):
     retention: NotRequired[Retention]
     measure_in_background: NotRequired[bool]
     gateway_binding_report: NotRequired[bool]
+    workspaces: NotRequired[list[str]]
 
 
 class TenantReport(TypedDict):

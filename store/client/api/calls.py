@@ -28,6 +28,7 @@ class CallReport(TypedDict):
     served_by: str | None
     settings_version: int
     betas: list[str]
+    headers: dict[str, str]
     parent_id: str | None
     message_id: str | None
     stop_reason: str | None

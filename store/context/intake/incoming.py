@@ -5,14 +5,14 @@ Splitting is one scan. A message is parsed only when asked for, and history seld
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import msgspec
 from msgspec.structs import replace
 
-from store.context import wire
+from store.context import credentials, headers, wire
 from store.context.blocks import Facts, read_facts
 from store.context.intake import matching
 from store.context.lenient import as_text, dig
@@ -27,7 +27,7 @@ _HELD_BY_THREAD = ("system", "tools")
 # These concern one request, or are refused in a conversation's settings.
 _NOT_SETTINGS = frozenset(
     {"messages", "betas", "stream", "thread", "compaction", "resumption", "diagnostics"}
-    | {"temperature", "top_p", "top_k"}
+    | {"fallback_credit_token", "temperature", "top_p", "top_k", *headers.FIELDS}
 )
 
 
@@ -45,19 +45,31 @@ class _Role(msgspec.Struct):
 
 @dataclass(slots=True)
 class Incoming:
+    """The request as it is recorded: MCP tokens are masked in all but `tokens`."""
+
     body: bytes
     digest: bytes
     raws: list[bytes]
     frame: Recipe  # All of the recipe that the bytes alone decide.
     settings: Json
+    tokens: list[str] = field(default_factory=list, repr=False)
     _facts: dict[int, Facts] = field(default_factory=dict)
     _identities: dict[int, bytes] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, body: bytes, betas: Sequence[str] = (), adjustments: Sequence[str] = ()) -> Self:
-        """Raises InvalidInput unless `body` is a JSON object."""
-        frame = Recipe("", "", (), (), betas=tuple(betas))
-        frame = replace(frame, adjustments=dict.fromkeys(adjustments, ()))
+    def of(cls, body: bytes, sent: Mapping[str, str], adjustments: Sequence[str] = ()) -> Self:
+        """Split a body that came with these headers. InvalidInput unless it is a JSON object."""
+        betas = tuple(read_betas(sent.get("anthropic-beta", "")))
+        frame = Recipe("", "", (), (), betas=betas, headers=headers.recorded(sent))
+        found = cls._split(body, replace(frame, adjustments=dict.fromkeys(adjustments, ())))
+        if "mcp_servers" not in found.settings:
+            return found
+        frame, tokens = found.frame.masked()
+        body = frame.join(found.raws)
+        return cls(body, hashlib.sha256(body).digest(), found.raws, frame, frame.settings(), tokens)
+
+    @classmethod
+    def _split(cls, body: bytes, frame: Recipe) -> Self:
         blank = cls(body, hashlib.sha256(body).digest(), [], frame, {})
         try:
             raws = list(map(bytes, msgspec.json.decode(body, type=_Messages).messages))
@@ -84,7 +96,7 @@ class Incoming:
         frame = replace(
             self.frame, before=self.body.decode(), after="", separators={}, adjustments=adjustments
         )
-        return type(self)(self.body, self.digest, [], frame, settings)
+        return type(self)(self.body, self.digest, [], frame, settings, self.tokens)
 
     @property
     def thread_parent(self) -> str | None:
@@ -123,7 +135,8 @@ class Incoming:
             kept["container"] = {name: item for name, item in container.items() if name != "id"}
         if betas := [beta for beta in self.frame.betas if not beta.startswith("message-threads-")]:
             kept["betas"] = betas
-        return wire.encode(kept)
+        raw = wire.encode(kept | headers.to_settings(self.frame.headers))
+        return credentials.unmask(raw, self.tokens) if self.tokens else raw
 
 
 def read_betas(header: str) -> list[str]:

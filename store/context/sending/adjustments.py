@@ -26,6 +26,10 @@ ADJUSTMENTS = {
     "drop_unbound_thinking": "Asked the API to drop thinking that is bound to an earlier prompt.",
     "refuse_unbound_thinking": "Asked the API to refuse thinking bound to an earlier prompt.",
     "builtin_tools": "Added the tools that the worker runs itself, and their instructions.",
+    "credentials_masked": (
+        "MCP tokens were sent but are not on record. The request here, and its digest, have a mask"
+        " in their place."
+    ),
     # Messages
     "starts_at_summary": "Started the request at the last summary.",
     "turns_kept": "Placed the summary before the turns that were kept verbatim.",

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from store.context import wire
+from store.context import headers, wire
 from store.context.history.summaries import compose_instructions
 from store.context.lenient import dig, objects
 from store.context.models import traits
@@ -80,8 +80,8 @@ class _Builder:
     def __init__(self, settings: Settings, needs: Needs) -> None:
         self.settings = settings
         self.needs = needs
-        self.values = {name: value for name, value in settings.values.items() if name != "betas"}
-        self.adjustments: list[str] = []
+        self.values = _without(settings.values, "betas", *headers.FIELDS)
+        self.adjustments = ["credentials_masked"] * bool(settings.tokens)
 
     def build(self) -> Envelope:
         self._add_builtin_tools()
@@ -245,5 +245,5 @@ class _Builder:
         return (*given, *added)
 
 
-def _without(value: Json, name: str) -> Json:
-    return {key: item for key, item in value.items() if key != name}
+def _without(value: Json, *names: str) -> Json:
+    return {key: item for key, item in value.items() if key not in names}

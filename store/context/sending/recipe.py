@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
-from store.context import ranges, wire
+from store.context import credentials, ranges, wire
 from store.context.blocks import read_facts
 from store.context.history import resend
 from store.context.history.resend import Cut
@@ -37,6 +38,19 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     held: int = 0  # Leading messages that a server-side thread held: read, but not in the bytes.
     inherited: str = ""  # The settings that such a thread held, as a JSON object.
     separators: dict[int, str] = {}  # Any that differ, by the place in the bytes that they follow.
+    headers: dict[str, str] = {}  # Those besides the betas that change what the request means.
+
+    def all_headers(self) -> dict[str, str]:
+        return self.headers | ({"anthropic-beta": ",".join(self.betas)} if self.betas else {})
+
+    def masked(self) -> tuple["Recipe", list[str]]:
+        """The recipe with its MCP tokens masked, and those tokens."""
+        data, tokens = credentials.mask(self._frame())
+        noted = self.adjustments | {"credentials_masked": ()}
+        return replace(self._with_frame(data), adjustments=noted) if tokens else self, tokens
+
+    def unmasked(self, tokens: Sequence[str]) -> "Recipe":
+        return self._with_frame(credentials.unmask(self._frame(), tokens))
 
     def settings(self) -> Json:
         """The request as the API read it, without its messages."""
@@ -72,6 +86,14 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
         for place in range(len(parts) - 1):
             parts[place] += self.separators.get(place, self.separator).encode()
         return b"".join(parts)
+
+    def _frame(self) -> bytes:
+        """The bytes around the messages. A NUL, which no JSON holds, marks their place."""
+        return f"{self.before}\0{self.after}".encode()
+
+    def _with_frame(self, frame: bytes) -> "Recipe":
+        before, _, after = frame.decode().partition("\0")
+        return replace(self, before=before, after=after)
 
 
 def _literal(text: str) -> Body:

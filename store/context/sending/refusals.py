@@ -22,7 +22,11 @@ MAX_MESSAGES = 100_000
 _BETA_NAME = re.compile(r"[A-Za-z0-9._-]+")
 _THINKS_ON_REQUEST = re.compile(r"claude-(3-|\w+-4\b)")
 _SAMPLING = "the API no longer takes sampling parameters. Remove it."
+_ONE_REQUEST = (
+    "it is valid for one request, so it cannot be a setting. Send it through the gateway."
+)
 _NOT_SETTINGS = {
+    "fallback_credit_token": _ONE_REQUEST,
     "temperature": _SAMPLING,
     "top_p": _SAMPLING,
     "top_k": _SAMPLING,
@@ -31,6 +35,9 @@ _NOT_SETTINGS = {
     "thread": "a server-side thread cannot be read back, so it cannot be put on the record.",
     "compaction": "compact on demand with POST /v1/conversations/{id}/compact.",
 }
+
+
+_Word = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,200}\Z")]
 
 
 class _Edit(msgspec.Struct):
@@ -44,13 +51,16 @@ class _ContextManagement(msgspec.Struct):
 class _Shape(msgspec.Struct):
     """The fields that OnRecord reads. Any others pass through unchecked."""
 
-    model: Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,200}\Z")]
+    model: _Word
     max_tokens: Annotated[int, msgspec.Meta(ge=1, le=2**31)]
     system: str | list[dict[str, Any]] | None = None
     tools: list[dict[str, Any]] | None = None
     thinking: dict[str, Any] | None = None
     context_management: _ContextManagement | None = None
     betas: list[str] = []
+    anthropic_version: _Word | None = None
+    workspace_id: _Word | None = None
+    user_profile_id: _Word | None = None
 
 
 def find(settings: Settings, window: Window, added: Sequence[Message] = ()) -> Problem | None:
@@ -141,6 +151,8 @@ def _settings_problems(settings: Settings) -> Iterator[Problem]:
 
     values = settings.values
     yield from (problem(name, reason) for name, reason in _NOT_SETTINGS.items() if name in values)
+    if dig(values, "resumption", "token"):
+        yield problem("resumption.token", _ONE_REQUEST)
     try:
         shape = msgspec.convert(values, _Shape)
     except msgspec.ValidationError as error:

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from store.context import ranges
+from store.context import headers, ranges
 from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.history.window import FILLER, MAX_CACHE_MARKERS, OPENING, Window
 from store.context.lenient import as_text, dig
@@ -68,6 +68,14 @@ class Request(msgspec.Struct, frozen=True):
 
     def body(self) -> bytes:
         return self.recipe.join(self.raws)
+
+    def unmasked(self, tokens: Sequence[str]) -> "Request":
+        """A request that `build` made, as it is sent: with the MCP tokens that the record lacks."""
+        if not tokens:
+            return self
+        recipe = self.recipe.unmasked(tokens)
+        growth = len(recipe.after.encode()) - len(self.recipe.after.encode())
+        return replace(self, recipe=recipe, size=self.size + growth)
 
     def parts(self, size: int) -> Iterator[bytes]:
         """The body of a request that `build` made, in parts of about `size` bytes."""
@@ -133,6 +141,7 @@ def build(
         adjustments=adjustments,
         omitted=omissions(window) + _kept(kept, trail),
         summary=trail.summary,
+        headers=headers.from_settings(settings.values),
     )
     digest = window.digest(wrapping.closing)
     size = len(OPENING) + max(0, window.size - 1) + len(wrapping.closing)

@@ -5,9 +5,12 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from store.errors import Forbidden
+
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Days = Annotated[int, msgspec.Meta(ge=0, le=36_500)]
 
+Workspace = Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,200}$(?!\n)")]
 _MAX_USD = 10**9
 
 
@@ -40,3 +43,13 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     retention: Retention = Retention()
     measure_in_background: bool = False
     gateway_binding_report: bool = False
+    workspaces: Annotated[list[Workspace], msgspec.Meta(max_length=1000)] = []
+
+    def check_workspace(self, workspace: str | None) -> None:
+        """Raise unless requests may name this workspace of the upstream account."""
+        if workspace is not None and workspace not in self.workspaces:
+            raise Forbidden(
+                f"The workspace {workspace[:80]!r} is not allowed for this tenant. Leave it out, or"
+                " have an admin add it to `workspaces` in the policy (PATCH /v1/tenant).",
+                code="workspace_not_allowed",
+            )

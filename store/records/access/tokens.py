@@ -11,10 +11,11 @@ import msgspec
 import sqlalchemy as sa
 
 from store.context import wire
+from store.context.credentials import unmask
 from store.context.sending import refusals
 from store.context.settings import Options, Settings
 from store.errors import InvalidInput
-from store.records import clock, conversations
+from store.records import clock, conversations, credentials
 from store.records.access.tenants import TOKEN_PREFIX, digest_of, until_every_process_knows
 from store.records.callers import Caller, invalid_token
 from store.records.change import Change
@@ -31,6 +32,7 @@ from store.records.database.statements import (
 )
 from store.records.running import runs
 from store.records.storage import packs
+from store.records.store import Store
 from store.records.tables.access import UserToken
 
 _EXPIRED = guarded(
@@ -44,7 +46,7 @@ class Minted(msgspec.Struct):
 
 
 async def mint(
-    database: Database,
+    store: Store,
     caller: Caller,
     user: str,
     settings: Settings,
@@ -54,6 +56,9 @@ async def mint(
 ) -> Minted:
     if problem := refusals.in_settings(settings):
         raise InvalidInput(str(problem), code=problem.code)
+    credentials.check_known(settings)
+    tenant = await store.tenants.get(caller.tenant)
+    tenant.policy.check_workspace(settings.values.get("workspace_id"))
     secret = TOKEN_PREFIX + secrets.token_urlsafe(32)
     row = new(
         UserToken,
@@ -66,7 +71,9 @@ async def mint(
         options=wire.encode(settings.options),
         settings=packs.compress(settings.raw),
     )
-    await database.commit([insert(row)])
+    if settings.tokens:
+        row.credentials = credentials.encrypt(store.keys, settings.tokens, tenant.id)
+    await store.database.commit([insert(row)])
     return Minted(secret, clock.shown(row.expires_at))
 
 
@@ -81,6 +88,8 @@ async def impose_settings(change: Change, *, interrupting: bool = False) -> None
         raise invalid_token()
     current = await change.settings() if change.row.settings else None
     raw, options = packs.decompress(row.settings), msgspec.json.decode(row.options, type=Options)
+    if row.credentials:
+        raw = unmask(raw, credentials.decrypt(change.store.keys, row.credentials, row.tenant))
     if current and (row.keeps_settings or (current.raw, current.options) == (raw, options)):
         return
     await conversations.configure(change, raw, options)

@@ -56,6 +56,7 @@ class CallReport(msgspec.Struct, kw_only=True):
     served_by: str | None
     settings_version: int
     betas: list[str]
+    headers: dict[str, str]  # The others that change what the request means, as far as known.
     parent_id: str | None
     message_id: str | None
     stop_reason: str | None
@@ -184,6 +185,7 @@ class StoredCall:
             served_by=_text(response.get("model")),
             settings_version=row.settings,
             betas=list(self.recipe.betas),
+            headers=self.recipe.headers,
             parent_id=ids.optional_message_id(conversation, row.parent),
             message_id=ids.optional_message_id(conversation, row.reply),
             stop_reason=_text(response.get("stop_reason")),

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from store.context import ranges
 from store.context.message import Body
 from store.context.settings import Settings
-from store.records import appending, conversations, transcript
+from store.records import appending, conversations, credentials, transcript
 from store.records.change import Change
 from store.records.database.statements import changed
 from store.records.snapshot import Snapshot
@@ -27,7 +27,9 @@ async def fork(change: Change, origin: Snapshot, head: int) -> None:
     row.forked_from, row.forked_at = origin.id, head
     row.user, row.title, row.labels = origin.row.user, origin.row.title, origin.row.labels
     settings = await origin.settings()
-    conversations.add_settings(change, Settings(settings.raw, settings.options), None)
+    own = Settings(settings.raw, settings.options)
+    own.tokens = await credentials.load(origin, settings)
+    await conversations.add_settings(change, own, None)
     prefixes = {0: 0, settings.prefix: row.settings}
     numbers = ranges.expand(await transcript.path(origin, head))
     path = [pair async for pair in transcript.scan(origin, numbers)]

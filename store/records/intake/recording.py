@@ -208,9 +208,7 @@ async def _configure(change: Change, raw: bytes) -> None:
         return
     settings = Settings(raw, previous.options if previous else Options())
     # Some clients work out `max_tokens` afresh for each request.
-    limit = {"max_tokens": None}
-    if previous is None or previous.values | limit != settings.values | limit:
-        conversations.add_settings(change, settings, previous)
+    await conversations.add_settings(change, settings, previous, ignoring=("max_tokens",))
 
 
 def _check_current(change: Change, anchor: Anchor | None) -> None:

@@ -13,7 +13,7 @@ from store.context.sending import builtin_tools, refusals, request
 from store.context.sending.request import Account
 from store.context.settings import Settings
 from store.errors import Conflict, OnRecordError, Unavailable
-from store.records import appending, clock
+from store.records import appending, clock, conversations
 from store.records.access import limits
 from store.records.calling import calls
 from store.records.calling.calls import OpenCall
@@ -37,6 +37,7 @@ class Send(msgspec.Struct, frozen=True):
     call: OpenCall
     window: Window  # The whole window as it was fitted, of which a summary request sends a part.
     message: int  # The number that the reply will have; 0 for a summary.
+    tokens: list[str]  # The MCP servers', which the recorded request has masked.
 
 
 class UseTools(msgspec.Struct, frozen=True):
@@ -171,6 +172,7 @@ async def _call(change: Change, run: Run, settings: Settings, window: Window) ->
         raise appending.refusal(change, problem)
     if not (store.config.upstream_api_key or (await store.tenants.get(tenant)).upstream_key):
         raise Conflict(NO_KEY, code="no_upstream_key")
+    await conversations.check_sendable(change, settings)
     if settings.options.auto_compact and not store.accounts.knows(settings.model):
         return AskAboutModel(tenant, settings.model)
     await limits.check_budget(change, settings.model)
@@ -204,7 +206,7 @@ async def _call(change: Change, run: Run, settings: Settings, window: Window) ->
     call = await calls.begin(change, built, source="run", parent=window.head, run=run.number)
     run.call, run.request_bytes = call.row.number, built.size
     run.calls.append(run.call)
-    return Send(run.number, call, window, 0 if plan else run.reply)
+    return Send(run.number, call, window, 0 if plan else run.reply, settings.tokens)
 
 
 def _summary_due(

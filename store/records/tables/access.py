@@ -18,6 +18,7 @@ class UserToken(SQLModel, table=True):
     api_key: str  # The id of the key that minted it.
     options: bytes
     settings: bytes  # Compressed.
+    credentials: bytes | None = None  # The MCP tokens that `settings` has masked, encrypted.
 
 
 class ConsoleSession(SQLModel, table=True):

@@ -91,6 +91,16 @@ class SettingsVersion(SQLModel, table=True):
     data: bytes  # Compressed.
 
 
+class Credentials(SQLModel, table=True):
+    """The MCP tokens that a conversation's current settings have masked."""
+
+    __tablename__ = "credentials"
+
+    conversation: int = big(key=True)
+    version: int = key()
+    data: bytes  # Encrypted.
+
+
 class Span(SQLModel, table=True):
     """Tree nodes `first` to `last`, each the child of the one before. `body` is the first one's."""
 
