@@ -15,7 +15,8 @@ from store.context.wire import Json
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 # Blocks that show work which the top-level usage leaves out.
 _ITEMISED_ONLY = ("compaction", "advisor_tool_result", "fallback")
-_MAX_COUNT = 10**9  # Far above any real call, and low enough for a cost to fit in 64 bits.
+_MAX_COUNT = 10**9  # Far above any real call.
+_FREE_CODE_SINCE = "20260209"  # From this version on, the web tools make code execution free.
 
 
 class Tokens(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -53,7 +54,7 @@ class Iteration:
 class Report:
     """What one response says it used. `doubtful` is set once a part of that is unknown."""
 
-    def __init__(self, response: Json, request_model: str) -> None:
+    def __init__(self, response: Json, request_model: str, tools: object = None) -> None:
         self.doubtful = False
         self.usage = as_object(response.get("usage"))
         self.blocks = [as_object(block) for block in as_list(response.get("content"))]
@@ -76,7 +77,7 @@ class Report:
             self.doubtful |= any(block.get("type") in _ITEMISED_ONLY for block in self.blocks)
 
         self.answering = [iteration for iteration in self.iterations if iteration.answers]
-        self.web_searches = self._read_server_tools(response)
+        self.web_searches = self._read_server_tools(response, tools)
         if self.fell_back:
             self._waive_declined_hops()
         if response.get("stop_reason") == "refusal" and self.answering:
@@ -114,7 +115,7 @@ class Report:
         model = as_text(entry.get("model")) or (model if is_own else "unknown")
         return Iteration(kind, model, tokens, min(write_1h, tokens.cache_creation_input_tokens))
 
-    def _read_server_tools(self, response: Json) -> int:
+    def _read_server_tools(self, response: Json, tools: object) -> int:
         requests = dict(as_object(self.usage.get("server_tool_use")))
         searches = self._count(requests.pop("web_search_requests", None) or 0)
         requests.pop("web_fetch_requests", None)  # Free beyond its tokens.
@@ -124,7 +125,8 @@ class Report:
             and "code_execution" in as_text(block.get("name"))
             for block in self.blocks
         )
-        self.doubtful |= ran_code or any(requests.values())
+        ran_code |= bool(requests.pop("code_execution_requests", None))
+        self.doubtful |= (ran_code and not _is_code_free(tools)) or any(requests.values())
         return searches
 
     def _waive_declined_hops(self) -> None:
@@ -153,6 +155,14 @@ class Report:
             last.billed = False
             # Output may have been withheld, and a summary may count as output.
             self.doubtful |= last.tokens.output_tokens > 0 or after == "compaction"
+
+
+def _is_code_free(tools: object) -> bool:
+    kinds = (as_text(as_object(tool).get("type")).rpartition("_") for tool in as_list(tools))
+    return any(
+        name in ("web_search", "web_fetch") and version.isdecimal() and version >= _FREE_CODE_SINCE
+        for name, _, version in kinds
+    )
 
 
 def _category(holder: Json, name: str) -> str:

@@ -72,11 +72,16 @@ class LongPrompt(Rates, frozen=True, kw_only=True):
 class Price(Rates, frozen=True, kw_only=True):
     models: Annotated[list[str], msgspec.Meta(min_length=1)]
     since: date | None = None
+    checked: date | None = None  # When an entry without `since` was read from the price list.
+    cache_read_known: bool = True
     long_prompt: LongPrompt | None = None
     web_search: Decimal = Decimal(10)  # USD per thousand.
     batch: Decimal = Decimal("0.5")
     us_inference: Decimal = Decimal("1.1")
     fast: Decimal | None = None
+
+    def applies_on(self, day: date) -> bool:
+        return self.since is None or self.since <= day
 
     def rates(self, prompt_tokens: int) -> Rates:
         tier = self.long_prompt
@@ -105,6 +110,10 @@ class Prices:
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise Misconfigured(f"ONRECORD_PRICES_FILE is not a price table: {error}") from None
 
+    @property
+    def models(self) -> set[str]:
+        return {model for table in self._tables for model in table}
+
     def knows(self, model: str) -> bool:
         return self.on(model, date.max) is not None
 
@@ -114,7 +123,7 @@ class Prices:
         for table in self._tables:
             for name in (model, base_name(model)):
                 for price in table.get(name, ()):
-                    if price.since is None or price.since <= day:
+                    if price.applies_on(day):
                         return price
                     earliest = price
         return earliest

@@ -16,6 +16,8 @@ from store.context.lenient import as_text
 from store.context.models import base_name
 from store.context.wire import Json
 
+MAX_COST = 10**6 * PICODOLLARS  # Far above any real call, and low enough to fit in 64 bits.
+
 
 class Charge(msgspec.Struct, array_like=True):
     """One model's share of a call, beside what the API's top-level usage shows of it."""
@@ -57,20 +59,26 @@ class Bill(msgspec.Struct, array_like=True):
 
 
 def bill(
-    response: Json | None, request_model: str, prices: Prices, day: date, complete: bool
+    response: Json | None,
+    request_model: str,
+    prices: Prices,
+    day: date,
+    complete: bool,
+    tools: object = None,
 ) -> Bill:
     """Price a response, whole or partial. `complete` says that its outcome is fully known.
 
     Without a message, a complete call was refused and is free, and any other has an unknown cost.
+    `tools` are those that the request declared.
     """
     if response is None or response.get("type") == "error":
         return Bill(lower_bound=not complete)
-    report = Report(response, request_model)
+    report = Report(response, request_model, tools)
     meter = _Meter(report, prices, day)
     served = meter.charge(report.model)
     counted, counted_cost = Tokens(), 0
     for iteration in report.iterations:
-        cost = meter.cost(iteration)
+        cost = meter.capped(meter.cost(iteration))
         charge = meter.charge(iteration.model)
         charge.tokens += iteration.tokens
         charge.cost += cost
@@ -80,13 +88,14 @@ def bill(
             counted += iteration.tokens
             counted_cost += cost
 
-    fees = meter.fees()
+    fees = meter.capped(meter.fees())
     served.cost += fees
     lower_bound = not complete or report.doubtful
     served.top_level_tokens = report.top_level.tokens
     # The iterations that the top level sums know their tier and cache lifetimes; the sum does not.
     itemised = counted == served.top_level_tokens
-    served.top_level_cost = fees + (counted_cost if itemised else meter.cost(report.top_level))
+    shown = counted_cost if itemised else meter.cost(report.top_level)
+    served.top_level_cost = min(fees + shown, MAX_COST)
     context_tokens = report.answering[-1].tokens.prompt if report.answering else 0
     return Bill(list(meter.charges.values()), lower_bound, context_tokens, meter.price_date)
 
@@ -100,6 +109,14 @@ class _Meter:
         self.day = day
         self.charges: dict[str, Charge] = {}
         self.price_date: date | None = None
+        self.room = MAX_COST
+
+    def capped(self, cost: int) -> int:
+        """As much of a cost as keeps the call's within MAX_COST."""
+        self.report.doubtful |= cost > self.room
+        cost = min(cost, self.room)
+        self.room -= cost
+        return cost
 
     def charge(self, model: str) -> Charge:
         name = base_name(model)
@@ -124,10 +141,9 @@ class _Meter:
 
     def _price(self, model: str) -> Price | None:
         price = self.prices.on(model, self.day)
-        if price is None:
-            self.report.doubtful = True
-        elif price.since:
-            self.price_date = max(price.since, self.price_date or price.since)
+        self.report.doubtful |= price is None or not price.applies_on(self.day)
+        if price and (dated := price.since or price.checked):
+            self.price_date = max(dated, self.price_date or dated)
         return price
 
     def _cost_on(self, model: str, iteration: Iteration) -> int:
@@ -135,6 +151,7 @@ class _Meter:
         if price is None:
             return 0
         tokens = iteration.tokens
+        self.report.doubtful |= tokens.cache_read_input_tokens > 0 and not price.cache_read_known
         rates = self._tier(price, tokens.prompt) if price.long_prompt else price
         cost = rates.cost(
             tokens.input_tokens,
