@@ -34,11 +34,14 @@ bench: .venv-bench/.installed .venv-litellm/.installed
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("OnRecord needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
-.venv/.installed: pyproject.toml constraints.txt | .venv/bin/pip
+# The environment holds the client a second time, as `onrecord`, so a change to it installs again.
+INSTALLED := pyproject.toml constraints.txt $(wildcard store/client/*.py store/client/api/*.py)
+
+.venv/.installed: $(INSTALLED) | .venv/bin/pip
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable .
 	@touch $@
 
-.venv/.installed-dev: pyproject.toml constraints.txt | .venv/bin/pip
+.venv/.installed-dev: $(INSTALLED) | .venv/bin/pip
 	$(BIN)/python $(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	@touch $@ .venv/.installed
 

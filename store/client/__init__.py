@@ -1,7 +1,7 @@
 """The Python client. It shares no code with the service, and answers are the API's own JSON."""
 
-from store.client.clients import AsyncClient, Client
-from store.client.errors import (
+from .clients import AsyncClient, Client
+from .errors import (
     ApiError,
     Conflict,
     ConnectionFailed,
@@ -16,8 +16,8 @@ from store.client.errors import (
     TooLarge,
     Unauthenticated,
 )
-from store.client.streams import AsyncRunStream, Event, RunStream, text_of
-from store.client.tool_loop import tool_use_id
+from .streams import AsyncRunStream, Event, RunStream, text_of
+from .tool_loop import tool_use_id
 
 __all__ = [
     "ApiError",

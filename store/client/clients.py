@@ -6,11 +6,11 @@ from typing import Any, Literal, Self, Unpack
 
 import httpx2
 
-from store.client.api import Api, RunReport
-from store.client.connection import Connection, Json, Write, segment, service_url
-from store.client.flavours import Awaiting, AwaitingIo, Blocking, BlockingIo, finish, operation
-from store.client.streams import SILENCE_SECONDS, AsyncRunStream, RunStream, succeeded
-from store.client.tool_loop import ToolLoop, Tools
+from .api import Api, RunReport
+from .connection import Connection, Json, Write, segment, service_url
+from .flavours import Awaiting, AwaitingIo, Blocking, BlockingIo, finish, operation
+from .streams import SILENCE_SECONDS, AsyncRunStream, RunStream, succeeded
+from .tool_loop import ToolLoop, Tools
 
 # What the user says, as text or as content blocks; or else whole messages.
 Said = str | Sequence[Json] | None

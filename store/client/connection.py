@@ -13,9 +13,9 @@ from urllib.parse import quote, urlencode
 import httpx2
 import msgspec
 
-from store.client import errors
-from store.client.errors import ApiError, ConnectionFailed, OnRecordError
-from store.client.flavours import Io
+from . import errors
+from .errors import ApiError, ConnectionFailed, OnRecordError
+from .flavours import Io
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 FIRST_DELAY, MAX_DELAY, MAX_RETRY_AFTER = 0.25, 8.0, 60.0

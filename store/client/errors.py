@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 if TYPE_CHECKING:
-    from store.client.api import RunReport
+    from .api import RunReport
 
 
 class OnRecordError(Exception):

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import httpx2
 
-from store.client import errors
-from store.client.api import RunReport
-from store.client.connection import Connection, Json, decode, segment
-from store.client.errors import RunFailed
-from store.client.flavours import Awaiting, Blocking, drain, finish, iteration, operation
+from . import errors
+from .api import RunReport
+from .connection import Connection, Json, decode, segment
+from .errors import RunFailed
+from .flavours import Awaiting, Blocking, drain, finish, iteration, operation
 
 RESTARTED = "\n[The answer was interrupted, and starts again.]\n"
 SILENCE_SECONDS = 60.0  # The service writes every few seconds, even with nothing to say.

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from store.client.api import RunReport
-from store.client.connection import Connection, Json, encode, segment
-from store.client.errors import Conflict, InvalidRequest
-from store.client.streams import Following, succeeded
+from .api import RunReport
+from .connection import Connection, Json, encode, segment
+from .errors import Conflict, InvalidRequest
+from .streams import Following, succeeded
 
 Tools = Mapping[str, Callable[..., Any]]
 

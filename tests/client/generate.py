@@ -28,8 +28,8 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from datetime import date, datetime
 from typing import IO, Any, Literal, NotRequired, TypedDict, Unpack, cast
 
-from store.client.connection import Json, Operations, Write, segment
-from store.client.flavours import iteration, operation
+from ..connection import Json, Operations, Write, segment
+from ..flavours import iteration, operation
 """
 
 
@@ -86,7 +86,7 @@ class Topic:
             self.homes[name] = self.name
             self.define(name, self.fields(schema), "TypedDict")
         elif self.homes[name] != self.name:
-            self.imports.add(f"from store.client.api.{self.homes[name]} import {name}")
+            self.imports.add(f"from .{self.homes[name]} import {name}")
         return name
 
     def fields(self, schema, given=False):
@@ -176,7 +176,7 @@ def sources():
         for method, path, operation in sorted(found, key=lambda each: (each[1], each[0])):
             if operation["tags"][0] == topic.name:
                 topic.add(method, path, operation)
-    imports = "".join(f"from store.client.api.{name} import *\n" for name in names)
+    imports = "".join(f"from .{name} import *\n" for name in names)
     bases = ", ".join(f"{camel(name)}Api" for name in names)
     package = (
         f'"""A method for each route, and the types of its JSON.\n\n{NOTICE}\n"""\n\n'

@@ -4,19 +4,19 @@ Written by `python -m tests.client.generate`. Do not edit.
 """
 
 # ruff: noqa: F403, F405
-from store.client.api.access import *
-from store.client.api.calls import *
-from store.client.api.chat import *
-from store.client.api.conversations import *
-from store.client.api.evidence import *
-from store.client.api.health import *
-from store.client.api.imports import *
-from store.client.api.lifecycle import *
-from store.client.api.measuring import *
-from store.client.api.memory import *
-from store.client.api.questions import *
-from store.client.api.runs import *
-from store.client.api.upkeep import *
+from .access import *
+from .calls import *
+from .chat import *
+from .conversations import *
+from .evidence import *
+from .health import *
+from .imports import *
+from .lifecycle import *
+from .measuring import *
+from .memory import *
+from .questions import *
+from .runs import *
+from .upkeep import *
 
 
 class Api(

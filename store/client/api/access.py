@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
-from store.client.api.conversations import Options
-from store.client.connection import Operations, Write, segment
-from store.client.flavours import iteration, operation
+from ..connection import Operations, Write, segment
+from ..flavours import iteration, operation
+from .conversations import Options
 
 
 class ListKeysFields(TypedDict):

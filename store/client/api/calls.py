@@ -4,10 +4,10 @@ from collections.abc import AsyncGenerator
 from datetime import date
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
-from store.client.api.conversations import Adjustment
-from store.client.api.runs import RunError, Usage
-from store.client.connection import Json, Operations, segment
-from store.client.flavours import iteration, operation
+from ..connection import Json, Operations, segment
+from ..flavours import iteration, operation
+from .conversations import Adjustment
+from .runs import RunError, Usage
 
 
 class Hidden(TypedDict):

@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator, Mapping
 from typing import NotRequired, TypedDict, Unpack, cast
 
-from store.client.api.conversations import ConversationReport
-from store.client.connection import Operations, Write, segment
-from store.client.flavours import iteration, operation
+from ..connection import Operations, Write, segment
+from ..flavours import iteration, operation
+from .conversations import ConversationReport
 
 
 class ListBranchesFields(TypedDict):

@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
-from store.client.api.runs import MessageReport, Notice, RunReport
-from store.client.connection import Json, Operations, Write, segment
-from store.client.flavours import iteration, operation
+from ..connection import Json, Operations, Write, segment
+from ..flavours import iteration, operation
+from .runs import MessageReport, Notice, RunReport
 
 
 class ListConversationsFields(TypedDict):

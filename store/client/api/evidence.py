@@ -3,8 +3,8 @@
 from datetime import date
 from typing import IO, Literal, NotRequired, TypedDict, Unpack, cast
 
-from store.client.connection import Operations, segment
-from store.client.flavours import operation
+from ..connection import Operations, segment
+from ..flavours import operation
 
 
 class CheckpointReport(TypedDict):

@@ -2,8 +2,8 @@
 
 from typing import NotRequired, TypedDict, Unpack, cast
 
-from store.client.connection import Operations
-from store.client.flavours import operation
+from ..connection import Operations
+from ..flavours import operation
 
 
 class ImportFileFields(TypedDict):

@@ -2,9 +2,9 @@
 
 from typing import Unpack, cast
 
-from store.client.api.calls import ViewReport
-from store.client.connection import Operations, Write, segment
-from store.client.flavours import operation
+from ..connection import Operations, Write, segment
+from ..flavours import operation
+from .calls import ViewReport
 
 
 class MeasuringApi(Operations):

@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator
 from typing import NotRequired, TypedDict, Unpack
 
-from store.client.connection import Operations
-from store.client.flavours import iteration
+from ..connection import Operations
+from ..flavours import iteration
 
 
 class ListMemoryFilesFields(TypedDict):

@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator
 from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
-from store.client.connection import Operations, segment
-from store.client.flavours import iteration, operation
+from ..connection import Operations, segment
+from ..flavours import iteration, operation
 
 
 class AskCallFields(TypedDict):

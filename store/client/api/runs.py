@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
-from store.client.connection import Json, Operations, Write, segment
-from store.client.flavours import iteration, operation
+from ..connection import Json, Operations, Write, segment
+from ..flavours import iteration, operation
 
 
 class CompactFields(Write):

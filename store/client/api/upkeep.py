@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
-from store.client.api.conversations import Adjustment
-from store.client.api.runs import Notice, RunReport
-from store.client.connection import Operations, Write, segment
-from store.client.flavours import operation
+from ..connection import Operations, Write, segment
+from ..flavours import operation
+from .conversations import Adjustment
+from .runs import Notice, RunReport
 
 
 class PreviewRequestFields(TypedDict):
