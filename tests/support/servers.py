@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and Redis servers on free loopback ports.
+"""Throwaway PostgreSQL, PgBouncer and Redis servers on free loopback ports.
 
 No server outlives the process that started it, even one that is killed. Use one as a context
 manager, or call `start` and `close`; `stop`, `kill` and `restart` keep its port and its folder.
@@ -90,6 +90,16 @@ class Server:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _leave_root(self):
+        """PostgreSQL and PgBouncer refuse to run as root."""
+        if os.geteuid() == 0:
+            try:
+                user = pwd.getpwnam("postgres")
+            except KeyError:
+                user = pwd.getpwnam("nobody")
+            os.chown(self.folder, user.pw_uid, user.pw_gid)
+            self.account = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+
     def _end(self, how):
         if self.process:
             self.process.send_signal(how)
@@ -106,13 +116,7 @@ class Postgres(Server):
         super().__init__(durable=durable)
         self.url = self._url("postgres")
         self._numbers = itertools.count(1)
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            try:
-                user = pwd.getpwnam("postgres")
-            except KeyError:
-                user = pwd.getpwnam("nobody")
-            os.chown(self.folder, user.pw_uid, user.pw_gid)
-            self.account = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        self._leave_root()
 
     @staticmethod
     def program():
@@ -125,6 +129,18 @@ class Postgres(Server):
         name = f"test_{next(self._numbers)}"
         self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", name)
         return self._url(name)
+
+    def copy_to_replica(self):
+        """Take the copy that `fail_over` goes back to. Whatever is committed later, it lacks."""
+        address = ("-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres")
+        self._run("pg_basebackup", *address, "-D", "replica", "--checkpoint=fast", "--no-sync")
+
+    def fail_over(self):
+        """Crash, and come back at the same address as the replica."""
+        self.kill()
+        shutil.rmtree(self.folder / "data")
+        (self.folder / "replica").rename(self.folder / "data")
+        self.start()
 
     def command(self):
         data = self.folder / "data"
@@ -151,6 +167,38 @@ class Postgres(Server):
         subprocess.run(
             command, check=True, stdout=subprocess.DEVNULL, cwd=self.folder, **self.account
         )
+
+
+class PgBouncer(Server):
+    """With its default settings, and so few connections that clients in transaction mode share."""
+
+    def __init__(self, postgres, mode):
+        super().__init__()
+        self.postgres = postgres
+        self.mode = mode
+        self._leave_root()
+
+    @staticmethod
+    def program():
+        return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+    def create_database(self):
+        return self.postgres.create_database().replace(f":{self.postgres.port}/", f":{self.port}/")
+
+    def command(self):
+        (self.folder / "users").write_text('"postgres" ""\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            "unix_socket_dir =\nauth_type = trust\nauth_file = users\n"
+            f"pool_mode = {self.mode}\ndefault_pool_size = {30 if self.mode == 'session' else 3}\n"
+        )
+        return [self.program(), "pgbouncer.ini"]
+
+    def ready(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
+            return True
+        return False
 
 
 class Redis(Server):

@@ -18,6 +18,5 @@ class HealthApi(Operations):
 
     @operation
     async def readiness(self) -> Readiness:
-        """A 503 while the database is away or the process is stopping. Without Redis it is
-        degraded."""
+        """A 503 while nothing can be stored or the process is stopping. Without Redis, degraded."""
         return cast(Readiness, await self._connection.json("GET", "/readyz", {}))

@@ -4,11 +4,11 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
 from store.errors import Misconfigured
-from store.records.database.base import Database, Stale
+from store.records.database.base import Database, KeyTaken, Stale
 from store.records.database.postgres import Postgres
 from store.records.database.sqlite import Sqlite
 
-__all__ = ["Database", "Stale", "connect"]
+__all__ = ["Database", "KeyTaken", "Stale", "connect"]
 
 
 async def connect(url: str, pool_size: int) -> Database:

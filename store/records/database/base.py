@@ -13,9 +13,20 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from store.records.database.statements import Query, Row, Write, lookup, row_type
 
+# After a write has found no room, a database is writable again once it takes this much.
+ROOM_BYTES = 1 << 20
+
 
 class Stale(Exception):
     """Somebody else wrote first, and nothing of the batch was kept. Read again, then retry."""
+
+
+class KeyTaken(Stale):
+    """A unique key is in use. That is a race only if the batch's guard does not cover the key."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__(table)
+        self.table = table
 
 
 class Database(ABC):
@@ -28,10 +39,14 @@ class Database(ABC):
 
     @abstractmethod
     async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
-        """Make all the writes or none. Stale if `guard` touches no row, or a key is taken.
+        """Make all the writes or none. Stale if `guard` touches no row, or else KeyTaken.
 
         The writes must not depend on each other: no two may touch the same row.
         """
+
+    @abstractmethod
+    async def is_writable(self) -> bool:
+        """False while it is read-only or its disk is full. Unavailable if it does not answer."""
 
     @abstractmethod
     async def close(self) -> None: ...

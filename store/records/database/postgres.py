@@ -1,8 +1,9 @@
 """PostgreSQL through asyncpg. A batch is one statement, so it costs one round trip."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import ssl
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any, Self
 
@@ -11,8 +12,9 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
-from store.errors import Unavailable
-from store.records.database.base import Database, Stale
+from store.errors import Misconfigured, Unavailable
+from store.records.database.base import ROOM_BYTES, Database, KeyTaken, Stale
+from store.records.database.postgres_url import PostgresUrl
 from store.records.database.statements import GUARDED, Query, Write
 
 # Each distinct run of statements is prepared once for each connection. Long runs seldom recur.
@@ -28,49 +30,95 @@ _AWAY = (
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
     asyncpg.InternalClientError,
+    asyncpg.InterfaceError,
+)
+# What the driver or the server says of a URL's parameter when connecting. It names the parameter.
+_BAD_PARAMETER = (
+    asyncpg.ClientConfigurationError,
+    asyncpg.UndefinedObjectError,
+    asyncpg.InvalidParameterValueError,
+    asyncpg.CantChangeRuntimeParamError,
+    asyncpg.PostgresSyntaxError,
+)
+# A new table, since a write to an old one may find room in the pages that it already has.
+_TAKE_ROOM = (
+    "CREATE TEMPORARY TABLE room ON COMMIT DROP AS"
+    f" SELECT repeat('x', 1024) FROM generate_series(1, {ROOM_BYTES // 1024})"
 )
 
 
 class Postgres(Database):
     dialect = PGDialect_asyncpg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 
-    def __init__(self, pool: asyncpg.Pool, dsn: str) -> None:
-        self._pool = pool
-        self._dsn = dsn
+    def __init__(self, url: PostgresUrl, pool_size: int) -> None:
+        self._url = url
+        self._is_pooled = bool(url.is_pooled)
+        self._was_full = False
+        self._pool = asyncpg.create_pool(
+            min_size=0,  # Otherwise it reconnects in the background, and logs each failure.
+            max_size=pool_size,
+            connect=self._open,
+            reset=_keep_session,
+        )
 
     @classmethod
     async def connect(cls, url: sa.URL, pool_size: int) -> Self:
-        dsn = url.set(drivername="postgresql").render_as_string(hide_password=False)
-        with _translated():
-            pool = await asyncpg.create_pool(
-                dsn,
-                min_size=0,  # Otherwise it reconnects in the background, and logs each failure.
-                max_size=pool_size,
-                timeout=10,
+        database = cls(PostgresUrl.of(url), pool_size)
+        await database._pool
+        async with database._translated():
+            await database._pool.execute("SELECT")  # A bad URL is reported here, in plain words.
+        return database
+
+    async def _open(self, *_: object, **options: Any) -> asyncpg.Connection:
+        """A connection that keeps prepared statements, unless a pooler may share its session."""
+        try:
+            connection = await asyncpg.connect(
+                self._url.dsn,
+                timeout=self._url.connect_seconds,
                 command_timeout=120,
-                statement_cache_size=500,
+                statement_cache_size=0 if self._is_pooled else 500,
                 max_cacheable_statement_size=0,
-                reset=_keep_session,
-                server_settings={"application_name": "onrecord", "jit": "off"},
+                **options,
             )
-        return cls(pool, dsn)
+        except _BAD_PARAMETER as error:
+            raise Misconfigured(f"ONRECORD_DATABASE_URL: {error}") from None
+        except OSError as error:
+            if isinstance(error, ssl.SSLError) or "SSL" in str(error):
+                raise OSError(f"{error}. {self._url.tls_note}".strip()) from error
+            raise
+        if self._is_pooled:
+            return connection
+        # A pooler makes up the process id that it tells its clients.
+        is_direct = f"pg_backend_pid() = {connection.get_server_pid()}"
+        is_ours = is_direct if self._url.is_pooled is None else "true"
+        try:
+            status = await connection.execute(
+                f"SELECT set_config('jit', 'off', false) WHERE {is_ours}"
+            )
+        except BaseException:
+            connection.terminate()
+            raise
+        if status == "SELECT 1":
+            return connection
+        self._is_pooled = True
+        await connection.close()
+        return await self._open(**options)
 
     async def fetch(self, query: Query, /, **params: Any) -> Sequence[Sequence[Any]]:
         sql, arguments = query.bind(self.dialect, params)
-        with _translated():
+        async with self._translated():
             rows: list[Any] = await self._pool.fetch(sql, *arguments)
         return rows
 
     async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
         batch = [guard, *writes] if guard else writes
         bound = [write.query.bind(self.dialect, write.params) for write in batch]
-        with _translated():
-            if len(bound) > _MAX_COMBINED:
+        shape = tuple((sql, len(values)) for sql, values in bound)
+        sql = _combine(shape, guard is not None) if len(bound) <= _MAX_COMBINED else None
+        async with self._translated():
+            if sql is None:
                 await self._commit_one_by_one(bound, guard is not None)
             elif bound:
-                sql = _combine(
-                    tuple((sql, len(values)) for sql, values in bound), guard is not None
-                )
                 arguments = [value for _, values in bound for value in values]
                 if not await self._pool.fetchval(sql, *arguments):
                     raise Stale
@@ -84,6 +132,18 @@ class Postgres(Database):
                 if has_guard and position == 0 and status.endswith(" 0"):
                     raise Stale
 
+    async def is_writable(self) -> bool:
+        async with self._translated():
+            if await self._pool.fetchval("SHOW transaction_read_only") == "on":
+                await self._pool.expire_connections()
+                return False
+            if self._was_full:
+                with suppress(asyncpg.DiskFullError):
+                    with suppress(asyncpg.InsufficientPrivilegeError):  # The next write will tell.
+                        await self._pool.execute(_TAKE_ROOM)
+                    self._was_full = False
+        return not self._was_full
+
     async def close(self) -> None:
         self._pool.terminate()
 
@@ -91,16 +151,22 @@ class Postgres(Database):
         return False
 
     async def with_schema_lock(self, work: Callable[[sa.Connection], None]) -> None:
-        with _translated():
+        async with self._translated():
             try:
                 await super().with_schema_lock(work)
             except sa.exc.DBAPIError as error:  # SQLAlchemy wraps asyncpg's own error twice.
                 raise (error.orig and error.orig.__cause__) or error from None
 
     def engine(self) -> AsyncEngine:
-        engine = create_async_engine(
-            "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(self._dsn)
-        )
+        options = {
+            "dsn": self._url.dsn,
+            "timeout": self._url.connect_seconds,
+            # No statement gets a name, which behind a pooler another process may have used.
+            "statement_cache_size": 0,
+            "prepared_statement_cache_size": 0,
+            "prepared_statement_name_func": str,
+        }
+        engine = create_async_engine("postgresql+asyncpg://", connect_args=options)
 
         @sa.event.listens_for(engine.sync_engine, "begin")
         def lock(connection: sa.Connection) -> None:
@@ -108,14 +174,37 @@ class Postgres(Database):
 
         return engine
 
+    @asynccontextmanager
+    async def _translated(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except asyncpg.UniqueViolationError as error:
+            raise KeyTaken(error.table_name or "") from error
+        except asyncpg.TransactionRollbackError as error:
+            raise Stale from error
+        except asyncpg.DataError:
+            raise
+        except _AWAY as error:
+            self._was_full |= isinstance(error, asyncpg.DiskFullError)
+            if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
+                await self._pool.expire_connections()  # The name may lead to a new primary by now.
+            reason = str(error) or type(error).__name__
+            message = f"PostgreSQL is not available ({reason}). Try again shortly."
+            raise Unavailable(message) from error
+
 
 async def _keep_session(connection: asyncpg.Connection) -> None:
-    """No session state is ever set, and asyncpg's own reset is a round trip for each statement."""
+    """No statement leaves state behind, and asyncpg's own reset would add a round trip to each."""
 
 
 @lru_cache(maxsize=1000)
-def _combine(statements: tuple[tuple[str, int], ...], has_guard: bool) -> str:
-    """One statement whose later parts do nothing unless the guard, which runs first, hit a row."""
+def _combine(statements: tuple[tuple[str, int], ...], has_guard: bool) -> str | None:
+    """One statement whose later parts do nothing unless the guard, which runs first, hit a row.
+
+    None if a part lacks GUARDED. It would be kept regardless, so the batch needs a transaction.
+    """
+    if has_guard and not all(GUARDED.text in sql for sql, _ in statements[1:]):
+        return None
     parts = []
     offset = 0
     for position, (sql, count) in enumerate(statements):
@@ -133,16 +222,3 @@ def _combine(statements: tuple[tuple[str, int], ...], has_guard: bool) -> str:
 
 def _renumber(sql: str, offset: int) -> str:
     return _PARAMETER.sub(lambda found: f"${int(found[1]) + offset}", sql)
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except (asyncpg.UniqueViolationError, asyncpg.TransactionRollbackError) as error:
-        raise Stale from error
-    except asyncpg.DataError:
-        raise
-    except (*_AWAY, asyncpg.InterfaceError) as error:
-        reason = str(error) or type(error).__name__
-        raise Unavailable(f"PostgreSQL is not available ({reason}). Try again shortly.") from error

@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -15,13 +18,14 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from store.errors import Unavailable
 from store.records.database import full_text
-from store.records.database.base import Database, Stale
+from store.records.database.base import ROOM_BYTES, Database, KeyTaken, Stale
 from store.records.database.statements import Query, Write
 
 T = TypeVar("T")
 
 _BUSY_SECONDS = 30
-_AWAY = ("SQLITE_BUSY", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY")
+_CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
+_AWAY = ("SQLITE_BUSY", "SQLITE_CANTOPEN", *_CANNOT_WRITE)
 _KEY_TAKEN = ("SQLITE_CONSTRAINT_PRIMARYKEY", "SQLITE_CONSTRAINT_UNIQUE")
 # secure_delete zeroes freed pages, so that erased content does not linger in the file.
 _PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
@@ -36,6 +40,7 @@ class Sqlite(Database):
         self._writer = ThreadPoolExecutor(1, "sqlite-write")
         self._readers = ThreadPoolExecutor(4, "sqlite-read")
         self._connections: dict[int, sqlite3.Connection] = {}
+        self._has_refused = False
 
     @classmethod
     async def connect(cls, file: str) -> Self:
@@ -62,6 +67,27 @@ class Sqlite(Database):
                     db.execute(sql, arguments)
 
         await self._run(self._writer, transaction)
+
+    async def is_writable(self) -> bool:
+        def probe(db: sqlite3.Connection) -> None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                db.execute("REPLACE INTO instance VALUES ('room', zeroblob(?))", (ROOM_BYTES,))
+                db.execute("DELETE FROM instance WHERE name = 'room'")
+
+        def has_room(db: sqlite3.Connection) -> bool:
+            db.execute("SELECT name FROM instance LIMIT 1").fetchall()
+            return (
+                os.access(self._path, os.W_OK) and shutil.disk_usage(self._path).free >= ROOM_BYTES
+            )
+
+        if not await self._run(self._readers, has_room):
+            return False
+        if self._has_refused:  # A quota or a fault, which the free space does not show.
+            with suppress(Unavailable):
+                await self._run(self._writer, probe)
+                self._has_refused = False
+        return not self._has_refused
 
     async def close(self) -> None:
         for threads in (self._writer, self._readers):
@@ -112,7 +138,9 @@ class Sqlite(Database):
         except sqlite3.Error as error:
             name = getattr(error, "sqlite_errorname", "")
             if name in _KEY_TAKEN:
-                raise Stale from error
+                # The message ends with the columns, each after its table and a dot.
+                raise KeyTaken(str(error).partition(": ")[2].partition(".")[0]) from error
+            self._has_refused |= name.startswith(_CANNOT_WRITE)
             if name.startswith(_AWAY):
                 raise Unavailable(f"SQLite is not available ({error}). Try again.") from error
             raise
