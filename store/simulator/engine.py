@@ -11,6 +11,7 @@ import msgspec
 
 from store.simulator.blocks import Json, digest_of
 from store.simulator.call import Call
+from store.simulator.check_carried import check_carried
 from store.simulator.check_history import check_history
 from store.simulator.check_settings import check_betas, check_settings
 from store.simulator.context import Context
@@ -111,6 +112,7 @@ class Engine:
         request = self._memory.open_request(received.json, received.betas, version, counting)
         check_settings(request)
         check_history(request, self._memory.paused)
+        check_carried(request)
         return Context(request, self.rules)
 
     def _next_step(self, call: Call) -> Step:

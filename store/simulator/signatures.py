@@ -1,9 +1,11 @@
 """Signatures that bind thinking to its model and prefix, and a summary to its content.
 
 A signature carries all that is needed to check it, so it outlives the process that made it. One
-that no simulator made, from a recording for instance, cannot be checked and is taken on trust.
+that no simulator made, from a recording for instance, cannot be checked and is taken on trust,
+unless its form shows that it is another provider's.
 """
 
+import re
 from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 
@@ -13,6 +15,8 @@ from store.simulator.models import Model
 from store.simulator.request import Request
 
 _MARK = "simulated"
+# The API's own are base64. Other providers use JSON, or Fernet tokens, which begin "gAAAA".
+_PLAUSIBLE = re.compile(r"(?!gAAAA)[\w+/-]+=*")
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Prefix:
     def _add_thinking(self, block: Block) -> Verdict | None:
         signature = block.data["signature" if block.type == "thinking" else "data"]
         invalid = ApiError(f"{block.path}: Invalid `signature` in `{block.type}` block")
-        if not signature:
+        if _MARK not in signature and not _PLAUSIBLE.fullmatch(signature):
             raise invalid
         if not (parts := _unseal(signature, 4, invalid)):
             return None

@@ -120,7 +120,6 @@ async def test_images_in_tool_results_count_toward_the_limit_until_a_summary(wor
 async def test_a_refused_field_is_left_out_and_a_nameless_refusal_goes_back(world):
     history = [user("Hi") | {"name": "a", "id": "b"}, assistant("Hello")]
     conversation = await world.create(messages=history)
-    world.sim.script(Fault("400", message="messages.0.name: Extra inputs are not permitted"))
     await world.run(conversation, "Next")
     await repair(world, conversation)
     await world.run(conversation)

@@ -18,6 +18,7 @@ from tests.simulator.build import (
     search,
     text,
     tokens,
+    tool,
     use,
     user,
     where,
@@ -98,7 +99,8 @@ DOUBTFUL = {
 def test_a_switch_decides_whether_a_doubtful_result_counts(switch):
     messages = [user("Go"), *DOUBTFUL[switch], user("More")]
     for counts in (True, False):
-        got = answer(messages, clear_tools(0), compact(), rules=Rules(**{switch: counts}))
+        rules = Rules(**{switch: counts})
+        got = answer(messages, clear_tools(0), compact(), rules=rules, tools=[tool("a")])
         assert len(edits_of(got)) == counts
 
 

@@ -28,6 +28,8 @@ from tests.simulator.build import (
 SUMMARY = {"type": "compaction", "content": "So far"}
 SIGNED = SUMMARY | {"signature": "from-elsewhere"}
 MARKED = text("a") | {"cache_control": {"type": "ephemeral"}}
+HOUR = {"type": "ephemeral", "ttl": "1h"}
+FOREIGN = {"type": "thinking", "thinking": "Hm", "signature": "gAAAAABo"}
 SUMMARIZE = {"type": "summarize"}
 SYSTEM = message("system", "Be brief")
 HI, ADAPTIVE = user("Hi"), {"type": "adaptive"}
@@ -48,6 +50,17 @@ REFUSED = {
     "non-whitespace": request([user(" \n")]),
     "text.parsed: Extra": request([user(text("a") | {"parsed": None})]),
     "Found 5": request([user(*[MARKED] * 4)], cache_control={"type": "ephemeral"}),
+    "messages.0.content.1.cache_control.ttl": request(
+        [user(MARKED, MARKED | {"cache_control": HOUR})]
+    ),
+    "must not come after": request(system=[MARKED], cache_control=HOUR),
+    "different ttl": request([user(MARKED)], cache_control=HOUR),
+    "messages.1.content.0.tool_use.id": request(
+        [HI, assistant(use("Bash:0")), user(result("Bash:0"))]
+    ),
+    "reference 'b' not found": request(loop([{"type": "tool_reference", "tool_name": "b"}])),
+    "messages.0.name: Extra": request([HI | {"name": "Ann"}, assistant("Hi") | {"id": "m"}, HI]),
+    "messages.1.content.0: Invalid `signature`": request([HI, assistant(FOREIGN, "Hi"), HI]),
     "prefill": request([HI, assistant("Well,")]),
     "not supported on this model": request([HI, SYSTEM]),
     "must follow": request([SYSTEM, HI], model=BINDING_MODEL),
