@@ -6,7 +6,7 @@ compaction trigger is checked before each.
 
 from collections.abc import Callable
 
-from store.simulator import default_model
+from store.simulator import default_model, resumption
 from store.simulator.blocks import CALL_TYPES, Block, Json, as_blocks, count_tokens
 from store.simulator.check_settings import BINDING_BETA, ON_DEMAND_BETA, THRESHOLD_BETA
 from store.simulator.context import Context
@@ -55,7 +55,8 @@ class Call:
             self._first = self.context.look("message")
         self._note_opening()
         stop_reason = self._compact_only(reply) if self._only_compacts else self._answer(reply)
-        if stop_reason == "pause_turn" and self._written:
+        resumes = self.request.resumes and stop_reason in resumption.RESUMABLE_STOPS
+        if (resumes or stop_reason == "pause_turn") and self._written:
             self._memory.paused.add(self._written[-1].digest)
         return self._message(reply, stop_reason)
 
@@ -223,7 +224,9 @@ class Call:
             self.opening["input_transformations"] = self.context.transformations
 
     def _message(self, reply: Reply, stop_reason: str) -> Json:
-        details = {"type": "refusal", "category": reply.category, "explanation": None}
+        details = resumption.stop_details(self.request, self.context.blocks, stop_reason)
+        if stop_reason == "refusal":
+            details = {"type": "refusal", "category": reply.category, "explanation": None}
         message = {
             "id": self._new_id("msg"),
             "type": "message",
@@ -233,7 +236,7 @@ class Call:
             "container": self._container(reply),
             "stop_reason": stop_reason,
             "stop_sequence": None,
-            "stop_details": details if stop_reason == "refusal" else None,
+            "stop_details": details,
             "usage": self._usage(),
         }
         if self.request.fields.context_management:

@@ -14,8 +14,19 @@ _CLEAR_AT_BETA = "mid-conversation-system-clear-at-2026-08-21"
 _INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
 _TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
 _BUDGET_BETA = "task-budgets-2026-03-13"
-_ADVISOR_BETA = "advisor-tool-2026-03-01"
+_EFFORT_BETA = "mid-conversation-output-config-2026-07-01"
 
+_TOOL_BETAS = {
+    "advisor_20260301": "advisor-tool-2026-03-01",
+    "code_execution_20250522": "code-execution-2025-05-22",
+    "computer_20241022": "computer-use-2024-10-22",
+    "computer_20250124": "computer-use-2025-01-24",
+    "computer_20251124": "computer-use-2025-11-24",
+}
+_DISPLAY_BETAS = {
+    "updates": "thinking-display-updates-2026-08-18",
+    "titles": "thinking-display-titles-2026-12-01",
+}
 _EDIT_BETAS = {CLEAR_TOOLS: EDITING_BETA, CLEAR_THINKING: EDITING_BETA, COMPACT: THRESHOLD_BETA}
 _FIELD_BETAS = {
     "context_management": (EDITING_BETA, THRESHOLD_BETA),
@@ -23,6 +34,7 @@ _FIELD_BETAS = {
     "fallbacks": ("server-side-fallback-2026-07-01", "server-side-fallback-2026-06-01"),
     "thread": ("message-threads-2026-08-12",),
     "resumption": ("resumption-2026-10-08",),
+    "server_timeout_minutes": ("resumption-2026-10-08",),
     "speed": ("fast-mode-2026-02-01",),
     "mcp_servers": (
         "mcp-client-2026-09-15",
@@ -39,13 +51,11 @@ KNOWN_BETAS = frozenset(
         _INLINE_TOOLS_BETA,
         _TOOL_CHANGES_BETA,
         _BUDGET_BETA,
-        _ADVISOR_BETA,
+        _EFFORT_BETA,
+        *_TOOL_BETAS.values(),
+        *_DISPLAY_BETAS.values(),
         "advanced-tool-use-2025-11-20",
-        "code-execution-2025-05-22",
         "code-execution-2025-08-25",
-        "computer-use-2024-10-22",
-        "computer-use-2025-01-24",
-        "computer-use-2025-11-24",
         "context-1m-2025-08-07",
         "dev-full-thinking-2025-05-14",
         "extended-cache-ttl-2025-04-11",
@@ -54,7 +64,6 @@ KNOWN_BETAS = frozenset(
         "files-api-2025-04-14",
         "fine-grained-tool-streaming-2025-05-14",
         "interleaved-thinking-2025-05-14",
-        "mid-conversation-output-config-2026-07-01",
         "model-context-window-exceeded-2025-08-26",
         "output-128k-2025-02-19",
         "output-300k-2026-03-24",
@@ -62,8 +71,6 @@ KNOWN_BETAS = frozenset(
         "skills-2025-10-02",
         "structured-outputs-2025-11-13",
         "structured-outputs-2025-12-15",
-        "thinking-display-titles-2026-12-01",
-        "thinking-display-updates-2026-08-18",
         "thinking-token-count-2026-05-13",
         "token-counting-2024-11-01",
         "user-profiles-2026-03-24",
@@ -89,7 +96,7 @@ def check_settings(request: Request) -> None:
     for path, betas in _beta_features(request):
         if request.betas.isdisjoint(betas):
             raise ApiError(f"{path}: Extra inputs are not permitted")
-    for check in (_basics, _thinking, _compaction):
+    for check in (_basics, _effort, _thinking, _compaction):
         for problem in check(request):
             raise ApiError(problem)
 
@@ -105,14 +112,18 @@ def _beta_features(request: Request) -> Iterator[tuple[str, tuple[str, ...]]]:
             yield f"context_management.edits.{at}.{edit['type']}", (beta,)
     if fields.thinking and fields.thinking.block_binding:
         yield f"thinking.{fields.thinking.type}.block_binding", (BINDING_BETA,)
+    if fields.thinking and (beta := _DISPLAY_BETAS.get(fields.thinking.display or "")):
+        yield f"thinking.{fields.thinking.type}.display", (beta,)
     if (fields.output_config or {}).get("task_budget"):
         yield "output_config.task_budget", (_BUDGET_BETA,)
     for at, tool in enumerate(request.tools):
-        if tool.type.startswith("advisor_"):
-            yield f"tools.{at}.{tool.type}", (_ADVISOR_BETA,)
+        if beta := _TOOL_BETAS.get(tool.type):
+            yield f"tools.{at}.{tool.type}", (beta,)
     for at, message in enumerate(fields.messages):
         if message.clear_at:
             yield f"messages.{at}.clear_at", (_CLEAR_AT_BETA,)
+        if message.output_config is not None:
+            yield f"messages.{at}.output_config", (_EFFORT_BETA,)
     for block in request.blocks:
         if block.type == "compaction" and block.data.get("signature"):
             yield f"{block.path}.compaction.signature", (ON_DEMAND_BETA,)
@@ -140,6 +151,14 @@ def _basics(request: Request) -> Iterator[str]:
     markers = sum(len(block.markers()) for block in blocks) + bool(fields.cache_control)
     if markers > MAX_CACHE_MARKERS:
         yield f"A maximum of 4 blocks with cache_control may be provided. Found {markers}."
+
+
+def _effort(request: Request) -> Iterator[str]:
+    for at, message in enumerate(request.fields.messages):
+        if message.output_config is not None and message.role != "system":
+            yield f"messages.{at}.output_config: Extra inputs are not permitted"
+        if message.output_config and not request.model.takes_system_messages:
+            yield f"messages.{at}: role 'system' is not supported on this model"
 
 
 def _thinking(request: Request) -> Iterator[str]:

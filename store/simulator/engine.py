@@ -12,6 +12,7 @@ import msgspec
 from store.simulator.blocks import Json, digest_of
 from store.simulator.call import Call
 from store.simulator.check_carried import check_carried
+from store.simulator.check_counting import check_countable
 from store.simulator.check_history import check_history
 from store.simulator.check_settings import check_betas, check_settings
 from store.simulator.context import Context
@@ -20,6 +21,7 @@ from store.simulator.errors import ERROR_TYPES, ApiError
 from store.simulator.events import events_of
 from store.simulator.log import Received, Seen
 from store.simulator.memory import Memory
+from store.simulator.resumption import check_token
 from store.simulator.rules import Rules
 from store.simulator.steps import COUNT_PATH, STREAM_FAULTS, Fault, Replay, Reply, Step
 
@@ -111,6 +113,10 @@ class Engine:
         counting = received.path == COUNT_PATH
         request = self._memory.open_request(received.json, received.betas, version, counting)
         check_settings(request)
+        if counting:
+            check_countable(request)
+        else:
+            check_token(request, self._memory.paused)
         check_history(request, self._memory.paused)
         check_carried(request)
         return Context(request, self.rules)

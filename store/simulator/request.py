@@ -115,6 +115,11 @@ class Thread(Struct):
     previous_message_id: str = ""
 
 
+class Resumption(Struct):
+    type: Literal["enabled", "disabled"]
+    token: str | None = None
+
+
 class _ChangedTool(Struct):
     definition: Json = {}
 
@@ -140,6 +145,7 @@ class Fields(Struct):
     output_config: Json | None = None
     fallbacks: Literal["default"] | Annotated[list[Fallback], Meta(max_length=3)] | None = None
     thread: Thread | None = None
+    resumption: Resumption | None = None
 
 
 def typed(value: object, shape: type[T]) -> T:
@@ -185,6 +191,10 @@ class Request:
     def thinks(self) -> bool:
         thinking = self.fields.thinking
         return thinking.type != "disabled" if thinking else self.model.thinks_by_default
+
+    @property
+    def resumes(self) -> bool:
+        return self.fields.resumption is not None and self.fields.resumption.type == "enabled"
 
     @property
     def forces_tool(self) -> bool:

@@ -7,6 +7,7 @@ unless its form shows that it is another provider's.
 
 import re
 from base64 import urlsafe_b64encode
+from collections import deque
 from dataclasses import dataclass
 
 from store.simulator.blocks import THINKING_TYPES, Block, Json, canonical, digest_of
@@ -33,9 +34,13 @@ class Prefix:
         self._head = digest_of(*(b.digest for b in (*request.system, *request.eager_tools)))
         self._history = ""
         self._last_thinking = ""
+        numbered = enumerate(request.fields.messages, -request.held)
+        self._efforts = deque((at, m.output_config) for at, m in numbered if m.output_config)
+        self._end = request.sent_messages
 
     def add(self, block: Block) -> Verdict | None:
         """Move past a block, and judge it if it is thinking that a simulator signed."""
+        self._add_efforts(block.message)
         if block.type in THINKING_TYPES:
             return self._add_thinking(block)
         if block.is_summary:
@@ -48,12 +53,19 @@ class Prefix:
         return None
 
     def sign_thinking(self, text: str, model: Model) -> str:
+        self._add_efforts(self._end)
         return _seal(model.id, self._position(), self._last_thinking, _hash(text))
 
     def sign_summary(self, summary: Json, model: Model) -> str:
         changes = summary.get("tool_changes") or []
+        self._add_efforts(self._end)
         covered = self._history if model.checks_prefix else ""
         return _seal(covered, _hash(summary["content"]), _hash(changes))
+
+    def _add_efforts(self, through: int) -> None:
+        """A message that sets the effort is part of the prefix, even without a block."""
+        while self._efforts and self._efforts[0][0] <= through:
+            self._history = _short(self._history.encode(), canonical(self._efforts.popleft()[1]))
 
     def _position(self) -> str:
         return _short(self._head, self._history.encode())
