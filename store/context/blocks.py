@@ -66,6 +66,11 @@ def is_summary(block: Block) -> bool:
     return block.type == "compaction" and not block.flags & EMPTY
 
 
+def is_effort_only(facts: Facts) -> bool:
+    """A system message without content. It shows the model nothing, and takes no turn."""
+    return facts.role == "system" and not facts.blocks
+
+
 def tool_key(tool: Any) -> str:
     """What a tool definition and each reference to it have in common."""
     if not isinstance(tool, dict):

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from store.context import wire
 from store.context.blocks import Facts
 
 # Who put a message into the transcript. OnRecord itself writes the last four.
@@ -35,6 +36,12 @@ class Message(msgspec.Struct, frozen=True, gc=False):
     raw: bytes
     facts: Facts
     ending: Ending = NO_ENDING
+
+    @property
+    def output_config(self) -> object:
+        """What a system message sets for the turns after it, such as the effort; else None."""
+        is_system = self.facts.role == "system"
+        return wire.decode(self.raw, dict).get("output_config") if is_system else None
 
 
 class Trail(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):

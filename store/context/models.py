@@ -25,7 +25,7 @@ _TRAITS = {
     "claude-sonnet-4-0": Traits(False, False, False, False, _SHORT),
     "claude-sonnet-4-5": Traits(False, False, False, False, _SHORT),
     "claude-sonnet-4-6": Traits(True, False, True, False, _LONG),
-    "claude-sonnet-5": Traits(True, False, True, None, _LONG),
+    "claude-sonnet-5": Traits(True, False, True, False, _LONG),
     "claude-sonnet-5-5": Traits(True, True, True, True, _LONG),
     "claude-sonnet-5-6": Traits(True, True, None, True, _LONG),
     "claude-opus-4": Traits(False, False, False, False, _SHORT),
@@ -39,17 +39,24 @@ _TRAITS = {
     "claude-opus-5-5": Traits(True, True, True, True, _LONG),
     "claude-opus-5-6": Traits(True, True, None, True, _LONG),
     **{
-        f"claude-{family}-{version}": Traits(True, version != "5", True, True, _LONG)
+        f"claude-{family}-{number}": Traits(True, number != "5", True, True, _LONG)
         for family in ("fable", "mythos")
-        for version in ("5", "5-1", "5-2")
+        for number in ("5", "5-1", "5-2")
     },
 }
 _SNAPSHOT = re.compile(r"-(\d{8}|latest)$")
+_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:-(\d{1,2}))?(?:-|$)")
 
 
 def base_name(model: str) -> str:
     """A model's id without its snapshot date."""
     return _SNAPSHOT.sub("", model)
+
+
+def version(model: str) -> tuple[int, int]:
+    """The number in a model's id, or (0, 0) if it has none."""
+    match = _VERSION.match(model)
+    return (int(match[1]), int(match[2] or 0)) if match else (0, 0)
 
 
 def traits(model: str) -> Traits:

@@ -40,7 +40,7 @@ def cut_points(window: Window) -> Iterator[Message]:
         if is_plain and has_content and turn.is_settled and role not in (turn.role, "system"):
             yield message
         turn.take(message.number, message.facts)
-        has_content |= is_plain
+        has_content |= is_plain and bool(message.facts.blocks)
 
 
 def start_of_last_turns(window: Window, turns: int, trigger: int | None) -> int:
@@ -117,5 +117,5 @@ def _stays_in_force(message: Message, summary_has_tool_changes: bool) -> bool:
     facts = message.facts
     if facts.role != "system" or facts.expires:
         return False
-    only_tool_changes = bool(facts.blocks) and all(b.type in TOOL_CHANGES for b in facts.blocks)
-    return not (summary_has_tool_changes and only_tool_changes)
+    only_tool_changes = all(block.type in TOOL_CHANGES for block in facts.blocks)
+    return bool(message.output_config) or not (summary_has_tool_changes and only_tool_changes)

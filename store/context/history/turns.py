@@ -13,6 +13,7 @@ from store.context.blocks import (
     SIGNED,
     Block,
     Facts,
+    is_effort_only,
 )
 
 _CALLS_NAMED = 20
@@ -67,6 +68,8 @@ class Turn:
 
     def take(self, number: int, facts: Facts) -> Problem | None:
         """Move past one message, and give the first thing in it that the API would refuse."""
+        if is_effort_only(facts):
+            return None
         problem = self._check_place(facts)
         for block in facts.blocks:
             found = self._take_block(number, facts.role, block)

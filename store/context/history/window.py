@@ -17,6 +17,7 @@ from store.context.blocks import (
     SIGNED,
     THINKING,
     TOOL_CHANGES,
+    is_effort_only,
     is_summary,
     read_facts,
 )
@@ -87,6 +88,11 @@ class Window:
     def depth(self) -> int:
         """The length of the whole transcript."""
         return self.messages[-1].depth + 1 if self.messages else 0
+
+    @property
+    def last_said(self) -> Message | None:
+        """The last message sent, passing over any that only set the effort."""
+        return next((each for each in reversed(self.sent) if not is_effort_only(each.facts)), None)
 
     def extended(self, messages: Sequence[Message], trail: Trail) -> "Window":
         if trail.frames_like(self.trail) and self.turn.role != "system":
@@ -167,7 +173,7 @@ class Window:
         start = len(self.sent)
         self._noted = {}  # Gathered first, since extending ranges copies them.
         for message, cut in self._system_messages_last(self._sendable(messages)):
-            if message.facts.role == "system" and not self.turn.takes_system_message:
+            if self._needs_filler(message):
                 self.fillers.append(len(self.sent))
                 self._note("filler_message", message)
                 self._send(FILLER)
@@ -180,6 +186,11 @@ class Window:
         for name, numbers in self._noted.items():
             self.adjusted[name] = ranges.extend(self.adjusted.get(name, ()), numbers)
 
+    def _needs_filler(self, message: Message) -> bool:
+        if is_effort_only(message.facts):  # A summary must not leave it at the very front.
+            return not self.sent and message.number != self.trail.root and bool(self.trail.summary)
+        return message.facts.role == "system" and not self.turn.takes_system_message
+
     def _send(self, message: Message) -> None:
         if (problem := self.turn.take(message.number, message.facts)) and not self.problem:
             self.problem = (message, problem)
@@ -189,6 +200,8 @@ class Window:
         self.features.add(message.facts.role)
         if message.facts.expires:
             self.features.add("clear_at")
+        if message.output_config is not None:
+            self.features.add("message_output_config")
         for block in message.facts.blocks:
             kind = block.type
             if block.flags & SIGNED:
@@ -215,7 +228,7 @@ class Window:
             names = [*reasons.values(), *["helper_fields"] * helper_fields]
             for name in dict.fromkeys(names + ["surplus_cache_marker"] * unmarked):
                 self._note(name, message)
-            if len(reasons) < len(facts.blocks):
+            if len(reasons) < len(facts.blocks) or message.output_config:
                 blocks = tuple(sorted(reasons))
                 cut = Cut(blocks, helper_fields, unmarked, tuple(reasons[n] for n in blocks))
                 yield resend.cut_message(message, cut), cut
@@ -248,7 +261,7 @@ class Window:
     ) -> Iterator[tuple[Message, Cut | None]]:
         """A system message that never got its reply moves behind the user messages after it."""
         waiting: list[tuple[Message, Cut | None]] = []
-        moved = 0
+        moved, effort_waits = 0, False
         for entry in messages:
             role = entry[0].facts.role
             if role == "system":
@@ -256,9 +269,17 @@ class Window:
                 continue
             if role == "assistant":
                 yield from waiting
-                waiting, moved = [], 0
-            for message, _ in waiting[moved:]:
-                self._note("system_message_moved", message)
+                waiting, moved, effort_waits = [], 0, False
+            behind = []
+            for each in waiting[moved:]:
+                # Effort stays in its place, unless it would overtake an earlier effort.
+                if is_effort_only(each[0].facts) and not effort_waits:
+                    yield each
+                else:
+                    behind.append(each)
+                    effort_waits |= bool(each[0].output_config)
+                    self._note("system_message_moved", each[0])
+            waiting[moved:] = behind
             moved = len(waiting)
             yield entry
         yield from waiting

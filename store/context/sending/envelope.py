@@ -21,6 +21,7 @@ _ADVISOR = "advisor-tool-2026-03-01"
 _MCP = "mcp-client-2026-09-15"
 _ON_DEMAND = "compact-2026-09-04"
 _EDITING = "context-management-2025-06-27"
+_RESUMPTION = "resumption-2026-10-08"
 # Keyed by a block type or window feature, an edit or tool type, or a field of the request.
 BETAS = {
     CLEAR_TOOL_USES: _EDITING,
@@ -40,11 +41,27 @@ BETAS = {
     "mcp_tool_listing": _MCP,
     "task_budget": "task-budgets-2026-03-13",
     "speed": "fast-mode-2026-02-01",
-    "resumption": "resumption-2026-10-08",
+    "resumption": _RESUMPTION,
+    "server_timeout_minutes": _RESUMPTION,
+    "message_output_config": "mid-conversation-output-config-2026-07-01",
+    "thinking.display.updates": "thinking-display-updates-2026-08-18",
+    "thinking.display.titles": "thinking-display-titles-2026-12-01",
+    "code_execution_20250522": "code-execution-2025-05-22",
+    "computer_20241022": "computer-use-2024-10-22",
+    "computer_20250124": "computer-use-2025-01-24",
+    "computer_20251124": "computer-use-2025-11-24",
+    "output_format": "structured-outputs-2025-11-13",
+    "user_profile_id": "user-profiles-2026-09-04",
     "block_binding": BINDING_BETA,
 }
 # A caller who pinned an older version of a beta has chosen; two versions at once may be refused.
-_OLDER_BETAS = {_MCP: "mcp-client-", _INLINE_TOOLS: "mid-conversation-tool-changes-"}
+_OLDER_BETAS = {
+    _MCP: "mcp-client-",
+    _INLINE_TOOLS: "mid-conversation-tool-changes-",
+    _FALLBACK: "server-side-fallback-",
+    BETAS["output_format"]: "structured-outputs-",
+    BETAS["user_profile_id"]: "user-profiles-2",
+}
 
 
 class Needs(msgspec.Struct, frozen=True):
@@ -226,6 +243,8 @@ class _Builder:
             *self.needs.features,
             *(name for name, value in values.items() if value is not None),
             *(str(item.get("type")) for item in edits + objects(values.get("tools"))),
+            f"thinking.display.{dig(values, 'thinking', 'display')}",
+            *["user_profile_id"] * bool(self.settings.values.get("user_profile_id")),
             *["task_budget"] * bool(dig(values, "output_config", "task_budget")),
             *["block_binding"] * bool(dig(values, "thinking", "block_binding")),
         }

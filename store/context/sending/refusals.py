@@ -7,18 +7,20 @@ from typing import Annotated, Any
 
 import msgspec
 
-from store.context.blocks import SIGNED, Facts
+from store.context.blocks import SIGNED, Facts, is_effort_only
 from store.context.history import resend
 from store.context.history.summaries import MIN_TRIGGER, holds_summary
 from store.context.history.turns import Problem, Turn
 from store.context.history.window import MAX_CACHE_MARKERS, Window
 from store.context.lenient import dig
-from store.context.message import Message
-from store.context.models import traits
+from store.context.message import Body, Message
+from store.context.models import traits, version
 from store.context.settings import CLEAR_THINKING, COMPACT, Settings
 from store.context.wire import MAX_BODY_BYTES
 
 MAX_MESSAGES = 100_000
+_NO_PREFILL_FROM = (4, 6)
+_NO_THINKING_BUDGET_FROM = (4, 7)
 _BETA_NAME = re.compile(r"[A-Za-z0-9._-]+")
 _THINKS_ON_REQUEST = re.compile(r"claude-(3-|\w+-4\b)")
 _SAMPLING = "the API no longer takes sampling parameters. Remove it."
@@ -85,17 +87,13 @@ def in_model_change(settings: Settings, window: Window) -> Problem | None:
     return None
 
 
-def in_last_input(settings: Settings, facts: Facts) -> Problem | None:
-    """Why a request could not end in this message."""
-    if facts.role == "assistant" and _is_new(settings):
+def in_last_input(settings: Settings, bodies: Sequence[Body]) -> Problem | None:
+    """Why a request could not end in these messages."""
+    roles = [body.facts.role for body in bodies if not is_effort_only(body.facts)]
+    if roles[-1:] == ["assistant"] and version(settings.model) >= _NO_PREFILL_FROM:
         reason = f"{settings.model} takes no prefill. End with a user message."
         return Problem("prefill_unsupported", "messages", reason)
     return None
-
-
-def _is_new(settings: Settings) -> bool:
-    """The documentation says only "new models". Those that bind thinking certainly are."""
-    return bool(traits(settings.model).binds_thinking)
 
 
 def _problems(settings: Settings, window: Window, added: Sequence[Message]) -> Iterator[Problem]:
@@ -121,6 +119,8 @@ def _take(turn: Turn, message: Message) -> Problem | None:
     facts = message.facts
     if any(block.flags & SIGNED for block in facts.blocks[1:]):
         return Problem("misplaced_block", "content", "a signed compaction block must come first.")
+    if is_effort_only(facts) and not message.output_config:
+        return Problem("empty_content", "content", "must not be empty without `output_config`.")
     withheld = resend.withheld(message)
     blocks = tuple(block for block in facts.blocks if block.index not in withheld)
     if facts.role == "assistant" and not blocks:
@@ -166,7 +166,7 @@ def _settings_problems(settings: Settings) -> Iterator[Problem]:
         yield problem("cache_control", f"the API takes at most {MAX_CACHE_MARKERS} cache markers.")
     default = "disabled" if _THINKS_ON_REQUEST.match(settings.model) else None
     thinking = dig(values, "thinking", "type") or default
-    if thinking == "enabled" and _is_new(settings):
+    if thinking == "enabled" and version(settings.model) >= _NO_THINKING_BUDGET_FROM:
         yield problem("thinking.type", f'{settings.model} takes "adaptive", not "enabled".')
     for index, edit in enumerate(settings.edits):
         where = f"context_management.edits.{index}"

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from store.context.blocks import SIGNED
+from store.context.blocks import SIGNED, is_effort_only
 from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.message import Body
@@ -38,9 +38,7 @@ async def submit(change: Change, asked: Submission) -> Run:
     conversations.check_writable(change, asked.expected_head)
     parent = None if asked.parent_id is None else ids.parse_message(change.id, asked.parent_id)
     window = await (change.window() if parent is None else change.window_at(parent))
-    if asked.bodies and (
-        problem := refusals.in_last_input(await change.settings(), asked.bodies[-1].facts)
-    ):
+    if problem := refusals.in_last_input(await change.settings(), asked.bodies):
         raise appending.refusal(change, problem)
     interrupts = is_busy(change) and _make_way(change, asked)
     closes = asked.close_tool_calls or interrupts
@@ -49,7 +47,7 @@ async def submit(change: Change, asked: Submission) -> Run:
         await appending.check_input(change, window, asked.bodies, close=True)
     else:
         closing = await appending.check_input(change, window, asked.bodies, close=closes)
-        if not (asked.bodies or closing):
+        if not closing and all(is_effort_only(body.facts) for body in asked.bodies):
             check_answerable(window)
     run = await _add(change)
     run.parent, run.closes = parent, closes
@@ -118,7 +116,7 @@ def check_answerable(window: Window) -> None:
     """Raise unless the model has something to answer, or a paused turn to go on with."""
     if window.turn.pending:
         raise Conflict(str(window.turn.unanswered("messages")), code="tool_calls_pending")
-    last = window.sent[-1] if window.sent else None
+    last = window.last_said
     if last is None or (last.facts.role == "assistant" and not is_paused(window)):
         raise InvalidInput(
             "messages: there is nothing to answer. Send a message, or give the `parent_id` of an"
@@ -128,8 +126,8 @@ def check_answerable(window: Window) -> None:
 
 
 def is_paused(window: Window) -> bool:
-    last = window.sent[-1]
-    if any(block.flags & SIGNED for block in last.facts.blocks):
+    last = window.last_said
+    if last is None or any(block.flags & SIGNED for block in last.facts.blocks):
         return False
     is_summary_alone = summaries.holds_summary(last) and len(last.facts.blocks) == 1
     return last.ending.stop_reason in _PAUSES or is_summary_alone

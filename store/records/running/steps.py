@@ -6,6 +6,7 @@ lease has been taken over can record its call's outcome, and nothing else.
 
 import msgspec
 
+from store.context.blocks import is_effort_only
 from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.message import Body
@@ -149,7 +150,8 @@ async def _start(change: Change, run: Run) -> None:
             change, window, bodies, close=run.closes, run=run.number
         )
         run.inputs = list(range(before + 1, change.row.messages + 1))
-        if not (run.inputs or run.cancel):
+        added = window.messages_from(before + 1)
+        if not run.cancel and all(is_effort_only(message.facts) for message in added):
             runs.check_answerable(window)
         if run.has_input and change.inputs.pop(run.number, None) is None:
             change.writes.append(delete(RunInput, conversation=change.id, run=run.number))
