@@ -9,6 +9,11 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _credentials()
+    _memory_by_writer()
+
+
+def _memory_by_writer() -> None:
+    op.create_index("memory_versions_by_writer", "memory_versions", ["writer", "number"])
 
 
 def _credentials() -> None:

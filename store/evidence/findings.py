@@ -54,6 +54,7 @@ class Verification(msgspec.Struct):
     not_checked: list[str] = []
     events: int = 0
     conversations: int = 0
+    masked_records: int = 0  # Those from which an upgrade removed credentials.
     checkpoints: list[CheckedTree] = []
 
     def find(self, code: Code, subject: str, message: str) -> None:
@@ -68,6 +69,15 @@ class Verification(msgspec.Struct):
         self.finding_count += part.finding_count - len(part.findings)
         self.events += part.events
         self.conversations += part.conversations
+        self.masked_records += part.masked_records
+
+    def explain_masking(self) -> None:
+        if self.masked_records:
+            self.not_checked.append(
+                f"Records from which an upgrade removed MCP tokens: {self.masked_records:,}. They"
+                " were checked against the events that logged the removal, so a checkpoint from"
+                " before the upgrade no longer covers their content."
+            )
 
     @contextmanager
     def reading(self, subject: str, what: str) -> Iterator[None]:

@@ -73,6 +73,9 @@ class Change(Snapshot):
         """Put a record into this change's ledger event."""
         self._entries.append(chain.commit(self.row.salt, kind, subject, record))
 
+    def add_entries(self, entries: Iterable[chain.Entry]) -> None:
+        self._entries += entries
+
     def add_body(self, body: Body) -> int:
         self.row.bodies += 1
         self._bodies[self.row.bodies] = body
@@ -146,6 +149,7 @@ class Change(Snapshot):
             if row != before:
                 writes.append(update(before, row) if before else insert(row))
         for number, bodies in self.inputs.items():
+            self.record("input", number, committed.run_input(number, (b.raw for b in bodies)))
             data = packs.encode_bodies(bodies)
             writes.append(insert(new(RunInput, conversation=self.id, run=number, data=data)))
         return writes, rows

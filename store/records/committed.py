@@ -15,6 +15,7 @@ from store.records.database.statements import values_of
 from store.records.storage.spans import MAX_MESSAGES, Node, decode_note
 from store.records.tables.conversations import Call, Conversation, SettingsVersion, Span
 from store.records.tables.ledger import JournalEntry
+from store.records.tables.memory import MemoryText, MemoryVersion
 from store.records.tables.tenants import Amounts
 
 DETAILS = ("created_at", "source", "user", "name", "title", "hidden_at", "forked_from", "forked_at")
@@ -57,6 +58,27 @@ def response(call: Call, outcome: bytes | None, body: bytes | None) -> bytes:
     """Without an outcome: a call given up as unknown, or one that ended after an erasure."""
     parts = {"sha256": body and sha256(body), "outcome": outcome and msgspec.Raw(outcome)}
     return encode(_pick(call, _RESPONSE) | parts)
+
+
+def run_input(run: int, raws: Iterable[bytes]) -> bytes:
+    return b'{"run":%d,"messages":[%b]}' % (run, b",".join(raws))
+
+
+def memory_write(version: MemoryVersion, typed: MemoryText | None) -> dict[str, bytes]:
+    """The records of one write, by kind. Without `typed`: what outlives its writer's erasure."""
+    pieces = version.pieces and msgspec.msgpack.decode(version.pieces)
+    fields = {"version": version.number, "pieces": pieces}
+    fields |= _pick(version, ("file", "created_at", "command"))
+    apart = {}
+    if typed:
+        fields |= {"user": version.user, "text": typed.text.decode()}
+        # Deleting or renaming a directory names files that other conversations have named, so a
+        # bundle must be able to leave the path out.
+        if version.user and version.command in ("delete", "rename"):
+            apart["memory_path"] = encode(_pick(typed, ("file", "path")))
+        else:
+            fields["path"] = typed.path
+    return {"memory" if version.conversation else "user_memory": encode(fields), **apart}
 
 
 def erasure(row: Conversation) -> bytes:

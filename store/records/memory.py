@@ -5,13 +5,15 @@ ERASED, and a file is gone once every conversation that wrote to its path is. Ol
 comes back in its place.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
+from store.records import committed
 from store.records.change import Change
 from store.records.database import Database
 from store.records.database.statements import (
@@ -27,9 +29,11 @@ from store.records.database.statements import (
     update,
 )
 from store.records.snapshot import Snapshot
+from store.records.tables.conversations import Conversation
 from store.records.tables.memory import MemoryText, MemoryVersion
 
 ERASED = "[erased]\n"
+KINDS = ("memory", "user_memory", "memory_path")  # Of the ledger's entries.
 
 _version, _text = columns(MemoryVersion), columns(MemoryText)
 _IN_FOLDER = sa.and_(
@@ -53,6 +57,32 @@ _CURRENT = Query(VERSIONS.where(sa.text("is_current = 1")))
 _LATEST = Query(sa.select(sa.func.max(_version.number)).where(_IN_FOLDER))
 _TEXTS = Query(
     sa.select(_text.number, _text.text).where(_TEXT_IN_FOLDER, among(_text.number, "numbers"))
+)
+# A conversation's writes, each with what it typed unless that has been erased.
+_WRITTEN = Query(
+    sa.select(table(MemoryVersion), table(MemoryText))
+    .outerjoin(
+        table(MemoryText),
+        sa.and_(
+            *(_text[name] == _version[name] for name in ("tenant", "user", "number", "file")),
+            _text.owner == _version.conversation,
+            _text.conversation == _version.writer,
+        ),
+    )
+    .where(_version.writer == param("writer"), _version.tenant == param("tenant"))
+    .where((_version.conversation == 0) | (_version.conversation == _version.writer))
+    .where(among(_version.number, "numbers"))
+    .order_by(_version.number)
+)
+_later = table(MemoryVersion).alias("later").c
+_IS_REPLACED = sa.exists().where(
+    *(_later[name] == _version[name] for name in ("tenant", "user", "conversation", "file")),
+    _later.number > _version.number,
+)
+# No commitment covers `is_current`, which changes. It follows from the versions of the file.
+IS_MISLABELLED = _version.is_current != sa.case(
+    (_version.pieces.is_(None) | _IS_REPLACED.correlate(table(MemoryVersion)), sa.text("0")),
+    else_=sa.text("1"),
 )
 
 Stretch = tuple[int, int, int]  # A version, and where a piece starts and ends in its text.
@@ -108,9 +138,38 @@ async def read(database: Database, place: Place, query: Query, **params: object)
     stored = await database.fetch(_TEXTS, **place._asdict(), numbers=numbers) if numbers else ()
     texts = {0: ERASED} | {number: text.decode() for number, text in stored}
     return [
-        File(row, values[-1], _pieces(layout, texts))
+        File(row, values[-1], pieces_of(layout, texts))
         for row, values, layout in zip(rows, found, layouts, strict=True)
     ]
+
+
+def record(change: Change, version: MemoryVersion, typed: MemoryText | None) -> None:
+    """Put a write into the change's ledger event."""
+    for kind, data in committed.memory_write(version, typed).items():
+        change.record(kind, version.number, data)
+
+
+async def records(
+    database: Database, row: Conversation, numbers: Collection[int]
+) -> dict[tuple[str, int], bytes]:
+    """The ledger's records of a conversation's writes, by kind and version, but for the damaged."""
+    found: dict[tuple[str, int], bytes] = {}
+    scope = {"tenant": row.tenant, "writer": row.id, "numbers": list(numbers)}
+    for values in await database.fetch(_WRITTEN, **scope) if numbers else ():
+        version = row_type(MemoryVersion)(*values[: len(_version)])
+        typed = row_type(MemoryText)(*values[len(_version) :])
+        has_text = typed.number is not None
+        if has_text == (row.erased_at is None):
+            with suppress(ValueError):
+                built = committed.memory_write(version, typed if has_text else None)
+                found |= {(kind, version.number): data for kind, data in built.items()}
+    return found
+
+
+async def outliving(change: Change) -> list[MemoryVersion]:
+    """The conversation's writes to its user's folder, whose versions stay when it is erased."""
+    found = await change.database.find(MemoryVersion, writer=change.id)
+    return [version for version in found if not version.conversation]
 
 
 class Folder:
@@ -152,6 +211,7 @@ class Folder:
         for version, text in self._added:
             writes.append(insert(changed(version, is_current=int(version.number in standing))))
             writes.append(insert(text))
+            record(self._change, version, text)
         superseded = (row for row in self._stored if row.number not in standing)
         writes += [update(row, changed(row, is_current=0)) for row in superseded]
 
@@ -187,7 +247,7 @@ class Folder:
             self.files[path] = File(version, path, pieces)
 
 
-def _pieces(layout: Sequence[Stretch], texts: Mapping[int, str]) -> list[Piece]:
+def pieces_of(layout: Sequence[Stretch], texts: Mapping[int, str]) -> list[Piece]:
     pieces: list[Piece] = []
     for is_kept, stretches in groupby(layout, lambda stretch: stretch[0] in texts):
         if is_kept:

@@ -9,6 +9,7 @@ from hashlib import sha256
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 FILES = {"bundle.json", "checkpoint.txt", "records.jsonl", "proofs.jsonl", "report.html"}
+MASK = "[OnRecord: credential removed]"
 
 
 def verify(path, trusted):
@@ -23,7 +24,7 @@ def verify(path, trusted):
             assert kind == "onrecord/handover/v1"
     assert trusted == about["key"]
     kind, *digests = opened(files["manifest.txt"].decode(), trusted)
-    assert kind == about["format"] == "onrecord/bundle/v1"
+    assert kind == about["format"] in ("onrecord/bundle/v1", "onrecord/bundle/v2")
     assert set(digests) == {f"{sha256(files[name]).hexdigest()}  {name}" for name in FILES}
     origin, size, root = opened(files["checkpoint.txt"].decode(), trusted)
     assert origin == f"{trusted.split('+')[0]}/{about['tenant']}"
@@ -81,24 +82,43 @@ def check_hash(event):
 def record_of(entry, salt):
     if entry["record"] is None:
         return None
-    message = "{kind} {subject}\n{record}".format(**entry).encode()
-    assert hmac.digest(bytes.fromhex(salt), message, "sha256").hex() == entry["commitment"]
+    assert commitment(salt, entry["kind"], entry["subject"], entry["record"]) == entry["commitment"]
     return json.loads(entry["record"])
+
+
+def commitment(salt, kind, subject, record):
+    message = f"{kind} {subject}\n{record}".encode()
+    return hmac.digest(bytes.fromhex(salt), message, "sha256").hex()
 
 
 def check_conversation(chain, salt, bodies, events, **_):
     previous, is_erased, used, requests = "0" * 64, not salt, set(), {}
+    joining, awaited = {}, set()
     for seq, event in enumerate(events, 1):
         assert (event["chain"], event["seq"], event["previous"]) == (chain, seq, previous)
         check_hash(event)
         previous = event["hash"]
+        joined = {}
         for entry in event["entries"]:
-            kind, record = entry["kind"], record_of(entry, salt)
+            kind, subject, record = entry["kind"], entry["subject"], record_of(entry, salt)
             is_erased &= kind != "erasure"
             named = []
-            if record is None:
-                assert is_erased or kind == "unknown"
+            if masked := entry.get("masked"):
+                assert all([salt, record is None, kind in ("settings", "request")])
+                assert MASK in masked
+                replaced = f"{entry['commitment']}\n{masked}"
+                awaited.add(commitment(salt, f"masked_{kind}", subject, replaced))
+                record = json.loads(masked)
+            if record is None and salt and kind == "input":
+                joining[subject] = entry["commitment"]
+            elif record is None and salt and kind in ("masked_settings", "masked_request"):
+                awaited.remove(entry["commitment"])
+            elif record is None:
+                is_optional = kind in ("unknown", "memory_path", "masking")
+                assert is_erased or is_optional or (kind == "user_memory" and not salt)
             elif kind == "messages":
+                if record["origin"] == "caller":
+                    joined.setdefault(record["run"], []).extend(record["bodies"])
                 named = zip(record["bodies"], record["sha256"], strict=True)
             elif kind == "response" and record["sha256"]:
                 named = [(record["outcome"]["body"], record["sha256"])]
@@ -108,7 +128,11 @@ def check_conversation(chain, salt, bodies, events, **_):
             for number, digest in named:
                 assert sha256(bodies[number].encode()).hexdigest() == digest
                 used.add(number)
-    assert not is_erased
+        for run in joined.keys() & joining.keys():
+            messages = ",".join(bodies[number] for number in joined[run])
+            given = f'{{"run":{run},"messages":[{messages}]}}'
+            assert commitment(salt, "input", run, given) == joining.pop(run)
+    assert not any([is_erased, joining, awaited])
     assert used >= bodies.keys()
     return requests
 

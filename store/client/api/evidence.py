@@ -49,6 +49,7 @@ class Verification(TypedDict):
     not_checked: NotRequired[list[str]]
     events: NotRequired[int]
     conversations: NotRequired[int]
+    masked_records: NotRequired[int]
     checkpoints: NotRequired[list[CheckedTree]]
 
 

@@ -9,7 +9,7 @@ import msgspec
 from store.evidence.history.shapes import ChainId, Hash, JournalEvent, LoggedEvent, Salt, Whole
 from store.records.conversations import User
 
-FORMAT: Final = "onrecord/bundle/v1"
+FORMAT: Final = "onrecord/bundle/v2"
 MANIFEST = "manifest.txt"
 ABOUT, CHECKPOINT, PROOFS, RECORDS, REPORT = FILES = (
     "bundle.json",
@@ -32,6 +32,10 @@ class Scope(msgspec.Struct, kw_only=True):
     since: date | None = None  # In UTC. Both days are included.
     until: date | None = None
 
+    @property
+    def is_whole_user(self) -> bool:
+        return self.user is not None and not (self.since or self.until)
+
 
 class Consistency(msgspec.Struct):
     """Proves that the bundle's tree grew from the one that had `size` events."""
@@ -41,7 +45,7 @@ class Consistency(msgspec.Struct):
 
 
 class About(msgspec.Struct):
-    format: Literal["onrecord/bundle/v1"]
+    format: Literal["onrecord/bundle/v1", "onrecord/bundle/v2"]  # v2 only adds to v1.
     tenant: str
     scope: Scope
     exported_at: datetime

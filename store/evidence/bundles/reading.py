@@ -83,13 +83,13 @@ class _Reader:
         archive, result = self._archive, self._result
         if not self._has_its_files():
             return
-        key = None
+        key, version = None, layout.FORMAT
         with result.reading(layout.CHECKPOINT, "It"):
             note = archive.text(layout.CHECKPOINT)
             self._checkpoint = checkpoints.parse(note)
         with result.reading(layout.ABOUT, "It"):
             about = msgspec.json.decode(archive.text(layout.ABOUT), type=About)
-            key = VerifierKey.parse(about.key)
+            key, version = VerifierKey.parse(about.key), about.format
             known = signers.predecessors(key, about.handovers)
             if pinned:
                 trust.check_pinned(pinned, key, about.handovers, result)
@@ -105,7 +105,8 @@ class _Reader:
         with result.reading(layout.REPORT, "It"):
             deque(archive.pieces(layout.REPORT), maxlen=0)
         with result.reading(layout.MANIFEST, "It"):
-            self._check_manifest(key)
+            self._check_manifest(key, version)
+        result.explain_masking()
         result.not_checked.append(_INCOMPLETE)
 
     def _has_its_files(self) -> bool:
@@ -140,12 +141,12 @@ class _Reader:
                 message = f"The bundle's ledger does not begin with its {old.size} events."
                 self._result.find("checkpoint", trust.KEPT, message)
 
-    def _check_manifest(self, key: VerifierKey | None) -> None:
+    def _check_manifest(self, key: VerifierKey | None, version: str) -> None:
         note = self._archive.text(layout.MANIFEST)
         kind, *lines = checkpoints.text_of(note).splitlines()
         if key and not checkpoints.signed_by(note, [key]):
             self._result.find("signature", layout.MANIFEST, "It is not signed by the bundle's key.")
-        if kind != layout.FORMAT or len(lines) != len(layout.FILES):
+        if kind != version or len(lines) != len(layout.FILES):
             raise InvalidInput("It is not the manifest of a bundle in this format.")
         for name, digest in self._archive.digests.items():
             if name != layout.MANIFEST and f"{digest}  {name}" not in lines:

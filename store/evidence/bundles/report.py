@@ -16,11 +16,12 @@ from store.context.blocks import THINKING, content_blocks
 from store.context.lenient import as_text
 from store.context.sending.recipe import Recipe
 from store.context.view import MARKS, Mark, View, caveats, marks
+from store.evidence.bundles.folders import FolderReplay
 from store.evidence.bundles.layout import About
 from store.evidence.findings import Verification
 from store.evidence.history import shapes
 from store.evidence.history.shapes import BodyReader, LoggedEvent, Record
-from store.records import clock, ids, journal
+from store.records import clock, ids, journal, masking
 from store.records.tables.ledger import JournalEntry
 
 # Up to this many blocks are listed for each call. Past it, only what changed: a long conversation
@@ -36,7 +37,7 @@ class Place(NamedTuple):
 
 
 class Report:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], scratch: IO[bytes]) -> None:
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters |= {"usd": usd, "time": _time, "json": _json}
         source = resources.files(__package__).joinpath("report.html").read_text("utf-8")
@@ -44,6 +45,8 @@ class Report:
         self._file = file
         self._contents: list[str] = []
         self._has_journal = False
+        self._scratch = scratch
+        self._users_folder = FolderReplay(scratch)
 
     def opening(self, about: About, note: str, result: Verification) -> bytes:
         """What goes before everything that was added."""
@@ -57,6 +60,7 @@ class Report:
         self._settings = ""  # Those of the last request, as it was sent.
         self._listed: tuple[str, dict[Place, Mark]] = ("", {})
         self._head = 0
+        self._folder = FolderReplay(self._scratch)
         self._contents.append(self._name)
         self._write("conversation", self._name)
 
@@ -78,11 +82,36 @@ class Report:
                 case shapes.ViewRecord():
                     self._write("measured", event, record)
                     await self._add_view(record.call, record.view)
+                case shapes.InputRecord():
+                    given = [wire.decode(bytes(each), dict) for each in record.messages]
+                    shown = [(each.get("role"), _shown(each)) for each in given]
+                    self._write("input", event, record.run, shown)
+                case shapes.MemoryWrite():
+                    is_users = isinstance(record, shapes.UserMemoryWrite)
+                    (self._users_folder if is_users else self._folder).add(record)
+                    if record.text is not None:
+                        self._write("memory", record, is_users)
+                case shapes.MemoryPath():
+                    self._users_folder.paths[record.file] = record.path
+                    self._write("memory_path", record)
                 case shapes.Erasure():
                     self._write("erasure", event)
+        if masked := sum(item.kind in masking.KINDS.values() for item in event.entries):
+            self._write("masking", event, masked)
         if event.head not in (tip, self._head) and (records or not event.entries):
             self._write("head", self._name, event)
         self._head = event.head
+
+    def end_conversation(self) -> None:
+        self._add_files("The conversation's memory files", self._folder)
+
+    def add_users_files(self) -> None:
+        """For a bundle that has every conversation that wrote to them."""
+        self._add_files("The user's memory files", self._users_folder)
+
+    def _add_files(self, heading: str, folder: FolderReplay) -> None:
+        for number, (path, content) in enumerate(folder.files()):
+            self._write("memory_file", "" if number else heading, path, content)
 
     def add_journal(self, entry: JournalEntry) -> None:
         if not self._has_journal:

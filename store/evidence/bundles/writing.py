@@ -37,6 +37,7 @@ from store.records.lifecycle import access_log
 from store.records.store import Store
 from store.records.tables.conversations import Call, Conversation
 from store.records.tables.ledger import Event, JournalEntry
+from store.records.tables.memory import MemoryVersion
 
 _PAGE = 500
 _row, _event, _call, _entry = (columns(each) for each in (Conversation, Event, Call, JournalEntry))
@@ -44,6 +45,13 @@ _LEAVES = Query(
     sa.select(_event.seq, _event.leaf).where(
         _event.chain == param("chain"), among(_event.seq, "seqs")
     )
+)
+_version = columns(MemoryVersion)
+_WRITERS = Query(
+    sa.select(_version.writer)
+    .distinct()
+    .where(_version.tenant == param("tenant"), _version.user == param("user"))
+    .where(sa.exists().where(_row.id == _version.writer, _row.tenant == _version.tenant))
 )
 
 
@@ -68,11 +76,11 @@ async def export(
     with (
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         tempfile.TemporaryFile() as pages,
+        tempfile.TemporaryFile() as scratch,
     ):
-        writer = _Writer(store, tenant, archive, pages)
+        writer = _Writer(store, tenant, scope, archive, pages, scratch)
         with writer.open(layout.RECORDS) as records:
-            for conversation in conversations:
-                await writer.add_conversation(conversation, records)
+            await writer.add_conversations(conversations, records)
             await writer.add_journal(_journal_of(tenant, scope, named), records)
         return await writer.finish(scope, caller.actor, from_size)
 
@@ -95,7 +103,12 @@ async def _select(store: Store, caller: Caller, scope: Scope) -> tuple[int, list
             sa.exists().where(_event.chain == _row.id, _within(_event.at, scope))
             | sa.exists().where(_call.conversation == _row.id, _within(_call.started_at, scope))
         )
-    if found := [row[0] for row in await store.database.fetch(Query(chosen))]:
+    found = [row[0] for row in await store.database.fetch(Query(chosen))]
+    if scope.is_whole_user:
+        # The files cannot be read without the writes of conversations that were erased.
+        writers = await store.database.fetch(_WRITERS, tenant=caller.tenant, user=scope.user)
+        found += sorted({writer for (writer,) in writers}.difference(found))
+    if found:
         return caller.tenant, found
     raise NotFound("No conversation matches, so there is nothing to export.")
 
@@ -133,14 +146,21 @@ class _Member:
 
 class _Writer:
     def __init__(
-        self, store: Store, tenant: int, archive: zipfile.ZipFile, pages: IO[bytes]
+        self,
+        store: Store,
+        tenant: int,
+        scope: Scope,
+        archive: zipfile.ZipFile,
+        pages: IO[bytes],
+        scratch: IO[bytes],
     ) -> None:
         self._store = store
         self._database = store.database
         self._tenant = tenant
         self._archive = archive
         self._pages = pages
-        self._report = Report(pages)
+        self._report = Report(pages, scratch)
+        self._is_whole_user = scope.is_whole_user
         self._result = Verification()
         self._digests: dict[str, str] = {}
         self._to_prove: list[tuple[int, list[int]]] = []  # Chains, each with some of its events.
@@ -154,7 +174,13 @@ class _Writer:
         info = self._archive.getinfo(name)
         info.date_time, info.external_attr = time.gmtime()[:6], 0o600 << 16
 
-    async def add_conversation(self, conversation: int, records: _Member) -> None:
+    async def add_conversations(self, conversations: list[int], records: _Member) -> None:
+        for conversation in conversations:
+            await self._add_conversation(conversation, records)
+        if self._is_whole_user:
+            self._report.add_users_files()
+
+    async def _add_conversation(self, conversation: int, records: _Member) -> None:
         (row,) = await self._database.find(Conversation, id=conversation)
         history = stored.StoredHistory(self._store, row, self._result)
         replay = Replay(row.id, row.salt, history.bodies.get, self._result)
@@ -162,6 +188,9 @@ class _Writer:
         self._report.begin_conversation(row.id, history.bodies.get)
         written = 0
         async for event in history.events():
+            for item in event.entries:
+                if item.kind == "memory_path" and not self._is_whole_user:
+                    item.record = None  # A conversation outside the bundle may have named the file.
             found = await replay.take(event)
             while written < min(history.bodies.highest, row.bodies):
                 written += 1
@@ -170,6 +199,7 @@ class _Writer:
             records.line(event)
             await self._report.add(event, found)
         replay.finish()
+        self._report.end_conversation()
         self._to_prove.append((row.id, [replay.links.seq]))
         (now,) = await self._database.find(Conversation, id=conversation)
         if now.erased_at != row.erased_at:

@@ -3,6 +3,9 @@
 import hashlib
 from collections import Counter
 
+from msgspec.structs import replace
+
+from store.context.credentials import MASK
 from store.evidence.findings import Verification
 from store.evidence.history.digests import Digests
 from store.evidence.history.shapes import (
@@ -16,8 +19,8 @@ from store.evidence.history.shapes import (
     RequestRecord,
     ResponseRecord,
 )
-from store.ledger.chain import GENESIS
-from store.records import ids
+from store.ledger.chain import GENESIS, Entry
+from store.records import committed, ids, masking
 
 _GONE = "Its content is gone, and no erasure was logged."
 _NOUNS = {
@@ -28,8 +31,14 @@ _NOUNS = {
     "response": "Its response, view and usage",
     "unknown": "The record that its outcome is unknown",
     "view": "The later version of a view in event {}",
+    "input": "Its input",
+    "memory": "Write {} to its memory folder",
+    "user_memory": "Write {} to its user's memory folder",
+    "memory_path": "The path of write {} to its user's memory folder",
     "erasure": "The record of its erasure",
 }
+# A response may take the place of an unknown outcome, and a bundle may leave out a path.
+_OPTIONAL = ("unknown", "memory_path", masking.AUTHORITY, *masking.KINDS.values())
 
 
 class Links:
@@ -69,6 +78,9 @@ class Replay:
         self.kinds: Counter[str] = Counter()
         self.unended: dict[int, str] = {}  # Call -> running or unknown.
         self.erasure = 0  # The number of the erasure in the tenant's journal.
+        self.waiting_inputs = 0
+        self._joining: dict[int, Item] = {}  # By run: input that must turn up as messages.
+        self._awaited: dict[Entry, Item] = {}  # The entries that must vouch for masked records.
         self._salt = salt
         self._body = body
         self._result = result
@@ -83,20 +95,32 @@ class Replay:
             self._count(item)
             subject = self._subject(item)
             what = _NOUNS.get(item.kind, "A record").format(item.subject)
-            if item.matches(self._salt):
+            if item.matches(self._salt) or self._takes_mask(item):
                 with self._result.reading(subject, what):
-                    record = DECODERS[item.kind].decode(item.record or "")
+                    record = DECODERS[item.kind].decode(item.record or item.masked or "")
                     await self._check_content(record)
                     records.append(record)
-            elif item.record is not None:
+            elif item.record is not None or item.masked is not None:
                 message = f"{what} differs from what event {event.seq} recorded."
                 self._result.find("altered", subject, message)
+            elif self._salt and item.kind == "input":
+                self._joining[item.subject] = item
+            elif self._salt and item.kind in masking.KINDS.values():
+                self._check_masking(event, item)
             elif self._must_have_record(item):
                 message = f"{what} is missing or damaged, and no erasure was logged."
                 self._result.find("missing", subject, message)
+        await self._check_joined([each for each in records if isinstance(each, Messages)])
         return records
 
     def finish(self) -> None:
+        for item in self._joining.values():
+            message = "Its input is missing or damaged, and never joined the transcript."
+            self._result.find("missing", self._subject(item), message)
+        for item in self._awaited.values():
+            what = _NOUNS[item.kind].format(item.subject)
+            message = f"{what} is masked, and no event accounts for it as it now is."
+            self._result.find("altered", self._subject(item), message)
         if not self._salt and not self.kinds["erasure"]:
             self._result.find("missing", self.name, _GONE)
         elif not self.kinds["details"]:
@@ -106,19 +130,51 @@ class Replay:
         self.kinds[item.kind] += 1
         if item.kind == "erasure":
             self.erasure = item.subject
+        elif item.kind == "input":
+            self.waiting_inputs += item.record is not None
         elif item.kind == "response":
             self.unended.pop(item.subject, None)
         elif item.kind in ("request", "unknown"):
             self.unended[item.subject] = "running" if item.kind == "request" else "unknown"
 
     def _must_have_record(self, item: Item) -> bool:
-        is_erased = not self._salt and not self.kinds["erasure"]
-        # A response that arrives after all takes the place of an unknown outcome.
-        return not is_erased and item.kind != "unknown"
+        # What an erased conversation leaves in its user's folder goes when the user is erased.
+        is_erased = not self._salt and (not self.kinds["erasure"] or item.kind == "user_memory")
+        return not is_erased and item.kind not in _OPTIONAL
+
+    def _takes_mask(self, item: Item) -> bool:
+        """Accept a masked record for now. `finish` names it unless an event has vouched for it."""
+        if item.record is not None or item.kind not in masking.KINDS or not self._salt:
+            return False
+        if item.masked is None or MASK not in item.masked:
+            return False
+        awaited = masking.replacement(self._salt, item.entry, item.masked.encode())
+        self._awaited[awaited] = replace(item, masked=None)
+        return True
+
+    def _check_masking(self, event: LoggedEvent, item: Item) -> None:
+        if self._awaited.pop(item.entry, None):
+            self._result.masked_records += 1
+        else:
+            message = f"Event {event.seq} masked a record, which is not as that event left it."
+            self._result.find("altered", self.name, message)
+
+    async def _check_joined(self, spans: list[Messages]) -> None:
+        """Input that has waited must join the transcript as it was given."""
+        for run in {span.run for span in spans if span.origin == "caller"} & self._joining.keys():
+            item = self._joining.pop(run)
+            own = (span for span in spans if (span.run, span.origin) == (run, "caller"))
+            raws = [await self._body(body) or b"" for span in own for body in span.bodies]
+            record = committed.run_input(run, raws).decode(errors="replace")
+            if not replace(item, record=record).matches(self._salt):
+                message = "The messages that its input became differ from that input."
+                self._result.find("altered", self._subject(item), message)
 
     def _subject(self, item: Item) -> str:
         if item.kind == "messages":
             return ids.message_id(self.id, item.subject)
+        if item.kind == "input":
+            return ids.run_id(self.id, item.subject)
         is_call = item.kind in ("request", "response", "unknown")
         return ids.call_id(self.id, item.subject) if is_call else self.name
 

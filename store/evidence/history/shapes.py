@@ -20,13 +20,18 @@ BodyReader = Callable[[int], Awaitable[bytes | None]]
 _LINES_BEFORE_ENTRIES = 7
 
 
-class Item(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+class Item(msgspec.Struct, gc=False, forbid_unknown_fields=True, omit_defaults=True):
     """An event's entry. It has no record if that was erased, replaced by a later one, or lost."""
 
     kind: str
     subject: Whole
     commitment: Hash
     record: str | None
+    masked: str | None = None  # The record without its credentials, which a later event commits to.
+
+    @property
+    def entry(self) -> chain.Entry:
+        return chain.Entry(self.kind, self.subject, bytes.fromhex(self.commitment))
 
     def matches(self, salt: bytes) -> bool:
         if self.record is None:
@@ -46,10 +51,7 @@ class LoggedEvent(msgspec.Struct, tag="event", forbid_unknown_fields=True):
     entries: list[Item]
 
     def is_intact(self) -> bool:
-        entries = [
-            chain.Entry(each.kind, each.subject, bytes.fromhex(each.commitment))
-            for each in self.entries
-        ]
+        entries = [each.entry for each in self.entries]
         previous = bytes.fromhex(self.previous)
         text = chain.event_text(
             int(self.chain, 16), self.seq, self.at, self.actor, self.head, previous, entries
@@ -88,6 +90,7 @@ class Messages(msgspec.Struct):
     parent: int
     bodies: list[int]
     origin: str
+    run: int
     call: int
     created_at: int
     sha256: list[str]
@@ -128,11 +131,46 @@ class ViewRecord(msgspec.Struct):
     measurement: Measurement
 
 
+class InputRecord(msgspec.Struct):
+    run: int
+    messages: list[msgspec.Raw]
+
+
+class MemoryWrite(msgspec.Struct):
+    version: int
+    file: int
+    created_at: int
+    command: str
+    pieces: list[tuple[int, int, int]] | None
+    path: str | None = None
+    text: str | None = None  # None once its writer has been erased.
+
+
+class UserMemoryWrite(MemoryWrite):
+    pass
+
+
+class MemoryPath(msgspec.Struct):
+    file: int
+    path: str
+
+
 class Erasure(msgspec.Struct):
     erased_at: int
 
 
-Record = Details | SettingsRecord | Messages | RequestRecord | ResponseRecord | ViewRecord | Erasure
+Record = (
+    Details
+    | SettingsRecord
+    | Messages
+    | RequestRecord
+    | ResponseRecord
+    | ViewRecord
+    | InputRecord
+    | MemoryWrite
+    | MemoryPath
+    | Erasure
+)
 
 DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "details": msgspec.json.Decoder(Details),
@@ -142,5 +180,9 @@ DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "response": msgspec.json.Decoder(ResponseRecord),
     "unknown": msgspec.json.Decoder(ResponseRecord),
     "view": msgspec.json.Decoder(ViewRecord),
+    "input": msgspec.json.Decoder(InputRecord),
+    "memory": msgspec.json.Decoder(MemoryWrite),
+    "user_memory": msgspec.json.Decoder(UserMemoryWrite),
+    "memory_path": msgspec.json.Decoder(MemoryPath),
     "erasure": msgspec.json.Decoder(Erasure),
 }

@@ -12,13 +12,15 @@ import msgspec
 import sqlalchemy as sa
 
 from store.context.models import base_name
-from store.errors import Corrupt
+from store.errors import Corrupt, InvalidInput
 from store.evidence.findings import Verification
 from store.evidence.history.bodies import StoredBodies
+from store.evidence.history.inputs import StoredInputs
+from store.evidence.history.masks import StoredMasks
 from store.evidence.history.shapes import Item, JournalEvent, LoggedEvent
 from store.ledger import chain
 from store.ledger.chain import Entry
-from store.records import committed, events, ids
+from store.records import committed, events, ids, memory
 from store.records.cache import Shelf
 from store.records.calling import calls, documents, view_versions
 from store.records.calling.tallies import AMOUNTS, Tallies
@@ -94,6 +96,10 @@ class StoredHistory:
         self._calls: dict[int, Call] = {}
         self._documents: documents.Documents = {}
         self._views: dict[int, ViewVersion] = {}
+        self._memory: dict[tuple[str, int], bytes] = {}
+        self._inputs = StoredInputs(store.database, row, result)
+        self._masks = StoredMasks(store, row, result)
+        self.lost_memory_writes = 0  # Of those that outlived its erasure.
 
     async def events(self) -> AsyncIterator[LoggedEvent]:
         previous = chain.GENESIS
@@ -101,7 +107,7 @@ class StoredHistory:
             entries = [self._entries(event) for event in page]
             await self._load(entry for each in entries for entry in each)
             for event, own in zip(page, entries, strict=True):
-                items = [_item(entry, await self._record(event.seq, entry)) for entry in own]
+                items = [await self._item(event.seq, entry) for entry in own]
                 yield LoggedEvent(*_fields(event, previous), items)
                 previous = event.hash
 
@@ -121,8 +127,11 @@ class StoredHistory:
                 Call, _CALLS, conversation=self.row.id, numbers=numbers
             )
             self._calls = {row.number: row for row in rows}
+        versions = {number for kind in memory.KINDS for number in subjects[kind]}
+        self._memory = await memory.records(self._database, self.row, versions)
         if not self._has_content:
             return
+        await self._inputs.load(subjects["input"])
         try:
             self._documents = await documents.load(self._snapshot, self._calls.values())
         except Corrupt:
@@ -134,13 +143,20 @@ class StoredHistory:
             self._spans |= {span.first: span for span in found}
         if numbers := sorted(subjects["view"]):
             scope = {"conversation": self.row.id, "numbers": numbers}
-            versions = await self._database.rows(ViewVersion, _VIEWS, **scope)
-            self._views = {row.event: row for row in versions}
+            views = await self._database.rows(ViewVersion, _VIEWS, **scope)
+            self._views = {row.event: row for row in views}
+
+    async def _item(self, seq: int, entry: Entry) -> Item:
+        record = await self._record(seq, entry)
+        item = _item(entry, record)
+        if record and await self._masks.covers(entry, record):
+            item.record, item.masked = None, item.record
+        return item
 
     async def _record(self, seq: int, entry: Entry) -> bytes | None:
         self._is_past_erasure |= entry.kind == "erasure"
         if self._has_content or self._is_past_erasure:
-            with suppress(Corrupt, LookupError, msgspec.DecodeError):
+            with suppress(Corrupt, InvalidInput, LookupError, msgspec.DecodeError):
                 return await self._build(seq, entry)
         return None
 
@@ -167,6 +183,12 @@ class StoredHistory:
                 return committed.response(self._calls[number], None, None)
             case "view":
                 return view_versions.committed(self._views[number])
+            case "input":
+                return await self._inputs.record(number)
+            case kind if kind in memory.KINDS:
+                record = self._memory.get((kind, number))
+                self.lost_memory_writes += record is None and not self._has_content
+                return record
             case "erasure":
                 return committed.erasure(row)
         return None

@@ -13,9 +13,9 @@ from sqlmodel import SQLModel
 from store.context.settings import Settings
 from store.evidence.findings import Code, Verification
 from store.evidence.history.replay import Replay
-from store.evidence.history.shapes import Details, Messages, Record, SettingsRecord
+from store.evidence.history.shapes import Details, MemoryWrite, Messages, Record, SettingsRecord
 from store.evidence.history.stored import StoredHistory
-from store.records import ids, journal
+from store.records import ids, journal, memory
 from store.records.calling.tallies import Tallies
 from store.records.chat import labels
 from store.records.conversations import listed_model
@@ -25,6 +25,7 @@ from store.records.database.statements import (
     among,
     changed,
     columns,
+    param,
     row_type,
     table,
     values_of,
@@ -36,21 +37,34 @@ from store.records.tables.conversations import (
     Conversation,
     EarlierDetails,
     Pack,
+    RunInput,
     SettingsVersion,
     Span,
 )
 from store.records.tables.labels import Label
 from store.records.tables.ledger import Event, JournalEntry
+from store.records.tables.memory import MemoryText, MemoryVersion
 from store.records.tables.views import ViewVersion
 
-OWNED = (EarlierDetails, SettingsVersion, Span, Pack, Call, ViewVersion, Label)
+OWNED = (
+    *(EarlierDetails, SettingsVersion, Span, Pack, Call, ViewVersion, Label),
+    *(RunInput, MemoryText),
+)
 
 _LOW_BITS = 2**31 - 1  # So that a sum of digests cannot overflow.
 _row, _call, _event, _pack = (columns(each) for each in (Conversation, Call, Event, Pack))
+_entry = columns(JournalEntry)
+_OWNERS = {Event: "chain", MemoryVersion: "writer"}
+_USER_ERASED_SINCE = Query(
+    sa.select(_entry.seq)
+    .where(_entry.tenant == param("tenant"), _entry.seq > param("seq"))
+    .where(_entry.kind == journal.USER_ERASED)
+    .limit(1)
+)
 
 
 def _count(model: type[SQLModel], *conditions: Any, of: Any = None) -> sa.ScalarSelect[Any]:
-    owner = _event.chain if model is Event else columns(model).conversation
+    owner = columns(model)[_OWNERS.get(model, "conversation")]
     amount = sa.func.count() if of is None else sa.func.coalesce(of, sa.literal_column("0"))
     return sa.select(amount).where(owner == _row.id, *conditions).scalar_subquery()
 
@@ -77,6 +91,12 @@ _COUNTS = {
         Call, sa.func.coalesce(_call.digest, _call.request, _call.outcome).is_not(None)
     ),
     "later views": _count(ViewVersion),
+    "waiting inputs": _count(RunInput),
+    "memory texts": _count(MemoryText),
+    "memory versions": _count(MemoryVersion),
+    "memory versions that are wrongly marked as current or not": _count(
+        MemoryVersion, memory.IS_MISLABELLED
+    ),
     "labels": _count(Label),
     "label sum": _count(Label, of=sa.func.sum(columns(Label).digest.op("&")(_LOW_BITS))),
 }
@@ -129,6 +149,7 @@ class _Check:
         self.replay = Replay(self.row.id, self.row.salt, history.bodies.get, result)
         self.expected: dict[str, object] = {"head": 0}
         self.last_message = 0
+        self.memory_writes = 0
 
     async def run(self, tick: Callable[[], object]) -> None:
         async for event in self.history.events():
@@ -156,6 +177,8 @@ class _Check:
                 self.expected.setdefault("updated_at", record.created_at)
             case Messages():
                 self.last_message = max(self.last_message, record.last)
+            case MemoryWrite():
+                self.memory_writes += 1
             case SettingsRecord():
                 self.expected["model"] = listed_model(Settings(bytes(record.settings)))
 
@@ -175,7 +198,15 @@ class _Check:
             "later views": kinds["view"] * has_content,
         }
         if is_whole:
-            logged["message bodies"] = self.history.bodies.highest
+            logged |= {
+                "message bodies": self.history.bodies.highest,
+                "waiting inputs": self.replay.waiting_inputs,
+                "memory texts": self.memory_writes * has_content,
+                "memory versions that are wrongly marked as current or not": 0,
+            }
+            # Where some are lost, its user may have been erased since they were counted.
+            if has_content:
+                logged["memory versions"] = self.memory_writes
         for name, count in logged.items():
             if (stored := self.counts[name]) != count:
                 message = f"The number of {name} is {stored}; its events account for {count}."
@@ -199,6 +230,11 @@ class _Check:
         logged = (journal.CONVERSATION_ERASED, self.row.id)
         if entry is None or (entry.kind, entry.conversation) != logged:
             message = f"Its erasure is not entry {seq} of the tenant's journal, as it claims."
+            self.result.find("missing", self.replay.name, message)
+        if self.history.lost_memory_writes and not await self.database.fetch(
+            _USER_ERASED_SINCE, tenant=self.row.tenant, seq=seq
+        ):
+            message = "Its writes to its user's memory folder are gone, and no user was erased."
             self.result.find("missing", self.replay.name, message)
 
     def _check_columns(self) -> None:

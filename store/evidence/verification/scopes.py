@@ -24,6 +24,7 @@ from store.records.store import Store
 from store.records.tables.conversations import Conversation
 from store.records.tables.ledger import Event, JournalEntry, Tile, TreeHead
 from store.records.tables.lifecycle import Hold
+from store.records.tables.memory import MemoryVersion
 from store.records.tables.tenants import ApiKey, Tally, Tenant
 
 _CENSUS_SIZE = 100
@@ -174,6 +175,7 @@ async def _find_strays(database: Database, result: Verification) -> None:
     of_tenants = (Conversation, Event, JournalEntry, TreeHead, Tile, Hold, Tally, ApiKey)
     for models, column, owner, name in (
         (conversation.OWNED, "conversation", _row.id, ids.conversation_id),
+        ((MemoryVersion,), "writer", _row.id, ids.conversation_id),
         (of_tenants, "tenant", _tenant.id, "tenant {:016x}".format),
     ):
         for model in models:
@@ -207,6 +209,7 @@ def _ticker(progress: Progress | None, total: int) -> Callable[[], object]:
 def _say_what_is_open(
     result: Verification, unanchored: list[str], has_kept: bool, unsealed: int
 ) -> None:
+    result.explain_masking()
     if unanchored:
         names = ", ".join(unanchored[:10]) + " and others" * (len(unanchored) > 10)
         result.not_checked.append(

@@ -45,9 +45,14 @@ async def store(change: Change, kind: Kind, number: int, document: bytes) -> byt
     # The next call's base is this call or one of its bases.
     needed = set(_lineage(max(number, change.row.calls)))
     change.documents = {key: value for key, value in known.items() if key[1] in needed}
-    if (dictionary := known.get((kind, earlier))) is None:
+    return compress(document, known.get((kind, earlier)))
+
+
+def compress(document: bytes, earlier: bytes | None) -> bytes:
+    """As a difference from its base's document, or alone."""
+    if earlier is None:
         return _ALONE + packs.compress(document)
-    compressor = zstandard.ZstdCompressor(level=1, dict_data=_dictionary(dictionary))
+    compressor = zstandard.ZstdCompressor(level=1, dict_data=_dictionary(earlier))
     return _DIFFERENCE + compressor.compress(document)
 
 

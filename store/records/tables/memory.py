@@ -16,6 +16,7 @@ class MemoryVersion(SQLModel, table=True):
     __tablename__ = "memory_versions"
     __table_args__ = (
         sa.Index("memory_versions_by_conversation", "conversation"),
+        sa.Index("memory_versions_by_writer", "writer", "number"),
         partial_index("memory_files", "tenant", "user", "conversation", where="is_current = 1"),
     )
 

@@ -1,0 +1,49 @@
+"""The records of a conversation that a holder of the key file has masked."""
+
+import sqlalchemy as sa
+
+from store.context.credentials import MASK
+from store.evidence.findings import Verification
+from store.ledger.chain import Entry
+from store.records import events, ids, masking
+from store.records.database.statements import Query, columns, param
+from store.records.store import Store
+from store.records.tables.conversations import Conversation
+from store.records.tables.ledger import Event
+
+_event = columns(Event)
+_OF_UPGRADES = Query(
+    sa.select(_event.seq, _event.entries).where(
+        _event.chain == param("chain"), _event.seq <= param("last"), _event.actor == masking.ACTOR
+    )
+)
+
+
+class StoredMasks:
+    def __init__(self, store: Store, row: Conversation, result: Verification) -> None:
+        self._store = store
+        self._row = row
+        self._result = result
+        self._replacements: set[Entry] | None = None
+
+    async def covers(self, entry: Entry, record: bytes) -> bool:
+        """Whether a later event has put this record in the place of the entry's own."""
+        if entry.kind not in masking.KINDS or MASK.encode() not in record:
+            return False
+        if self._replacements is None:
+            self._replacements = await self._read()
+        return masking.replacement(self._row.salt, entry, record) in self._replacements
+
+    async def _read(self) -> set[Entry]:
+        row, found = self._row, set()
+        for seq, data in await self._store.database.fetch(
+            _OF_UPGRADES, chain=row.id, last=row.events
+        ):
+            entries = events.decode_entries(data)
+            own = [each for each in entries if each.kind in masking.KINDS.values()]
+            if masking.authority(self._store.keys, own) in entries:
+                found.update(own)
+            elif own:
+                message = f"Event {seq} masks records, and was not made with this key file."
+                self._result.find("signature", ids.conversation_id(row.id), message)
+        return found
