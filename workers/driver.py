@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from store.context.receiving.sse import frame
-from store.errors import Erased, Unavailable, UpstreamError
+from store.errors import Erased, Unavailable
 from store.records import ids
 from store.records.callers import WORKER
 from store.records.change import Change
@@ -102,18 +102,15 @@ class Driver:
         return following
 
     async def _find_fit(self, step: FindFit) -> Step | None:
-        try:
-            keep_from = await counting.longest_fit(self._upstream, step)
-            reason = "No part of the history is short enough to summarise. Branch before it."
-        except UpstreamError as error:
-            keep_from, reason = None, str(error)
+        keep_from = await counting.longest_fit(self._upstream, step)
 
         async def choose(change: Change) -> None:
             run = change.runs.get(step.run)
             if change.row.lease == self.token and run and run.summarising:
                 run.summarising.fit, run.summarising.keep_from = False, keep_from or 0
+                run.summarising.may_shorten = True
                 if keep_from is None:
-                    run.fail("no_fit", reason)
+                    run.fail("no_fit", conclusions.NO_FIT)
 
         return await self._advance(choose)
 

@@ -120,6 +120,7 @@ async def _probe(
         trimmed=variant.trimmed,
         thinking_replaced=variant.thinking_replaced,
         clearing=variant.clearing,
+        stand_ins=variant.stand_ins,
         request_sha256=hashlib.sha256(body).hexdigest(),
         before_edits=count.before_edits,
         after_edits=count.after_edits,

@@ -19,6 +19,7 @@ TOOL_CHANGE_TYPES = ("tool_addition", "tool_removal")
 CHARS_PER_TOKEN = 4
 BLOCK_TOKENS = 4  # All that is left of a cleared result or input.
 _MEDIA_TOKENS = 1_000
+_LOADED_MEDIA_TOKENS = 2_500  # By URL or file id. It differs, as no client can know it.
 _REASONING_TOKENS = 24  # What a signature carries, whatever the visible text says.
 _UNREAD_KEYS = frozenset(
     {"type", "id", "tool_use_id", "cache_control", "signature", "caller", "citations", "status"}
@@ -69,7 +70,7 @@ class Block:
             self.text = self.data.get("content") or ""
         else:
             strings: list[str] = []
-            unreadable = _MEDIA_TOKENS * _read(self.data, strings)
+            unreadable = _read(self.data, strings)
             self.text = "\n".join(strings)
         self.tokens = BLOCK_TOKENS + count_tokens(self.text) + unreadable
 
@@ -133,13 +134,13 @@ def _without_markers(data: Json) -> Json:
 
 
 def _read(value: object, strings: list[str]) -> int:
-    """Collect the text in a value, and count the images and files in it."""
+    """Collect the text in a value, and give the tokens of the images and files in it."""
     if isinstance(value, str):
         strings.append(value)
     elif isinstance(value, list):
         return sum(_read(item, strings) for item in value)
     elif isinstance(value, dict):
         if value.get("type") in ("base64", "url", "file"):
-            return 1
+            return _MEDIA_TOKENS if value["type"] == "base64" else _LOADED_MEDIA_TOKENS
         return sum(_read(item, strings) for key, item in value.items() if key not in _UNREAD_KEYS)
     return 0

@@ -20,6 +20,10 @@ from store.upstream.client import Upstream
 from store.upstream.counting import Count
 
 _UNCOUNTED = "A compaction is due. It reads the whole context once more, which no count includes."
+_ESTIMATED = (
+    "`tokens` and `compaction.due` are estimates. The API counts no server tool, MCP server, URL or"
+    " file, so stand-ins were counted for those and for any thinking that is bound to them."
+)
 
 
 class Compaction(msgspec.Struct):
@@ -60,6 +64,8 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
             tokens = await counting.count(upstream, tenant, built)
         except UpstreamError as error:
             warnings.append(Notice("not_counted", str(error)))
+    if tokens and tokens.estimated:
+        warnings.append(Notice("tokens_estimated", _ESTIMATED))
     account = snapshot.store.accounts.of(tenant, settings.model)
     trigger = request.compaction_trigger(settings, account)
     compaction = _compaction(window, trigger, tokens) if trigger else None

@@ -35,6 +35,15 @@ OLDER = ["claude-haiku-4-5", "claude-sonnet-4-5", "claude-sonnet-4-6"]
 NAMES = ["read", "grep", "memory"]
 TOOLS = [{"name": name, "input_schema": {"type": "object"}} for name in NAMES]
 DEFERRED = {"name": "refund", "input_schema": {"type": "object"}, "defer_loading": True}
+MCP_SERVER = {"type": "url", "name": "crm", "url": "https://example.com/mcp"}
+SERVER_TOOLS = [
+    {"type": "web_search_20260209", "name": "web_search", "allowed_domains": ["a.example"] * 60},
+    {"type": "mcp_toolset", "mcp_server_name": "crm"},
+]
+BY_URL = [
+    {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}},
+    {"type": "document", "source": {"type": "file", "file_id": "file_1"}},
+]
 
 
 def with_random_switches(rules, rng):
@@ -48,7 +57,8 @@ def with_random_switches(rules, rng):
 
 
 class Conversation:
-    def __init__(self, rules, rng):
+    def __init__(self, rules, rng, uncountable=False):
+        self.uncountable = uncountable  # With server tools, MCP and URLs.
         self.rng = rng
         self.simulator = Simulator(rules=rules)
         self.ids = (f"call_{number}" for number in itertools.count())
@@ -70,6 +80,8 @@ class Conversation:
         if self.chance(0.25):
             self.settings = self.new_settings()
         request = self.settings | {"messages": self.messages}
+        if self.uncountable:
+            request |= {"tools": request["tools"] + SERVER_TOOLS, "mcp_servers": [MCP_SERVER]}
         betas = BETAS + [BINDING] * ("block_binding" in request["thinking"] or self.chance(0.7))
         on_demand = self.recent and not self.compacts and self.chance(0.1)
         if on_demand:
@@ -170,6 +182,8 @@ class Conversation:
 
     def new_result(self, call):
         block = result(call, self.size())
+        if self.uncountable and self.chance(0.1):
+            return block | {"content": [self.rng.choice(BY_URL)]}
         if not self.odd():
             return block
         reference = {"type": "tool_reference", "tool_name": "refund"}

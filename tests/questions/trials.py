@@ -51,11 +51,12 @@ def measure(viewed, response, count):
     return "too_many_probes", probes
 
 
-def trial(rule, seeds):
+def trial(rule, seeds, uncountable=False):
     tally = Counter()
     for seed in seeds:
         rng = random.Random(f"measure {rule} {seed}")
-        conversation = Conversation(with_random_switches(CLEARING_RULES[rule], rng), rng)
+        rules = with_random_switches(CLEARING_RULES[rule], rng)
+        conversation = Conversation(rules, rng, uncountable)
         for _ in range(TURNS):
             received = conversation.take_turn()
             viewed = Viewed(received.json, received.response, "complete", received.betas)

@@ -16,6 +16,7 @@ class PreviewRequestFields(TypedDict):
 class Count(TypedDict):
     before_edits: int
     after_edits: int
+    estimated: NotRequired[bool]
 
 
 class Compaction(TypedDict):

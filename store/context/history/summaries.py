@@ -13,7 +13,7 @@ from store.context.message import Body, Message, Trail
 MAX_INSTRUCTIONS = 16_384
 DEFAULT_TRIGGER = 150_000
 MIN_TRIGGER = 50_000
-_BYTES_PER_TOKEN = 3  # On the low side, which errs towards keeping less.
+BYTES_PER_TOKEN = 3  # On the low side, which errs towards keeping less.
 
 
 def compose_instructions(preserve: list[str]) -> str:
@@ -48,7 +48,7 @@ def start_of_last_turns(window: Window, turns: int, trigger: int | None) -> int:
 
     Fewer are kept where they would leave nothing to summarise, or set off the trigger again.
     """
-    room = trigger * _BYTES_PER_TOKEN if trigger else window.size
+    room = trigger * BYTES_PER_TOKEN if trigger else window.size
     oldest = 0
     for message in reversed(window.sent):
         room -= len(message.raw)

@@ -65,6 +65,7 @@ class Request(msgspec.Struct, frozen=True):
     size: int
     settings: Json
     outline: Outline
+    sent: Sequence[Message] = ()  # Given only by `build`.
 
     def body(self) -> bytes:
         return self.recipe.join(self.raws)
@@ -145,7 +146,8 @@ def build(
     )
     digest = window.digest(wrapping.closing)
     size = len(OPENING) + max(0, window.size - 1) + len(wrapping.closing)
-    return Request(recipe, window.raws, digest, size, wrapping.values, window.outline())
+    outline = window.outline()
+    return Request(recipe, window.raws, digest, size, wrapping.values, outline, window.sent)
 
 
 def compaction_trigger(settings: Settings, account: Account) -> int | None:

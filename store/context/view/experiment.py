@@ -5,6 +5,7 @@ found must match the reported number; anything inconsistent leaves the view as i
 """
 
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from store.context.blocks import read_facts
 from store.context.lenient import as_object
 from store.context.models import traits
 from store.context.settings import CLEAR_TOOL_USES
-from store.context.view import group_testing, padding
+from store.context.view import group_testing, padding, stand_ins
 from store.context.view.evidence import Tally, read_edits, read_report
 from store.context.view.group_testing import Sizes, Suspect, Trial
 from store.context.view.marks import MARKS, code, codes, count
@@ -29,7 +30,9 @@ _TOLERANCE = 0.02
 _TOLERANCE_TOKENS = 4
 _IN_DOUBT = codes(lambda mark: mark.uncertain and mark.cause == CLEAR_TOOL_USES)
 _NOT_REPEATABLE = ("thread", "resumption", "unknown_edit", "lost_summary")
-_CLEARED_AGAIN = ("no_text", "not_reproduced", "count_mismatch")
+_CLEARED_AGAIN = ("no_text", "not_reproduced", "count_mismatch", "stand_ins_interfered")
+_LEAST_MEDIA_TOKENS = 50  # Clear of the length under which a result seems never to be cleared.
+_MOST_TOKENS = 2_000_000
 _UNCHANGED = Trial((), 1)
 
 Replaced = Mapping[int, Json | None]
@@ -50,6 +53,7 @@ class Variant(NamedTuple):
     trimmed: list[str]
     thinking_replaced: bool
     clearing: bool
+    stand_ins: bool
 
 
 class Finding(NamedTuple):
@@ -109,9 +113,12 @@ class _Experiment:
 
     def __init__(self, call: _Call, number: int, messages: Sequence[Sent]) -> None:
         self._call, self._number = call, number
-        self._view, self._settings = call.view, call.settings
+        self._view = call.view
+        self._messages = messages
         self._outline = Outline().extended([message.facts for message in messages])
-        self._copier = padding.Copier(messages, self._outline)
+        self._countable = stand_ins.countable(call.settings, messages)
+        self._settings = self._countable.settings
+        self._copier = padding.Copier(self._countable.messages, self._outline)
         self._results = {result.position: result for result in self._outline.results}
         self._marks = call.view.passes[number].marks
 
@@ -120,11 +127,14 @@ class _Experiment:
         suspects = [each for each in map(self._suspect, doubtful) if each.directions]
         if not suspects:
             raise Inconclusive("no_text")
-        plain = yield self._variant({})
-        tally = self._reproduced(plain)
-        stand_ins: Replaced = {}
-        if self._padding_unbinds(suspects[0].position):
-            stand_ins, plain = yield from self._replace_thinking(plain)
+        thinking: Replaced = {}
+        if self._countable.is_altered:
+            thinking, plain, tally = yield from self._size_stand_ins()
+        else:
+            plain = yield self._variant({})
+            tally = self._reproduced(plain)
+            if self._unbinds(suspects[0].position):
+                thinking, plain = yield from self._replace_thinking(plain)
         # Results that no padding reaches loosen the check by count, so each finding is repeated.
         reached = {each.position for each in suspects}
         others = (MARKS[self._marks[each]] for each in self._results.keys() - reached)
@@ -133,12 +143,14 @@ class _Experiment:
         try:
             trial = next(search)
             while True:
-                trial = search.send((yield self._variant(stand_ins, trial)))
+                trial = search.send((yield self._variant(thinking, trial)))
         except StopIteration as done:
             found: dict[int, bool] | None = done.value
         if found is None:
             raise Inconclusive("padding_interfered")
-        is_whole = self._check_count(found, tally) and tally == self._call.tools.summed()
+        # With stand-ins a nearly equal number of tokens may be another set, so none may be loose.
+        is_strict = self._countable.is_altered and self._freed(plain) != tally.tokens
+        is_whole = self._check_count(found, tally, is_strict) and tally == self._call.tools.summed()
         cleared, seen = ([p for p in sorted(found) if found[p] == each] for each in (True, False))
         return Finding(self._measured(found, is_whole), self._ids(cleared), self._ids(seen))
 
@@ -154,9 +166,7 @@ class _Experiment:
 
     def _reproduced(self, plain: Sizes) -> Tally:
         """The reported clearing that the plain count repeats."""
-        call, freed = self._call, plain.before_edits - plain.after_edits
-        if call.thinking and read_edits(call.settings).thinking:
-            freed -= call.thinking.tokens
+        call, freed = self._call, self._freed(plain)
         # Whether several entries of a report add up is not documented.
         for tally in (call.tools.summed(), call.tools):
             if _is_close(freed, tally.tokens):
@@ -164,17 +174,61 @@ class _Experiment:
         # What precedes a summary, and tools that only a cleared result refers to, may count as
         # freed too. Then it is what remains that must match.
         frees_more = self._outline.summary > 0 or self._outline.tool_events
-        prompts = [each.tokens.prompt for each in Report(call.response, "").answering]
-        prompt = prompts[self._number] if self._number < len(prompts) else 0
-        if frees_more and freed >= call.tools.tokens and _is_close(plain.after_edits, prompt):
+        if frees_more and freed >= call.tools.tokens and _is_close(plain.after_edits, self._prompt):
             return call.tools.summed()
         raise Inconclusive("not_reproduced")
 
-    def _padding_unbinds(self, first_padded: int) -> bool:
+    @property
+    def _prompt(self) -> int:
+        """The size of this pass after edits, as the call reported it."""
+        prompts = [each.tokens.prompt for each in Report(self._call.response, "").answering]
+        return prompts[self._number] if self._number < len(prompts) else 0
+
+    def _freed(self, plain: Sizes) -> int:
+        """The tokens that clearing tool results took from a count."""
+        call, freed = self._call, plain.before_edits - plain.after_edits
+        has_thinking = not (self._countable.is_altered and self._unbinds(-1))
+        if has_thinking and call.thinking and read_edits(call.settings).thinking:
+            freed -= call.thinking.tokens
+        return freed
+
+    def _unbinds(self, altered: int) -> bool:
+        """Whether altering the block at this position breaks the binding of any thinking."""
         bound, model = self._outline.bound, self._view.passes[0].model
-        return (
-            bool(bound) and bound[-1] > first_padded and traits(model).binds_thinking is not False
-        )
+        return bool(bound) and bound[-1] > altered and traits(model).binds_thinking is not False
+
+    def _size_stand_ins(self) -> Generator[Variant, Sizes, tuple[Replaced, Sizes, Tally]]:
+        """Find sizes for the stand-ins with which the count repeats the reported clearing.
+
+        The call reported its own size, so what the stand-ins lack in all is known. Where it is
+        lacking is not, and a trigger may depend on that: each likely place is tried.
+        """
+        bound = self._outline.bound if self._unbinds(-1) else ()
+        thinking: Replaced = {
+            each: None
+            if MARKS[self._marks[each]].state in ("cleared", "dropped")
+            else padding.filler(stand_ins.thinking_tokens(self._copier.block(each)))
+            for each in bound
+        }
+        first = yield self._variant(thinking)
+        with suppress(Inconclusive):
+            return thinking, first, self._reproduced(first)
+        reported, freed = self._call.tools.summed().tokens, self._freed(first)
+        lacking = self._prompt + reported - first.after_edits - freed
+        media = self._countable.media
+        # In the tools; in the images and documents; or in both, as far as those were cleared.
+        guesses = [0, lacking // media, (reported - freed) // media] if media else [0]
+        for more in dict.fromkeys(guesses):
+            size = stand_ins.MEDIA_TOKENS + more
+            if not (_LEAST_MEDIA_TOKENS <= size <= _MOST_TOKENS and lacking <= _MOST_TOKENS):
+                continue
+            copy = stand_ins.countable(self._call.settings, self._messages, size)
+            self._copier = padding.Copier(copy.messages, self._outline)
+            self._settings = stand_ins.with_longer_prompt(copy.settings, lacking - more * media)
+            plain = yield self._variant(thinking)
+            with suppress(Inconclusive):
+                return thinking, plain, self._reproduced(plain)
+        raise Inconclusive("stand_ins_interfered")
 
     def _replace_thinking(self, plain: Sizes) -> Generator[Variant, Sizes, tuple[Replaced, Sizes]]:
         """Put text of the same size in the place of thinking, so that triggers fire as they did."""
@@ -191,17 +245,17 @@ class _Experiment:
         bare = yield self._variant(least, clearing=False)
         in_view = sum(weight for each, weight in weights.items() if each > summary)
         rate = (whole.after_edits - bare.after_edits) / (in_view or 1)
-        stand_ins, total = dict(least), 0
+        texts, total = dict(least), 0
         for each in reversed(weights):  # Rounding the running total keeps the sum exact.
             tokens = round((total + weights[each]) * rate) - round(total * rate)
-            stand_ins[each], total = padding.filler(1 + tokens), total + weights[each]
-        unedited = yield self._variant(stand_ins, clearing=False)
-        edited = yield self._variant(stand_ins)
+            texts[each], total = padding.filler(1 + tokens), total + weights[each]
+        unedited = yield self._variant(texts, clearing=False)
+        edited = yield self._variant(texts)
         if unedited.after_edits - edited.after_edits != whole.after_edits - plain.after_edits:
             raise Inconclusive("thinking_interfered")
-        return stand_ins, edited
+        return texts, edited
 
-    def _check_count(self, found: Mapping[int, bool], tally: Tally) -> bool:
+    def _check_count(self, found: Mapping[int, bool], tally: Tally, is_strict: bool) -> bool:
         """Whether the set is the whole count. Results that no padding reaches may make it up."""
         cleared, unreachable = set(), set()
         for result in self._outline.results:
@@ -212,6 +266,8 @@ class _Experiment:
                 unreachable.add(result.call)
         if not len(cleared) <= tally.count <= len(cleared | unreachable):
             raise Inconclusive("count_mismatch")
+        if is_strict and unreachable - cleared:
+            raise Inconclusive("stand_ins_interfered")
         return len(cleared) == tally.count
 
     def _measured(self, found: Mapping[int, bool], is_whole: bool) -> View:
@@ -231,7 +287,7 @@ class _Experiment:
         return replace(self._view, passes=tuple(passes))
 
     def _variant(
-        self, stand_ins: Replaced, trial: Trial = _UNCHANGED, *, clearing: bool = True
+        self, thinking: Replaced, trial: Trial = _UNCHANGED, *, clearing: bool = True
     ) -> Variant:
         copier, settings = self._copier, self._settings
         resized = {p: padding.resized(copier.block(p), trial.direction) for p in trial.positions}
@@ -241,8 +297,9 @@ class _Experiment:
             settings = settings | {"context_management": {"edits": others}}
         ids = self._ids(trial.positions)
         padded, trimmed = (ids, []) if trial.direction > 0 else ([], ids)
-        raws = copier.raws({**stand_ins, **resized})
-        return Variant(settings, raws, padded, trimmed, bool(stand_ins), clearing)
+        raws = copier.raws({**thinking, **resized})
+        is_altered = self._countable.is_altered
+        return Variant(settings, raws, padded, trimmed, bool(thinking), clearing, is_altered)
 
     def _ids(self, positions: Sequence[int]) -> list[str]:
         blocks = map(self._copier.block, positions)

@@ -17,6 +17,8 @@ REASONS = {
     "reported.",
     "thinking_interfered": "Padding would break the binding of thinking, and with text in the "
     "thinking's place other results were cleared.",
+    "stand_ins_interfered": "The API counts no server tool, MCP server, URL or file. With "
+    "stand-ins for them, the count did not repeat the reported clearing closely enough.",
     "padding_interfered": "Padding changed more than the padded result. It may have crossed a "
     "threshold, or broken the binding of thinking.",
     "count_mismatch": "The results found to be cleared do not match the reported number.",
@@ -27,12 +29,13 @@ REASONS = {
 
 
 class Probe(msgspec.Struct, frozen=True, kw_only=True):
-    """One token count of the call's request, altered as the first four fields say."""
+    """One token count of the call's request, altered as the first five fields say."""
 
     padded: list[str]  # A result's tool_use_id, or for a call's arguments that id and "/input".
     trimmed: list[str]
     thinking_replaced: bool
     clearing: bool  # False if the tool-clearing edit was left out.
+    stand_ins: bool = False  # For server tools, MCP servers, and URL or file sources.
     request_sha256: str
     before_edits: int
     after_edits: int

@@ -21,6 +21,7 @@ from store.records.running.steps import Send
 
 MAX_RETRY_SECONDS = 60
 MAX_RETRY_AFTER_SECONDS = 900
+NO_FIT = "No part of the history is short enough to summarise. Branch before it."
 _MAX_SUMMARIES_IN_A_ROW = 3
 _UNBOUND = "The block is bound to a different conversation"
 
@@ -87,6 +88,8 @@ async def _place_reply(
 async def _place_summary(
     change: Change, run: Run, step: Send, settings: Settings, reply: Reply
 ) -> Message | None:
+    if reply.ending.stop_reason == "model_context_window_exceeded" and _shorten(run, step):
+        return None
     plan, run.summarising = run.summarising, None
     run.summaries += 1
     run.stop_reason = reply.ending.stop_reason or None
@@ -116,6 +119,19 @@ async def _place_summary(
     if run.kind == "compact":
         run.move("completed")
     return summary
+
+
+def _shorten(run: Run, step: Send) -> bool:
+    """Halve a prefix that was thought to fit and did not. False if the run looks for no fit."""
+    plan = run.summarising
+    if not (plan and plan.may_shorten):
+        return False
+    points = summaries.cut_points(step.window)
+    if earlier := [message.number for message in points if message.number < plan.keep_from]:
+        plan.keep_from, run.failures = earlier[(len(earlier) - 1) // 2], 0
+    else:
+        run.fail("no_fit", NO_FIT)
+    return True
 
 
 def _place_text_so_far(change: Change, run: Run, step: Send, reply: Reply | None) -> Message | None:
@@ -171,6 +187,8 @@ async def _recover(
     config = change.store.config
     run.failures += 1
     if exchange.http_status == 400 and _adapt(change, run, step, settings, message):
+        return
+    if (blame.is_too_long(message) or kind == "request_too_large") and _shorten(run, step):
         return
     wait = exchange.retry_after()
     is_worth_it = exchange.may_succeed_later() and wait <= MAX_RETRY_AFTER_SECONDS

@@ -28,6 +28,7 @@ class Summarising(msgspec.Struct, array_like=True, omit_defaults=True):
     instructions: str | None = None
     fit: bool = False  # The history may be too long: find the longest prefix that fits.
     keep_from: int = 0  # The first message that is not summarised, if any is not.
+    may_shorten: bool = False  # `keep_from` came from a search, and may move to an earlier message.
 
 
 class Run(msgspec.Struct, array_like=True, omit_defaults=True):
