@@ -16,7 +16,7 @@ from store.config import Config
 from store.context.billing.prices import Prices
 from store.errors import Misconfigured, NotFound, OnRecordError, Unavailable
 from store.keyring import Keyring
-from store.records import database, idempotency, ids, schema, signing_keys, snapshot
+from store.records import database, idempotency, ids, schema, signing_keys, snapshot, upgrades
 from store.records.access.tenants import Tenants
 from store.records.cache import Cache, Shelf
 from store.records.callers import Caller
@@ -52,7 +52,7 @@ class Store:
     @classmethod
     @asynccontextmanager
     async def open(cls, config: Config) -> AsyncIterator[Self]:
-        """Connect, migrate, and check that this process has the installation's keys."""
+        """Connect, migrate, check that this process has the installation's keys, and upgrade."""
         async with AsyncExitStack() as stack:
             connected = await database.connect(config.database, config.pool_size)
             stack.push_async_callback(connected.close)
@@ -62,6 +62,7 @@ class Store:
             store = cls(config, connected, bus.connect(url, keys.fingerprint[:8]), keys)
             await store.bus.start()
             stack.push_async_callback(store.bus.close)
+            await upgrades.upgrade(store)
             yield store
 
     async def read(
