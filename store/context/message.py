@@ -62,6 +62,7 @@ class Trail(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
     container: str = ""
     container_expires: float = 0
     tool_changes_through: int = 0  # A signed summary stands in for those up to this message.
+    relayed_through: int = 0  # The last message with markers from somebody else's request.
 
     def frames_like(self, other: "Trail") -> bool:
         """Whether both send the same older messages in the same form."""

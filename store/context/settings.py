@@ -63,6 +63,10 @@ class Settings:
         return str(self.values.get("model", ""))
 
     @property
+    def has_first_version(self) -> bool:
+        return self.values.get("anthropic_version") == "2023-06-01"
+
+    @property
     def tools(self) -> list[Json]:
         return objects(self.values.get("tools"))
 

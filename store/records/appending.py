@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from store.context import wire
 from store.context.blocks import read_facts
-from store.context.history import summaries
+from store.context.history import markers, summaries
 from store.context.history.turns import Problem
 from store.context.history.window import Window
 from store.context.message import Body, Ending, Message, Origin, Trail
-from store.context.sending import refusals
+from store.context.sending import refusals, structure
 from store.errors import Conflict, InvalidInput, OnRecordError, TooLarge
 from store.records import committed, heavy
 from store.records.change import Change
@@ -22,7 +22,6 @@ from store.records.storage import spans
 from store.records.storage.spans import Note
 from store.records.tables.conversations import Span
 
-_CLOSED = "This tool call was closed without a result. Whether it took effect is unknown."
 _FEW = 8
 
 
@@ -42,8 +41,7 @@ def user_message(content: object) -> Body:
 
 def closure(calls: Iterable[str]) -> Body:
     """Marked error results for tool calls that nobody will answer."""
-    result = {"type": "tool_result", "is_error": True, "content": _CLOSED}
-    return user_message([result | {"tool_use_id": call} for call in calls])
+    return user_message(structure.closing_results(calls))
 
 
 def answered_by(bodies: Iterable[Body]) -> set[str]:
@@ -120,7 +118,10 @@ def _append(
             number = reserve(change)
             messages.append(Message(number, parent, depth, known[body.raw], body.raw, body.facts))
             parent, depth = number, depth + 1
-        window = _place(change, window, messages, window.trail, origin, run=run)
+        trail = window.trail
+        if origin in ("gateway", "import") and any(map(markers.count, messages)):
+            trail = replace(trail, relayed_through=parent)
+        window = _place(change, window, messages, trail, origin, run=run)
     return window
 
 

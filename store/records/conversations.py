@@ -9,7 +9,7 @@ import msgspec
 from store.context import wire
 from store.context.billing.prices import usd
 from store.context.message import Body
-from store.context.sending import refusals
+from store.context.sending import references, refusals
 from store.context.settings import Notice, Options, Settings, warnings
 from store.errors import Conflict, InvalidInput
 from store.records import appending, clock, committed, credentials, ids
@@ -147,6 +147,8 @@ async def configure(change: Change, raw: bytes | None, options: Options | None) 
     await add_settings(change, settings, previous)
     if raw:
         await check_sendable(change, settings)
+    if previous and not settings.has_prefix_of(previous):
+        return warnings(settings, previous) + references.warnings(settings, await change.window())
     return warnings(settings, previous)
 
 

@@ -1,24 +1,38 @@
-"""Why the API would refuse a conversation, and the repair. A repair only adds to the record."""
+"""Why the API would refuse a conversation, and the repair. A repair only adds to the record.
+
+One repair mends every place that has the fault, and takes no words away to mend something else.
+"""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from store.context import wire
+from store.context.blocks import content_blocks
 from store.context.history import summaries
 from store.context.history.window import Window
-from store.context.message import Body, Message
-from store.context.sending import blame, refusals
+from store.context.message import Message
+from store.context.models import traits
+from store.context.sending import blame, mending, references, refusals, structure
 from store.context.sending.blame import Suspect
+from store.context.sending.draft import Draft
+from store.context.settings import Settings
 from store.errors import Conflict
-from store.records import appending, conversations, ids
+from store.records import conversations, heavy, rewriting
 from store.records.calling import call_reports
 from store.records.change import Change
 from store.records.running import runs
 from store.records.running.run_state import Run, Summarising
 from store.records.snapshot import Snapshot
+
+_FULLEST = 0.9  # Of what the API takes. Bytes only suggest tokens, and a reply needs room too.
+_TOO_LONG = (
+    "Only removing what was said would shorten it. Choose a model that can compact or that has a"
+    " larger context, or move the `head` back."
+)
 
 
 class Offer(msgspec.Struct):
@@ -30,7 +44,7 @@ class Diagnosis(msgspec.Struct):
     code: str
     message: str
     message_id: str | None = None
-    repair: Offer | None = None  # Null where the settings or the account are at fault.
+    repair: Offer | None = None  # Null where no edit of the messages is known to help.
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,22 +53,25 @@ class Finding:
     apply: Callable[[Change], Awaitable[Run | None]] | None = None
 
 
+class _Refusal(NamedTuple):
+    """What the API said of this very history."""
+
+    error: str
+    is_too_long: bool
+    suspects: list[Suspect]
+
+
 async def examine(snapshot: Snapshot) -> Finding | None:
-    """The first thing that stands in the way of the next call."""
+    """What stands in the way of the next call."""
     settings, window = await snapshot.settings(), await snapshot.window()
-    if problem := refusals.in_settings(settings) or refusals.in_model_change(settings, window):
+    refusal = await _last_refusal(snapshot, window)
+    work = partial(_examine, snapshot, settings, window, refusal)
+    finding = await heavy.do(window.raws, work)
+    if finding and finding.apply:
+        return finding
+    if problem := refusals.in_settings(settings):
         return Finding(Diagnosis(problem.code, str(problem)))
-    if window.problem:
-        message, problem = window.problem
-        if problem.code == "tool_calls_pending":
-            return _close_before(snapshot, message, str(problem))
-        blocks = [b for b in message.facts.blocks if problem.field == f"content.{b.index}"]
-        suspects = [Suspect(message, b) for b in blocks if problem.code != "unexpected_tool_result"]
-        return _around(snapshot, window, message, problem.code, str(problem), suspects)
-    if problem := refusals.find(settings, window):
-        return await _shorten(snapshot, window, problem.code, str(problem))
-    finding = await _from_last_refusal(snapshot, window)
-    if window.turn.pending and snapshot.row.due_at is None and not (finding and finding.apply):
+    if window.turn.pending and snapshot.row.due_at is None:
         why = f"Tool calls {', '.join(window.turn.pending)} have no result."
         offer = Offer("append", "Close them with error results that say the outcome is unknown.")
         return Finding(Diagnosis("tool_calls_pending", why, None, offer), _close)
@@ -71,15 +88,14 @@ async def repair(change: Change, expected_head: str | None) -> tuple[Diagnosis |
         return None, 0
     if finding.apply is None:
         raise Conflict(
-            f"{finding.diagnosis.message} No change to the messages would help.", code="no_repair"
+            f"{finding.diagnosis.message} There is no repair for this.", code="no_repair"
         )
     run = await finding.apply(change)
     await runs.schedule(change)
     return finding.diagnosis, run.number if run else 0
 
 
-async def _from_last_refusal(snapshot: Snapshot, window: Window) -> Finding | None:
-    """What the API said of this very history, which no rule could have foreseen."""
+async def _last_refusal(snapshot: Snapshot, window: Window) -> _Refusal | None:
     if not snapshot.row.calls:
         return None
     call = await call_reports.numbered(snapshot, snapshot.row.calls)
@@ -88,105 +104,122 @@ async def _from_last_refusal(snapshot: Snapshot, window: Window) -> Finding | No
     is_current = call.row.settings == snapshot.row.settings and any(
         message.number == call.row.parent for message in window.messages
     )
-    if (
-        not (error and is_refusal and is_current)
-        or "on_demand_compaction" in call.recipe.adjustments
-    ):
+    if not (error and is_refusal and is_current):
         return None
-    if blame.is_too_long(error.message) or error.type == "request_too_large":
-        return await _shorten(snapshot, window, "too_long", error.message)
     current = {message.number: message for message in window.sent}
-    suspects = [
-        each._replace(message=current[each.message.number])
-        for each in blame.suspects(error.message, await call.messages())
-        if each.message.number in current
-    ]
-    if suspects:
-        return _around(
-            snapshot, window, suspects[0].message, "refused_content", error.message, suspects
-        )
-    # Settings that have been answered before are not to blame, so what is new must be.
-    new = blame.unanswered(window.sent)
-    is_settled = window.trail.prefix == snapshot.row.settings or error.message.startswith(
-        "messages"
+    suspects = []
+    for each in blame.suspects(error.message, await call.messages()):
+        if message := current.get(each.message.number):
+            # The call may have carried the message in another form than the worker does.
+            blocks = {(block.index, block.type): block for block in message.facts.blocks}
+            block = each.block and blocks.get((each.block.index, each.block.type))
+            suspects += [Suspect(message, block, each.field)] if block or not each.block else []
+    if "on_demand_compaction" in call.recipe.adjustments and not suspects:
+        return None
+    is_too_long = blame.is_too_long(error.message) or error.type == "request_too_large"
+    return _Refusal(error.message, is_too_long, suspects)
+
+
+def _examine(
+    snapshot: Snapshot, settings: Settings, window: Window, refusal: _Refusal | None
+) -> Finding | None:
+    foreseen = _foresee(snapshot, settings, window)
+    if foreseen is None:
+        if problem := refusals.find(settings, window):
+            share = refusals.MAX_BODY_BYTES / (len(settings.raw) + window.size)
+            diagnosis = Diagnosis(problem.code, str(problem))
+            return _shorten(snapshot, settings, window, diagnosis, min(share, 1))
+        if refusal is None:
+            return None
+        if refusal.is_too_long:
+            diagnosis = Diagnosis("too_long", refusal.error)
+            return _shorten(
+                snapshot, settings, window, diagnosis, blame.share_that_fits(refusal.error)
+            )
+    error, _, suspects = refusal or _Refusal("", False, [])
+    draft = Draft(window.sent)
+    undeclared = references.undeclared(settings, window) | blame.missing_tools(error)
+    mend_structure = partial(
+        structure.mend, undeclared=undeclared, has_first_version=settings.has_first_version
     )
-    if new and is_settled and not blame.is_about_the_account(error.message):
-        return _around(snapshot, window, new[0], "refused", error.message, [])
-    return Finding(Diagnosis("refused", error.message))
+    mending.mend_cause(draft, window, error, suspects)
+    if refusals.in_model_change(settings, window):
+        if refusals.changes_tools(window):
+            return Finding(foreseen) if foreseen else None
+        if traits(settings.model).system_messages is False:
+            mending.move_system_messages(draft)
+        if traits(settings.model).compacts is False:
+            mending.summaries_to_text(draft)
+    mend_structure(draft)
+    if not draft.done:
+        # Content is the last thing to go. Settings that were answered before are not to blame.
+        is_new = window.trail.prefix == snapshot.row.settings or error.startswith("messages")
+        if not suspects and is_new and error and blame.may_be_about_messages(error):
+            suspects = mending.new_content(window)
+        mending.replace_refused(draft, error, suspects)
+        mend_structure(draft)
+    named = refusal.suspects[0].message if refusal and refusal.suspects else None
+    code = "refused_content" if named else "refused"
+    return _offer(foreseen or Diagnosis(code, error, _id(snapshot, named)), draft)
 
 
-async def _shorten(snapshot: Snapshot, window: Window, code: str, why: str) -> Finding:
-    account = snapshot.store.accounts.of(snapshot.row.tenant, (await snapshot.settings()).model)
-    largest = max(window.sent, key=lambda message: len(message.raw))
-    is_one_message = 2 * len(largest.raw) > window.size
-    can_cut = next(summaries.cut_points(window), None) is not None
-    if account.compacts and can_cut and not is_one_message and "compaction" not in window.features:
-        offer = Offer("compact", "Summarise the longest prefix that fits, and keep the rest.")
-        compact = partial(runs.submit_compaction, asked=Summarising(fit=True))
-        return Finding(Diagnosis(code, why, None, offer), compact)
-    if is_one_message:
-        block = max(largest.facts.blocks, key=lambda block: block.size)
-        return _around(snapshot, window, largest, code, why, [Suspect(largest, block)])
-    return _around(snapshot, window, window.messages[len(window.messages) // 2], code, why, [])
+def _foresee(snapshot: Snapshot, settings: Settings, window: Window) -> Diagnosis | None:
+    """A fault of the history that shows without asking the API."""
+    if found := refusals.in_history(settings, window):
+        return Diagnosis(found[1].code, str(found[1]), _id(snapshot, found[0]))
+    if problem := refusals.in_model_change(settings, window):
+        return Diagnosis(problem.code, str(problem))
+    if names := references.undeclared(settings, window):
+        return Diagnosis("undeclared_tool", references.describe(names))
+    return None
 
 
-def _around(
-    snapshot: Snapshot,
-    window: Window,
-    message: Message,
-    code: str,
-    why: str,
-    suspects: list[Suspect],
+def _shorten(
+    snapshot: Snapshot, settings: Settings, window: Window, diagnosis: Diagnosis, share: float
 ) -> Finding:
-    """A branch with stand-ins for the suspects or, failing that, one from before `message`."""
-    name = snapshot.message_id(message.number)
-    # What follows a message from before the summary is no longer at hand, to be kept.
-    is_recent = message.number >= window.trail.start
-    if suspects and is_recent and all(each.can_be_left_out for each in suspects):
-        offer = Offer("branch", "Branch without what was refused, keeping all that follows.")
-        return Finding(Diagnosis(code, why, name, offer), partial(_replace, suspects=suspects))
-    parent = ids.optional_message_id(snapshot.id, message.parent) or "the start"
-    offer = Offer("branch", f"Go back to {parent}. Later messages stay on the old branch.")
-    return Finding(Diagnosis(code, why, name, offer), partial(_go_back, head=message.parent))
+    """`share` is how much of the request the API would take."""
+    size = len(settings.raw) + window.size
+    draft, limit = Draft(window.sent), size * share * _FULLEST
+    excess = size - limit - mending.shed_oversized(draft, window.sent, limit)
+    if excess <= 0:
+        return _offer(diagnosis, draft)
+    compacts = snapshot.store.accounts.of(snapshot.row.tenant, settings.model).compacts
+    if compacts and len(settings.raw) < limit and next(summaries.cut_points(window), None):
+        if "compaction" in window.features:
+            mending.summaries_to_text(draft)  # An on-demand request may not hold this kind.
+        draft.done["Summarise the longest prefix that fits, and keep the rest."] = None
+        return _offer(diagnosis, draft, compacts=True)
+    if mending.shed_oldest(draft, excess) >= excess:
+        return _offer(diagnosis, draft)
+    return Finding(Diagnosis(diagnosis.code, f"{diagnosis.message}. {_TOO_LONG}"))
 
 
-def _close_before(snapshot: Snapshot, message: Message, why: str) -> Finding:
-    async def apply(change: Change) -> None:
-        following = _from(await change.window(), message.number)
-        window = await change.window_at(message.parent)
-        bodies = [Body(each.raw, each.facts) for each in following]
-        answered = appending.answered_by(bodies[:1])
-        closing = appending.closure(call for call in window.turn.pending if call not in answered)
-        window = await appending.append(change, window, [closing], "closure")
-        change.move_head(await appending.append(change, window, bodies, "repair"))
+def _offer(diagnosis: Diagnosis, draft: Draft, *, compacts: bool = False) -> Finding:
+    changes = draft.changes() if draft.done else {}
+    if not (changes or compacts):
+        return Finding(diagnosis)
 
-    offer = Offer("branch", "Branch with error results for those calls, and all that follows.")
-    diagnosis = Diagnosis("tool_calls_pending", why, snapshot.message_id(message.number), offer)
+    async def apply(change: Change) -> Run | None:
+        if changes:
+            await rewriting.branch(change, changes)
+        if draft.system:
+            await _extend_system_prompt(change, draft.system)
+        return await runs.submit_compaction(change, Summarising(fit=True)) if compacts else None
+
+    diagnosis.repair = Offer("compact" if compacts else "branch", " ".join(draft.done))
     return Finding(diagnosis, apply)
 
 
-async def _replace(change: Change, suspects: list[Suspect]) -> None:
-    first = min((each.message for each in suspects), key=lambda message: message.number)
-    bodies = []
-    for message in _from(await change.window(), first.number):
-        refused = [each for each in suspects if each.message.number == message.number]
-        bodies.append(
-            blame.without(message, refused) if refused else Body(message.raw, message.facts)
-        )
-    window = await change.window_at(first.parent)
-    change.move_head(await appending.append(change, window, bodies, "repair"))
-
-
-async def _go_back(change: Change, head: int) -> None:
-    await conversations.switch(change, head)
+async def _extend_system_prompt(change: Change, blocks: list[wire.Json]) -> None:
+    previous = await change.settings()
+    given = content_blocks({"content": previous.values.get("system") or []})
+    raw = wire.encode(wire.fields(previous.raw) | {"system": [*given, *blocks]})
+    await conversations.add_settings(change, Settings(raw, previous.options), previous)
 
 
 async def _close(change: Change) -> None:
     await conversations.append(change, [], close_tool_calls=True)
 
 
-def _from(window: Window, number: int) -> list[Message]:
-    """The messages from `number` on, as they are sent. A later summary covers the old branch."""
-    summary = window.trail.summary if window.trail.summary > number else 0
-    found = (each for each in window.sent if each.number >= number and each.number != summary)
-    return sorted(found, key=lambda message: message.number)
+def _id(snapshot: Snapshot, message: Message | None) -> str | None:
+    return snapshot.message_id(message.number) if message and message.number else None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import sqlalchemy as sa
 
-from store.context.history.window import MAX_CACHE_MARKERS, Window
+from store.context.history.window import USUAL_MARKERS, Window
 from store.context.message import Body, Message
 from store.context.settings import Options, Settings
 from store.errors import Corrupt, Erased
@@ -158,7 +158,7 @@ class Snapshot:
         path = await self.nodes(trail.carried) + spans.ancestry(found, head, trail.start)
         messages = await self.messages(path)
         raws = [message.raw for message in messages]
-        return await heavy.do(raws, lambda: Window.of(messages, trail, MAX_CACHE_MARKERS))
+        return await heavy.do(raws, lambda: Window.of(messages, trail, USUAL_MARKERS))
 
     def settle(self) -> None:
         if self.row.erased_at is None:

@@ -117,17 +117,9 @@ async def test_images_in_tool_results_count_toward_the_limit_until_a_summary(wor
     assert world.sent[0].json["messages"] == [summary, user("Next")]
 
 
-async def test_a_refused_field_is_left_out_and_a_nameless_refusal_goes_back(world):
-    history = [user("Hi") | {"name": "a", "id": "b"}, assistant("Hello")]
-    conversation = await world.create(messages=history)
-    await world.run(conversation, "Next")
-    await repair(world, conversation)
-    await world.run(conversation)
-    assert world.sent[-1].json["messages"] == [user("Hi"), assistant("Hello"), user("Next")]
-
-    world.sim.script(Fault("400", message="Your credit balance is too low."), Fault("400"))
-    await world.run(conversation, "Odd")
+async def test_a_refusal_that_is_about_the_account_has_no_repair(world):
+    conversation = await world.create()
+    await world.run(conversation, "Hi")
+    world.sim.script(Fault("400", message="Your credit balance is too low."))
+    await world.run(conversation, [text("Look"), IMAGE])
     assert (await diagnose(world, conversation))["repair"] is None
-    await world.run(conversation)
-    await repair(world, conversation)
-    assert len(await world.messages(conversation)) == 4

@@ -117,8 +117,6 @@ class Turn:
             return _at(block, "misplaced_block", f"only the assistant can send `{block.type}`.")
         if block.flags & EMPTY:
             return _at(block, "empty_content", "text must not be blank.")
-        if block.flags & HAS_CITATIONS:
-            return _at(block, "misplaced_block", "only the assistant's text can have `citations`.")
         return None
 
     def _take_result(self, role: str, block: Block) -> Problem | None:
@@ -147,11 +145,20 @@ class Turn:
             self.open_calls.discard(call)
             if not self.open_calls:
                 self.from_code.clear()
-        elif block.type == "document":
-            return _at(block, "misplaced_block", "a document belongs in a user message.")
         if block.flags & FROM_CODE and self.open_calls:
             self.from_code.add(call)
         return None
+
+
+def in_current_version(facts: Facts) -> Problem | None:
+    """What API version 2023-06-01 takes in a message, and later ones refuse."""
+    for block in facts.blocks:
+        if facts.role == "assistant":
+            if block.type == "document":
+                return _at(block, "misplaced_block", "a document belongs in a user message.")
+        elif block.flags & HAS_CITATIONS:
+            return _at(block, "misplaced_block", "only the assistant's text can have `citations`.")
+    return None
 
 
 def _is_server_result(block: Block) -> bool:

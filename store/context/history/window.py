@@ -7,7 +7,7 @@ of a few lists; the rare arrangements that reach back into older messages build 
 import copy
 import hashlib
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 from store.context import ranges
@@ -21,14 +21,16 @@ from store.context.blocks import (
     is_summary,
     read_facts,
 )
+from store.context.history import markers as cache_markers
 from store.context.history import resend
+from store.context.history.markers import Allowance
 from store.context.history.resend import Cut
-from store.context.history.turns import Problem, Turn
+from store.context.history.turns import Problem, Turn, in_current_version
 from store.context.message import Message, Trail
 from store.context.ranges import Ranges
 from store.context.view import Outline
 
-MAX_CACHE_MARKERS = 4
+USUAL_MARKERS = Allowance()
 OPENING = b'{"messages":['
 _FILLER_RAW = b'{"role":"user","content":"(Earlier messages were summarised.)"}'
 FILLER = Message(0, 0, 0, 0, _FILLER_RAW, read_facts(_FILLER_RAW))
@@ -39,15 +41,17 @@ class Window:
         self,
         messages: Sequence[Message] = (),
         trail: Trail | None = None,
-        markers: int = MAX_CACHE_MARKERS,
+        markers: Allowance | None = USUAL_MARKERS,
         abandoned: frozenset[str] = frozenset(),
+        unmarked: Mapping[int, str] | None = None,
     ) -> None:
-        """`messages` are in transcript order; `markers` is how many cache markers they may keep."""
+        """`messages` are in transcript order; with no `markers`, all their markers stay."""
         self.messages = list(messages)
         self.trail = trail or Trail()
         self.markers = markers
         self.turn = Turn()
         self.problem: tuple[Message, Problem] | None = None
+        self.version_problem: tuple[Message, Problem] | None = None  # 2023-06-01 takes it.
         self.sent: list[Message] = []  # With `raw` and `facts` as sent.
         self.raws: list[bytes] = []
         self.numbers: Ranges = ()
@@ -63,11 +67,11 @@ class Window:
         self._noted: dict[str, list[int]]  # The adjustments to the messages being added.
         self._outline = (0, Outline())
         self._hashed = (0, hashlib.sha256(OPENING))
-        self._unmarked = _surplus_markers(messages, markers)
+        self._unmarked = unmarked or {}
         self._add(self._in_sending_order())
 
     @classmethod
-    def of(cls, path: Sequence[Message], trail: Trail, markers: int) -> "Window":
+    def of(cls, path: Sequence[Message], trail: Trail, markers: Allowance | None) -> "Window":
         """The window at the end of `path`, which may hold older messages than are needed."""
         needed = [
             message
@@ -76,8 +80,10 @@ class Window:
         ]
         window = cls(needed, trail, markers)
         # That a server call was abandoned shows only after the message that made it.
-        if abandoned := window.turn.abandoned:
-            return cls(needed, trail, markers, frozenset(abandoned))
+        if abandoned := frozenset(window.turn.abandoned):
+            window = cls(needed, trail, markers, abandoned)
+        if markers and window.marked and (lost := cache_markers.left_out(window.sent, markers)):
+            return cls(needed, trail, markers, abandoned, lost)
         return window
 
     @property
@@ -100,7 +106,10 @@ class Window:
             window.messages += messages
             window.trail = trail
             window._add(messages)
-            if window.marked <= self.markers and window.turn.abandoned <= self._abandoned:
+            # A new marker may displace older ones, and the one that was last is so no longer.
+            ends = [*self.messages[-1:], *messages]
+            moves_markers = self.markers and messages and any(map(cache_markers.count, ends))
+            if not moves_markers and window.turn.abandoned <= self._abandoned:
                 return window
         return Window.of([*self.messages, *messages], trail, self.markers)
 
@@ -194,6 +203,8 @@ class Window:
     def _send(self, message: Message) -> None:
         if (problem := self.turn.take(message.number, message.facts)) and not self.problem:
             self.problem = (message, problem)
+        if not self.version_problem and (problem := in_current_version(message.facts)):
+            self.version_problem = (message, problem)
         self.sent.append(message)
         self.raws.append(message.raw)
         self.size += len(message.raw) + 1
@@ -226,7 +237,8 @@ class Window:
                 yield message, None
                 continue
             names = [*reasons.values(), *["helper_fields"] * helper_fields]
-            for name in dict.fromkeys(names + ["surplus_cache_marker"] * unmarked):
+            names += [self._unmarked[message.number]] if unmarked else []
+            for name in dict.fromkeys(names):
                 self._note(name, message)
             if len(reasons) < len(facts.blocks) or message.output_config:
                 blocks = tuple(sorted(reasons))
@@ -290,14 +302,3 @@ class Window:
 
 def _is_signed(message: Message) -> bool:
     return any(block.flags & SIGNED for block in message.facts.blocks)
-
-
-def _surplus_markers(messages: Sequence[Message], allowed: int) -> set[int]:
-    """The messages that lose their cache markers: the newest markers are the useful ones."""
-    surplus = set()
-    for message in reversed(messages):
-        for block in message.facts.blocks:
-            allowed -= block.markers
-            if block.markers and allowed < 0:
-                surplus.add(message.number)
-    return surplus

@@ -47,6 +47,8 @@ ADJUSTMENTS = {
     "thinking_stripped": "Left out thinking that is bound to an earlier prompt.",
     "helper_fields": "Left out fields that SDK helpers add (`parsed`, `parsed_output`).",
     "surplus_cache_marker": "Left out the oldest cache markers, since the API takes four.",
+    "clashing_cache_marker": "Left out cache markers whose lifetime conflicts with another's.",
+    "earlier_cache_marker": "Left out the cache markers of earlier gateway or imported requests.",
     # The gateway and imports
     "binding_report_added": "Added the thinking-binding beta header, as the tenant's policy asks.",
     "thread_history": "The API held these messages in a thread, so the request did not carry them.",

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from store.context import headers, wire
+from store.context.history.markers import MAX_CACHE_MARKERS
 from store.context.history.summaries import compose_instructions
 from store.context.lenient import dig, objects
 from store.context.models import traits
@@ -69,6 +70,7 @@ class Needs(msgspec.Struct, frozen=True):
 
     features: frozenset[str] = frozenset()
     history_is_marked: bool = False
+    history_was_marked: bool = False  # By a gateway's client, which now marks it no more.
     container: str = ""
     compacts: bool = False
     binding_report: bool = True
@@ -227,11 +229,14 @@ class _Builder:
             self._set(name, thinking={**thinking, "block_binding": binding})
 
     def _cache(self) -> None:
-        caller_manages = self.settings.markers or self.needs.history_is_marked
+        given = self.settings.markers
+        has_room = given < MAX_CACHE_MARKERS and not self.values.get("cache_control")
+        takes_over = self.needs.history_was_marked and has_room
+        caller_manages = (given and not takes_over) or self.needs.history_is_marked
         if caller_manages or not self.settings.options.auto_cache:
             return
         self._set("cache_conversation", cache_control=_CACHE)
-        if system := self._system_blocks():
+        if not given and (system := self._system_blocks()):
             marked = {**system[-1], "cache_control": _CACHE}
             self._set("cache_system_prompt", system=[*system[:-1], marked])
 

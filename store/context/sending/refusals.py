@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 import msgspec
 
-from store.context.blocks import SIGNED, Facts, is_effort_only
+from store.context.blocks import SIGNED, TOOL_CHANGES, Facts, is_effort_only
 from store.context.history import resend
+from store.context.history.markers import MAX_CACHE_MARKERS
 from store.context.history.summaries import MIN_TRIGGER, holds_summary
-from store.context.history.turns import Problem, Turn
-from store.context.history.window import MAX_CACHE_MARKERS, Window
+from store.context.history.turns import Problem, Turn, in_current_version
+from store.context.history.window import Window
 from store.context.lenient import dig
 from store.context.message import Body, Message
 from store.context.models import traits, version
@@ -76,6 +77,16 @@ def in_settings(settings: Settings) -> Problem | None:
     return problem and problem.within("settings")
 
 
+def in_history(settings: Settings, window: Window) -> tuple[Message, Problem] | None:
+    """The first stored message that breaks a rule of the API."""
+    return window.problem or (None if settings.has_first_version else window.version_problem)
+
+
+def changes_tools(window: Window) -> bool:
+    """Whether messages add or withdraw tools. No repair can fit those to another model."""
+    return not window.features.isdisjoint({*TOOL_CHANGES, "summary_tool_changes"})
+
+
 def in_model_change(settings: Settings, window: Window) -> Problem | None:
     """Why the model of `settings` could not take a history that another model could."""
     model = traits(settings.model)
@@ -97,11 +108,11 @@ def in_last_input(settings: Settings, bodies: Sequence[Body]) -> Problem | None:
 
 
 def _problems(settings: Settings, window: Window, added: Sequence[Message]) -> Iterator[Problem]:
-    if window.problem:
-        yield window.problem[1].within(f"history.{window.problem[0].depth}")
+    if found := in_history(settings, window):
+        yield found[1].within(f"history.{found[0].depth}")
     takes_system = traits(settings.model).system_messages is not False
     if problem := in_model_change(settings, window):
-        yield replace(problem, field="history")
+        yield problem if changes_tools(window) else replace(problem, field="history")
     turn = window.turn.copy() if added else window.turn
     for position, message in enumerate(added):
         if message.facts.role == "system" and not takes_system:
@@ -110,6 +121,8 @@ def _problems(settings: Settings, window: Window, added: Sequence[Message]) -> I
             reason = f"{settings.model} cannot read a compaction block."
             yield Problem("compaction_unsupported", f"messages.{position}.content", reason)
         if problem := _take(turn, message):
+            yield problem.within(f"messages.{position}")
+        if not settings.has_first_version and (problem := in_current_version(message.facts)):
             yield problem.within(f"messages.{position}")
     if not any(map(holds_summary, added)):
         yield from _too_large(settings, window, added)

@@ -8,8 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from store.context import headers, ranges
+from store.context.history.markers import Allowance
 from store.context.history.summaries import DEFAULT_TRIGGER
-from store.context.history.window import FILLER, MAX_CACHE_MARKERS, OPENING, Window
+from store.context.history.window import FILLER, OPENING, Window
 from store.context.lenient import as_text, dig
 from store.context.message import Message, Trail
 from store.context.models import traits
@@ -95,7 +96,7 @@ def frame(
     if trail.container and trail.prefix != settings.prefix and not _may_run_code(window, settings):
         # The tools have changed, and the API refuses a container that none of them can use.
         trail = replace(trail, container="", container_expires=0)
-    markers = MAX_CACHE_MARKERS - settings.markers
+    markers = Allowance.of(settings, trail)
     if markers != window.markers:
         return Window.of(window.messages, trail, markers)
     return window if trail == window.trail else window.extended([], trail)
@@ -118,6 +119,7 @@ def build(
     needs = Needs(
         features=_FEATURES & window.features,
         history_is_marked=bool(window.marked),
+        history_was_marked="earlier_cache_marker" in window.adjusted,
         container=trail.container if container_lives else "",
         compacts=account.compacts,
         binding_report=account.binding_report,

@@ -3,7 +3,6 @@
 What the tree has already is pointed at. From the first difference on, the request is a branch.
 """
 
-import sys
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -25,7 +24,7 @@ from store.records.storage import spans
 
 # A client that moves its cache marker leaves one in every stored prompt. Taking them out again at
 # each turn would be wasted here; a native run fits the window to its own limit.
-_ANY_MARKERS = sys.maxsize
+_ANY_MARKERS = None
 
 
 class Placed(msgspec.Struct, frozen=True):
@@ -118,7 +117,7 @@ async def _window_at(change: Change, head: int) -> Window:
         if trail.frames_like(cached.trail):
             return Window.of(cached.messages[: -len(later)], trail, _ANY_MARKERS)
     window = await change.window_at(head)
-    if window.markers == _ANY_MARKERS:
+    if window.markers is _ANY_MARKERS:
         return window
     return Window.of(window.messages, window.trail, _ANY_MARKERS)
 

@@ -9,6 +9,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from store.context import wire
 from store.context.intake import matching
 from store.context.intake.incoming import Incoming, Unreadable
 from store.context.lenient import as_text, dig
@@ -206,9 +207,13 @@ async def _configure(change: Change, raw: bytes) -> None:
     previous = await change.settings() if change.row.settings else None
     if previous and previous.raw == raw:
         return
+    limit = previous.values.get("max_tokens") if previous else None
     settings = Settings(raw, previous.options if previous else Options())
+    if limit and settings.values.get("max_tokens") == 0:
+        # That request only warms the cache, and asks for no reply.
+        settings = Settings(wire.encode(wire.fields(raw) | {"max_tokens": limit}), settings.options)
     # Some clients work out `max_tokens` afresh for each request.
-    await conversations.add_settings(change, settings, previous, ignoring=("max_tokens",))
+    await conversations.add_settings(change, settings, previous, ("max_tokens",) if limit else ())
 
 
 def _check_current(change: Change, anchor: Anchor | None) -> None:
