@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from store.errors import InvalidInput
 
 _ED25519 = b"\x01"
-_MAX_NOTE_LENGTH = 100_000
+MAX_NOTE_LENGTH = 1_100_000  # The format demands room for 16 signatures, which may be 50 KB each.
 _NAME = r"[^\s+\x00-\x1f]+"
 _LINE = r"[^\x00-\x1f]+"
 _BASE64 = r"[A-Za-z0-9+/]"
@@ -116,8 +116,8 @@ def _as_written(text: str) -> str:
 
 
 def _split(note: str) -> tuple[str, list[tuple[str, bytes]]]:
-    if len(note) > _MAX_NOTE_LENGTH:
-        raise InvalidInput(f"This is no checkpoint: it is over {_MAX_NOTE_LENGTH:,} characters.")
+    if len(note) > MAX_NOTE_LENGTH:
+        raise InvalidInput(f"This is no checkpoint: it is over {MAX_NOTE_LENGTH:,} characters.")
     body, blank_line, lines = _as_written(note).rpartition("\n\n")
     matches = [_SIGNATURE.fullmatch(line) for line in lines.split("\n")]
     if not blank_line or not all(matches):

@@ -37,9 +37,15 @@ def test_signatures_of_unknown_keys_are_passed_over():
     assert signed_by(cosigned, [VERIFIER]) == [VERIFIER]
 
 
+def test_a_note_with_sixteen_large_signatures_is_accepted():
+    """The format demands 16, and post-quantum signatures run to many kilobytes."""
+    cosigned = NOTE + "".join(f"— witness{n} {'AAAA' * 10_000}\n" for n in range(15))
+    assert verify(cosigned, [VERIFIER]) == CHECKPOINT
+
+
 @pytest.mark.parametrize(
     "note",
-    ["", NOTE[:-3], NOTE.replace("—", "-"), NOTE.replace("\n10\n", "\n010\n"), NOTE * 1000],
+    ["", NOTE[:-3], NOTE.replace("—", "-"), NOTE.replace("\n10\n", "\n010\n"), NOTE * 10_000],
     ids=len,
 )
 def test_a_malformed_checkpoint_is_refused(note):
