@@ -1,5 +1,8 @@
 """What the second format adds to the schema. Each step is one function."""
 
+import json
+from datetime import date
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -10,6 +13,7 @@ down_revision = "0001"
 def upgrade() -> None:
     _credentials()
     _memory_by_writer()
+    _disclosures()
 
 
 def _memory_by_writer() -> None:
@@ -25,3 +29,44 @@ def _credentials() -> None:
         sa.PrimaryKeyConstraint("conversation", "version", name="credentials_key"),
     )
     op.add_column("user_tokens", sa.Column("credentials", sa.LargeBinary))
+
+
+def _disclosures() -> None:
+    """Earlier searches and exports are listed under what they showed, as far as the log tells."""
+    names = ("tenant", "seq", "conversation")
+    op.create_table(
+        "disclosures",
+        *(sa.Column(name, sa.BigInteger, nullable=False, autoincrement=False) for name in names),
+        sa.PrimaryKeyConstraint(*names, name="disclosures_key"),
+    )
+    op.create_index("disclosures_by_conversation", "disclosures", ["conversation", "tenant", "seq"])
+    op.execute(
+        "INSERT INTO disclosures SELECT c.tenant, m.seq, c.id"
+        " FROM mentions m JOIN conversations c ON c.id = m.conversation"
+    )
+    exports = sa.text(
+        'SELECT tenant, seq, at, "user", detail FROM journal'
+        " WHERE kind = 'export' AND conversation = 0 AND length(salt) > 0"
+    )
+    exported = sa.text(
+        "INSERT INTO disclosures SELECT c.tenant, :seq, c.id FROM conversations c"
+        " WHERE c.tenant = :tenant AND (:user = '' OR c.\"user\" = :user)"
+        " AND EXISTS (SELECT 1 FROM events e WHERE e.chain = c.id AND e.seq = 1 AND e.at <= :at)"
+        " AND (EXISTS (SELECT 1 FROM events e WHERE e.chain = c.id"
+        " AND e.at BETWEEN :first AND :last)"
+        " OR EXISTS (SELECT 1 FROM calls k WHERE k.conversation = c.id"
+        " AND k.started_at BETWEEN :first AND :last))"
+    ).bindparams(
+        *(sa.bindparam(n, type_=sa.BigInteger) for n in ("tenant", "seq", "at", "first", "last"))
+    )
+
+    def start_of(day: str) -> int:
+        return (date.fromisoformat(day) - date(1970, 1, 1)).days * 86_400_000_000
+
+    connection = op.get_bind()
+    for tenant, seq, at, user, detail in connection.execute(exports).all():
+        asked = json.loads(bytes(detail))
+        if "table" not in asked:  # That is a table of costs, which has no content.
+            end = start_of(asked.get("until", "9999-12-31")) + 86_400_000_000
+            period = {"first": start_of(asked.get("since", "0001-01-01")), "last": min(at, end - 1)}
+            connection.execute(exported, dict(tenant=tenant, seq=seq, at=at, user=user, **period))

@@ -2,6 +2,7 @@
 
 A handler's signature says what it takes: `body` and `query` are decoded into their annotated
 types, and any other parameter comes from the path. The OpenAPI document is made from the same.
+Unless a route says otherwise, each conversation that it names or lists gets an access log entry.
 """
 
 import codecs
@@ -23,6 +24,7 @@ from store.records import heavy, idempotency, ids
 from store.records.callers import Caller, Role
 from store.records.change import Change
 from store.records.chat import displayed
+from store.records.lifecycle import disclosures
 from store.records.snapshot import Snapshot
 from store.records.store import Store
 from store.upstream.client import Upstream
@@ -41,6 +43,10 @@ USERS: Roles = frozenset({"user"})  # A route that admits them answers them in t
 MAX_USER_BODY_BYTES = 32 << 20
 
 _NOBODY = Caller(0, "user", "", user="")
+
+
+class NoFields(msgspec.Struct):
+    """The query of a handler that takes none."""
 
 
 class Dispatcher(Protocol):
@@ -98,6 +104,10 @@ class Route:
     raw_body: Mapping[str, wire.Json]  # Media type -> schema, where the handler reads the body.
     headers: Mapping[str, str]  # Name -> description, of those that the handler reads.
     is_repeatable: bool  # Whether it honours an Idempotency-Key.
+    logged_as: (
+        str | None
+    )  # None if it shows nothing but ids and the answer to the caller's own run.
+    passes_query: bool  # Whether its query is the model API's to judge.
 
     async def respond(self, request: Request) -> Response:
         service: Service = request.app.state.service
@@ -124,12 +134,20 @@ class Route:
             arguments["body"] = wire.decode(data or b"{}", self.body)
         if self.query:
             arguments["query"] = _read_query(request, self.query)
+        elif request.scope["query_string"] and not self.passes_query:
+            _read_query(request, NoFields)
         if self.is_repeatable and (key := request.headers.get("idempotency-key")) is not None:
             route = f"{self.method} {request.scope['path']} {request.scope['query_string']}"
             caller = replace(
                 caller, repeatable=idempotency.repeatable(key, caller.user, route, data)
             )
-        result = await self.handler(Asking(request, service, service.store, caller), **arguments)
+        asking = Asking(request, service, service.store, caller)
+        if self.logged_as is None:
+            result = await self.handler(asking, **arguments)
+        else:
+            asked, named = f"{self.method} {self.path}", request.path_params.values()
+            async with disclosures.logged(service.store, caller, self.logged_as, asked, named):
+                result = await self.handler(asking, **arguments)
         return result if isinstance(result, Response) else json_response(wire.encode(result))
 
 
@@ -146,6 +164,8 @@ def route(
     raw_body: Mapping[str, wire.Json] | None = None,
     headers: Mapping[str, str] | None = None,
     repeatable: bool = True,
+    logged_as: str | None = disclosures.READ_CONVERSATION,
+    passes_query: bool = False,
 ) -> Callable[[Handler], Handler]:
     """Add a handler to the table. `answer` describes the JSON of one that returns a Response."""
 
@@ -165,6 +185,8 @@ def route(
             raw_body=raw_body or {},
             headers=headers or {},
             is_repeatable=repeatable and method != "GET",
+            logged_as=logged_as,
+            passes_query=passes_query,
         )
         ROUTES.append(added)
         return handler
@@ -195,7 +217,8 @@ def _read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct
     # A misspelt filter would otherwise return everything, as if it had matched.
     if unknown := set(given).difference(shape.__struct_encode_fields__):
         known = ", ".join(shape.__struct_encode_fields__)
-        raise InvalidInput(f"query: {min(unknown)[:80]!r} is not one of {known}.")
+        problem = f"is not one of {known}" if known else "is not known: this route takes no fields"
+        raise InvalidInput(f"query: {min(unknown)[:80]!r} {problem}.")
     if repeated := [name for name in given if len(request.query_params.getlist(name)) > 1]:
         raise InvalidInput(f"query: {repeated[0]!r} is given more than once.")
     try:

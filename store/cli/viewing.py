@@ -24,6 +24,7 @@ async def print_transcript(
     store: Store, conversation: str, head: str | None, *, as_json: bool
 ) -> None:
     snapshot = await store.read(COMMAND_LINE, ids.parse_conversation(conversation))
+    await access_log.record(store, COMMAND_LINE, "read_transcript", {}, conversation=snapshot.id)
     if as_json:
         found = [message async for page in _pages(snapshot, head) for message in page]
         print_json(Page(found))

@@ -14,14 +14,14 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from store.api.routing import AUDITORS, Asking, Roles, Service, read_body
+from store.api.routing import AUDITORS, Asking, NoFields, Roles, Service, read_body
 from store.console import rendering, sessions
 from store.console.rendering import link
 from store.errors import Forbidden, InvalidInput, OnRecordError, Unauthenticated
 from store.records import ids
 from store.records.callers import Caller
 from store.records.conversations import ConversationSummary, summary
-from store.records.lifecycle import access_log, refusal_log
+from store.records.lifecycle import access_log, disclosures, refusal_log
 from store.records.snapshot import Snapshot
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Response]])
@@ -56,7 +56,10 @@ class Visit(Asking):
         if conversation_id is None:
             return None
         conversation = ids.parse_conversation(conversation_id)
-        return summary((await self.store.read(self.caller, conversation, erased_too=True)).row)
+        row = (await self.store.read(self.caller, conversation, erased_too=True)).row
+        if row.erased_at is None:
+            disclosures.opened(conversation)
+        return summary(row)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,9 +105,16 @@ class Page:
         arguments = dict(request.path_params)
         if self.query:
             arguments["query"] = _read(dict(request.query_params), self.query)
+        elif self.roles:
+            _read(dict(request.query_params), NoFields)
         if self.form:
             arguments["form"] = _read(fields, self.form)
-        return await self.handler(visitor, **arguments)
+        if not isinstance(visitor, Visit):
+            return await self.handler(visitor, **arguments)
+        kind, asked = disclosures.READ_CONVERSATION, f"{self.method} {self.path}"
+        named = request.path_params.values()
+        async with disclosures.logged(service.store, visitor.caller, kind, asked, named):
+            return await self.handler(visitor, **arguments)
 
     async def _log_refusal(
         self, request: Request, caller: Caller | None, error: OnRecordError

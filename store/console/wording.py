@@ -76,6 +76,8 @@ ACCESSES = {
     "read_view": "Read a view",
     "read_call": "Read a call",
     "read_transcript": "Read a transcript",
+    "read_conversation": "Opened a conversation",
+    "list": "Listed conversations",
     "read_memory": "Read memory",
     "ask": "Asked",
     "search": "Searched",

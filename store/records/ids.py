@@ -5,6 +5,7 @@ So no id needs an index of its own, and every id leads to the one ownership chec
 
 import re
 import secrets
+from collections.abc import Iterable
 
 from store.errors import NotFound
 
@@ -43,6 +44,12 @@ def parse(prefix: str, public_id: str) -> tuple[int, int]:
     if not found or found[1] != prefix or (found[3] is None) != (prefix == "conv"):
         raise missing(prefix, public_id)
     return int(found[2], 16), int(found[3] or 0)
+
+
+def among(values: Iterable[str]) -> list[tuple[int, str]]:
+    """Each of the values that is an id, after the conversation to which it belongs."""
+    found = filter(None, map(_ID.fullmatch, values))
+    return [(int(each[2], 16), each[0]) for each in found if each[1] in _NOUNS]
 
 
 def parse_conversation(public_id: str) -> int:

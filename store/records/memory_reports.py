@@ -7,11 +7,13 @@ import msgspec
 import sqlalchemy as sa
 
 from store.records import clock, ids, memory, paging
+from store.records.callers import Caller
 from store.records.conversations import User
-from store.records.database import Database
-from store.records.database.statements import Query, columns, param
+from store.records.database.statements import Query, among, columns, param
+from store.records.lifecycle import access_log
 from store.records.memory import File, Place
 from store.records.paging import Page, Paging
+from store.records.store import Store
 from store.records.tables.memory import MemoryVersion
 
 _MAX_VERSIONS = 100  # In a page, since each comes with the file's whole text.
@@ -20,6 +22,12 @@ _number = columns(MemoryVersion).number
 _AFTER = memory.VERSIONS.where(_number > param("after")).order_by(_number).limit(param("limit"))
 _ALL = Query(_AFTER)
 _OF_PATH = Query(_AFTER.where(sa.bindparam("path", type_=sa.String) == memory.PATH))
+_WRITERS = Query(
+    sa.select(columns(MemoryVersion).writer).where(
+        *(columns(MemoryVersion)[name] == param(name) for name in Place._fields),
+        among(_number, "numbers"),
+    )
+)
 
 
 class MemoryQuery(Paging, kw_only=True):
@@ -39,23 +47,44 @@ class MemoryFile(msgspec.Struct):
     created_at: datetime
 
 
-async def files(database: Database, place: Place, query: MemoryQuery) -> Page[MemoryFile]:
+async def files(store: Store, caller: Caller, place: Place, query: MemoryQuery) -> Page[MemoryFile]:
     after = query.position(str, "")
-    found = sorted(await memory.current(database, place), key=lambda file: file.path)
+    found = sorted(await memory.current(store.database, place), key=lambda file: file.path)
     found = [file for file in found if file.path > after and query.path in (None, file.path)]
     shown = found[: query.limit]
     next_page = paging.token(shown[-1].path) if len(found) > len(shown) else None
-    return Page([_report(file) for file in shown], next_page)
+    return Page(await _disclose(store, caller, place, shown), next_page)
 
 
-async def versions(database: Database, place: Place, query: MemoryQuery) -> Page[MemoryFile]:
+async def versions(
+    store: Store, caller: Caller, place: Place, query: MemoryQuery
+) -> Page[MemoryFile]:
     limit, after = min(query.limit, _MAX_VERSIONS), query.position(paging.Number, 0)
     statement = _ALL if query.path is None else _OF_PATH
     found = await memory.read(
-        database, place, statement, after=after, limit=limit + 1, path=query.path
+        store.database, place, statement, after=after, limit=limit + 1, path=query.path
     )
     next_page = paging.token(found[limit - 1].row.number) if len(found) > limit else None
-    return Page([_report(file) for file in found[:limit]], next_page)
+    return Page(await _disclose(store, caller, place, found[:limit]), next_page)
+
+
+async def _disclose(
+    store: Store, caller: Caller, place: Place, shown: list[File]
+) -> list[MemoryFile]:
+    """Log the read, under each conversation that wrote a path or a piece of the text."""
+    numbers = {piece.version for file in shown for piece in file.pieces}
+    numbers.update(number for file in shown for number in (file.row.number, file.row.file))
+    writers = await store.database.fetch(_WRITERS, **place._asdict(), numbers=list(numbers))
+    await access_log.record(
+        store,
+        caller,
+        "read_memory",
+        {},
+        conversation=place.conversation,
+        user=place.user,
+        disclosed=(row[0] for row in writers),
+    )
+    return [_report(file) for file in shown]
 
 
 def _report(file: File) -> MemoryFile:

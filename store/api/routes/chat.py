@@ -14,6 +14,7 @@ from store.records.chat.branches import Branching, BranchQuery
 from store.records.chat.displayed import DisplayConversation
 from store.records.chat.search import Hit, SearchQuery
 from store.records.conversations import ConversationReport, Metadata, Title
+from store.records.lifecycle import disclosures
 from store.records.paging import Page
 
 
@@ -43,7 +44,12 @@ async def list_branches(
     return await branches.page(await asking.conversation(conversation_id), query)
 
 
-@route("POST", "/v1/conversations/{conversation_id}/fork", WRITERS | USERS)
+@route(
+    "POST",
+    "/v1/conversations/{conversation_id}/fork",
+    WRITERS | USERS,
+    logged_as=disclosures.READ_TRANSCRIPT,
+)
 async def fork_conversation(
     asking: Asking, conversation_id: str, body: Fork
 ) -> ConversationReport | DisplayConversation:
@@ -59,4 +65,5 @@ async def fork_conversation(
         return change.id
 
     made = await asking.store.create(asking.caller, fork)
+    disclosures.opened(made)
     return await forms.conversation(asking, ids.conversation_id(made))

@@ -23,6 +23,8 @@ from store.records.conversations import (
     Title,
     User,
 )
+from store.records.lifecycle import disclosures
+from store.records.lifecycle.disclosures import READ_TRANSCRIPT
 from store.records.paging import Page
 from store.records.resuming import Context
 from store.records.running import runs
@@ -78,8 +80,10 @@ async def create_conversation(
     if not (asking.is_user or body.settings):
         raise InvalidInput("settings: is required, with at least `model` and `max_tokens`.")
     bodies = await forms.read_messages(asking, body.messages)
+    made: set[int] = set()
 
     async def create(change: Change) -> tuple[int, list[Notice]]:
+        made.add(change.id)
         change.row.user = asking.caller.user or body.user or ""
         conversations.describe(change, title=body.title, metadata=body.metadata)
         notices = []
@@ -91,6 +95,8 @@ async def create_conversation(
         return change.id, notices
 
     conversation, notices = await asking.store.create(asking.caller, create)
+    if conversation not in made:  # A repeated request is shown the conversation as it is now.
+        disclosures.opened(conversation)
     return await forms.conversation(asking, ids.conversation_id(conversation), notices)
 
 
@@ -144,7 +150,7 @@ async def hide_conversation(
     return await update_conversation(asking, conversation_id, ConversationUpdate(hidden=True))
 
 
-@route("POST", "/v1/conversations/{conversation_id}/messages", WRITERS)
+@route("POST", "/v1/conversations/{conversation_id}/messages", WRITERS, logged_as=None)
 async def append_messages(asking: Asking, conversation_id: str, body: NewMessages) -> Appended:
     """Add messages without calling the model."""
     bodies = await forms.read_messages(asking, body.messages)
@@ -166,7 +172,12 @@ async def append_messages(asking: Asking, conversation_id: str, body: NewMessage
     return Appended(ids.optional_message_id(snapshot.id, head), added)
 
 
-@route("GET", "/v1/conversations/{conversation_id}/messages", READERS | USERS)
+@route(
+    "GET",
+    "/v1/conversations/{conversation_id}/messages",
+    READERS | USERS,
+    logged_as=READ_TRANSCRIPT,
+)
 async def list_messages(
     asking: Asking, conversation_id: str, query: MessagesQuery
 ) -> Page[MessageReport] | Page[DisplayMessage]:
@@ -181,7 +192,7 @@ async def list_messages(
     return page
 
 
-@route("GET", "/v1/conversations/{conversation_id}/context", READERS)
+@route("GET", "/v1/conversations/{conversation_id}/context", READERS, logged_as=READ_TRANSCRIPT)
 async def get_context(asking: Asking, conversation_id: str) -> Context:
     """Read all that resuming needs: the next request, pending tool calls and the active run."""
     snapshot = await asking.conversation(conversation_id)

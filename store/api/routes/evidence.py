@@ -42,7 +42,9 @@ async def verify_tenant(asking: Asking, body: VerifyTenant) -> Verification:
     return await verification.verify_tenant(asking.store, asking.caller.tenant, body.checkpoint)
 
 
-@route("POST", "/v1/conversations/{conversation_id}/verify", AUDITORS, repeatable=False)
+@route(
+    "POST", "/v1/conversations/{conversation_id}/verify", AUDITORS, repeatable=False, logged_as=None
+)
 async def verify_conversation(asking: Asking, conversation_id: str) -> Verification:
     """Check one conversation against the ledger. Findings are still a 200."""
     conversation = ids.parse_conversation(conversation_id)

@@ -31,8 +31,10 @@ _HEADERS = {
 }
 _EVENTS = {"text/event-stream": "The API's own events, if the request has `stream`."}
 
+_passing = partial(route, repeatable=False, logged_as=None, passes_query=True)
 
-@route(
+
+@_passing(
     "POST",
     MESSAGES,
     WRITERS,
@@ -40,7 +42,6 @@ _EVENTS = {"text/event-stream": "The API's own events, if the request has `strea
     other_media=_EVENTS,
     raw_body=_REQUEST,
     headers=_HEADERS,
-    repeatable=False,
 )
 async def create_message(asking: Asking) -> Response:
     """Send a Messages request to the model API unchanged, and record the call.
@@ -69,21 +70,19 @@ async def create_message(asking: Asking) -> Response:
     return Relay(asking.service, asking.caller, begun, outgoing)
 
 
-@route(
-    "POST", f"{MESSAGES}/count_tokens", WRITERS, answer=Json, raw_body=_REQUEST, repeatable=False
-)
+@_passing("POST", f"{MESSAGES}/count_tokens", WRITERS, answer=Json, raw_body=_REQUEST)
 async def count_message_tokens(asking: Asking) -> Response:
     """Have the model API count a request's tokens. No model reads it, so it is not recorded."""
     return await _pass_on(asking, f"{MESSAGES}/count_tokens", await read_body(asking.request))
 
 
-@route("GET", "/v1/models", WRITERS, answer=Json)
+@_passing("GET", "/v1/models", WRITERS, answer=Json)
 async def list_models(asking: Asking) -> Response:
     """List the model API's models."""
     return await _pass_on(asking, "/v1/models")
 
 
-@route("GET", "/v1/models/{model_id}", WRITERS, answer=Json)
+@_passing("GET", "/v1/models/{model_id}", WRITERS, answer=Json)
 async def get_model(asking: Asking, model_id: str) -> Response:
     """Read what the model API says of a model."""
     if not model_id.strip("."):
@@ -91,7 +90,7 @@ async def get_model(asking: Asking, model_id: str) -> Response:
     return await _pass_on(asking, f"/v1/models/{quote(model_id, safe='')}")
 
 
-@route("POST", f"{MESSAGES}/batches", WRITERS, repeatable=False)
+@_passing("POST", f"{MESSAGES}/batches", WRITERS)
 async def refuse_batch(asking: Asking) -> Response:
     """Always refused: the requests of a batch would reach a model unrecorded."""
     raise Forbidden(

@@ -35,7 +35,9 @@ async def release_hold(asking: Asking, hold_id: str, body: Release) -> HoldRepor
     return await holds.release(asking.store, asking.caller, hold_id, body.reason)
 
 
-@route("POST", "/v1/conversations/{conversation_id}/erase", ADMINS, repeatable=False)
+@route(
+    "POST", "/v1/conversations/{conversation_id}/erase", ADMINS, repeatable=False, logged_as=None
+)
 async def erase_conversation(asking: Asking, conversation_id: str, body: Erasure) -> Receipt:
     """Erase a conversation's content for good. A 409 if it is held or must be retained."""
     conversation = ids.parse_conversation(conversation_id)
@@ -44,7 +46,7 @@ async def erase_conversation(asking: Asking, conversation_id: str, body: Erasure
     )
 
 
-@route("GET", "/v1/conversations/{conversation_id}/receipt", AUDITORS)
+@route("GET", "/v1/conversations/{conversation_id}/receipt", AUDITORS, logged_as=None)
 async def get_receipt(asking: Asking, conversation_id: str) -> Receipt:
     """Read the receipt of a conversation that was erased or has expired."""
     conversation = ids.parse_conversation(conversation_id)

@@ -3,7 +3,6 @@
 from store.api.routing import READERS, Asking, route
 from store.errors import InvalidInput
 from store.records import memory, memory_reports
-from store.records.lifecycle import access_log
 from store.records.memory import Place
 from store.records.memory_reports import MemoryFile, MemoryQuery
 from store.records.paging import Page
@@ -12,28 +11,22 @@ from store.records.paging import Page
 @route("GET", "/v1/memory", READERS)
 async def list_memory_files(asking: Asking, query: MemoryQuery) -> Page[MemoryFile]:
     """Read the memory files of a user or a conversation as they stand, by path."""
-    return await memory_reports.files(asking.store.database, await _open(asking, query), query)
+    return await memory_reports.files(
+        asking.store, asking.caller, await _place(asking, query), query
+    )
 
 
 @route("GET", "/v1/memory/versions", READERS)
 async def list_memory_versions(asking: Asking, query: MemoryQuery) -> Page[MemoryFile]:
     """Read every version of those files, oldest first, with the conversation that wrote it."""
-    return await memory_reports.versions(asking.store.database, await _open(asking, query), query)
-
-
-async def _open(asking: Asking, query: MemoryQuery) -> Place:
-    if query.user is not None and query.conversation_id is None:
-        place = Place(asking.caller.tenant, user=query.user)
-    elif query.conversation_id is not None and query.user is None:
-        place = await memory.place_of(await asking.conversation(query.conversation_id))
-    else:
-        raise InvalidInput("query: give either `user` or `conversation_id`.")
-    await access_log.record(
-        asking.store,
-        asking.caller,
-        "read_memory",
-        {},
-        conversation=place.conversation,
-        user=place.user,
+    return await memory_reports.versions(
+        asking.store, asking.caller, await _place(asking, query), query
     )
-    return place
+
+
+async def _place(asking: Asking, query: MemoryQuery) -> Place:
+    if query.user is not None and query.conversation_id is None:
+        return Place(asking.caller.tenant, user=query.user)
+    if query.conversation_id is not None and query.user is None:
+        return await memory.place_of(await asking.conversation(query.conversation_id))
+    raise InvalidInput("query: give either `user` or `conversation_id`.")

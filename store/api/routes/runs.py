@@ -18,6 +18,7 @@ from store.records.access import tokens
 from store.records.change import Change
 from store.records.chat import displayed
 from store.records.chat.displayed import DisplayRun
+from store.records.lifecycle.disclosures import READ_TRANSCRIPT
 from store.records.paging import Page, Paging
 from store.records.running import run_reports, runs
 from store.records.running.run_reports import RunReport
@@ -72,6 +73,7 @@ class Cursor(FormQuery):
     WRITERS | USERS,
     answer=RunReport | DisplayRun,
     other_media=EVENTS,
+    logged_as=None,
 )
 async def create_run(
     asking: Asking, conversation_id: str, body: NewRun, query: FormQuery
@@ -113,7 +115,9 @@ async def compact(asking: Asking, conversation_id: str, body: NewCompaction) -> 
     return await start(asking, conversation_id, body, submit)
 
 
-@route("GET", "/v1/conversations/{conversation_id}/runs", READERS | USERS)
+@route(
+    "GET", "/v1/conversations/{conversation_id}/runs", READERS | USERS, logged_as=READ_TRANSCRIPT
+)
 async def list_runs(
     asking: Asking, conversation_id: str, query: RunsQuery
 ) -> Page[RunReport] | Page[DisplayRun]:
@@ -124,7 +128,7 @@ async def list_runs(
     return page
 
 
-@route("GET", "/v1/runs/{run_id}", READERS | USERS)
+@route("GET", "/v1/runs/{run_id}", READERS | USERS, logged_as=READ_TRANSCRIPT)
 async def get_run(asking: Asking, run_id: str, query: FormQuery) -> RunReport | DisplayRun:
     """Read a run as it stands."""
     snapshot, number = await asking.store.read_part(asking.caller, "run", run_id)
@@ -132,7 +136,14 @@ async def get_run(asking: Asking, run_id: str, query: FormQuery) -> RunReport | 
     return forms.run(asking, report, query.form)
 
 
-@route("GET", "/v1/runs/{run_id}/events", READERS | USERS, other_media=EVENTS, headers=_RESUMING)
+@route(
+    "GET",
+    "/v1/runs/{run_id}/events",
+    READERS | USERS,
+    other_media=EVENTS,
+    headers=_RESUMING,
+    logged_as=READ_TRANSCRIPT,
+)
 async def follow_run(asking: Asking, run_id: str, query: Cursor) -> Response:
     """Follow a run, from its start or from `Last-Event-ID`."""
     snapshot, number = await asking.store.read_part(asking.caller, "run", run_id)
@@ -142,7 +153,7 @@ async def follow_run(asking: Asking, run_id: str, query: Cursor) -> Response:
     return _stream(asking, snapshot.id, number, query.form, after)
 
 
-@route("POST", "/v1/runs/{run_id}/cancel", WRITERS | USERS)
+@route("POST", "/v1/runs/{run_id}/cancel", WRITERS | USERS, logged_as=READ_TRANSCRIPT)
 async def cancel_run(asking: Asking, run_id: str, query: FormQuery) -> RunReport | DisplayRun:
     """Stop a run. The text so far joins the transcript, marked as cancelled."""
     conversation, number = ids.parse("run", run_id)

@@ -5,6 +5,7 @@ import msgspec
 from store.api.routing import READERS, WRITERS, Asking, route
 from store.api.shapes import Input, RawMessage
 from store.records import appending, ids, repairs
+from store.records.lifecycle.disclosures import READ_TRANSCRIPT
 from store.records.repairs import Diagnosis
 from store.records.running import run_reports
 from store.records.running.run_reports import RunReport
@@ -32,7 +33,13 @@ class Repaired(Health):
     run: RunReport | None
 
 
-@route("POST", "/v1/conversations/{conversation_id}/preview", WRITERS, repeatable=False)
+@route(
+    "POST",
+    "/v1/conversations/{conversation_id}/preview",
+    WRITERS,
+    repeatable=False,
+    logged_as=READ_TRANSCRIPT,
+)
 async def preview_request(asking: Asking, conversation_id: str, body: PreviewInput) -> Preview:
     """Read the next request, and its tokens before and after clearing. Nothing is stored."""
     bodies = await appending.read_bodies(body.messages)

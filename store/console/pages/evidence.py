@@ -4,6 +4,7 @@ from datetime import date
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from store.api.routes import evidence
@@ -63,8 +64,8 @@ async def show_evidence(visit: Visit, query: Subject) -> Response:
 
 
 @page("POST", "/evidence")
-async def verify(visit: Visit, form: Check) -> Response:
-    return await _evidence(visit, Subject(conversation=form.conversation), form)
+async def verify(visit: Visit, query: Subject, form: Check) -> Response:
+    return await _evidence(visit, replace(query, conversation=form.conversation), form)
 
 
 @page("GET", "/checkpoint.txt")
@@ -109,7 +110,9 @@ async def erase(visit: Visit, form: Erasure) -> Response:
 
 @page("GET", "/access")
 async def show_access_log(visit: Visit, query: LogFilters) -> Response:
-    await visit.scope(query.conversation)
+    if query.conversation is not None:  # For the 404. The page shows nothing of it.
+        conversation = ids.parse_conversation(query.conversation)
+        await visit.store.read(visit.caller, conversation, erased_too=True)
     since, until = timeline.period(query.since, query.until)
     asked = LogQuery(
         kind=query.kind,

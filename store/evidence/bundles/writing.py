@@ -71,7 +71,13 @@ async def export(
     asked = msgspec.to_builtins(scope)
     detail = {name: asked[name] for name in ("since", "until") if asked[name]}
     await access_log.record(
-        store, caller, "export", detail, conversation=named, user=scope.user or ""
+        store,
+        caller,
+        "export",
+        detail,
+        conversation=named,
+        user=scope.user or "",
+        disclosed=conversations,
     )
     with (
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -122,10 +128,9 @@ def _journal_of(tenant: int, scope: Scope, conversation: int) -> list[Any]:
     """Which of the tenant's own events belong in the bundle: holds, erasures, reads and so on."""
     conditions = [_entry.tenant == tenant, _entry.salt != b""]
     if conversation:
-        return [*conditions, access_log.about_conversation(conversation)]
+        return [*conditions, access_log.touching_conversation(tenant, conversation)]
     if scope.user is not None:
-        theirs = sa.select(_row.id).where(access_log.of_user(Conversation, tenant, scope.user))
-        conditions.append((_entry.user == scope.user) | _entry.conversation.in_(theirs))
+        conditions.append(access_log.touching_user(tenant, scope.user))
     return [*conditions, _within(_entry.at, scope)]
 
 

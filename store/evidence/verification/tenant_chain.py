@@ -1,5 +1,6 @@
 """A tenant's own chain, and the tables that follow from it: holds, API keys and the policy."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -15,9 +16,9 @@ from store.records import journal
 from store.records.access.policy import Policy
 from store.records.database import Database
 from store.records.database.statements import Query, among, columns, param, table, values_of
-from store.records.lifecycle import holds
+from store.records.lifecycle import access_log, holds
 from store.records.tables.ledger import Event, JournalEntry
-from store.records.tables.lifecycle import Hold
+from store.records.tables.lifecycle import Disclosure, Hold
 from store.records.tables.tenants import ApiKey, Tenant
 
 T = TypeVar("T")
@@ -39,6 +40,13 @@ _STATE = Query(
 )
 _ENTRIES = sa.select(table(JournalEntry)).where(_entry.tenant == param("tenant"))
 _BETWEEN = Query(_ENTRIES.where(_entry.seq.between(param("first"), param("last"))))
+_disclosure = columns(Disclosure)
+_DISCLOSED = Query(
+    sa.select(_disclosure.seq, _disclosure.conversation).where(
+        _disclosure.tenant == param("tenant"),
+        _disclosure.seq.between(param("first"), param("last")),
+    )
+)
 _OF_KINDS = Query(
     _ENTRIES.where(among(_entry.kind, "kinds"), _entry.salt != b"").order_by(_entry.seq)
 )
@@ -65,12 +73,15 @@ class ChainCheck:
             bounds = {"tenant": self._tenant, "first": page[0].seq, "last": page[-1].seq}
             rows = await self._database.rows(JournalEntry, _BETWEEN, **bounds)
             entries = {row.seq: row for row in rows}
+            disclosed = defaultdict(list)
+            for seq, conversation in await self._database.fetch(_DISCLOSED, **bounds):
+                disclosed[seq].append(conversation)
             for event in page:
                 with self._result.reading(self._subject, f"Event {event.seq}"):
                     row = entries.get(event.seq)
                     logged = stored.journal_event(event, bytes.fromhex(links.hash), row)
                     links.take(logged)
-                    self._check_entry(logged, row)
+                    self._check_entry(logged, row, disclosed[event.seq])
                 if event.seq == last:
                     links.end_at(last, last_hash)
                 tick()
@@ -86,13 +97,21 @@ class ChainCheck:
         await self._check_keys()
         await self._check_row()
 
-    def _check_entry(self, event: JournalEvent, row: JournalEntry | None) -> None:
+    def _check_entry(
+        self, event: JournalEvent, row: JournalEntry | None, disclosed: list[int]
+    ) -> None:
         (item,) = event.entries
         if row is None:
             self._result.find("missing", self._subject, f"Journal entry {event.seq} is missing.")
         elif item.matches(row.salt):
+            detail = msgspec.json.decode(row.detail)
             if row.kind in journal.ERASURES:
-                self._unexplained.difference_update(msgspec.json.decode(row.detail)["entries"])
+                self._unexplained.difference_update(detail["entries"])
+            elif detail.get(access_log.DISCLOSED) not in (None, access_log.digest(disclosed)):
+                message = (
+                    f"Journal entry {row.seq} is not listed under the conversations it showed."
+                )
+                self._result.find("altered", self._subject, message)
         elif (
             values_of(row).items()
             >= (journal.ERASED | {"kind": item.kind, "at": event.at, "actor": event.actor}).items()

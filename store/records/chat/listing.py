@@ -13,6 +13,7 @@ from store.records.callers import Caller
 from store.records.chat import labels
 from store.records.conversations import ConversationSummary, Metadata, User
 from store.records.database.statements import Query, among, columns, table
+from store.records.lifecycle import disclosures
 from store.records.paging import Page, Paging
 from store.records.store import Store
 from store.records.tables.conversations import Conversation
@@ -85,7 +86,7 @@ async def named(
         *wanted, among(_conversation.id, "named"), *extra
     )
     rows = await store.database.rows(Conversation, Query(statement), named=numbers)
-    return [conversations.summary(row) for row in rows]
+    return _summaries(rows)
 
 
 async def page(
@@ -104,4 +105,9 @@ async def page(
     shown = rows[: query.limit]
     has_more = len(rows) > query.limit
     next_page = paging.token((shown[-1].updated_at, shown[-1].id)) if has_more else None
-    return Page([conversations.summary(row) for row in shown], next_page)
+    return Page(_summaries(shown), next_page)
+
+
+def _summaries(rows: list[Conversation]) -> list[ConversationSummary]:
+    disclosures.listed(row.id for row in rows)
+    return [conversations.summary(row) for row in rows]

@@ -41,12 +41,12 @@ from store.records.lifecycle.retention import Kept
 from store.records.store import Store
 from store.records.tables.conversations import Call, Conversation
 from store.records.tables.ledger import JournalEntry
-from store.records.tables.lifecycle import Mention, Sweep
+from store.records.tables.lifecycle import Disclosure, Mention, Sweep
 from store.records.tables.tenants import Tally
 
 _CALLS_AT_A_TIME = 256
 # These keep their rows, and lose only what is content.
-_EMPTIED = {table(model) for model in (Conversation, Call, JournalEntry, Tally)}
+_EMPTIED = {table(model) for model in (Conversation, Call, JournalEntry, Disclosure, Tally)}
 _call = columns(Call)
 _entry = columns(JournalEntry)
 
@@ -104,6 +104,18 @@ _ENTRIES_OF_CONVERSATION = Query(
     )
 )
 _ENTRIES_OF_USER = Query(_erasable.where(*_of_user(table(JournalEntry))))
+_disclosure = columns(Disclosure)
+# Who was shown a conversation stays on record, unless the entry would tell whose it was.
+_UNLINK_FROM_USER = guarded(
+    sa.delete(table(Disclosure)).where(
+        _disclosure.conversation == param("id"),
+        sa.exists().where(
+            _entry.tenant == _disclosure.tenant,
+            _entry.seq == _disclosure.seq,
+            _entry.user != sa.literal_column("''"),
+        ),
+    )
+)
 _EMPTY_ENTRIES = guarded(
     sa.update(table(JournalEntry))
     .where(_entry.tenant == param("id"), among(_entry.seq, "entries"))
@@ -136,7 +148,7 @@ async def conversation(
         days = [call.started_at // clock.DAY for call in counted] if change.row.user else []
         span = {"first_day": min(days), "last_day": max(days)} if days else {}
         sweep = new(Sweep, tenant=entry.tenant, seq=entry.seq, erased=change.id, **span)
-        change.writes += [*tenant.joined(), insert(sweep)]
+        change.writes += [Write(_UNLINK_FROM_USER, {"id": row.id}), *tenant.joined(), insert(sweep)]
         _empty(change, entry.seq, counted, bills)
         return entry
 

@@ -8,7 +8,6 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import lru_cache
 
 from store.context.wire import Json
@@ -39,11 +38,8 @@ async def record(
     if count >= ALLOWANCE:
         detail["count"] = count
     conversation = 0
-    for public_id in named:
-        if (prefix := public_id.partition("_")[0]) in ("conv", "msg", "run", "call"):
-            with suppress(NotFound):
-                conversation, _ = ids.parse(prefix, public_id)
-                detail["id"] = public_id
+    if found := ids.among(named):
+        conversation, detail["id"] = found[-1]
     try:
         await access_log.record(store, caller, "refusal", detail, conversation=conversation)
     except Unavailable as failure:

@@ -1,5 +1,6 @@
 """Legal holds, and what erasure needs in order to find its way and to finish."""
 
+import sqlalchemy as sa
 from sqlmodel import SQLModel
 
 from store.records.tables.base import big, partial_index
@@ -35,6 +36,17 @@ class Mention(SQLModel, table=True):
 
     conversation: int = big(key=True)
     seq: int = big(key=True)  # Of the search's entry on the tenant's chain.
+
+
+class Disclosure(SQLModel, table=True):
+    """A logged list, search or export showed this conversation, perhaps among others."""
+
+    __tablename__ = "disclosures"
+    __table_args__ = (sa.Index("disclosures_by_conversation", "conversation", "tenant", "seq"),)
+
+    tenant: int = big(key=True)
+    seq: int = big(key=True)  # Of its entry on the tenant's chain.
+    conversation: int = big(key=True)
 
 
 class Reservation(SQLModel, table=True):
