@@ -1,5 +1,7 @@
 """Erasing a conversation or a user on request. Each is safe to repeat, and a repeat resumes."""
 
+from collections import Counter
+
 import msgspec
 import sqlalchemy as sa
 
@@ -11,7 +13,7 @@ from store.records.access import tenants
 from store.records.callers import Caller
 from store.records.conversations import User
 from store.records.database.statements import Query, columns, table
-from store.records.lifecycle import access_log, erasing, retention
+from store.records.lifecycle import access_log, erasing, presence, retention
 from store.records.lifecycle.holds import Reason
 from store.records.lifecycle.retention import Kept
 from store.records.store import Store
@@ -20,6 +22,8 @@ from store.records.tables.conversations import Conversation
 from store.records.tables.ledger import JournalEntry
 from store.records.tables.lifecycle import Sweep
 from store.records.tables.tenants import Tenant
+
+_ROUNDS = 3
 
 
 class Erasure(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -75,39 +79,66 @@ async def erase_user(
     """Erase all of the user's that nothing keeps, hidden conversations included.
 
     Conversations go one commit at a time, and the rest last. Until a conversation goes it still
-    names its user, so after an interruption the same request finds what is left.
+    names its user, so after an interruption the same request finds what is left. Conversations
+    that start meanwhile get a further round, and after the last they are reported as kept.
     """
     made = _draft(caller, reason, dry_run)
     database = store.database
-    theirs = access_log.of_user(Conversation, caller.tenant, user)
-    statement = sa.select(table(Conversation)).where(theirs)
-    rows = await database.rows(Conversation, Query(statement))
-    rows.sort(key=lambda row: row.created_at)
+    made.nothing_on_record = bool(await presence.unknown(database, caller.tenant, [user]))
+    rows = await _remaining(store, caller, user, made)
+    erased: list[Conversation] = []
     if dry_run:
         erased = await _foresee(store, caller, rows, made)
         (tenant,) = await database.find(Tenant, id=caller.tenant)
         obstacle = await retention.keeps_user_data(database, tenant, user)
-    else:
-        outcomes = {row.id: await erasing.conversation(store, caller, row, reason) for row in rows}
-        erased = [row for row in rows if not isinstance(outcomes[row.id], Kept)]
-        made.kept = [each for each in outcomes.values() if isinstance(each, Kept)]
+        _add_user_data(made, await erasing.count_user_data(database, tenant.id, user), obstacle)
+        return await receipts.finish(store, made, erased)
+    for _ in range(_ROUNDS):
+        erased += await _erase_round(store, caller, user, rows, made)
+        if not (rows := await _remaining(store, caller, user, made)):
+            break
+        made.nothing_on_record = False
+    made.kept += [Kept(ids.conversation_id(row.id), "started_meanwhile", [], None) for row in rows]
+    return await receipts.finish(store, made, erased)
+
+
+async def _remaining(store: Store, caller: Caller, user: str, made: Receipt) -> list[Conversation]:
+    """The user's conversations that the receipt does not account for, oldest first."""
+    theirs = access_log.of_user(Conversation, caller.tenant, user)
+    statement = sa.select(table(Conversation)).where(theirs)
+    rows = await store.database.rows(Conversation, Query(statement))
+    kept = {each.conversation_id for each in made.kept}
+    rows.sort(key=lambda row: row.created_at)
+    return [row for row in rows if ids.conversation_id(row.id) not in kept]
+
+
+async def _erase_round(
+    store: Store, caller: Caller, user: str, rows: list[Conversation], made: Receipt
+) -> list[Conversation]:
+    """Erase these conversations, then the user's other data. Gives the conversations that went."""
+    database = store.database
+    outcomes = {row.id: await erasing.conversation(store, caller, row, made.reason) for row in rows}
+    made.kept = [each for each in made.kept if each.conversation_id]
+    made.kept += [each for each in outcomes.values() if isinstance(each, Kept)]
     other_rows = await erasing.count_user_data(database, caller.tenant, user)
-    if not dry_run:
-        last = await erasing.user_data(database, caller, user, reason, log_only=bool(made.kept))
-        obstacle = last if isinstance(last, Kept) else None
-        if not isinstance(last, Kept):
-            made.at, made.ledger_seq = clock.shown(last.at), last.seq
-        # Earlier erasures are swept too: an interrupted one may have been this user's.
-        made.pending = await sweeping.sweep(store, await database.find(Sweep, tenant=caller.tenant))
+    last = await erasing.user_data(database, caller, user, made.reason, log_only=bool(made.kept))
+    if not isinstance(last, Kept):
+        made.at, made.ledger_seq = clock.shown(last.at), last.seq
+    # Earlier erasures are swept too: an interrupted one may have been this user's.
+    made.pending = await sweeping.sweep(store, await database.find(Sweep, tenant=caller.tenant))
+    _add_user_data(made, other_rows, last if isinstance(last, Kept) else None)
+    if not made.kept and table(UserToken).name in other_rows:
+        await tenants.until_every_process_knows()
+    return [row for row in rows if not isinstance(outcomes[row.id], Kept)]
+
+
+def _add_user_data(made: Receipt, rows: dict[str, int], obstacle: Kept | None) -> None:
     if obstacle:
         made.kept.append(obstacle)
     elif not made.kept:
-        made.user_data = other_rows
-        if not dry_run and table(UserToken).name in other_rows:
-            await tenants.until_every_process_knows()
-    elif other_rows:
+        made.user_data = dict(Counter(made.user_data) + Counter(rows))
+    elif rows:
         made.kept.append(msgspec.structs.replace(made.kept[0], conversation_id=None))
-    return await receipts.finish(store, made, erased)
 
 
 async def _foresee(

@@ -57,6 +57,7 @@ class Receipt(msgspec.Struct, kw_only=True):
 
     dry_run: bool
     complete: bool = False  # Nothing was kept, and nothing is pending.
+    nothing_on_record: bool = False  # The user had nothing to erase, so the id may be wrong.
     reason: str
     at: datetime
     actor: str

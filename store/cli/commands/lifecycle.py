@@ -38,7 +38,7 @@ def place(
     as_json: AsJson = False,
 ) -> None:
     """Place a hold on a conversation, a user or the tenant, and print its id."""
-    from store.records.lifecycle import holds
+    from store.records.lifecycle import holds, presence
 
     scope = {"conversation_id": conversation, "user": user, "tenant": everything}
     asked = _checked(holds.NewHold, name=name, reason=reason, **scope)
@@ -48,6 +48,8 @@ def place(
 
     hold = with_store(work)
     print_json(hold) if as_json else typer.echo(hold.id)
+    if hold.nothing_on_record:
+        typer.echo(f"{presence.NOTHING} The hold covers only what comes later.", err=True)
 
 
 @holds_app.command()
@@ -96,7 +98,8 @@ def list_holds(
         (
             hold.id,
             hold.name,
-            f"{hold.scope} {hold.conversation_id or hold.user or tenant}",
+            f"{hold.scope} {hold.conversation_id or hold.user or tenant}"
+            + " (nothing on record)" * hold.nothing_on_record,
             _time(hold.placed_at),
             _time(hold.released_at),
         )
@@ -181,7 +184,8 @@ def show_access_log(
             _time(entry.at),
             entry.kind,
             entry.actor,
-            " ".join(filter(None, (entry.conversation_id, entry.user))),
+            " ".join(filter(None, (entry.conversation_id, entry.user)))
+            + f" (conversations: {entry.conversations:,})" * bool(entry.conversations),
             "(erased)" if entry.detail is None else wire.encode(entry.detail).decode(),
         )
         for entry in found.data
@@ -218,14 +222,16 @@ def _print_page(headers: tuple[str, ...], rows: list[Any], next_page: str | None
 
 def _print_receipt(receipt: "Receipt", *, stderr: bool = False) -> None:
     from store.cli import terminal
+    from store.records.lifecycle import presence
 
     erased = [
         f"{each.conversation_id} (messages: {each.messages:,}, calls: {each.calls:,})"
         for each in receipt.erased
     ]
     erased += [f"{name} (rows: {count:,})" for name, count in receipt.user_data.items()]
+    nothing = presence.NOTHING if receipt.nothing_on_record else "No conversation."
     sections = {
-        "Would erase" if receipt.dry_run else "Erased": erased or ["No conversation."],
+        "Would erase" if receipt.dry_run else "Erased": erased or [nothing],
         "Left in place": [each.explained() for each in receipt.kept],
         "Forks, each to be erased by itself": [
             f"{fork.conversation_id}, from {fork.forked_from}" for fork in receipt.forks

@@ -26,6 +26,7 @@ class LogEntry(TypedDict):
     conversation_id: str | None
     user: str | None
     detail: Json | None
+    conversations: NotRequired[int]
 
 
 class EraseConversationFields(TypedDict):
@@ -46,7 +47,7 @@ class NamedHold(TypedDict):
 
 class Kept(TypedDict):
     conversation_id: str | None
-    why: Literal["legal_hold", "minimum_retention"]
+    why: Literal["legal_hold", "minimum_retention", "started_meanwhile"]
     holds: list[NamedHold]
     until: str | None
 
@@ -59,6 +60,7 @@ class StoreEvidenceReceiptsFork(TypedDict):
 class Receipt(TypedDict):
     dry_run: bool
     complete: NotRequired[bool]
+    nothing_on_record: NotRequired[bool]
     reason: str
     at: str
     actor: str
@@ -90,6 +92,7 @@ class HoldReport(TypedDict):
     placed_by: str
     released_at: str | None
     released_by: str | None
+    nothing_on_record: bool
 
 
 class PlaceHoldFields(Write):

@@ -28,6 +28,7 @@ from store.records.database.statements import (
     update,
 )
 from store.records.journal import TenantChange, change_tenant
+from store.records.lifecycle import presence
 from store.records.paging import Page, Paging
 from store.records.store import Store
 from store.records.tables.conversations import Conversation
@@ -76,6 +77,7 @@ class HoldReport(msgspec.Struct):
     placed_by: str
     released_at: datetime | None
     released_by: str | None
+    nothing_on_record: bool  # It is on a user who has nothing on record now.
 
 
 def _covers(conversation: Any, user: Any) -> sa.ColumnElement[bool]:
@@ -131,7 +133,8 @@ async def release(store: Store, caller: Caller, hold_id: str, reason: str = "") 
 
 
 async def get(store: Store, caller: Caller, hold_id: str) -> HoldReport:
-    return _report(await _find(store.database, caller, hold_id))
+    (report,) = await _reports(store, caller, [await _find(store.database, caller, hold_id)])
+    return report
 
 
 async def page(store: Store, caller: Caller, query: HoldQuery) -> Page[HoldReport]:
@@ -149,7 +152,7 @@ async def page(store: Store, caller: Caller, query: HoldQuery) -> Page[HoldRepor
     rows = await store.database.rows(Hold, Query(statement.limit(query.limit + 1)))
     shown = rows[: query.limit]
     next_page = paging.token(shown[-1].seq) if len(rows) > query.limit else None
-    return Page([_report(row) for row in shown], next_page)
+    return Page(await _reports(store, caller, shown), next_page)
 
 
 async def covering(database: Database, tenant: int, user: str, conversation: int = 0) -> list[Hold]:
@@ -202,7 +205,13 @@ def _released(hold: Hold, entry: JournalEntry) -> Hold:
     return changed(hold, released_at=entry.at, released_by=entry.actor)
 
 
-def _report(hold: Hold) -> HoldReport:
+async def _reports(store: Store, caller: Caller, rows: list[Hold]) -> list[HoldReport]:
+    users = {row.user for row in rows if row.user}
+    unknown = await presence.unknown(store.database, caller.tenant, users)
+    return [_report(row, row.user in unknown) for row in rows]
+
+
+def _report(hold: Hold, nothing_on_record: bool) -> HoldReport:
     return HoldReport(
         id=public_id(hold.seq),
         name=hold.name,
@@ -214,4 +223,5 @@ def _report(hold: Hold) -> HoldReport:
         placed_by=hold.placed_by,
         released_at=clock.shown_if(hold.released_at),
         released_by=hold.released_by,
+        nothing_on_record=nothing_on_record,
     )

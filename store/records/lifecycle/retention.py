@@ -28,12 +28,14 @@ class Kept(msgspec.Struct):
     """Something that an erasure has to leave in place."""
 
     conversation_id: str | None  # None for a user's data outside conversations.
-    why: Literal["legal_hold", "minimum_retention"]
+    why: Literal["legal_hold", "minimum_retention", "started_meanwhile"]
     holds: list[NamedHold]
     until: datetime | None  # When minimum retention ends, if it has not.
 
     def explained(self) -> str:
         subject = self.conversation_id or "The user's data outside conversations"
+        if self.why == "started_meanwhile":
+            return f"{subject} began during the erasure. Stop the user's traffic, and erase again."
         if self.holds:
             names = ", ".join(f"{hold.name!r} ({hold.id})" for hold in self.holds)
             return f"{subject} is under legal hold: {names}."
