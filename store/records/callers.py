@@ -25,6 +25,7 @@ class Caller(msgspec.Struct, frozen=True):
     user: str | None = None  # Set for a user token, which reaches this user's conversations alone.
     repeatable: Repeatable | None = None
     token: bytes | None = None  # The digest of that user token.
+    expires_at: int | None = None  # When that token ends.
 
     @property
     def key_id(self) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -66,6 +67,26 @@ async def test_a_wait_for_a_run_is_broken_off_and_names_the_run(world, monkeypat
     (run,) = await world.all(f"/v1/conversations/{conversation}/runs")
     assert f"{run['id']} was accepted" in refused["error"]["message"]
     assert (await world.ended(run))["status"] == "completed"
+
+
+@sqlite_only
+async def test_a_token_expires_while_the_database_does_not_answer(world, monkeypatch):
+    tenants, told, asked = world.store.tenants, [], asyncio.Event()
+    caller = await tenants.authenticate((await world.mint(expires_in=60)).key)
+    back = asyncio.Event()
+
+    async def hanging(*_, **__):
+        asked.set()
+        await back.wait()
+        return []
+
+    monkeypatch.setattr(tenants.watch, "_database", SimpleNamespace(fetch=hanging))
+    with tenants.watch.over(caller, told.append):
+        await asked.wait()
+        travel(monkeypatch, seconds=60)
+        (error,) = await eventually(lambda: told, seconds=5)
+    back.set()
+    assert error.code == "token_expired"
 
 
 async def test_among_many_tokens_just_those_that_ended_are_told_and_only_once(world, monkeypatch):

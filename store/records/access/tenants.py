@@ -206,7 +206,9 @@ class Tenants:
         if expires_at <= clock.now():
             raise invalid_token()
         minter = await self.caller_of_key(key_id)
-        return Caller(minter.tenant, "user", f"{key_id}/token", user, token=digest)
+        return Caller(
+            minter.tenant, "user", f"{key_id}/token", user, token=digest, expires_at=expires_at
+        )
 
     async def _key(self, caller: Caller, key_id: str) -> ApiKey:
         key = await self._database.get(ApiKey, id=key_id) if key_id.isprintable() else None

@@ -2,12 +2,13 @@
 
 A process looks up the credentials of all its open requests together, a few times a second, so the
 cost follows neither the events nor the streams. It polls, since a revocation may come from a
-process that shares no bus with this one.
+process that shares no bus with this one. An expiry needs only the clock, so it holds even while
+the database is away.
 """
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from itertools import cycle
 
@@ -26,29 +27,27 @@ logger = logging.getLogger("onrecord.access")
 LOOK_SECONDS = 0.25  # Well within the time that a revocation waits before it answers.
 
 Ending = Callable[[Unauthenticated], object]
+_Check = Callable[[], Awaitable[None]]
 
 _key, _token = columns(ApiKey), columns(UserToken)
 _REVOKED = Query(sa.select(_key.id).where(among(_key.id, "keys"), _key.revoked_at.is_not(None)))
 _PLACES = [f"digest_{place}" for place in range(100)]  # `among` cannot carry bytes.
-_VALID = Query(
-    sa.select(_token.digest).where(
-        _token.digest.in_([param(name) for name in _PLACES]), _token.expires_at > param("now")
-    )
-)
+_VALID = Query(sa.select(_token.digest).where(_token.digest.in_([param(name) for name in _PLACES])))
 
 
 class Watch:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._open: dict[Ending, Caller] = {}
-        self._looking: asyncio.Task[None] | None = None
+        self._checking: dict[_Check, asyncio.Task[None]] = {}
 
     @contextmanager
     def over(self, caller: Caller, end: Ending) -> Iterator[None]:
         """Call `end`, once, if the caller's key or token ends before the block does."""
         self._open[end] = caller
-        if self._looking is None or self._looking.done():
-            self._looking = asyncio.create_task(self._keep_looking())
+        for check in (self._expire, self._look):  # Apart, since a look can hang on the database.
+            if check not in self._checking or self._checking[check].done():
+                self._checking[check] = asyncio.create_task(self._repeat(check))
         try:
             yield
         finally:
@@ -68,17 +67,24 @@ class Watch:
             message = f"{error} Run {ids.run_id(conversation, run)} was accepted."
             raise Unauthenticated(message, code=error.code) from None
 
-    async def _keep_looking(self) -> None:
+    async def _repeat(self, check: _Check) -> None:
         while True:
             await asyncio.sleep(LOOK_SECONDS)
             if not self._open:
                 return
             try:
-                await self._look()
+                await check()
             except Unavailable:
                 pass  # Live events outlast an outage, and so do their readers.
             except Exception:
                 logger.exception("Open requests could not be checked.")
+
+    async def _expire(self) -> None:
+        now = clock.now()
+        for end, caller in list(self._open.items()):
+            if caller.expires_at is not None and caller.expires_at <= now:
+                del self._open[end]
+                end(invalid_token())
 
     async def _look(self) -> None:
         watched = dict(self._open)
@@ -94,7 +100,7 @@ class Watch:
         ended = set(digests)
         for start in range(0, len(digests), len(_PLACES)):
             some = dict(zip(_PLACES, cycle(digests[start : start + len(_PLACES)])))
-            ended -= {row[0] for row in await self._database.fetch(_VALID, now=clock.now(), **some)}
+            ended -= {row[0] for row in await self._database.fetch(_VALID, **some)}
         return ended
 
 
