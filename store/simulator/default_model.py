@@ -1,7 +1,7 @@
 """The model that answers when nothing is scripted.
 
-It repeats nothing from its context unless asked for the code words, so whatever is cleared or
-compacted is really out of sight afterwards.
+A reply repeats nothing from its context unless asked for the code words. A summary keeps the last
+few things that the user said about themselves, so a fact can outlive one summary and not the next.
 """
 
 import re
@@ -11,6 +11,8 @@ from store.simulator.log import Seen
 
 _CODE_WORD = re.compile(r"CODE-[A-Za-z0-9]+")
 _ASKS_FOR_CODE_WORDS = re.compile(r"\b(list|what|which)\b.{0,80}\bcode[ -]?words?\b", re.IGNORECASE)
+_FACT = re.compile(r"(?:^|(?<=[.!?] ))(?:My|I|Our|We) [^.!?\n]{1,100}(?:[.!?]|$)", re.MULTILINE)
+_FACTS_KEPT = 3
 
 
 def answer(seen: Seen) -> tuple[list[Json], str | None]:
@@ -37,11 +39,16 @@ def answer(seen: Seen) -> tuple[list[Json], str | None]:
 
 def summarize(seen: Seen) -> str:
     summary = f"Simulated summary of {len(seen.shown)} blocks and {seen.tokens} tokens."
-    is_asked = _is_asked_for_code_words(seen)
-    return f"{summary} The user now asks you to list the code words." if is_asked else summary
+    if _is_asked_for_code_words(seen):
+        summary += " The user now asks you to list the code words."
+    facts = dict.fromkeys(fact for said in _said(seen) for fact in _FACT.findall(said))
+    return "\n".join([summary, *list(facts)[-_FACTS_KEPT:]])
+
+
+def _said(seen: Seen) -> list[str]:
+    """The user's own words, and any summary of earlier ones."""
+    return [b.text for b in seen.shown if b.is_summary or (b.role, b.type) == ("user", "text")]
 
 
 def _is_asked_for_code_words(seen: Seen) -> bool:
-    said = (b for b in reversed(seen.shown) if b.is_summary or (b.role, b.type) == ("user", "text"))
-    last = next(said, None)
-    return last is not None and _ASKS_FOR_CODE_WORDS.search(last.text) is not None
+    return any(map(_ASKS_FOR_CODE_WORDS.search, _said(seen)[-1:]))
