@@ -21,6 +21,7 @@ from store.records.asking.phrase_questions import (
 )
 from store.records.asking.questions import ChangesQuery
 from store.records.asking.scanning import ScanPage, ScanQuery
+from store.records.asking.sights import say_more_than_headline
 from store.records.asking.view_changes import Changes
 from store.records.callers import COMMAND_LINE
 from store.records.paging import Paging
@@ -66,7 +67,8 @@ async def scan(store: Store, tenant: str, query: ScanQuery, *, as_json: bool) ->
     caller = await operator_of(store, tenant)
     pages = await _pages(partial(questions.scan, store, caller), query)
     found = [each for page in pages for each in page.data]
-    _show(ScanPage(found, sum(page.messages_read for page in pages), None), _found, as_json)
+    read = sum(page.messages_read for page in pages)
+    _show(ScanPage(found, read, None, pages[0].not_searched), _found, as_json)
 
 
 async def _pages(fetch: Callable[[Q], Awaitable[P]], query: Q) -> list[P]:
@@ -114,7 +116,24 @@ def _phrase_history(history: PhraseHistory) -> RenderableType:
         notes = filter(None, ["Left here" * each.left, _why(each.cause, each.summary_id)])
         grid.add_row(_calls(each), each.explanation, each.basis, ": ".join(notes))
     places = [plain(f"{_block(p.message_id, p.index)}: {p.excerpt}", "dim") for p in history.places]
-    return Group(grid, *places, *_more(history.place_count - len(places), "places"))
+    places += [plain(f"{each.label}: {each.excerpt}", "dim") for each in history.elsewhere]
+    more = _more(history.place_count + history.elsewhere_count - len(places), "places")
+    return Group(_headline(history), grid, *places, *more, _not_searched(history))
+
+
+def _headline(history: PhraseHistory | BlockHistory) -> RenderableType:
+    lines = [
+        Text(f"  {each.explanation}" + " (On another branch.)" * (not each.on_latest_branch))
+        for each in history.transitions
+    ]
+    return Group(
+        Text(history.headline, "bold"),
+        *(lines if say_more_than_headline(history.transitions) else ()),
+    )
+
+
+def _not_searched(answer: PhraseHistory | ScanPage) -> Text:
+    return Text(f"Not searched: {', '.join(answer.not_searched)}.", "dim")
 
 
 def _block_history(history: BlockHistory) -> RenderableType:
@@ -126,9 +145,8 @@ def _block_history(history: BlockHistory) -> RenderableType:
         if each.identical_message_id:
             notes.append(f"The same content was sent as {each.identical_message_id}.")
         grid.add_row(_calls(each), _fate(each), " ".join(notes))
-    return Group(
-        plain(f"{history.message_id}, block {history.index} ({history.type})", "bold"), grid
-    )
+    title = plain(f"{history.message_id}, block {history.index} ({history.type})", "bold")
+    return Group(title, _headline(history), grid)
 
 
 def _changes(changes: Changes) -> RenderableType:
@@ -151,11 +169,15 @@ def _changes(changes: Changes) -> RenderableType:
 
 
 def _found(page: ScanPage) -> RenderableType:
-    lines = [
-        Text.assemble((f"{each.message_id} ", "bold"), plain(f"[{each.type}] {each.excerpt}"))
-        for each in page.data
-    ]
-    return Group(*lines, Text(f"Found in {len(lines):,} of {page.messages_read:,} messages."))
+    lines = []
+    for each in page.data:
+        holder = each.message_id or each.call_id or each.run_id or each.conversation_id
+        kind = each.type if each.message_id else each.label
+        lines.append(Text.assemble((f"{holder} ", "bold"), plain(f"[{kind}] {each.excerpt}")))
+    others = sum(each.where != "message" for each in page.data)
+    total = f"Found in {len(lines) - others:,} of {page.messages_read:,} messages"
+    total += f", and in {others:,} other place{'s' * (others != 1)}."
+    return Group(*lines, Text(total), _not_searched(page))
 
 
 def _fate(fate: FateReport) -> Text:

@@ -111,7 +111,7 @@ async def test_a_summary_is_named_and_its_writer_is_told_from_the_answerer(world
     across = await world.get(f"/v1/conversations/{conversation}/ask", phrase="lives in Leeds")
     assert ranges(across, "answer", "left", "cause") == [
         (1, 1, "seen", False, None),
-        (2, 2, "summary_only", True, "compaction"),
+        (2, 2, "summary_only", False, "compaction"),
         (3, 3, "summary_only", False, "compaction"),
     ]
 
@@ -167,7 +167,7 @@ async def test_branches_failures_and_cut_blocks_are_never_taken_for_seen(new_wor
         (2, 2, "seen", False),
         (3, 3, "unread", False),
         (4, 4, "unknown", False),
-        (5, 5, "other_branch", True),
+        (5, 5, "other_branch", False),
     ]
     answers = [(await answer(world, conversation, n, ALLERGY))[0] for n in range(2, 6)]
     assert answers == ["seen", "not_in_readable_text", "cannot_tell", "not_in_readable_text"]

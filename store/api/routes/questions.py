@@ -47,5 +47,5 @@ async def get_changes(asking: Asking, call_id: str, query: ChangesQuery) -> Chan
 
 @route("GET", "/v1/scan", READERS)
 async def scan(asking: Asking, query: ScanQuery) -> ScanPage:
-    """Find a phrase in every message of a user or a period, tool results included."""
+    """Find a phrase in all that is stored for a user or a period."""
     return await questions.scan(asking.store, asking.caller, query)

@@ -38,7 +38,7 @@ def scan(
     tenant: TenantName = "default",
     as_json: AsJson = False,
 ) -> None:
-    """Find a phrase in every message of a user or a period, tool results included."""
+    """Find a phrase in all that is stored for a user or a period."""
     from store.cli import asking
     from store.records.asking.scanning import ScanQuery
 

@@ -27,6 +27,7 @@ class Place(TypedDict):
     basis: str
     cause: str | None
     summary_id: str | None
+    summary_index: int
     where: str
     message_id: str | None
     index: int
@@ -52,6 +53,7 @@ class CallAnswer(TypedDict):
     explanation: str
     cause: str | None
     summary_id: str | None
+    summary_index: int
     other_reader: str | None
     call_id: str
     simulated: bool
@@ -73,6 +75,7 @@ class FateReport(TypedDict):
     basis: str
     cause: str | None
     summary_id: str | None
+    summary_index: int
 
 
 class Moved(TypedDict):
@@ -113,11 +116,23 @@ class PhraseRange(TypedDict):
     explanation: str
     cause: str | None
     summary_id: str | None
+    summary_index: int
     other_reader: str | None
     first_call_id: str
     last_call_id: str
     calls: int
     left: bool
+
+
+class TransitionReport(TypedDict):
+    call_id: str
+    state: Literal["cannot_tell", "gone", "seen", "summary_only"]
+    basis: str
+    cause: str | None
+    summary_id: str | None
+    summary_index: int
+    explanation: str
+    on_latest_branch: bool
 
 
 class Written(TypedDict):
@@ -127,10 +142,43 @@ class Written(TypedDict):
     excerpt: str
 
 
+class StoredPlace(TypedDict):
+    where: Literal[
+        "memory",
+        "message",
+        "metadata",
+        "reply",
+        "request",
+        "response",
+        "run",
+        "run_input",
+        "settings",
+        "system",
+        "title",
+        "tool",
+    ]
+    label: str
+    name: NotRequired[str | None]
+    message_id: NotRequired[str | None]
+    call_id: NotRequired[str | None]
+    run_id: NotRequired[str | None]
+    settings_version: NotRequired[int | None]
+    role: NotRequired[str | None]
+    index: NotRequired[int]
+    type: str
+    excerpt: str
+    created_at: str
+
+
 class PhraseHistory(TypedDict):
+    headline: str
+    transitions: list[TransitionReport]
     data: list[PhraseRange]
     places: list[Written]
     place_count: int
+    elsewhere: list[StoredPlace]
+    elsewhere_count: int
+    not_searched: list[str]
     next_page: str | None
 
 
@@ -145,6 +193,7 @@ class FateRange(TypedDict):
     basis: str
     cause: str | None
     summary_id: str | None
+    summary_index: int
     first_call_id: str
     last_call_id: str
     calls: int
@@ -158,6 +207,8 @@ class BlockHistory(TypedDict):
     message_id: str
     index: int
     type: str
+    headline: str
+    transitions: list[TransitionReport]
     data: list[FateRange]
     next_page: str | None
 
@@ -172,20 +223,40 @@ class ScanFields(TypedDict):
 
 
 class Found(TypedDict):
-    conversation_id: str
-    user: str | None
-    message_id: str
-    role: str
-    index: int
+    where: Literal[
+        "memory",
+        "message",
+        "metadata",
+        "reply",
+        "request",
+        "response",
+        "run",
+        "run_input",
+        "settings",
+        "system",
+        "title",
+        "tool",
+    ]
+    label: str
+    name: NotRequired[str | None]
+    message_id: NotRequired[str | None]
+    call_id: NotRequired[str | None]
+    run_id: NotRequired[str | None]
+    settings_version: NotRequired[int | None]
+    role: NotRequired[str | None]
+    index: NotRequired[int]
     type: str
     excerpt: str
     created_at: str
+    conversation_id: str
+    user: str | None
 
 
 class ScanPage(TypedDict):
     data: list[Found]
     messages_read: int
     next_page: str | None
+    not_searched: list[str]
 
 
 class QuestionsApi(Operations):
@@ -265,5 +336,5 @@ class QuestionsApi(Operations):
 
     @operation
     async def scan(self, **fields: Unpack[ScanFields]) -> ScanPage:
-        """Find a phrase in every message of a user or a period, tool results included."""
+        """Find a phrase in all that is stored for a user or a period."""
         return cast(ScanPage, await self._connection.json("GET", "/v1/scan", fields))

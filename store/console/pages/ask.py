@@ -4,12 +4,13 @@ from datetime import date
 
 from starlette.responses import Response
 
-from store.console import stretches, timeline
+from store.console import timeline
 from store.console.routing import Visit, page
 from store.errors import InvalidInput
 from store.records.asking import phrase_questions, questions
 from store.records.asking.phrase_questions import PhraseQuery
 from store.records.asking.scanning import ScanQuery
+from store.records.asking.sights import say_more_than_headline
 from store.records.conversations import User, summary
 from store.records.paging import Paging
 
@@ -32,7 +33,6 @@ async def ask_conversation(visit: Visit, conversation_id: str, query: Question) 
         asked = PhraseQuery(phrase=query.phrase, limit=query.limit, page=query.page)
         try:
             history = await phrase_questions.in_conversation(snapshot, asked)
-            history.data = stretches.joined(history.data)
             await visit.log("ask", snapshot, phrase=query.phrase)
         except InvalidInput as error:
             problem = str(error)
@@ -41,6 +41,7 @@ async def ask_conversation(visit: Visit, conversation_id: str, query: Question) 
         conversation=summary(snapshot.row),
         query=query,
         history=history,
+        lists_transitions=history and say_more_than_headline(history.transitions),
         problem=problem,
     )
 
@@ -49,7 +50,7 @@ async def ask_conversation(visit: Visit, conversation_id: str, query: Question) 
 async def ask_widely(visit: Visit, query: WideQuestion) -> Response:
     found, problem = None, ""
     if query.phrase and not (query.user or query.since):
-        problem = "This reads every message in its scope. Give a user, a first day, or both."
+        problem = "This reads everything in its scope. Give a user, a first day, or both."
     elif query.phrase:
         since, until = timeline.period(query.since, query.until)
         asked = ScanQuery(

@@ -5,7 +5,7 @@ from itertools import islice
 import msgspec
 from starlette.responses import Response
 
-from store.console import content, context_map, formats, stretches
+from store.console import content, context_map, formats
 from store.console.rendering import link
 from store.console.routing import Visit, page, redirect
 from store.console.zooming import Zoom
@@ -14,6 +14,7 @@ from store.errors import Erased
 from store.records import ids, transcript
 from store.records.asking import block_history
 from store.records.asking.block_history import HistoryQuery
+from store.records.asking.sights import say_more_than_headline
 from store.records.conversations import summary
 from store.records.paging import Number
 
@@ -78,7 +79,7 @@ async def show_block(visit: Visit, message_id: str, query: BlockQuery) -> Respon
     history = block = None
     if blocks:
         history = await block_history.history(snapshot, number, query)
-        history.data, block = stretches.joined(history.data), blocks[query.index]
+        block = blocks[query.index]
     return visit.render(
         "block.html",
         conversation=summary(snapshot.row),
@@ -87,6 +88,7 @@ async def show_block(visit: Visit, message_id: str, query: BlockQuery) -> Respon
         images=list(islice(content.images(block), _MAX_IMAGES)),
         source=formats.indented(block),
         history=history,
+        lists_transitions=history and say_more_than_headline(history.transitions),
         query=query,
         size=PAGE_CHARACTERS,
     )

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import Any, Literal, NamedTuple
 
-from store.context import text
+from store.context import text, wire
 from store.context.blocks import SERVER_CALLS, THINKING, inline_definitions
 from store.context.lenient import as_list, as_object, as_text, objects
 from store.context.wire import Json
@@ -34,6 +34,9 @@ _NOT_TEXT = frozenset(
     {"type", "id", "tool_use_id", "signature", "cache_control", "caller", "media_type", "data"}
     | {"encrypted_content", "encrypted_stdout", "encrypted_index"}
 )
+_CREDENTIALS = frozenset({"authorization_token", "fallback_credit_token"})
+_ENCRYPTED = frozenset({"signature", "encrypted_content", "encrypted_stdout", "encrypted_index"})
+_OPAQUE_DATA = ("base64", "redacted_thinking")
 
 
 class Match(NamedTuple):
@@ -92,6 +95,32 @@ class Phrase:
     def in_json(self, value: Any) -> str | None:
         return self.excerpt(text.spelt_out(value)) or self.excerpt(text.spelt_out(value, space=""))
 
+    def in_message(self, raw: bytes) -> Match | None:
+        """The first block of a stored message that holds the phrase, in any of its fields."""
+        return min(self.in_blocks(text.blocks_of(raw)), default=None) or self.in_other_fields(raw)
+
+    def in_other_fields(self, raw: bytes) -> Match | None:
+        """For a message in which `in_blocks` finds nothing: its ids, and fields of unknown use."""
+        # Most messages are ruled out unparsed.
+        if self._longest not in _letters(_ESCAPE.sub(_unescape, raw.decode())):
+            return None
+        for index, block in enumerate(text.blocks_of(raw)):
+            if excerpt := self.in_strings(_searchable(block) | {"type": None}):
+                return Match(index, index, block["type"], "unsure", excerpt)
+        excerpt = self.in_strings(wire.decode(raw, dict) | {"role": None, "content": None})
+        return Match(0, 0, "message", "unsure", excerpt) if excerpt else None
+
+    def in_strings(self, value: Any) -> str | None:
+        """An excerpt from the first string within a JSON value that holds the phrase."""
+        if isinstance(value, str):
+            return self.excerpt(value)
+        inner = _searchable(value).values() if isinstance(value, dict) else as_list(value)
+        return next(filter(None, map(self.in_strings, inner)), None)
+
+    def in_document(self, value: Any) -> str | None:
+        """The same, or else from its keys and numbers, which matter in a schema."""
+        return self.in_strings(value) or self.in_json(_without_opaque(value))
+
     def over_seams(self, texts: Sequence[str]) -> Iterator[tuple[int, int, str]]:
         """(first, last, excerpt) wherever the phrase runs from one of these texts into the next."""
         reach = len(self.folded)
@@ -149,6 +178,20 @@ class Phrase:
         original = " ".join(words.split())[start:end]
         shown = original if self.folded in fold(original) else folded[start:end]
         return "…" * (start > 0) + shown + "…" * (end < len(folded))
+
+
+def _searchable(value: Json) -> Json:
+    """An object's fields, less credentials, and less what is encoded if it is a block."""
+    kind = as_text(value.get("type"))
+    skipped = _CREDENTIALS | _ENCRYPTED if kind else _CREDENTIALS
+    skipped |= {"data"} if kind in _OPAQUE_DATA else set()
+    return {key: inner for key, inner in value.items() if key not in skipped}
+
+
+def _without_opaque(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_opaque(inner) for key, inner in _searchable(value).items()}
+    return list(map(_without_opaque, value)) if isinstance(value, list) else value
 
 
 def _letters(words: str) -> str:

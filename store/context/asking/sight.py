@@ -15,6 +15,11 @@ from store.context.view import MARKS, Caveat, View
 BASES = ("reported", "derived", "measured", "inferred", "none")  # The strongest first.
 
 
+class SummaryBlock(NamedTuple):
+    message: int = 0  # 0 for none, or for one in a reply that is not in the transcript.
+    block: int = 0
+
+
 class Fate(NamedTuple):
     """A mark, widened by the states of what a call did not send."""
 
@@ -22,6 +27,7 @@ class Fate(NamedTuple):
     basis: str = "derived"
     cause: str | None = None
     summary: int = 0  # The message whose summary stands in for it.
+    summary_index: int = 0
 
     @property
     def uncertain(self) -> bool:
@@ -65,6 +71,7 @@ class Place(NamedTuple):
     reply: int  # 0 if no reply joined the transcript.
     reply_body: int
     newest: int  # The last message that existed when the call began.
+    is_complete: bool = True  # It ended normally, and the model did not refuse.
 
 
 class Sight:
@@ -83,7 +90,26 @@ class Sight:
         self._without_passes = _without_passes(view)
         self.is_unread = not self.view.passes and self._without_passes == UNREAD
         self.layout = Layout(recipe, shapes)
-        self._summaries: dict[int | None, int] = {}
+        self._summaries: dict[int | None, SummaryBlock] = {}
+
+    @property
+    def path(self) -> Ranges:
+        """The transcript that the call answered."""
+        return self._path(self.place.parent)
+
+    @property
+    def has_answered(self) -> bool:
+        return self.place.is_complete and any(one.kind == "message" for one in self.view.passes)
+
+    @property
+    def only_summarised(self) -> bool:
+        return {one.kind for one in self.view.passes} == {"compaction"}
+
+    def summary(self, pass_number: int | None) -> SummaryBlock:
+        """The summary from which a pass began to read."""
+        if pass_number not in self._summaries:
+            self._summaries[pass_number] = self._governing_summary(pass_number)
+        return self._summaries[pass_number]
 
     def fate(self, message: int, index: int = 0, pass_number: int | None = None) -> Fate:
         fates = self.blocks(message, pass_number)
@@ -101,7 +127,7 @@ class Sight:
             return self.blocks_at(position, pass_number)
         if message == self.place.reply:
             return self.reply_blocks(pass_number)
-        return [self._unsent(message)]
+        return [self._unsent(message, pass_number)]
 
     def blocks_at(self, position: int, pass_number: int | None) -> list[Fate]:
         """The same for the stored message at a position in the request."""
@@ -174,32 +200,32 @@ class Sight:
 
     def _widened(self, mark: int, pass_number: int | None) -> Fate:
         fate = FATES[mark]
-        if fate.state != "compacted":
-            return fate
-        if pass_number not in self._summaries:
-            self._summaries[pass_number] = self._governing_summary(pass_number)
-        return fate._replace(summary=self._summaries[pass_number])
+        return self._replaced(fate, pass_number) if fate.state == "compacted" else fate
 
-    def _governing_summary(self, pass_number: int | None) -> int:
+    def _replaced(self, fate: Fate, pass_number: int | None) -> Fate:
+        message, index = self.summary(pass_number)
+        return fate._replace(summary=message, summary_index=index)
+
+    def _governing_summary(self, pass_number: int | None) -> SummaryBlock:
         summaries = self._shapes.summaries
-        written = summaries.get(self.place.reply_body)
-        if written and self.layout.size + written[0] < len(self.marks(pass_number)):
-            return self.place.reply
+        read = len(self.marks(pass_number)) - self.layout.size
+        if written := [n for n in summaries.get(self.place.reply_body, ()) if n < read]:
+            return SummaryBlock(self.place.reply, written[-1])
         for position, body in self.layout.carrying(sorted(summaries)):
-            if set(summaries[body]) - self.layout.withheld(position).keys():
-                return self.layout.message_at(position)
-        return 0
+            if sent := set(summaries[body]) - self.layout.withheld(position).keys():
+                return SummaryBlock(self.layout.message_at(position), max(sent))
+        return SummaryBlock(self.recipe.summary)
 
-    def _unsent(self, message: int) -> Fate:
+    def _unsent(self, message: int, pass_number: int | None) -> Fate:
         for omission in self.recipe.omitted:
             is_within = omission.first <= message <= omission.last
             if is_within and is_on(self._path(omission.last), message):
                 if omission.reason == "compacted":
-                    return Fate("compacted", "derived", "compaction", self.recipe.summary)
+                    return self._replaced(Fate("compacted", "derived", "compaction"), pass_number)
                 return Fate("omitted", cause=omission.reason)
         if message > self.place.newest:
             return NOT_WRITTEN
-        return _NOT_SENT if is_on(self._path(self.place.parent), message) else OTHER_BRANCH
+        return _NOT_SENT if is_on(self.path, message) else OTHER_BRANCH
 
     @cached_property
     def _edges(self) -> list[int]:

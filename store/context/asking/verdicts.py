@@ -58,23 +58,20 @@ class Verdict(NamedTuple):
         doubt = BASES.index(self.basis)
         return _RANKS.index(self.answer), -doubt if self.answer == _RANKS[-1] else doubt
 
-    @property
-    def in_view(self) -> bool | None:
-        if self.answer == "cannot_tell" or self.cause == "refused":
-            return None
-        return self.answer == "seen"
-
 
 class CallVerdict(NamedTuple):
     reply: Verdict  # Of the passes that wrote the reply.
     other_reader: str | None  # The kind of another pass, if it had more than those did.
     other: Verdict | None
+    only_summarised: bool = False
 
     def explanation(self) -> str:
         reply = self.reply
         if reply.cause == "refused":
             return "The API refused this request, so no model read it."
         sentence = _SENTENCES[reply.answer].format("probably " * (reply.basis == "inferred"))
+        if self.only_summarised:
+            sentence = f"This call only wrote a summary. {sentence}"
         if self.other and self.other_reader:
             is_sure = self.other.answer != "cannot_tell" and self.other.basis != "inferred"
             reader = _READERS.get(self.other_reader, "An earlier pass")
@@ -106,7 +103,7 @@ class Finder:
         self.phrase = phrase
         self.matches: dict[int, list[Match]] = {}
         self._edges: dict[int, _Edges] = {}
-        self._join = cache(self._search_join)
+        self.join = cache(self._search_join)
         self._bodies: list[int] = []
         self._settings: tuple[tuple[str, ...], _Settings] | None = None
 
@@ -117,7 +114,7 @@ class Finder:
             reach = _UNFOLDED * len(self.phrase.folded) + _UNFOLDED**2
             opening, closing = _own_text(blocks[0])[:reach], _own_text(blocks[-1])[-reach:]
             self._edges[number] = _Edges(body.facts.role, opening, closing, len(blocks) - 1)
-        if matches or self._join(number - 1, number):
+        if matches or self.join(number - 1, number):
             self.matches[number] = matches
             insort(self._bodies, number)
 
@@ -129,7 +126,7 @@ class Finder:
             other, kind = min(rest, key=lambda each: each[0].rank)
             if other.rank[0] < reply.rank[0]:
                 return CallVerdict(reply, kind, other)
-        return CallVerdict(reply, None, None)
+        return CallVerdict(reply, None, None, sight.only_summarised)
 
     def in_pass(self, sight: Sight, number: int | None) -> Verdict:
         if sight.is_unread:
@@ -179,7 +176,7 @@ class Finder:
             if position and layout.body_at(position - 1) == body - 1:
                 yield from self._across(sight, number, position)
         for position, earlier, later in layout.jumps():
-            if self._join(earlier, later):
+            if self.join(earlier, later):
                 yield from self._across(sight, number, position)
         for position, literal in sight.recipe.literals.items():
             start = layout.start(position)
@@ -190,7 +187,7 @@ class Finder:
     def _across(self, sight: Sight, number: int | None, position: int) -> Iterator[Sighting]:
         """The phrase, if it runs into the message at this position from the one before."""
         layout = sight.layout
-        if match := self._join(layout.body_at(position - 1), layout.body_at(position)):
+        if match := self.join(layout.body_at(position - 1), layout.body_at(position)):
             closing = sight.blocks_at(position - 1, number)[match.first]
             fate = _least_seen([closing, sight.blocks_at(position, number)[0]])
             yield Sighting("message", layout.message_at(position - 1), match, fate)
@@ -249,6 +246,14 @@ class Finder:
         ]
         has_server_tools = any("input_schema" not in tool for tool in objects(definitions))
         return _Settings(fixed, tools, has_server_tools or bool(settings.get("mcp_servers")))
+
+
+def across_messages(phrase: Phrase, earlier: Body, later: Body) -> Match | None:
+    """The phrase, if it runs from one message into the next of the same role."""
+    finder = Finder(phrase)
+    finder.add(1, earlier)
+    finder.add(2, later)
+    return finder.join(1, 2)
 
 
 def _own_text(block: Json) -> str:

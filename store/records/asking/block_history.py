@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from store.context.asking.sight import Fate, Sight
+from store.context.asking.sight import Fate, Sight, SummaryBlock
+from store.context.asking.transitions import Standing, State
 from store.errors import NotFound
 from store.records import ids, paging
-from store.records.asking.sights import Sights, call_ranges
+from store.records.asking.sights import Sights, TransitionReport, call_ranges
 from store.records.paging import Paging
 from store.records.snapshot import Snapshot
 
@@ -21,13 +22,14 @@ class FateReport(msgspec.Struct, kw_only=True):
     basis: str
     cause: str | None
     summary_id: str | None
+    summary_index: int  # The summary's block in that message.
 
 
 class FateRange(FateReport, kw_only=True):
     first_call_id: str
     last_call_id: str
     calls: int
-    left: bool  # It was seen before, and is out of view from the first of these calls.
+    left: bool  # It was in view on this branch, and is gone from the first of these calls.
     other_reader: str | None  # A pass that did not write the reply, if it had more of the block.
     other_reader_fate: FateReport | None
     identical_message_id: str | None  # A message with the same bytes that was sent in its stead.
@@ -37,6 +39,8 @@ class BlockHistory(msgspec.Struct, kw_only=True):
     message_id: str
     index: int
     type: str
+    headline: str
+    transitions: list[TransitionReport]
     data: list[FateRange]
     next_page: str | None
 
@@ -50,7 +54,13 @@ class _Verdict(NamedTuple):
 
 def fate_report(snapshot: Snapshot, fate: Fate) -> FateReport:
     summary = ids.optional_message_id(snapshot.id, fate.summary)
-    return FateReport(state=fate.state, basis=fate.basis, cause=fate.cause, summary_id=summary)
+    return FateReport(
+        state=fate.state,
+        basis=fate.basis,
+        cause=fate.cause,
+        summary_id=summary,
+        summary_index=fate.summary_index,
+    )
 
 
 async def history(snapshot: Snapshot, number: int, query: HistoryQuery) -> BlockHistory:
@@ -62,7 +72,7 @@ async def history(snapshot: Snapshot, number: int, query: HistoryQuery) -> Block
     def judge(sight: Sight) -> _Verdict:
         return _judge(sight, number, message.body, query.index)
 
-    found, next_page = await call_ranges(Sights(snapshot), query, judge, _is_in_view)
+    found = await call_ranges(Sights(snapshot), query, judge, _standing)
     data = [
         FateRange(
             **msgspec.structs.asdict(fate_report(snapshot, verdict.fate)),
@@ -74,11 +84,17 @@ async def history(snapshot: Snapshot, number: int, query: HistoryQuery) -> Block
             other_reader_fate=verdict.other and fate_report(snapshot, verdict.other),
             identical_message_id=ids.optional_message_id(snapshot.id, verdict.identical),
         )
-        for first, last, verdict, left in found
+        for first, last, verdict, left in found.data
     ]
     kind = blocks[query.index].type
     return BlockHistory(
-        message_id=name, index=query.index, type=kind, data=data, next_page=next_page
+        message_id=name,
+        index=query.index,
+        type=kind,
+        headline=found.headline,
+        transitions=found.transitions,
+        data=data,
+        next_page=found.next_page,
     )
 
 
@@ -96,6 +112,8 @@ def _judge(sight: Sight, message: int, body: int, index: int) -> _Verdict:
     return _Verdict(fate)
 
 
-def _is_in_view(verdict: _Verdict) -> bool | None:
-    state = verdict.fate.state
-    return None if state in ("unknown", "unread") else state == "seen"
+def _standing(verdict: _Verdict) -> Standing:
+    fate = verdict.fate
+    states: dict[str, State] = {"seen": "seen", "unknown": "cannot_tell"}
+    summary = SummaryBlock(fate.summary, fate.summary_index)
+    return Standing(states.get(fate.state, "gone"), fate.basis, fate.cause, summary)

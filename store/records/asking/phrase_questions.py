@@ -9,12 +9,16 @@ import msgspec
 
 from store.context import blocks
 from store.context.asking.phrases import Match, Phrase
-from store.context.asking.sight import Fate, Sight
+from store.context.asking.sight import Fate, Sight, SummaryBlock
+from store.context.asking.transitions import Standing
 from store.context.asking.verdicts import Answer, CallVerdict, Finder, Sighting
+from store.context.message import Body
 from store.context.view import Mark, marked_blocks
 from store.records import ids
+from store.records.asking import stored_places
 from store.records.asking.block_history import FateReport, fate_report
-from store.records.asking.sights import Sights, call_ranges
+from store.records.asking.sights import Sights, TransitionReport, call_ranges
+from store.records.asking.stored_places import NOT_SEARCHED, Period, StoredPlace
 from store.records.calling.call_reports import StoredCall
 from store.records.paging import Paging
 from store.records.snapshot import Snapshot
@@ -72,6 +76,7 @@ class _Answer(msgspec.Struct, kw_only=True):
     explanation: str
     cause: str | None
     summary_id: str | None
+    summary_index: int
     other_reader: str | None  # A pass that did not write the reply, if it had more of the phrase.
 
 
@@ -89,19 +94,29 @@ class PhraseRange(_Answer, kw_only=True):
     first_call_id: str
     last_call_id: str
     calls: int
-    left: bool  # It was seen before, and is out of view from the first of these calls.
+    left: bool  # It was in view on this branch, and is gone from the first of these calls.
 
 
 class PhraseHistory(msgspec.Struct, kw_only=True):
+    headline: str
+    transitions: list[TransitionReport]
     data: list[PhraseRange]
     places: list[Written]
     place_count: int
+    elsewhere: list[StoredPlace]  # Where it is stored outside the transcript.
+    elsewhere_count: int
+    not_searched: list[str]
     next_page: str | None
 
 
 class _Judged(NamedTuple):
     verdict: CallVerdict
-    summary: int
+    summary: SummaryBlock = SummaryBlock()
+
+    def standing(self) -> Standing:
+        answer, basis, cause = self.verdict.reply
+        state = "gone" if answer == "not_in_readable_text" else answer
+        return Standing(state, basis, cause, self.summary)
 
 
 class _Inquiry:
@@ -110,36 +125,47 @@ class _Inquiry:
     def __init__(self, snapshot: Snapshot, phrase: str) -> None:
         self.snapshot = snapshot
         self.finder = Finder(Phrase(phrase))
-        self.sights = Sights(snapshot, self.finder.add)
+        self.sights = Sights(snapshot, self._search_body)
         self.written: list[tuple[int, Match]] = []
+        # Across two messages, or in a field that no model reads.
+        self.also_written: list[tuple[int, Match]] = []
+        self._other_fields: dict[int, Match] = {}
 
     async def search(self) -> None:
         snapshot, matches = self.snapshot, self.finder.matches
         await self.sights.read_bodies([(1, snapshot.row.bodies)])
-        if matches:
+        if matches or self._other_fields:
             found = await spans.overlapping(
                 snapshot.database, snapshot.id, 1, snapshot.row.messages
             )
-            self.written = [
-                (number, match)
-                for span in found
-                for number in range(span.first, span.last + 1)
-                for match in matches.get(spans.Node(number, span).body, ())
-            ]
+            nodes = [spans.Node(n, s) for s in found for n in range(s.first, s.last + 1)]
+            bodies = {node.number: node.body for node in nodes}
+            for node in nodes:
+                number, body = node.number, bodies[node.number]
+                self.written += [(number, each) for each in matches.get(body, ())]
+                if body in self._other_fields:
+                    self.also_written.append((number, self._other_fields[body]))
+                if match := self.finder.join(bodies.get(node.parent, 0), body):
+                    self.also_written.append((node.parent, match))
 
     def judge(self, sight: Sight) -> _Judged:
         verdict = self.finder.verdict(sight)
         reply = verdict.reply
-        if reply.in_view is not False:
-            return _Judged(verdict, 0)
+        if reply.answer in ("seen", "cannot_tell") or reply.cause == "refused":
+            return _Judged(verdict)
         # The newest place that the call could have had says why the phrase is out of view.
         for message, match in self._written_before(sight):
-            if match.kind not in ("thinking", "summary"):
+            if match.kind != "thinking":
                 fate = sight.in_reply(message, match.first)
-                if fate.state not in ("other_branch", "reply"):
-                    explained = verdict._replace(reply=reply._replace(cause=fate.cause))
-                    return _Judged(explained, fate.summary)
-        return _Judged(verdict, 0)
+                if fate.state not in ("other_branch", "reply", "seen"):
+                    verdict = verdict._replace(reply=reply._replace(cause=fate.cause))
+                    break
+        if reply.answer != "summary_only" and verdict.reply.cause != "compaction":
+            return _Judged(verdict)
+        # Of several answering passes, the last that had as much as the call did.
+        passes = sight.readers()[0][::-1]
+        alike = (n for n in passes if self.finder.in_pass(sight, n).answer == reply.answer)
+        return _Judged(verdict, sight.summary(next(alike) if len(passes) > 1 else passes[0]))
 
     def answer(self, judged: _Judged) -> _Answer:
         verdict, reply = judged.verdict, judged.verdict.reply
@@ -149,7 +175,8 @@ class _Inquiry:
             certain=Mark("", reply.basis, None).certain,
             explanation=verdict.explanation(),
             cause=reply.cause,
-            summary_id=ids.optional_message_id(self.snapshot.id, judged.summary),
+            summary_id=ids.optional_message_id(self.snapshot.id, judged.summary.message),
+            summary_index=judged.summary.block,
             other_reader=verdict.other_reader,
         )
 
@@ -163,6 +190,13 @@ class _Inquiry:
             if not sight.body_of(message) and message != sight.place.reply
         ]
         return sorted(found, key=_prominence, reverse=True)
+
+    def _search_body(self, number: int, body: Body) -> None:
+        self.finder.add(number, body)
+        if not self.finder.matches.get(number) and (
+            match := self.finder.phrase.in_other_fields(body.raw)
+        ):
+            self._other_fields[number] = match
 
     def _written_before(self, sight: Sight) -> Iterator[tuple[int, Match]]:
         end = bisect_right(self.written, sight.place.newest, key=lambda each: each[0])
@@ -197,9 +231,7 @@ async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
 async def in_conversation(snapshot: Snapshot, query: PhraseQuery) -> PhraseHistory:
     inquiry = _Inquiry(snapshot, query.phrase)
     await inquiry.search()
-    found, next_page = await call_ranges(
-        inquiry.sights, query, inquiry.judge, lambda judged: judged.verdict.reply.in_view
-    )
+    found = await call_ranges(inquiry.sights, query, inquiry.judge, _Judged.standing)
     data = [
         PhraseRange(
             **msgspec.structs.asdict(inquiry.answer(judged)),
@@ -208,14 +240,25 @@ async def in_conversation(snapshot: Snapshot, query: PhraseQuery) -> PhraseHisto
             calls=last - first + 1,
             left=left,
         )
-        for first, last, judged, left in found
+        for first, last, judged, left in found.data
     ]
+    written = sorted(inquiry.written + inquiry.also_written, key=lambda each: each[0])
     places = [
         Written(snapshot.message_id(message), match.first, match.type, match.excerpt)
-        for message, match in islice(inquiry.written, MAX_LISTED)
+        for message, match in written[:MAX_LISTED]
     ]
-    count = len(inquiry.written)
-    return PhraseHistory(data=data, places=places, place_count=count, next_page=next_page)
+    elsewhere = await stored_places.find(snapshot, inquiry.finder.phrase, Period())
+    return PhraseHistory(
+        headline=found.headline,
+        transitions=found.transitions,
+        data=data,
+        places=places,
+        place_count=len(written),
+        elsewhere=elsewhere[:MAX_LISTED],
+        elsewhere_count=len(elsewhere),
+        not_searched=list(NOT_SEARCHED),
+        next_page=found.next_page,
+    )
 
 
 def _prominence(sighting: Sighting) -> tuple[bool, tuple[int, int]]:

@@ -1,21 +1,28 @@
 """What each of many calls had of a conversation, by the latest version of its view."""
 
 import asyncio
-import time
 from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
+import msgspec
 import sqlalchemy as sa
 
-from store.context import ranges
+from store.context import ranges, wire
 from store.context.asking.layout import Shapes
 from store.context.asking.sight import Fate, Place, Sight
+from store.context.asking.transitions import (
+    MAX_IN_HEADLINE,
+    Standing,
+    State,
+    Transition,
+    Transitions,
+)
 from store.context.message import Body
 from store.context.ranges import Ranges
-from store.records import paging
+from store.records import ids, paging
 from store.records.calling import call_reports, view_versions
 from store.records.calling.call_reports import StoredCall
 from store.records.database.statements import Query, among, columns, param, table
@@ -26,7 +33,7 @@ from store.records.tables.conversations import Call, Span
 
 T = TypeVar("T", bound=Hashable)
 
-PAGE_SECONDS = 3  # After this long a page ends where it has got to.
+PAGE_SECONDS = 3  # After this long a page of a scan ends where it has got to.
 _CALLS_AT_ONCE = 128
 _BODIES_AT_ONCE = 512
 
@@ -79,7 +86,8 @@ class Sights:
             view = call.outcome.view if call.outcome else Fate("unknown", "none", cause)
             if row.number in latest:
                 view = view_versions.opened(latest[row.number]).view
-            place = Place(row.number, row.parent, row.reply, reply_body, self._newest_at(row))
+            newest, is_complete = self._newest_at(row), _is_complete(call)
+            place = Place(row.number, row.parent, row.reply, reply_body, newest, is_complete)
             sights.append(Sight(place, call.recipe, view, self._shapes, paths.to))
         return sights
 
@@ -123,6 +131,14 @@ class Sights:
         return max(call.parent, self._newest[written - 1] if written else 0)
 
 
+def _is_complete(call: StoredCall) -> bool:
+    outcome = call.outcome
+    if call.row.status != "completed" or not (outcome and outcome.body):
+        return False
+    response = wire.decode(f"{outcome.before}[]{outcome.after}".encode(), dict)
+    return bool(response.get("stop_reason") != "refusal")
+
+
 class _Paths:
     """Calls mostly go on from one another, so a path is walked only until it joins the last."""
 
@@ -143,37 +159,71 @@ class _Paths:
         return self._last
 
 
+class TransitionReport(msgspec.Struct, kw_only=True):
+    call_id: str
+    state: State
+    basis: str
+    cause: str | None
+    summary_id: str | None
+    summary_index: int
+    explanation: str
+    on_latest_branch: bool  # That of the last call which completed an answer.
+
+
 class CallRange(NamedTuple, Generic[T]):
     first: int
     last: int
     verdict: T
-    left: bool  # What was asked about is out of view from `first`, and was in view before.
+    left: bool  # What was asked about is gone from `first`, and was in view before on its branch.
+
+
+class CallRanges(NamedTuple, Generic[T]):
+    headline: str
+    transitions: list[TransitionReport]
+    data: list[CallRange[T]]
+    next_page: str | None
 
 
 async def call_ranges(
-    sights: Sights,
-    query: Paging,
-    judge: Callable[[Sight], T],
-    is_in_view: Callable[[T], bool | None],
-) -> tuple[list[CallRange[T]], str | None]:
-    """A page of runs of calls with one verdict. `is_in_view` is None where a call does not say."""
-    done, was_in_view = query.position(tuple[paging.Number, bool], (0, False))
+    sights: Sights, query: Paging, judge: Callable[[Sight], T], standing: Callable[[T], Standing]
+) -> CallRanges[T]:
+    """A page of runs of calls with one verdict. Every page's headline rests on all the calls."""
+    done = query.position(paging.Number, 0)
     found: list[CallRange[T]] = []
-    deadline = time.monotonic() + PAGE_SECONDS
-    async for sight in sights.after(done):
+    transitions = Transitions()
+    async for sight in sights.after(0):
         verdict = judge(sight)
-        if found and found[-1].verdict == verdict:
+        made = transitions.add(sight, standing(verdict))
+        left = made is not None and made.was_in_view and made.standing.state == "gone"
+        if sight.call <= done or len(found) > query.limit:
+            continue
+        if found and found[-1].verdict == verdict and not left:
             found[-1] = found[-1]._replace(last=sight.call)
-        elif len(found) == query.limit:
-            break
         else:
-            in_view = is_in_view(verdict)
-            found.append(
-                CallRange(sight.call, sight.call, verdict, was_in_view and in_view is False)
-            )
-            was_in_view = was_in_view if in_view is None else in_view
-        done = sight.call
-        if time.monotonic() > deadline:
-            break
-    has_more = bool(found) and done < sights.snapshot.row.calls
-    return found, paging.token((done, was_in_view)) if has_more else None
+            found.append(CallRange(sight.call, sight.call, verdict, left))
+    shown, latest = found[: query.limit], transitions.on_latest_branch
+    return CallRanges(
+        transitions.headline(),
+        [_report(sights.snapshot, each, each in latest) for each in transitions.found],
+        shown,
+        paging.token(shown[-1].last) if len(found) > len(shown) else None,
+    )
+
+
+def say_more_than_headline(transitions: Sequence[TransitionReport]) -> bool:
+    """Whether the headline may leave some of them out."""
+    return len(transitions) > MAX_IN_HEADLINE or not all(t.on_latest_branch for t in transitions)
+
+
+def _report(snapshot: Snapshot, made: Transition, on_latest_branch: bool) -> TransitionReport:
+    state, basis, cause, summary = made.standing
+    return TransitionReport(
+        call_id=ids.call_id(snapshot.id, made.call),
+        state=state,
+        basis=basis,
+        cause=cause,
+        summary_id=ids.optional_message_id(snapshot.id, summary.message),
+        summary_index=summary.block,
+        explanation=made.sentence(),
+        on_latest_branch=on_latest_branch,
+    )
