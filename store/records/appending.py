@@ -136,9 +136,12 @@ def append_reply(
     number: int = 0,
     origin: Origin = "model",
     trail: Trail | None = None,
-    keep_from: int = 0,
+    keep_from: int | None = 0,
 ) -> Window:
-    """Add a call's reply after `window`, without moving the head. `number` may be reserved."""
+    """Add a call's reply after `window`, without moving the head. `number` may be reserved.
+
+    After a summary, the messages from `keep_from` on are still sent; with None, all of them are.
+    """
     body_number = _known_bodies(change, window, [body]).get(body.raw) or change.add_body(body)
     number = number or reserve(change)
     message = Message(number, window.head, window.depth, body_number, body.raw, body.facts, ending)
@@ -165,14 +168,15 @@ def _place(
     *,
     run: int,
     call: int = 0,
-    keep_from: int = 0,
+    keep_from: int | None = 0,
 ) -> Window:
     first = messages[0]
     covers = 0
     if not trail.root:
         trail = replace(trail, root=first.number, start=first.number)
     if summaries.holds_summary(first):
-        trail = summaries.trail_after_summary(window, trail, first, keep_from)
+        if keep_from is not None:
+            trail = summaries.trail_after_summary(window, trail, first, keep_from)
         covers = next((m.parent for m in window.messages if m.number == keep_from), first.parent)
     for start in range(0, len(messages), spans.MAX_MESSAGES):
         group = messages[start : start + spans.MAX_MESSAGES]

@@ -11,7 +11,7 @@ from store.context.wire import Json
 from store.records import clock, conversations, ids
 from store.records.calling import call_reports
 from store.records.calling.call_reports import Adjustment
-from store.records.running import run_reports
+from store.records.running import paused_turns, run_reports
 from store.records.running.run_reports import RunReport
 from store.records.snapshot import Snapshot
 
@@ -27,10 +27,18 @@ class Context(msgspec.Struct, kw_only=True):
 
 
 async def next_request(snapshot: Snapshot, window: Window) -> Request:
-    settings = await snapshot.settings()
+    paused = await paused_turns.find(snapshot, window)
+    settings = paused.settings if paused else await snapshot.settings()
     account = snapshot.store.accounts.of(snapshot.row.tenant, settings.model)
     window = request.frame(window, settings, account)
-    return request.build(window, settings, account, clock.now() / clock.SECOND)
+    return request.build(
+        window,
+        settings,
+        account,
+        clock.now() / clock.SECOND,
+        may_pause=paused.may_pause if paused else True,
+        resumption_token=paused.token if paused else "",
+    )
 
 
 async def context(snapshot: Snapshot) -> Context:

@@ -54,7 +54,7 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
     window = window.extended(added, window.trail)
     refusal = str(problem) if problem else None
     try:
-        runs.check_answerable(window)
+        await runs.check_answerable(snapshot, window)
     except OnRecordError as error:
         refusal = refusal or str(error)
     built = await resuming.next_request(snapshot, window)

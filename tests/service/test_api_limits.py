@@ -18,6 +18,7 @@ NOT_NEEDED = {
         google-managed-data-controls-2026-09-01 managed-agents-2026-04-01 mcp-tunnels-2026-06-22
         output-300k-2026-03-24 platform-efs-attestation-2026-11-05 spend-limit-reads-2026-09-26
         telemetry-destinations-2026-08-11 user-profiles-billing-2026-10-01 webhooks-2026-10-07
+        user-profiles-2026-03-24 user-profiles-2026-08-18 user-profiles-2026-09-04
     """,
     "No field calls for it: the caller opts in through `betas`": """
         context-1m-2025-08-07 dev-full-thinking-2025-05-14 interleaved-thinking-2025-05-14
@@ -27,7 +28,6 @@ NOT_NEEDED = {
     "Another version of it is added": """
         mcp-client-2025-04-04 mcp-client-2025-11-20 mcp-client-2026-11-21
         mid-conversation-tool-changes-2026-07-01 server-side-fallback-2026-06-01
-        user-profiles-2026-03-24 user-profiles-2026-08-18
     """,
     "Its field is refused in settings": """
         fallback-credit-2026-06-01 fallback-credit-2026-07-01 message-threads-2026-08-12

@@ -28,7 +28,7 @@ async def test_odd_replies_never_spoil_the_next_request(world):
         (Reply([text("Looking."), tool_use("t1")], "max_tokens"), "unfinished_block", ["text"]),
         (Reply([text("I can"), tool_use("t1")], "refusal"), "void_reply", None),
         (Reply([text("{")], "schema_enforcement_failed"), "void_reply", None),
-        (Reply([text("Searching."), SEARCH], "server_timeout"), "abandoned_server_call", ["text"]),
+        (Reply([text("Searching."), SEARCH], "end_turn"), "abandoned_server_call", ["text"]),
         (refused, "declined_before_fallback", ["text", "fallback", "text"]),
         (
             Reply([THINKING, text("A"), THINKING], "max_tokens"),

@@ -15,6 +15,7 @@ from store.errors import InvalidInput
 CallStatus = Literal["running", "completed", "failed", "cancelled", "unknown"]
 
 OUT_OF_ROOM = ("max_tokens", "model_context_window_exceeded")
+RESUMABLE_STOPS = ("max_tokens", "server_timeout", "pause_turn")
 _NEVER_RETRIED = frozenset(
     {
         "invalid_request_error",
@@ -71,11 +72,18 @@ def content_of(reply: bytes) -> bytes:
     return bytes(wire.fields(reply)["content"])
 
 
+def resumption_token(response: Json) -> str:
+    """The token that continues a paused response on the same model, if it has one."""
+    resumption = dig(response, "stop_details", "resumption")
+    return as_text(resumption.get("token")) if dig(resumption, "type") == "available" else ""
+
+
 def _ending(values: Json, cut_blocks: list[int]) -> Ending:
     stop_reason = values.get("stop_reason")
     blocks = values["content"]
     unfinished = set(cut_blocks)
-    if blocks and stop_reason in OUT_OF_ROOM:
+    # With `resumption`, the API itself leaves out a block that was cut short.
+    if blocks and stop_reason in OUT_OF_ROOM and not dig(values, "stop_details", "resumption"):
         # A call that the limit ended may parse and still lack arguments.
         kind = blocks[-1]["type"]
         is_unsigned = kind == "thinking" and not blocks[-1].get("signature")

@@ -21,6 +21,7 @@ ADJUSTMENTS = {
     "summary_max_tokens": "Raised `max_tokens`, so that the summary is not cut short.",
     "task_budget_remaining": "Left out `task_budget.remaining`, forbidden with a signed summary.",
     "container_carried": "Sent the container of an earlier reply, which has not expired.",
+    "turn_resumed": "Sent the token of the paused reply, with the settings that it was begun with.",
     "cache_conversation": "Asked the API to cache the conversation.",
     "cache_system_prompt": "Marked the end of the system prompt, so compaction does not evict it.",
     "drop_unbound_thinking": "Asked the API to drop thinking that is bound to an earlier prompt.",

@@ -52,7 +52,6 @@ BETAS = {
     "computer_20250124": "computer-use-2025-01-24",
     "computer_20251124": "computer-use-2025-11-24",
     "output_format": "structured-outputs-2025-11-13",
-    "user_profile_id": "user-profiles-2026-09-04",
     "block_binding": BINDING_BETA,
 }
 # A caller who pinned an older version of a beta has chosen; two versions at once may be refused.
@@ -61,7 +60,6 @@ _OLDER_BETAS = {
     _INLINE_TOOLS: "mid-conversation-tool-changes-",
     _FALLBACK: "server-side-fallback-",
     BETAS["output_format"]: "structured-outputs-",
-    BETAS["user_profile_id"]: "user-profiles-2",
 }
 
 
@@ -78,6 +76,7 @@ class Needs(msgspec.Struct, frozen=True):
     summarise: bool = False
     may_pause: bool = True
     instructions: str | None = None
+    resumption_token: str = ""
 
 
 class Envelope(msgspec.Struct, frozen=True):
@@ -112,6 +111,8 @@ class _Builder:
         self._carry_container()
         self._choose_binding()
         self._cache()
+        if token := self.needs.resumption_token:
+            self._set("turn_resumed", resumption={"type": "enabled", "token": token})
         betas = self._betas()
         self.values["stream"] = True
         return Envelope(self.values, self._closing(), betas, tuple(self.adjustments))
@@ -249,7 +250,6 @@ class _Builder:
             *(name for name, value in values.items() if value is not None),
             *(str(item.get("type")) for item in edits + objects(values.get("tools"))),
             f"thinking.display.{dig(values, 'thinking', 'display')}",
-            *["user_profile_id"] * bool(self.settings.values.get("user_profile_id")),
             *["task_budget"] * bool(dig(values, "output_config", "task_budget")),
             *["block_binding"] * bool(dig(values, "thinking", "block_binding")),
         }

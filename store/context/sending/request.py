@@ -112,6 +112,7 @@ def build(
     may_pause: bool = True,
     instructions: str | None = None,
     kept: Sequence[Message] = (),
+    resumption_token: str = "",
 ) -> Request:
     """The request for a window that `frame` has fitted. A summary leaves `kept` messages alone."""
     trail = window.trail
@@ -127,6 +128,7 @@ def build(
         summarise=summarise,
         may_pause=may_pause,
         instructions=instructions,
+        resumption_token=resumption_token,
     )
     wrapping = envelope(settings, needs)
     adjustments = dict.fromkeys(wrapping.adjustments, ()) | window.adjusted

@@ -12,7 +12,7 @@ import msgspec
 
 from store.context import blocks
 from store.context.blocks import Block, Facts
-from store.context.lenient import as_list, as_object, as_text
+from store.context.lenient import as_list, as_object, as_text, dig
 from store.context.models import traits
 from store.context.view import thinking
 from store.context.view.evidence import (
@@ -216,6 +216,6 @@ def _call_caveats(call: _Call, iterations: list[str]) -> list[str]:
         "fallback": any(reading.superseded for reading in call.readings),
         "advisor": "advisor_message" in iterations,
         "thread": settings.get("thread"),
-        "resumption": settings.get("resumption"),
+        "resumption": dig(settings, "resumption", "token"),
     }
     return [name for name, holds in applies.items() if holds]

@@ -9,7 +9,7 @@ from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.lenient import dig
 from store.context.message import Ending, Message, Trail
-from store.context.receiving.exchange import Exchange, Reply
+from store.context.receiving.exchange import Exchange, Reply, resumption_token
 from store.context.sending import blame, request
 from store.context.sending.envelope import BINDING_BETA
 from store.context.settings import Settings
@@ -22,6 +22,10 @@ from store.records.running.steps import Send
 MAX_RETRY_SECONDS = 60
 MAX_RETRY_AFTER_SECONDS = 900
 NO_FIT = "No part of the history is short enough to summarise. Branch before it."
+_TIMED_OUT = (
+    "The reply reached the API's time limit, and came without a token to go on from. Send a message"
+    " that asks for the rest, or give the `parent_id` of the input to have it answered again."
+)
 _MAX_SUMMARIES_IN_A_ROW = 3
 _UNBOUND = "The block is bound to a different conversation"
 
@@ -55,7 +59,9 @@ async def _place_reply(
 ) -> Message:
     stop_reason = run.stop_reason = reply.ending.stop_reason or None
     is_pause = stop_reason == "compaction"
-    keep_from = 0
+    resumes = bool(resumption_token(reply.values))
+    # A resuming request must repeat the paused one. The API skips to a summary by itself.
+    keep_from = None if resumes else 0
     # Turns that set off a second summary at once are too large to keep.
     if is_pause and not run.summaries:
         account = change.store.accounts.of(change.row.tenant, settings.model)
@@ -78,8 +84,10 @@ async def _place_reply(
     run.unbinding = None  # The trail now remembers it.
     if run.summaries >= _MAX_SUMMARIES_IN_A_ROW:
         run.fail("compaction_loop", "The API kept pausing to compact, without ever replying.")
-    elif is_pause or stop_reason == "pause_turn" or window.turn.pending:
+    elif is_pause or resumes or stop_reason == "pause_turn" or window.turn.pending:
         run.steps += 1
+    elif stop_reason == "server_timeout":
+        run.fail("server_timeout", _TIMED_OUT)
     else:
         run.move("completed")
     return message

@@ -15,7 +15,9 @@ from store.errors import Conflict, InvalidInput, LimitReached
 from store.records import appending, conversations, ids
 from store.records.access import limits
 from store.records.change import Change
+from store.records.running import paused_turns
 from store.records.running.run_state import Run, Summarising
+from store.records.snapshot import Snapshot
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
 
@@ -48,7 +50,7 @@ async def submit(change: Change, asked: Submission) -> Run:
     else:
         closing = await appending.check_input(change, window, asked.bodies, close=closes)
         if not closing and all(is_effort_only(body.facts) for body in asked.bodies):
-            check_answerable(window)
+            await check_answerable(change, window)
     run = await _add(change)
     run.parent, run.closes = parent, closes
     run.answers = closes or parent is not None or bool(appending.answered_by(asked.bodies))
@@ -112,11 +114,13 @@ async def schedule(change: Change) -> None:
         change.afterwards.append(lambda: _wake(change))
 
 
-def check_answerable(window: Window) -> None:
+async def check_answerable(snapshot: Snapshot, window: Window) -> None:
     """Raise unless the model has something to answer, or a paused turn to go on with."""
     if window.turn.pending:
         raise Conflict(str(window.turn.unanswered("messages")), code="tool_calls_pending")
     last = window.last_said
+    if await paused_turns.find(snapshot, window):
+        return
     if last is None or (last.facts.role == "assistant" and not is_paused(window)):
         raise InvalidInput(
             "messages: there is nothing to answer. Send a message, or give the `parent_id` of an"

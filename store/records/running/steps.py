@@ -20,7 +20,8 @@ from store.records.calling import calls
 from store.records.calling.calls import OpenCall
 from store.records.change import Change
 from store.records.database.statements import delete
-from store.records.running import runs
+from store.records.running import paused_turns, runs
+from store.records.running.paused_turns import PausedTurn
 from store.records.running.run_state import Run, Summarising
 from store.records.storage import packs
 from store.records.tables.conversations import RunInput
@@ -136,6 +137,10 @@ async def _step(change: Change, run: Run) -> Step | None:
     elif run.steps > MAX_STEPS:
         message = f"The run went on by itself {MAX_STEPS} times. Start a new run to continue it."
         run.fail("step_limit", message)
+    elif change.spans and paused_turns.may_have_token(window, settings):
+        run.not_before = change.now + 1  # The token is read from the record, once it is there.
+    elif run.kind == "reply" and (paused := await paused_turns.find(change, window)):
+        return await _call(change, run, paused.settings, window, paused)
     else:
         return await _call(change, run, settings, window)
     return None
@@ -152,7 +157,7 @@ async def _start(change: Change, run: Run) -> None:
         run.inputs = list(range(before + 1, change.row.messages + 1))
         added = window.messages_from(before + 1)
         if not run.cancel and all(is_effort_only(message.facts) for message in added):
-            runs.check_answerable(window)
+            await runs.check_answerable(change, window)
         if run.has_input and change.inputs.pop(run.number, None) is None:
             change.writes.append(delete(RunInput, conversation=change.id, run=run.number))
         run.has_input = False
@@ -168,7 +173,9 @@ async def _input(change: Change, run: Run) -> list[Body]:
     return packs.decode_bodies(row.data) if row else []
 
 
-async def _call(change: Change, run: Run, settings: Settings, window: Window) -> Step:
+async def _call(
+    change: Change, run: Run, settings: Settings, window: Window, paused: PausedTurn | None = None
+) -> Step:
     store, tenant = change.store, change.row.tenant
     if problem := refusals.in_settings(settings):  # The gateway records settings unchecked.
         raise appending.refusal(change, problem)
@@ -181,7 +188,8 @@ async def _call(change: Change, run: Run, settings: Settings, window: Window) ->
     account = store.accounts.of(tenant, settings.model)
     window = request.frame(window, settings, account, run.unbinding)
     trigger = request.compaction_trigger(settings, account)
-    run.summarising = run.summarising or _summary_due(run, window, settings, trigger)
+    if not paused:
+        run.summarising = run.summarising or _summary_due(run, window, settings, trigger)
     sent, plan = window, run.summarising
     if plan:
         runs.check_compactable(change, window)
@@ -192,7 +200,7 @@ async def _call(change: Change, run: Run, settings: Settings, window: Window) ->
     elif run.reply <= window.head:
         run.reply = appending.reserve(change)
     if not sent.sent:
-        runs.check_answerable(sent)
+        await runs.check_answerable(change, sent)
     if problem := refusals.find(settings, sent):
         raise appending.refusal(change, problem)
     built = request.build(
@@ -201,7 +209,8 @@ async def _call(change: Change, run: Run, settings: Settings, window: Window) ->
         account,
         change.now / clock.SECOND,
         summarise=plan is not None,
-        may_pause=not run.summaries,
+        may_pause=paused.may_pause if paused else not run.summaries,
+        resumption_token=paused.token if paused else "",
         instructions=plan.instructions if plan else None,
         kept=window.messages_from(plan.keep_from) if plan and plan.keep_from else (),
     )
