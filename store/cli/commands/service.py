@@ -33,7 +33,7 @@ def worker() -> None:
 
 @app.command()
 def migrate() -> None:
-    """Bring the database to this release's schema."""
+    """Bring the schema and the stored data up to this release."""
 
     async def nothing(store: object) -> None:
         """Opening the store migrates it."""
