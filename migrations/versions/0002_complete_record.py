@@ -11,6 +11,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    _max_tokens()
     _credentials()
     _memory_by_writer()
     _disclosures()
@@ -70,3 +71,7 @@ def _disclosures() -> None:
             end = start_of(asked.get("until", "9999-12-31")) + 86_400_000_000
             period = {"first": start_of(asked.get("since", "0001-01-01")), "last": min(at, end - 1)}
             connection.execute(exported, dict(tenant=tenant, seq=seq, at=at, user=user, **period))
+
+
+def _max_tokens() -> None:
+    op.add_column("calls", sa.Column("max_tokens", sa.Integer, nullable=False, server_default="0"))

@@ -61,7 +61,7 @@ async def create_message(asking: Asking) -> Response:
     user, name = _text(asking, "onrecord-user"), _text(asking, "onrecord-conversation")
 
     async def begin(change: Change, placed: Placed) -> Begun:
-        await limits.admit(change, incoming.settings)
+        await limits.admit(change, placed.request)
         return await recording.begin(change, placed, "gateway")
 
     arrival = Arrival.of(incoming, "gateway", user, name)

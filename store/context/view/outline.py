@@ -77,6 +77,7 @@ class Outline:
         self.handed_over: list[int] = []  # What a fallback model does not get from the one before.
         self.tool_events: list[tuple[int, str]] = []
         self.last_opaque: dict[int, int] = {}  # By flag.
+        self.has_cache_marker = False
 
         self.results: list[Result] = []
         self.in_call_order = True
@@ -153,6 +154,7 @@ class Outline:
 
     def _add_block(self, position: int, block: Block, message: Facts) -> None:
         kind = block.type
+        self.has_cache_marker |= bool(block.flags & blocks.CACHE_MARKER)
         if kind in CALLS:
             self._calls[block.tool_use_id] = (position, block)
             if block.flags & blocks.FROM_CODE:

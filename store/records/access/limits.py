@@ -4,37 +4,31 @@ Both are counted from the record itself, and `gates` makes them hold when reques
 Where no limit is set, no query is made.
 """
 
-import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
-from store.context.billing.prices import dollars
+from store.context.billing.prices import PICODOLLARS, usd
 from store.context.lenient import as_list, as_text, dig, objects
+from store.context.sending.request import Request
 from store.context.wire import Json
 from store.errors import LimitReached
 from store.records import clock
 from store.records.access import gates
 from store.records.access.policy import Limits
-from store.records.calling import calls
+from store.records.calling import estimates, sums
 from store.records.change import Change
-from store.records.database.statements import (
-    Query,
-    columns,
-    param,
-    values_of,
-)
+from store.records.database.statements import Query, columns, param
 from store.records.tables.access import UserLimits
 from store.records.tables.conversations import Call, Conversation
 from store.records.tables.tenants import Tally
 
 _RETRY_SECONDS = 1
-_PLENTY = 1000  # With room in a budget for this many calls, they need not queue on its gate's row.
 _MONEY = ("cost", "estimate")
 _TOKENS = (
     "input_tokens",
@@ -43,15 +37,20 @@ _TOKENS = (
     "cache_read_input_tokens",
     "estimated_tokens",
 )
-# The columns that count towards it, its size, their unit, and how an amount is written.
-_Budget = tuple[tuple[str, ...], Decimal | int | None, Callable[[int], Decimal], str]
+_SPENT, _HELD = (*_MONEY, *_TOKENS), ("estimate", "estimated_tokens")
 
 _call, _conversation, _tally = columns(Call), columns(Conversation), columns(Tally)
 
 
-def _totals(source: Any) -> sa.Select[Any]:
-    amounts = (sum(source[name] for name in names) for names in (_MONEY, _TOKENS))
-    return sa.select(*(sa.func.coalesce(sa.func.sum(amount), 0) for amount in amounts))
+class _Budget(NamedTuple):
+    gate: gates.Kind
+    columns: tuple[str, ...]  # That count towards it.
+    step: int  # What its gate counts as one. In picodollars, the count would overflow.
+    show: Callable[[int], str]
+
+
+_IN_MONEY = _Budget("budget", _MONEY, 10**6, lambda amount: f"${usd(amount)}")
+_IN_TOKENS = _Budget("tokens", _TOKENS, 1, "{:,} tokens".format)
 
 
 def _count(*conditions: Any) -> Any:
@@ -70,16 +69,17 @@ def _queries(per_user: bool) -> tuple[Query, Query]:
         _call.deadline.is_not(None),
         sa.exists().where(_conversation.id == _call.conversation, *ours),
     ]
-    ended = _totals(_tally).where(
+    ended = sums.select(_tally, _SPENT).where(
         _tally.tenant == param("tenant"),
         _tally.per_user == int(per_user),
         _tally.user == param("user"),
-        _tally.day >= param("day"),
+        _tally.day.between(param("first"), param("today")),
     )
-    sums = ended.subquery(), _totals(_call).where(*in_flight).subquery()
-    spending = sa.select(gates.ADMITTED, *sums).select_from(sums[0].join(sums[1], sa.true()))
+    spent, held = ended.subquery(), sums.select(_call, _HELD).where(*in_flight).subquery()
+    counts = gates.count(_IN_MONEY.gate), gates.count(_IN_TOKENS.gate)
+    spending = sa.select(*counts, spent, held).select_from(spent.join(held, sa.true()))
     under_way = sa.select(
-        gates.ADMITTED,
+        gates.count("concurrency"),
         _count(_conversation.due_at.is_not(None), *ours),
         _count(*in_flight, _call.run == 0),
     )
@@ -99,15 +99,20 @@ class _Scope:
         return "This user's" if self.user else "The tenant's"
 
 
-async def admit(change: Change, request: Json) -> None:
+async def admit(change: Change, request: Request) -> None:
     """Raise LimitReached unless a gateway call may be made. It shares nothing with any run."""
-    await _check_budget(change, str(request.get("model")), request)
-    await _take_place(change)
+    await _take_place(change)  # Gates are passed in the order that runs pass them.
+    await reserve(change, request)
 
 
-async def check_budget(change: Change, model: str) -> None:
-    """Raise LimitReached unless the conversation's tenant and user may make another call."""
-    await _check_budget(change, model, (await change.settings()).values)
+async def check_budget(change: Change) -> None:
+    """Raise LimitReached if a new run would have no budget for its first call."""
+    await _check_budget(change, (await change.settings()).values, None)
+
+
+async def reserve(change: Change, request: Request) -> None:
+    """Hold a call against the budgets, or raise LimitReached if one is used up."""
+    await _check_budget(change, request.settings, request)
 
 
 async def take_place(change: Change) -> None:
@@ -116,12 +121,20 @@ async def take_place(change: Change) -> None:
         await _take_place(change)
 
 
-async def _check_budget(change: Change, model: str, settings: Json) -> None:
+async def _check_budget(change: Change, settings: Json, request: Request | None) -> None:
+    entries = []
     for scope in await _scopes(change):
         if scope.limits.budget_usd is not None:
-            _check_priced(change, scope, model, settings)
+            _check_priced(change, scope, settings)
         if scope.limits.budget_usd is not None or scope.limits.budget_tokens is not None:
-            await _check_spending(change, scope, model, settings)
+            entries.append((scope, await _room(change, scope, for_call=request is not None)))
+    if request and entries:  # Only now, since a run that is refused still commits its failure.
+        estimate = estimates.in_flight(change.store.prices, request, change.now)
+        sizes = {_IN_MONEY: estimate.cost, _IN_TOKENS: estimate.tokens}
+        for scope, rooms in entries:
+            for budget, admitted, room in rooms:
+                steps = (-(-amount // budget.step) for amount in (room, sizes[budget]))
+                gates.enter(change, scope.user, budget.gate, admitted, *steps)
 
 
 async def _take_place(change: Change) -> None:
@@ -129,7 +142,7 @@ async def _take_place(change: Change) -> None:
     for scope in await _scopes(change):
         if (limit := scope.limits.concurrency) is None:
             continue
-        gate = gates.named(change, scope.user, "concurrency")
+        gate = gates.named(change, scope.user)
         _, under_way = _QUERIES[bool(scope.user)]
         ((admitted, runs, relays),) = await change.database.fetch(
             under_way, tenant=tenant, user=scope.user, **gate
@@ -155,7 +168,8 @@ async def _scopes(change: Change) -> list[_Scope]:
     return scopes
 
 
-def _check_priced(change: Change, scope: _Scope, model: str, settings: Json) -> None:
+def _check_priced(change: Change, scope: _Scope, settings: Json) -> None:
+    model = str(settings.get("model"))
     others = [*as_list(settings.get("fallbacks")), *objects(settings.get("tools"))]
     for name in [model, *filter(None, (as_text(dig(each, "model") or each) for each in others))]:
         if not change.store.prices.knows(name):
@@ -166,47 +180,47 @@ def _check_priced(change: Change, scope: _Scope, model: str, settings: Json) -> 
             )
 
 
-async def _check_spending(change: Change, scope: _Scope, model: str, settings: Json) -> None:
+async def _room(
+    change: Change, scope: _Scope, *, for_call: bool
+) -> list[tuple[_Budget, int | None, int]]:
+    """Each budget with its gate's count and what is left of it. LimitReached if nothing is."""
     limits = scope.limits
     start, end = _period(limits, clock.shown(change.now))
-    day = clock.day_number(start.date())
+    first, today = clock.day_number(start.date()), change.now // clock.DAY
     spending, _ = _QUERIES[bool(scope.user)]
-    gate = gates.named(change, scope.user, "budget")
-    ((admitted, *totals),) = await change.database.fetch(
-        spending, tenant=change.row.tenant, user=scope.user, day=day, **gate
-    )
+    params = {"tenant": change.row.tenant, "user": scope.user, "first": first, "today": today}
+    (row,) = await change.database.fetch(spending, **params, **gates.named(change, scope.user))
+    values = iter(row[2:])
+    ended, in_flight = Counter(sums.read(_SPENT, values)), Counter(sums.read(_HELD, values))
     # The database does not know yet of the calls that this very change ends.
-    tallied = [
-        sums
-        for (_, per_user, _, when, _, _), sums in change.tallies.sums.items()
-        if per_user == bool(scope.user) and when >= day
-    ]
-    landed = [values_of(old) for old, _ in change.calls.values() if old and old.deadline]
-    budgets: tuple[_Budget, _Budget] = (
-        (_MONEY, limits.budget_usd, dollars, "${:f}"),
-        (_TOKENS, limits.budget_tokens, Decimal, "{:,} tokens"),
-    )
-    estimates = calls.estimate(change, model, settings, 0)  # The least that a call counts at.
-    room = _PLENTY
-    for (names, budget, unit, shown), ended, in_flight, least in zip(
-        budgets, totals[:2], totals[2:], estimates, strict=True
+    for (_, per_user, _, day, _, _), amounts in change.tallies.sums.items():
+        if per_user == bool(scope.user) and first <= day <= today:
+            ended.update(amounts)
+    for old, _ in change.calls.values():
+        if old and old.deadline:
+            in_flight.subtract({name: getattr(old, name) for name in _HELD})
+    if change.open() and not for_call:
+        in_flight.clear()  # The run waits behind another, and is judged again when its turn comes.
+    money = None if limits.budget_usd is None else int(limits.budget_usd * PICODOLLARS)
+    rooms = []
+    for budget, size, admitted in (
+        (_IN_MONEY, money, row[0]),
+        (_IN_TOKENS, limits.budget_tokens, row[1]),
     ):
-        if budget is None:
+        if size is None:
             continue
-        spent = unit(int(ended) + sum(sums[name] for sums in tallied for name in names))
-        held = unit(int(in_flight) - sum(call[name] for call in landed for name in names))
-        if spent + held >= budget:
+        spent, held = (sum(each[name] for name in budget.columns) for each in (ended, in_flight))
+        if spent + held >= size:
             raise LimitReached(
-                f"{scope.whose} budget of {shown.format(budget)} a {limits.period} is used up:"
-                f" {shown.format(spent)} spent, and {shown.format(held)} estimated for calls in"
-                f" flight. It starts afresh on {end:%Y-%m-%d} (UTC), or an admin can raise it.",
+                f"{scope.whose} budget of {budget.show(size)} a {limits.period} is used up:"
+                f" {budget.show(spent)} spent, and {budget.show(held)} held for calls in flight."
+                f" It starts afresh on {end:%Y-%m-%d} (UTC), or an admin can raise it.",
                 code="budget_exceeded",
-                # Calls in flight may cost less than their estimates.
-                retry_after=_RETRY_SECONDS if spent < budget else None,
+                # Calls in flight may cost less than they hold.
+                retry_after=_RETRY_SECONDS if spent < size else None,
             )
-        room = min(room, math.ceil((budget - spent - held) / unit(max(least, 1))))
-    if room < _PLENTY:
-        gates.enter(change, scope.user, "budget", admitted, room)
+        rooms.append((budget, admitted, size - spent - held))
+    return rooms
 
 
 def _period(limits: Limits, now: datetime) -> tuple[datetime, datetime]:

@@ -15,17 +15,11 @@ from store.context.view import View
 from store.context.wire import Json
 from store.records import clock, committed
 from store.records.callers import WORKER
-from store.records.calling import documents, tallies
+from store.records.calling import documents, estimates, tallies
 from store.records.change import Change
 from store.records.database.statements import Query, changed, columns, new, param
 from store.records.store import Store
 from store.records.tables.conversations import Call
-
-# A budget counts a call whose usage is not known as if it had read its whole request uncached, at
-# four bytes a token, and written this much, or its `max_tokens` if that is less.
-_ESTIMATED_OUTPUT_TOKENS = 4096
-_BYTES_PER_TOKEN = 4
-_MAX_ESTIMATED_INPUT = 1_000_000
 
 _call = columns(Call)
 _OVERDUE = Query(
@@ -84,10 +78,13 @@ async def begin(
         model=model[:200] if isinstance(model, str) and model.isprintable() else "",
         started_at=started_at or change.now,
         deadline=clock.after(change.store.config.gateway_deadline_seconds, change.now),
+        max_tokens=estimates.max_tokens(request),
         digest=request.digest,
         request=await documents.store(change, "request", number, recipe),
     )
-    row.estimate, row.estimated_tokens = estimate(change, row.model, request.settings, request.size)
+    row.estimate, row.estimated_tokens = estimates.in_flight(
+        change.store.prices, request, change.now
+    )
     change.calls[number] = (None, row)
     change.record("request", number, committed.request(row, recipe))
     return OpenCall(row, change.row.tenant, request, change.before.version + 1)
@@ -105,7 +102,8 @@ async def end(
     reply, request = exchange.reply, call.request
     response = reply.values if reply else None
     day = clock.shown(before.started_at).date()
-    charges = bill(response, before.model, change.store.prices, day, exchange.is_settled)
+    prices, tools = change.store.prices, request.settings.get("tools")
+    charges = bill(response, before.model, prices, day, exchange.is_settled, tools)
     seen = view.derive(
         request.outline, request.settings, request.recipe.betas, response, exchange.outcome
     )
@@ -116,19 +114,16 @@ async def end(
         ended_at=change.now,
         deadline=None,
         reply=message.number if message else 0,
-        estimate=0,
-        estimated_tokens=0,
         lower_bounds=int(charges.lower_bound),
         simulated=int(exchange.is_simulated),
-        context_tokens=charges.context_tokens,
+        context_tokens=min(charges.context_tokens, 2**31 - 1),
         cleared=seen.cleared,
         compacted=int(seen.compacted),
         uncertain=seen.uncertain,
     )
-    if not exchange.is_settled:
-        known = charges.tokens.prompt + charges.tokens.output_tokens
-        row.estimate = max(0, before.estimate - charges.cost)
-        row.estimated_tokens = max(0, before.estimated_tokens - known)
+    row.estimate, row.estimated_tokens = estimates.unreported(
+        prices, before, request, exchange, charges, change.now
+    )
     if change.row.erased_at is None:
         document = wire.encode(_outcome(change, exchange, message, seen, charges))
         row.outcome = await documents.store(change, "outcome", row.number, document)
@@ -145,6 +140,7 @@ async def give_up(change: Change, number: int) -> None:
     before = await change.database.get(Call, conversation=change.id, number=number)
     if before and before.status == "running":
         row = changed(before, status="unknown", deadline=None, lower_bounds=1, uncertain=1)
+        row.estimate, row.estimated_tokens = estimates.abandoned(change.store.prices, before)
         change.record("unknown", number, committed.response(row, None, None))
         _close(change, before, row, None)
 
@@ -208,12 +204,3 @@ def _close(change: Change, before: Call, row: Call, charges: Bill | None) -> Non
     owner.simulated_calls += row.simulated
     for observer in change.store.on_call_ended:
         change.afterwards.append(partial(observer, row))
-
-
-def estimate(change: Change, model: str, settings: Json, request_bytes: int) -> tuple[int, int]:
-    """What a call counts at while its usage is not known, in money and in tokens."""
-    limit, output = settings.get("max_tokens"), _ESTIMATED_OUTPUT_TOKENS
-    output = max(1, min(limit, output)) if isinstance(limit, int) else output
-    prompt = min(request_bytes // _BYTES_PER_TOKEN, _MAX_ESTIMATED_INPUT)
-    day = clock.shown(change.now).date()
-    return change.store.prices.estimate(model, prompt, output, day) or 0, prompt + output

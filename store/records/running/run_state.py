@@ -72,8 +72,9 @@ class Run(msgspec.Struct, array_like=True, omit_defaults=True):
 
     def add(self, bill: Bill) -> None:
         self.tokens += bill.tokens
-        self.cost += bill.cost
-        self.lower_bound |= bill.lower_bound
+        cost = self.cost + bill.cost
+        self.cost = min(cost, 2**63 - 1)  # MessagePack's numbers have 64 bits.
+        self.lower_bound |= bill.lower_bound or self.cost < cost
 
     def fail(self, kind: str, message: str) -> None:
         self.error = RunError(kind, message)

@@ -155,7 +155,7 @@ async def _add(change: Change) -> Run:
     if len(change.open()) >= MAX_OPEN_RUNS:
         message = f"{MAX_OPEN_RUNS} runs are waiting in this conversation. Wait, or cancel some."
         raise LimitReached(message, code="queue_full", retry_after=1)
-    await limits.check_budget(change, (await change.settings()).model)
+    await limits.check_budget(change)
     return change.add_run()
 
 

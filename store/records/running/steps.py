@@ -184,7 +184,6 @@ async def _call(
     await conversations.check_sendable(change, settings)
     if settings.options.auto_compact and not store.accounts.knows(settings.model):
         return AskAboutModel(tenant, settings.model)
-    await limits.check_budget(change, settings.model)
     account = store.accounts.of(tenant, settings.model)
     window = request.frame(window, settings, account, run.unbinding)
     trigger = request.compaction_trigger(settings, account)
@@ -214,6 +213,7 @@ async def _call(
         instructions=plan.instructions if plan else None,
         kept=window.messages_from(plan.keep_from) if plan and plan.keep_from else (),
     )
+    await limits.reserve(change, built)
     call = await calls.begin(change, built, source="run", parent=window.head, run=run.number)
     run.call, run.request_bytes = call.row.number, built.size
     run.calls.append(run.call)

@@ -174,6 +174,7 @@ class Call(Amounts, table=True):
     settings: int = 0
     parent: int  # The last message of the transcript that it answers.
     reply: int = 0
+    max_tokens: int = 0  # The part of `estimated_tokens` that is output, while it is in flight.
     context_tokens: int = 0
     cleared: int = 0
     compacted: int = 0

@@ -1,0 +1,40 @@
+"""Adding up amounts in SQL, exactly and without overflow.
+
+64 bits hold only nine million dollars' worth of picodollars. So money is added in two parts: whole
+mills (thousandths of a dollar), and the picodollars that are left. A row that holds a running total
+keeps the first part in a column of its own, such as `cost_mills` beside `cost`.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+MILL = 10**9
+MONEY = ("cost", "top_level_cost", "compaction_cost", "estimate")
+
+_MILL: Any = sa.literal_column(str(MILL), sa.BigInteger)
+
+
+def parts(source: Any, names: Iterable[str]) -> Iterator[Any]:
+    """The values to add for these columns: two for money, and one for anything else."""
+    for name in names:
+        if name not in MONEY:
+            yield source[name]
+        elif f"{name}_mills" in source:
+            yield from (source[f"{name}_mills"], source[name])
+        else:
+            yield from (source[name] // _MILL, source[name] % _MILL)
+
+
+def select(source: Any, names: Iterable[str]) -> sa.Select[Any]:
+    return sa.select(*map(sa.func.sum, parts(source, names)))
+
+
+def read(names: Iterable[str], values: Iterable[Any]) -> dict[str, int]:
+    """The exact amounts, from the sums of their `parts`. Later values are left unread."""
+    numbers = (int(value or 0) for value in values)
+    return {
+        name: next(numbers) * MILL + next(numbers) if name in MONEY else next(numbers)
+        for name in names
+    }
