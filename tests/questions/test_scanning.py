@@ -31,6 +31,7 @@ PLACES = {
     "odd field": "message",
     "itches at night": "message",
     "third prompt": "system",
+    "profile-7": "request",
     "in one piece": "request",
     "summary wishes": "settings",
 }
@@ -68,6 +69,7 @@ async def test_every_place_is_searched_and_named(new_world, monkeypatch):
     world = await new_world(max_attempts=1)
     conversation = await everywhere(world)
     chat = Chat(world, name=conversation)
+    chat.headers["anthropic-user-profile-id"] = "profile-7"
     await chat.send([user("Hi")], system="Third prompt.")
     world.sim.script(Fault("400", message="Gateway grumble"))
     await chat.send([user("Ho")], status=400)

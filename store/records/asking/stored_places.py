@@ -166,7 +166,8 @@ class _Search:
                 if not self.period.overlaps(call.row.started_at, call.row.ended_at):
                     continue
                 recipe = call.recipe
-                frame = (recipe.before, recipe.after, recipe.inherited, recipe.literals)
+                settings = (recipe.before, recipe.after, recipe.inherited)
+                frame = (settings, recipe.literals, recipe.all_headers())
                 places = [*self._in_request(call)] if frame != searched else []
                 places += [*self._in_response(call), *await self._in_bodies(call, strays)]
                 searched = frame
@@ -194,7 +195,8 @@ class _Search:
         # A request that could not be split into messages still has them here.
         unsplit = wire.decode((recipe.before + recipe.after).encode(), dict).get("messages")
         added = [wire.decode(each.encode(), dict) for each in recipe.literals.values()]
-        if excerpt := self.phrase.in_document([*filter(None, [unsplit, *added])]):
+        parts = [unsplit, *added, *recipe.all_headers().values()]
+        if excerpt := self.phrase.in_document([*filter(None, parts)]):
             yield _place("request", f"Request of call {number}", excerpt, at)
 
     def _in_response(self, call: StoredCall) -> Iterator[StoredPlace]:
