@@ -29,6 +29,10 @@ def test_a_stand_in_never_makes_a_measurement_wrong(rule):
     assert tally["confirmed"] >= 0.4 * tally["attempted"] > 20
 
 
+def test_a_stand_in_that_was_sized_to_match_the_report_is_no_evidence():
+    assert trials.trial("stepped", [165], uncountable=True)["wrong"] == 0
+
+
 @sqlite_only
 async def test_a_call_with_server_tools_is_measured_even_just_over_its_trigger(world):
     async def last_call(trigger):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from store.context import wire
 from store.context.billing.iterations import Report
-from store.context.blocks import read_facts
+from store.context.blocks import HAS_REMOTE, read_facts
 from store.context.lenient import as_object
 from store.context.models import traits
 from store.context.settings import CLEAR_TOOL_USES
@@ -148,8 +148,7 @@ class _Experiment:
             found: dict[int, bool] | None = done.value
         if found is None:
             raise Inconclusive("padding_interfered")
-        # With stand-ins a nearly equal number of tokens may be another set, so none may be loose.
-        is_strict = self._countable.is_altered and self._freed(plain) != tally.tokens
+        is_strict = self._countable.is_altered and not self._frees_exactly(plain, tally)
         is_whole = self._check_count(found, tally, is_strict) and tally == self._call.tools.summed()
         cleared, seen = ([p for p in sorted(found) if found[p] == each] for each in (True, False))
         return Finding(self._measured(found, is_whole), self._ids(cleared), self._ids(seen))
@@ -191,6 +190,15 @@ class _Experiment:
         if has_thinking and call.thinking and read_edits(call.settings).thinking:
             freed -= call.thinking.tokens
         return freed
+
+    def _frees_exactly(self, plain: Sizes, tally: Tally) -> bool:
+        """Whether the tokens alone show that a count with stand-ins cleared the same set.
+
+        Nearly as many may be another set, and a stand-in within a result was sized to match.
+        """
+        blocks = (block for message in self._messages for block in message.facts.blocks)
+        is_fitted = any(block.tool_use_id and block.flags & HAS_REMOTE for block in blocks)
+        return not is_fitted and self._freed(plain) == tally.tokens
 
     def _unbinds(self, altered: int) -> bool:
         """Whether altering the block at this position breaks the binding of any thinking."""
