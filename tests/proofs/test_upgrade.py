@@ -10,7 +10,7 @@ import pytest
 
 from store.config import Config
 from store.context.credentials import MASK
-from store.errors import Misconfigured
+from store.errors import Corrupt, Misconfigured
 from store.evidence import sealing
 from store.evidence.bundles import verify_bundle
 from store.evidence.verification import verify_store
@@ -134,6 +134,12 @@ async def test_a_store_of_the_first_release_is_upgraded_whole(released, new_worl
     assert await findings(world.store) == []
 
 
+def holds_token(data):
+    with suppress(Corrupt):  # It is a difference from another.
+        return SECRET.encode() in packs.decompress(data)
+    return False
+
+
 class Killed(BaseException):
     pass
 
@@ -145,6 +151,11 @@ async def test_an_upgrade_that_is_killed_after_every_commit_still_ends(
     async with released.serve() as old:
         conversation = await with_tokens(old)
         await remember(released, old, memory("create", NOTES, file_text="tea"))
+    # Compression hides a token from a search of the file, so look for the bytes that held it.
+    with closing(sqlite3.connect(released.environment["data_dir"] / "onrecord.db")) as file:
+        found = file.execute("SELECT data FROM settings UNION SELECT substr(request, 2) FROM calls")
+        holders = [data for (data,) in found if holds_token(data)]
+    assert len(holders) >= 3
     commit, kills = Sqlite.commit, []
 
     async def commit_and_die(*arguments):
@@ -164,7 +175,8 @@ async def test_an_upgrade_that_is_killed_after_every_commit_still_ends(
 
     world = await new_world(released.sim)
     await assert_masked(world, conversation)
-    assert SECRET.encode() not in await traces.everywhere(world)
+    everything = await traces.everywhere(world)
+    assert [each for each in (SECRET.encode(), *holders) if each in everything] == []
     assert await findings(world.store) == []
 
 

@@ -205,7 +205,7 @@ class _Check:
                 "memory versions that are wrongly marked as current or not": 0,
             }
             # Where some are lost, its user may have been erased since they were counted.
-            if has_content:
+            if not self.history.lost_memory_writes:
                 logged["memory versions"] = self.memory_writes
         for name, count in logged.items():
             if (stored := self.counts[name]) != count:

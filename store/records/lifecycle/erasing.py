@@ -18,7 +18,7 @@ from sqlmodel import SQLModel
 from store.context import wire
 from store.context.billing.usage import Bill
 from store.errors import Corrupt
-from store.records import clock, committed, journal
+from store.records import clock, committed, journal, memory
 from store.records.callers import Caller
 from store.records.calling import calls, documents
 from store.records.change import Change
@@ -68,6 +68,14 @@ def _of_user(target: sa.Table) -> list[Any]:
     if "conversation" in row:
         found.append(sa.func.coalesce(row.conversation, 0) == 0)
     return found
+
+
+def _unless_writer_stays(target: sa.Table) -> list[Any]:
+    """A conversation that began during its user's erasure keeps what it has written to memory."""
+    if "writer" not in target.c:
+        return []
+    row = columns(Conversation)
+    return [~sa.exists().where(row.id == target.c.writer, row.erased_at.is_(None))]
 
 
 def _tables(*names: str) -> list[sa.Table]:
@@ -135,6 +143,7 @@ async def conversation(
         if change.row.erased_at is not None:
             return None
         counted = await _counted_calls(change, bills)
+        outliving = await memory.outliving(change)
         # Read last, since any change to the tenant from here on means another try.
         tenant = await tries.begin(caller)
         if kept := await retention.keeps(store.database, tenant.row, change.row):
@@ -150,6 +159,8 @@ async def conversation(
         sweep = new(Sweep, tenant=entry.tenant, seq=entry.seq, erased=change.id, **span)
         change.writes += [Write(_UNLINK_FROM_USER, {"id": row.id}), *tenant.joined(), insert(sweep)]
         _empty(change, entry.seq, counted, bills)
+        for version in outliving:  # Like the calls, they are committed anew without a salt.
+            memory.record(change, version, None)
         return entry
 
     async with journal.turn(store.database, row.tenant) as tries:
@@ -177,7 +188,8 @@ async def user_data(
         entry = _record(change, journal.USER_ERASED, detail)
         change.writes.append(insert(new(Sweep, tenant=entry.tenant, seq=entry.seq)))
         for each in () if log_only else _tables("tenant", "user"):
-            change.writes.append(Write(guarded(sa.delete(each).where(*_of_user(each))), scope))
+            unwanted = sa.delete(each).where(*_of_user(each), *_unless_writer_stays(each))
+            change.writes.append(Write(guarded(unwanted), scope))
         return entry
 
     once = replace(caller, repeatable=None)
