@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from store.context.receiving.sse import frame
-from store.errors import Erased, Unavailable
+from store.errors import Erased, NotFound, Unavailable
 from store.records import ids
 from store.records.callers import WORKER
+from store.records.calling.calls import CallLost
 from store.records.change import Change
 from store.records.running import conclusions, live, steps
 from store.records.running.run_state import decode_run
@@ -39,13 +40,24 @@ class Driver:
                     step = await self._do(step)
                 except Unavailable:
                     step = await self._advance()
+                except CallLost as error:
+                    duties.logger.warning("%s Its reply is dropped.", error)
+                    step = await self._advance()
         except Exception as error:
-            duties.report(f"Driving {ids.conversation_id(self.conversation)}", error)
-            # Should this fail too, the lease lapses and another worker tries.
-            with suppress(Exception):
+            await self._abort(error)
+
+    async def _abort(self, error: Exception) -> None:
+        name = ids.conversation_id(self.conversation)
+        # Should this fail too, the lease lapses and another worker tries.
+        with suppress(Exception):
+            try:
                 await self._store.change(
                     WORKER, self.conversation, lambda change: steps.abort(change, self.token)
                 )
+            except NotFound:
+                duties.logger.warning("The database has lost %s in a failover.", name)
+                return
+        duties.report(f"Driving {name}", error)
 
     def stop_call(self) -> None:
         if self._in_flight and not self._in_flight[1].expired():
@@ -61,7 +73,7 @@ class Driver:
             is_wanted = any(
                 row.number == flight[0].run and not decode_run(row.state).cancel for row in rows
             )
-        except Erased:
+        except (Erased, NotFound):
             is_wanted = False
         except Unavailable:
             self.seen_version = None
@@ -97,9 +109,10 @@ class Driver:
             log.is_erased = change.row.erased_at is not None
             await conclusions.conclude(change, self.token, step, exchange)
 
-        following = await self._advance(conclude)
-        await log.close()
-        return following
+        try:
+            return await self._advance(conclude)
+        finally:
+            await log.close()
 
     async def _find_fit(self, step: FindFit) -> Step | None:
         keep_from = await counting.longest_fit(self._upstream, step)
@@ -133,7 +146,8 @@ class _LiveLog:
     def __init__(self, store: Store, step: Send) -> None:
         self.is_erased = False
         self._bus = store.bus
-        self._name = live.log(step.call.row.conversation, step.call.row.number)
+        row = step.call.row
+        self._name = live.log(row.conversation, row.number, live.attempt(row.started_at))
         self._is_reply = bool(step.message)
         self._count = 0
 

@@ -15,11 +15,11 @@ from starlette.types import Receive, Scope, Send
 
 from store.api.routing import Service, json_response
 from store.context.receiving.exchange import Exchange, error_body
+from store.errors import Unavailable
 from store.records import ids
 from store.records.callers import Caller
-from store.records.change import Change
 from store.records.intake import recording
-from store.records.intake.recording import Begun
+from store.records.intake.recording import Arrival, Begun
 from store.upstream.capture import Capture
 
 Headers = list[tuple[bytes, bytes]]
@@ -42,52 +42,73 @@ class Outgoing(msgspec.Struct, frozen=True):
 class Relay(Response):
     """Makes the call as it is sent, so that every way out passes through its recording."""
 
-    def __init__(self, service: Service, caller: Caller, begun: Begun, outgoing: Outgoing) -> None:
+    def __init__(
+        self, service: Service, caller: Caller, arrival: Arrival, begun: Begun, outgoing: Outgoing
+    ) -> None:
         super().__init__()
         self._service = service
         self._caller = caller
+        self._arrival = arrival
         self._begun = begun
         self._outgoing = outgoing
         self._capture = Capture()
         self._response: httpx2.Response | None = None
+        self._limit: asyncio.Timeout | None = None
         self._unsent = bytearray()
         self._is_streaming = False
         self._has_ended = False
-        row = begun.call.row
-        self.raw_headers = [
-            (b"onrecord-call-id", ids.call_id(row.conversation, row.number).encode()),
-            (b"onrecord-conversation-id", ids.conversation_id(row.conversation).encode()),
-        ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_stopped = True
-        try:
-            is_stopped = await self._call(receive, send)
-        finally:
-            exchange = self._capture.exchange(stopped=is_stopped)
-            await self._record(exchange)
+        in_flight = self._service.store.in_flight
+        work = self._call_and_record(receive, send)
+        exchange = await in_flight.run(self._begun.call.row, work, self._stop)
         if self._is_streaming:
             # A stream that broke off is left unfinished, so that the client sees it break too.
             await _write(send, bytes(self._unsent), more=not self._has_ended)
             return
         if self._response and self._has_ended:
             response = whole(self._response, bytes(self._unsent))
+        elif in_flight.is_stopping and exchange.error is None:
+            message = "This process stopped before the model had answered. Try again."
+            response = json_response(error_body(Unavailable.kind, message), Unavailable.status)
         else:
             response = failure(exchange)
-        response.raw_headers += self.raw_headers
+        response.raw_headers += self._ids()
         await response(scope, receive, send)
 
+    def _ids(self) -> Headers:
+        row = self._begun.call.row
+        return [
+            (b"onrecord-call-id", ids.call_id(row.conversation, row.number).encode()),
+            (b"onrecord-conversation-id", ids.conversation_id(row.conversation).encode()),
+        ]
+
+    async def _call_and_record(self, receive: Receive, send: Send) -> Exchange:
+        store, is_stopped = self._service.store, True
+        try:
+            is_stopped = store.in_flight.is_stopping or await self._call(receive, send)
+        finally:
+            exchange = self._capture.exchange(stopped=is_stopped)
+            # The answer has been paid for, so it waits for a database that is away.
+            async with asyncio.timeout(store.config.gateway_deadline_seconds):
+                self._begun = await recording.finish(
+                    store, self._caller, self._arrival, self._begun, exchange
+                )
+        return exchange
+
     async def _call(self, receive: Receive, send: Send) -> bool:
-        """True if it was cut short here, because the client left or the deadline passed."""
+        """True if it was cut short here: the client left, time ran out or the process stops."""
         with suppress(TimeoutError):
             async with asyncio.timeout(
                 self._service.store.config.gateway_deadline_seconds
             ) as limit:
-                watch = asyncio.create_task(self._stop_on_hang_up(receive, limit))
+                self._limit = limit
+                watch = asyncio.create_task(self._stop_on_hang_up(receive))
                 try:
                     with self._capture.faults():
                         await self._exchange(send, limit)
                 finally:
+                    self._limit = None
                     watch.cancel()
                     if self._response:
                         await self._response.aclose()
@@ -107,7 +128,7 @@ class Relay(Response):
         kind = response.headers.get("content-type", "")
         if response.status_code == 200 and "text/event-stream" in kind:
             self._is_streaming = True
-            headers = relayed(response) + self.raw_headers
+            headers = relayed(response) + self._ids()
             await send({"type": "http.response.start", "status": 200, "headers": headers})
         async for chunk in response.aiter_bytes():
             unsent += chunk
@@ -124,23 +145,16 @@ class Relay(Response):
         self._has_ended = True
         capture.finish()
 
-    async def _stop_on_hang_up(self, receive: Receive, limit: asyncio.Timeout) -> None:
+    async def _stop_on_hang_up(self, receive: Receive) -> None:
         """Leaving a stream is how a client cancels. An unstreamed call is seen to its end."""
         if self._begun.call.request.settings.get("stream"):
             while (await receive())["type"] != "http.disconnect":
                 pass
-            if not limit.expired():
-                limit.reschedule(0)
+            self._stop()
 
-    async def _record(self, exchange: Exchange) -> None:
-        """The answer has been paid for, so it waits for a database that is away."""
-
-        async def end(change: Change) -> None:
-            await recording.end(change, self._begun, exchange)
-
-        store, conversation = self._service.store, self._begun.call.row.conversation
-        async with asyncio.timeout(store.config.gateway_deadline_seconds):
-            await store.insist(self._caller, conversation, end, lambda: self._service.is_closing)
+    def _stop(self) -> None:
+        if self._limit and not self._limit.expired():
+            self._limit.reschedule(0)
 
 
 def relayed(response: httpx2.Response) -> Headers:

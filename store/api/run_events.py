@@ -30,8 +30,9 @@ from store.records.running.run_state import Run, decode_run
 from store.records.snapshot import Snapshot
 from store.records.storage.spans import Node
 from store.records.store import Store
+from store.records.tables.conversations import Call
 
-_ID = re.compile(r"([0-9]{1,9})-([0-9]{1,9})-([0-9]{1,9})")
+_ID = re.compile(r"([0-9]{1,9})-([0-9]{1,9})(?:\.([0-9]{1,9}))?-([0-9]{1,9})")
 _STILL_HERE = b": waiting\n\n"
 _COMPACTING = frame("compacting", {"type": "compacting"})
 # A reply is stored a moment before the last of its live events reach the bus.
@@ -44,9 +45,14 @@ class Position(NamedTuple):
     message: int = 0
     call: int = 0  # The attempt that those events are from; 0 for a replay.
     events: int = 0
+    attempt: int = 0  # Which of the calls that have had that number, should there be several.
 
     def __str__(self) -> str:
-        return "end" if self == _END else f"{self.message}-{self.call}-{self.events}"
+        return "end" if self == _END else f"{self.source}-{self.events}"
+
+    @property
+    def source(self) -> str:
+        return f"{self.message}-{self.call}" + (f".{self.attempt}" if self.attempt else "")
 
     @staticmethod
     def parse(event_id: str, run: Run) -> "Position":
@@ -54,7 +60,8 @@ class Position(NamedTuple):
         if event_id == str(_END) and not run.is_open:
             return _END
         if found := _ID.fullmatch(event_id):
-            at = Position(*map(int, found.groups()))
+            message, call, attempt, events = map(int, found.groups("0"))
+            at = Position(message, call, events, attempt)
             messages = {0, *run.produced, *(number + 1 for number in run.produced)}
             if at.call in run.calls or (not at.call and at.message in messages):
                 return at
@@ -104,13 +111,17 @@ class Reader:
     async def _events(self) -> AsyncIterator[bytes]:
         if self._is_new:
             yield self._event("run_start", run_id=ids.run_id(self._conversation, self._run))
+        row, shelf = None, None
         with self._store.bus.listen(run_topic(self._conversation)) as moved:
             while self._at != _END:
                 where = (self._store, self._caller, self._conversation, self._run)
                 if (snapshot := await run_reports.look_again(*where)) is None:
                     yield b""
                     continue
-                row = await run_reports.find(snapshot, self._run)
+                row = await run_reports.find_again(snapshot, self._run, row)
+                if snapshot.shelf is not shelf and await self._holds_lost_call():
+                    yield self._reset()
+                shelf = snapshot.shelf
                 run = decode_run(row.state)
                 async for events in self._catch_up(snapshot, run):
                     yield events
@@ -120,7 +131,8 @@ class Reader:
                     yield self._event("run_end", run=shown)
                     return
                 if run.call and not run.summarising:
-                    async for events in self._follow(run.reply, run.call, POLL_SECONDS):
+                    attempt = Position(run.reply, run.call, 0, run.attempt)
+                    async for events in self._follow(attempt, POLL_SECONDS):
                         yield events
                     if self._log == "quiet":  # Its worker may be gone: see how the run stands.
                         yield b""
@@ -145,7 +157,7 @@ class Reader:
             is_live = call and self._holds(node.number, call)
             if is_live:
                 age = max(0, clock.now() - node.span.created_at) / clock.SECOND
-                async for events in self._follow(node.number, call, _STRAGGLER_SECONDS - age):
+                async for events in self._follow(self._at, _STRAGGLER_SECONDS - age):
                     yield events
             if not (is_live and self._log == "ended"):
                 yield await self._replay(snapshot, node, message.raw)
@@ -154,9 +166,18 @@ class Reader:
         if self._at.events and self._at.call != run.call:
             yield self._reset()
 
-    async def _follow(self, message: int, call: int, patience: float) -> AsyncIterator[bytes]:
+    async def _holds_lost_call(self) -> bool:
+        """Whether the reader has part of a reply whose call a failover has taken off the record."""
+        if not (self._at.call and self._at.events):
+            return False
+        key = {"conversation": self._conversation, "number": self._at.call}
+        call = await self._store.database.get(Call, **key)
+        return call is None or live.attempt(call.started_at) != self._at.attempt
+
+    async def _follow(self, of: Position, patience: float) -> AsyncIterator[bytes]:
         """Read an attempt's log until it ends, proves lost, or is quiet for `patience` seconds."""
-        name = live.log(self._conversation, call)
+        message, call, _, attempt = of
+        name = live.log(self._conversation, call, attempt)
         with self._store.bus.listen(name) as grown:
             while True:
                 is_begun = self._holds(message, call)
@@ -170,7 +191,7 @@ class Reader:
                 has_ended = frames[-1] == live.END
                 if frames := frames[:-1] if has_ended else frames:
                     if not is_begun:
-                        self._at = Position(message, call)
+                        self._at = Position(message, call, 0, attempt)
                         frames = [self._opening(message, call), *frames]
                     yield self._advance(frames)
                 if has_ended:
@@ -193,11 +214,11 @@ class Reader:
         return self._at.events > 0 and (self._at.message, self._at.call) == (message, call)
 
     def _advance(self, frames: list[bytes]) -> bytes:
-        message, call, had = self._at
-        self._at = Position(message, call, had + len(frames))
+        source, had = self._at.source.encode(), self._at.events
+        self._at = self._at._replace(events=had + len(frames))
         shown = map(_displayed, frames) if self._is_display else frames
         numbered = enumerate(shown, had + 1)
-        return b"".join(b"id: %d-%d-%d\n%b" % (message, call, n, f) for n, f in numbered if f)
+        return b"".join(b"id: %b-%d\n%b" % (source, n, f) for n, f in numbered if f)
 
     def _reset(self) -> bytes:
         if not self._at.events:

@@ -77,7 +77,7 @@ async def serving(
                 server_header=False,
                 proxy_headers=False,
                 timeout_keep_alive=75,
-                # Gateway calls and waiting callers get as long as the worker's calls do.
+                # Waiting callers get as long as the calls that they wait for.
                 timeout_graceful_shutdown=math.ceil(config.drain_seconds) + _CLOSING_SECONDS,
             )
             server = _Server(options)
@@ -87,9 +87,10 @@ async def serving(
                 yield Serving(f"http://{address}:{listener.getsockname()[1]}", service, app)
             finally:
                 service.is_closing = server.should_exit = True
+                drains = [service.store.in_flight.drain(config.drain_seconds)]
                 if isinstance(service.worker, Worker):
-                    await service.worker.drain()
-                await task
+                    drains.append(service.worker.drain())
+                await asyncio.gather(task, *drains)
 
 
 async def serve(config: Config, host: str, port: int, *, with_worker: bool) -> None:

@@ -23,7 +23,6 @@ from store.records.database.statements import (
     Query,
     changed,
     columns,
-    insert,
     insert_missing,
     new,
     param,
@@ -119,7 +118,7 @@ async def _visit(store: Store, upstream: Upstream, conversation: int) -> bool:
     after = new(MeasuredThrough, conversation=conversation, call=done, cleared=cleared)
 
     async def note(change: Change) -> None:
-        change.writes.append(update(before, after) if before else insert(after))
+        change.writes.append(update(before, after) if before else insert_missing(after))
 
     if done > start:
         # Noted first, so that a call that cannot be measured is not sent upstream over and over.

@@ -1,7 +1,8 @@
 """What this process remembers of recent conversations, bounded in bytes and in age.
 
-Bodies, settings versions and call documents never change, so they are never stale. The row may
-be: a read fetches it afresh, and a write is guarded by its version.
+A read fetches the row afresh, and a write is guarded by it. Bodies, settings versions and call
+documents never change, so they hold for as long as the database has the row's last event. After a
+failover it may not, and then the whole shelf is discarded.
 """
 
 import time
@@ -24,6 +25,7 @@ _RECENT_SPANS = 8
 class Shelf:
     row: Conversation | None = None
     is_behind: bool = False  # The row is known to have changed since.
+    is_discarded: bool = False  # It tells of a history that the database no longer has.
     open_runs: list[RunRow] = field(default_factory=list)
     ended_run: RunRow | None = None  # The last to end, which its caller is about to ask for.
     spans: list[Span] = field(default_factory=list)  # The newest, likewise.
@@ -69,6 +71,8 @@ class Cache:
 
     def settle(self, conversation: int, shelf: Shelf) -> None:
         """Account for what was put on a shelf, and make room for it."""
+        if shelf.is_discarded:
+            return
         self.forget(conversation)
         shelf.weight, shelf.used_at = shelf.weigh(), time.monotonic()
         if shelf.weight <= self._max_bytes:
@@ -79,6 +83,11 @@ class Cache:
     def forget(self, conversation: int) -> None:
         if shelf := self._shelves.pop(conversation, None):
             self.bytes -= shelf.weight
+
+    def discard(self, conversation: int, shelf: Shelf) -> None:
+        """Forget a shelf for good: whoever is still reading from it cannot put it back."""
+        shelf.is_discarded = True
+        self.forget(conversation)
 
     def sweep(self) -> None:
         idle = time.monotonic() - IDLE_SECONDS

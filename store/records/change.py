@@ -5,27 +5,36 @@ somebody else wrote first, the work is done again on the new state. It must ther
 effect outside the Change; anything else waits in `afterwards`.
 """
 
+import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from store.context.history.window import Window
 from store.context.message import Body
 from store.context.settings import Settings
+from store.errors import Corrupt
 from store.ledger import chain
 from store.records import clock, committed, events, heavy, ids
 from store.records.cache import Shelf
 from store.records.callers import Caller
 from store.records.calling.tallies import Tallies
 from store.records.chat import labels
+from store.records.database import KeyTaken
 from store.records.database.statements import Write, changed, insert, insert_missing, new, update
 from store.records.lifecycle import earlier_details
 from store.records.running.run_state import Run, decode_run, encode_run
 from store.records.snapshot import Snapshot
 from store.records.storage import packs
+from store.records.tables.base import belongs_to_conversation
 from store.records.tables.conversations import Call, Conversation, RunInput, RunRow, Span
 
 if TYPE_CHECKING:
     from store.records.store import Store
+
+
+def version_step() -> int:
+    """What a change adds to the version. It is random, so that two histories share no version."""
+    return 1 + secrets.randbelow(1 << 30)
 
 
 def run_topic(conversation: int) -> str:
@@ -38,10 +47,19 @@ def rest_topic(conversation: int) -> str:
     return f"rest:{conversation:x}"
 
 
+def key_clash(conversation: int, error: KeyTaken) -> Corrupt:
+    """The error for a taken key that no race explains."""
+    return Corrupt(
+        f"Conversation {ids.conversation_id(conversation)} cannot be changed: the table"
+        f" {error.table} already has a row that the change would add. Run `onrecord verify`."
+    )
+
+
 class Change(Snapshot):
     def __init__(self, store: "Store", shelf: Shelf, row: Conversation, caller: Caller) -> None:
         super().__init__(store, shelf, changed(row))
         self.before = row
+        self.next_version = row.version + version_step()
         self.caller = caller
         self.now = clock.now()
         self.runs = {each.number: decode_run(each.state) for each in self.open_runs}
@@ -113,9 +131,14 @@ class Change(Snapshot):
             actor = self.caller.actor
             event = events.extend(row, row.tenant, self.now, actor, self._entries, row.head)
             writes.append(insert(event))
-        row.version += 1
-        guard = insert_missing(row) if is_new else update(self.before, row, expect=("version",))
-        await self.database.commit(writes, guard)
+        row.version = self.next_version
+        guard = insert_missing(row) if is_new else update(self.before, row, ("version", "chain"))
+        try:
+            await self.database.commit(writes, guard)
+        except KeyTaken as error:
+            if belongs_to_conversation(error.table):  # The guard held, so nobody else came first.
+                raise key_clash(self.id, error) from error
+            raise
         self._remember(run_rows)
         for action in self.afterwards:
             action()

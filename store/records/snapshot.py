@@ -16,13 +16,18 @@ from store.records.database.statements import Query, param, row_type, table
 from store.records.storage import packs, spans
 from store.records.storage.spans import Node
 from store.records.tables.conversations import Conversation, RunRow, SettingsVersion
+from store.records.tables.ledger import Event
 
 if TYPE_CHECKING:
     from store.records.store import Store
 
 _row, _open, _newest = table(Conversation), table(RunRow), table(RunRow).alias("newest")
+_event = table(Event).c
+_follows_on = (_row.c.chain == param("hash")) | sa.exists().where(
+    _event.chain == _row.c.id, _event.seq == param("seq"), _event.hash == param("hash")
+)
 _WITH_RUNS = Query(
-    sa.select(_row, _newest, _open)
+    sa.select(_row, _newest, _open, _follows_on.label("follows_on"))
     .select_from(_row)
     .outerjoin(_newest, (_newest.c.conversation == _row.c.id) & (_newest.c.number == _row.c.runs))
     .outerjoin(_open, (_open.c.conversation == _row.c.id) & _open.c.ended_at.is_(None))
@@ -33,17 +38,33 @@ _NEWEST, _OPEN = len(_row.c), len(_row.c) + len(_newest.c)  # Where their column
 _FEW_MESSAGES = 8
 
 
-async def refresh(store: "Store", conversation: int, shelf: Shelf) -> None:
-    """Put the conversation's current row and runs on its shelf, if there is such a conversation."""
-    rows = await store.database.fetch(_WITH_RUNS, id=conversation)
-    if not rows:
-        return
-    row = row_type(Conversation)(*rows[0][:_NEWEST])
-    if shelf.row is None or shelf.row.version <= row.version:
-        shelf.row, shelf.is_behind = row, False
-        shelf.open_runs = [row_type(RunRow)(*each[_OPEN:]) for each in rows if each[_OPEN]]
-        if (newest := row_type(RunRow)(*rows[0][_NEWEST:_OPEN])).ended_at is not None:
-            shelf.ended_run = newest
+async def refresh(store: "Store", conversation: int, shelf: Shelf) -> Shelf:
+    """The shelf with the conversation's current row and runs, if there is such a conversation.
+
+    It is a new shelf if the database has lost what the old one knew, as a promoted replica may.
+    """
+    known = shelf.row
+    last = {"seq": known.events, "hash": known.chain} if known else {"seq": 0, "hash": b""}
+    rows = await store.database.fetch(_WITH_RUNS, id=conversation, **last)
+    row = row_type(Conversation)(*rows[0][:_NEWEST]) if rows else None
+    if known and not (row and rows[0][-1] and row.version >= known.version):
+        store.cache.discard(conversation, shelf)
+        shelf = Shelf()
+    elif row and shelf.row and shelf.row is not known:  # This process has moved it on meanwhile.
+        if shelf.row.version > row.version:
+            return shelf
+        if shelf.row.chain != row.chain:
+            return await refresh(store, conversation, shelf)
+    if row is None:
+        return shelf
+    newest = row_type(RunRow)(*rows[0][_NEWEST:_OPEN])
+    if newest.ended_at is not None:
+        shelf.ended_run = newest
+    elif shelf.row and shelf.row.version != row.version:  # A run can end without an event.
+        shelf.ended_run = None
+    shelf.row, shelf.is_behind = row, False
+    shelf.open_runs = [row_type(RunRow)(*each[_OPEN:-1]) for each in rows if each[_OPEN]]
+    return shelf
 
 
 class Snapshot:
@@ -95,8 +116,9 @@ class Snapshot:
         found = await packs.read(self.database, self.id, missing)
         if not missing <= found.keys():
             raise await self.lost("messages")
-        if keep and known is self.shelf.bodies:
-            self.shelf.keep_bodies(found)
+        if keep and known is self.shelf.bodies and max(missing) <= self.row.bodies:
+            # A pack may hold later bodies too, for which the row does not vouch.
+            self.shelf.keep_bodies({n: body for n, body in found.items() if n <= self.row.bodies})
             self.settle()
             return known
         return found | {number: known[number] for number in wanted if number in known}
@@ -152,7 +174,7 @@ class Snapshot:
             raise ids.missing("msg", self.message_id(head))
         trail = spans.decode_note(path[-1].span.note).trail
         if path[0].parent == cached.head:
-            self.shelf.keep_spans(found)
+            self.shelf.keep_spans([span for span in found if span.last <= self.row.messages])
             return cached.extended(await self.messages(path), trail)
         found = await spans.overlapping(self.database, self.id, trail.start, head)
         path = await self.nodes(trail.carried) + spans.ancestry(found, head, trail.start)

@@ -20,8 +20,9 @@ from store.records import database, idempotency, ids, schema, signing_keys, snap
 from store.records.access.tenants import Tenants
 from store.records.cache import Cache, Shelf
 from store.records.callers import Caller
-from store.records.change import Change, blank_conversation
-from store.records.database import Database, Stale
+from store.records.calling.in_flight import CallsInFlight
+from store.records.change import Change, blank_conversation, key_clash
+from store.records.database import Database, KeyTaken, Stale
 from store.records.database.statements import insert_missing, new
 from store.records.running.accounts import Accounts
 from store.records.snapshot import Snapshot
@@ -32,6 +33,7 @@ T = TypeVar("T")
 
 FORGET = "forget"  # A topic whose payload is a conversation to drop from every cache.
 _MAX_TRIES = 40
+_MAX_CLASHES = 5  # Rounds of tries that ended at a taken key, after which it is no race.
 _AWAY_SECONDS = 0.2
 
 
@@ -45,6 +47,7 @@ class Store:
         self.cache = Cache(config.cache_megabytes << 20)
         self.tenants = Tenants(database, keys)
         self.accounts = Accounts()
+        self.in_flight = CallsInFlight(database, config.lease_seconds)
         self.on_call_ended: list[Callable[[Call], object]] = []
         self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
         bus.on(FORGET, lambda conversation: self.cache.forget(int(conversation)))
@@ -63,14 +66,14 @@ class Store:
             await store.bus.start()
             stack.push_async_callback(store.bus.close)
             await upgrades.upgrade(store)
+            stack.push_async_callback(store.in_flight.close)
             yield store
 
     async def read(
         self, caller: Caller, conversation: int, *, erased_too: bool = False
     ) -> Snapshot:
         """The conversation as it stands now. Someone else's is as absent as one that never was."""
-        shelf = self.cache.shelf(conversation)
-        await snapshot.refresh(self, conversation, shelf)
+        shelf = await snapshot.refresh(self, conversation, self.cache.shelf(conversation))
         found = Snapshot(self, shelf, _owned(caller, conversation, shelf))
         found.check_erasure(erased_too)
         return found
@@ -106,9 +109,10 @@ class Store:
         async with self._turns.setdefault(conversation, asyncio.Lock()):
             shelf = self.cache.shelf(conversation)
             is_fresh = shelf.row is None or shelf.is_behind
+            lost: Stale | None = None
             for tries in range(_MAX_TRIES):
                 if is_fresh:
-                    await snapshot.refresh(self, conversation, shelf)
+                    shelf = await snapshot.refresh(self, conversation, shelf)
                     if earlier := await idempotency.earlier(self.database, caller):
                         return earlier.result  # type: ignore[no-any-return]
                 try:
@@ -118,28 +122,29 @@ class Store:
                     change.writes += idempotency.remember(caller, conversation, result)
                     if await change.commit() or is_fresh:
                         return result
-                except Stale:
+                except Stale as error:
+                    lost = error
                     await asyncio.sleep(secrets.randbelow(tries * tries + 1) / 4000)
                 except OnRecordError as error:
                     if is_fresh or isinstance(error, Unavailable):
                         raise
                 is_fresh = True
-        raise Unavailable("The conversation is being changed by many callers at once. Try again.")
+        message = "The conversation is being changed by many callers at once. Try again."
+        raise Unavailable(message) from lost
 
     async def insist(
-        self,
-        caller: Caller,
-        conversation: int,
-        work: Callable[[Change], Awaitable[T]],
-        unless: Callable[[], bool] = lambda: False,
+        self, caller: Caller, conversation: int, work: Callable[[Change], Awaitable[T]]
     ) -> T:
         """Record what has been paid for: wait out a database that is away, and ignore erasure."""
+        clashes = 0
         while True:
             try:
                 return await self.change(caller, conversation, work, erased_too=True)
-            except Unavailable:
-                if unless():
-                    raise
+            except Unavailable as error:
+                if isinstance(taken := error.__cause__, KeyTaken):
+                    clashes += 1
+                    if clashes == _MAX_CLASHES:
+                        raise key_clash(conversation, taken) from taken
                 await asyncio.sleep(_AWAY_SECONDS)
 
     async def create(self, caller: Caller, work: Callable[[Change], Awaitable[T]]) -> T:

@@ -67,7 +67,7 @@ async def create_message(asking: Asking) -> Response:
     arrival = Arrival.of(incoming, "gateway", user, name)
     outgoing = Outgoing(_with_query(asking, MESSAGES), body, headers)
     begun = await recording.take(asking.store, asking.caller, arrival, begin)
-    return Relay(asking.service, asking.caller, begun, outgoing)
+    return Relay(asking.service, asking.caller, arrival, begun, outgoing)
 
 
 @_passing("POST", f"{MESSAGES}/count_tokens", WRITERS, answer=Json, raw_body=_REQUEST)

@@ -1,5 +1,6 @@
 """A call's two writes: its request, before the first byte leaves, and its outcome, once."""
 
+import logging
 from functools import partial
 
 import msgspec
@@ -13,7 +14,8 @@ from store.context.sending.recipe import Recipe
 from store.context.sending.request import Request
 from store.context.view import View
 from store.context.wire import Json
-from store.records import clock, committed
+from store.errors import Corrupt, NotFound
+from store.records import clock, committed, ids
 from store.records.callers import WORKER
 from store.records.calling import documents, estimates, tallies
 from store.records.change import Change
@@ -21,10 +23,14 @@ from store.records.database.statements import Query, changed, columns, new, para
 from store.records.store import Store
 from store.records.tables.conversations import Call
 
+logger = logging.getLogger("onrecord.service")
+
 _call = columns(Call)
-_OVERDUE = Query(
-    sa.select(_call.conversation, _call.number).where(_call.deadline < param("now")).limit(500)
-)
+_OVERDUE = Query(sa.select(_call.conversation, _call.number).where(_call.deadline < param("now")))
+
+
+class CallLost(NotFound):
+    """The database went back to before a call in flight. Its number may be another's by now."""
 
 
 class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -77,7 +83,7 @@ async def begin(
         parent=parent,
         model=model[:200] if isinstance(model, str) and model.isprintable() else "",
         started_at=started_at or change.now,
-        deadline=clock.after(change.store.config.gateway_deadline_seconds, change.now),
+        deadline=_deadline(change, run),
         max_tokens=estimates.max_tokens(request),
         digest=request.digest,
         request=await documents.store(change, "request", number, recipe),
@@ -87,7 +93,7 @@ async def begin(
     )
     change.calls[number] = (None, row)
     change.record("request", number, committed.request(row, recipe))
-    return OpenCall(row, change.row.tenant, request, change.before.version + 1)
+    return OpenCall(row, change.row.tenant, request, change.next_version)
 
 
 async def end(
@@ -154,9 +160,14 @@ async def give_up_overdue(store: Store) -> None:
     for conversation, number in await store.database.fetch(_OVERDUE, now=clock.now()):
 
         async def work(change: Change, number: int = number) -> None:
-            await give_up(change, number)
+            call = await change.database.get(Call, conversation=change.id, number=number)
+            if call and call.deadline and call.deadline < change.now:  # Or it has been renewed.
+                await give_up(change, number)
 
-        await store.change(WORKER, conversation, work, erased_too=True)
+        try:
+            await store.change(WORKER, conversation, work, erased_too=True)
+        except Corrupt as error:
+            logger.error("%s cannot be closed: %s", ids.call_id(conversation, number), error)
 
 
 async def has_ended(change: Change, call: OpenCall) -> bool:
@@ -169,7 +180,16 @@ async def _current(change: Change, call: OpenCall) -> Call | None:
     if change.before.version == call.version or number in change.calls:
         return call.row
     row = await change.database.get(Call, conversation=change.id, number=number)
-    return row if row and row.ended_at is None else None
+    if row is None or row.started_at != call.row.started_at:
+        raise CallLost(f"The database has lost {ids.call_id(change.id, number)} in a failover.")
+    return row if row.ended_at is None else None
+
+
+def _deadline(change: Change, run: int) -> int:
+    """A run's call is watched through its conversation's lease, and any other by heartbeats."""
+    if run:
+        return clock.after(change.store.config.gateway_deadline_seconds, change.now)
+    return change.store.in_flight.deadline(change.now)
 
 
 def _outcome(

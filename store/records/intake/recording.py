@@ -1,5 +1,6 @@
 """Recording a call that somebody else built: in the right conversation, or else in a new one."""
 
+import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -32,6 +33,8 @@ from store.records.store import Store
 
 T = TypeVar("T")
 Source = Literal["gateway", "import"]
+
+logger = logging.getLogger("onrecord.service")
 
 _MAX_TRIES = 40
 _MAX_NAME = 256
@@ -113,6 +116,27 @@ async def end(change: Change, begun: Begun, exchange: Exchange) -> None:
         prompt = matching.identity(request.raws[-1])
         finding.mark_reply(change, number, reply.body.raw, prompt, held)
     await calls.end(change, begun.call, exchange, message)
+
+
+async def finish(
+    store: Store, caller: Caller, arrival: Arrival, begun: Begun, exchange: Exchange
+) -> Begun:
+    """Record a gateway call's outcome, and the call afresh if the database has lost it."""
+    row = begun.call.row
+
+    async def again(change: Change, placed: Placed) -> Begun:
+        anew = await begin(change, placed, arrival.source, row.started_at)
+        await end(change, anew, exchange)
+        return anew
+
+    with suppress(NotFound):
+        await store.insist(caller, row.conversation, partial(end, begun=begun, exchange=exchange))
+        return begun
+    with suppress(NotFound, Erased, Unavailable):
+        return await take(store, caller, arrival, again)
+    lost = ids.call_id(row.conversation, row.number)
+    logger.warning("The database has lost %s, and it could not be recorded again.", lost)
+    return begun
 
 
 class _Intake:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from store.records import clock
+from store.records.change import version_step
 from store.records.database.statements import Query, among, columns, param, table
 from store.records.store import Store
 from store.records.tables.conversations import Conversation
@@ -48,7 +49,7 @@ _CLAIM = Query(
     .values(
         lease=param("token"),
         due_at=param("until"),
-        version=_conversation.version + 1,
+        version=_conversation.version + param("step"),
         lapses=_conversation.lapses + sa.case((_conversation.lease == 0, 0), else_=1),
     )
     .returning(_conversation.id)
@@ -72,7 +73,7 @@ async def claim(store: Store, token: int, count: int, held: Collection[int]) -> 
     now = clock.now()
     until = clock.after(store.config.lease_seconds, now)
     rows = await store.database.fetch(
-        _CLAIM, now=now, count=count, token=token, until=until, held=list(held)
+        _CLAIM, now=now, count=count, token=token, until=until, step=version_step(), held=list(held)
     )
     for row in rows:
         store.cache.shelf(row[0]).is_behind = True

@@ -7,6 +7,11 @@ def prefix(conversation: int) -> str:
     return f"{conversation:016x}:"
 
 
-def log(conversation: int, call: int) -> str:
+def attempt(started_at: int) -> int:
+    """Tells a call from one that had its number before a failover."""
+    return started_at % 10**9
+
+
+def log(conversation: int, call: int, attempt: int) -> str:
     """The name of the log, and of the topic that announces new frames in it."""
-    return f"{prefix(conversation)}{call}"
+    return f"{prefix(conversation)}{call}.{attempt}"

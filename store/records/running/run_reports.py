@@ -11,7 +11,7 @@ from store.context import wire
 from store.context.billing.iterations import Tokens
 from store.context.billing.prices import usd
 from store.context.settings import Notice
-from store.errors import Unavailable
+from store.errors import NotFound, Unavailable
 from store.records import clock, ids, paging, transcript
 from store.records.callers import Caller
 from store.records.change import rest_topic
@@ -71,6 +71,19 @@ async def find(snapshot: Snapshot, number: int) -> RunRow:
     return row
 
 
+async def find_again(snapshot: Snapshot, number: int, before: RunRow | None) -> RunRow:
+    """A run that is being waited for. After a failover it may be gone, and its number reused."""
+    if number <= snapshot.row.runs:
+        row = await find(snapshot, number)
+        if before is None or row.created_at == before.created_at:
+            return row
+    raise NotFound(
+        f"The database has lost {ids.run_id(snapshot.id, number)} in a failover. Read the"
+        " conversation, and send its input again.",
+        code="run_lost",
+    )
+
+
 async def report(snapshot: Snapshot, row: RunRow) -> RunReport:
     run, conversation = decode_run(row.state), snapshot.id
     waiting = None
@@ -127,10 +140,12 @@ async def wait(
     async with store.tenants.watch.waiting(caller, conversation, number):
         with store.bus.listen(rest_topic(conversation)) as signal:
             # What this process has just written needs no second read.
-            snapshot = store.recall(caller, conversation)
+            snapshot, row = store.recall(caller, conversation), None
+            if snapshot and number > snapshot.row.runs:
+                snapshot = None
             while True:
                 if snapshot is not None:
-                    row = await find(snapshot, number)
+                    row = await find_again(snapshot, number, row)
                     left = give_up_at - time.monotonic()
                     if row.ended_at is not None or snapshot.row.due_at is None or left <= 0:
                         await snapshot.catch_up()

@@ -60,6 +60,7 @@ class Run(msgspec.Struct, array_like=True, omit_defaults=True):
     summaries: int = 0  # In a row.
     unbinding: Unbinding | None = None
     summarising: Summarising | None = None
+    attempt: int = 0  # Names the live log of the call in flight.
 
     @property
     def is_open(self) -> bool:

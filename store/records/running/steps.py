@@ -20,7 +20,7 @@ from store.records.calling import calls
 from store.records.calling.calls import OpenCall
 from store.records.change import Change
 from store.records.database.statements import delete
-from store.records.running import paused_turns, runs
+from store.records.running import live, paused_turns, runs
 from store.records.running.paused_turns import PausedTurn
 from store.records.running.run_state import Run, Summarising
 from store.records.storage import packs
@@ -216,6 +216,7 @@ async def _call(
     await limits.reserve(change, built)
     call = await calls.begin(change, built, source="run", parent=window.head, run=run.number)
     run.call, run.request_bytes = call.row.number, built.size
+    run.attempt = live.attempt(call.row.started_at)
     run.calls.append(run.call)
     return Send(run.number, call, window, 0 if plan else run.reply, settings.tokens)
 

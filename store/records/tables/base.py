@@ -25,6 +25,12 @@ def key() -> Any:
     return Field(primary_key=True)
 
 
+def belongs_to_conversation(table: str) -> bool:
+    """Whether a table's key starts with the conversation, so that no other can take it."""
+    first, *_ = SQLModel.metadata.tables[table].primary_key
+    return first.name in ("conversation", "chain")
+
+
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> sa.Index:
     condition = sa.text(where)
     return sa.Index(
