@@ -9,3 +9,4 @@ async def test_a_short_chaos_run_loses_nothing(tmp_path, postgres, redis_server)
     assert faults == []
     assert counts["runs completed"] > 50
     assert counts["upstream faults"] > 0
+    assert counts["turns lost in failovers"] > 0

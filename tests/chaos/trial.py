@@ -11,6 +11,7 @@ from store.config import Config
 from store.records.callers import COMMAND_LINE
 from store.records.store import Store
 from store.simulator import Reply, Simulator
+from tests.chaos import failover
 from tests.chaos.cluster import LEASE_SECONDS, Cluster
 from tests.support.api import Api
 from tests.support.commands import variables_for
@@ -30,7 +31,7 @@ class Caller:
         self.keys = itertools.count()
         self.acknowledged = []
 
-    async def ask(self, method, path, body=None):
+    async def ask(self, method, path, body=None, may_be_lost=False):
         headers = {"idempotency-key": f"{self.name}-{next(self.keys)}"}
         async with asyncio.timeout(PATIENCE_SECONDS):
             while True:
@@ -39,7 +40,8 @@ class Caller:
                         method, path, body, headers=headers
                     )
                     if answer.status_code != 503:
-                        assert answer.status_code == 200, answer.text
+                        is_lost = may_be_lost and "run_lost" in answer.text
+                        assert answer.status_code == 200 or is_lost, answer.text
                         return answer.json()
                 except httpx2.TransportError:
                     pass
@@ -153,6 +155,7 @@ async def trial(folder, runs, seed):
                     await asyncio.gather(*(caller.converse(is_wanted) for caller in callers))
                     done.set()
                 faults = await audit(callers, sim, counts)
+                faults += await failover.trial(postgres, callers, sim, rng, counts)
                 faults += map(str, await findings(store))
             log.seek(0)
             faults += [
