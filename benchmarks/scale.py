@@ -17,6 +17,7 @@ from sqlmodel import SQLModel
 from benchmarks.corpus import SETTINGS, Writer
 from benchmarks.processes import DATABASES, deployed
 from store.records import clock
+from store.records.calling.sums import MILL, MONEY
 from store.records.calling.tallies import AMOUNTS
 
 CONVERSATIONS, USERS, DAYS = 100_000, 5000, 365
@@ -86,7 +87,7 @@ def _clone(connection):
         FROM numbers JOIN originals ON place = n % {_ORIGINALS}
     """)
     changes = {"conversation": "clone", "cost": "cost * weight"}
-    changes |= {"top_level_cost": "top_level_cost * weight"}
+    changes |= {"top_level_cost": "top_level_cost * weight", "cost_mills": "cost_mills * weight"}
     changes |= {name: f"{name} - age" for name in ("created_at", "updated_at", "started_at")}
     own = {"id": "clone", "user": f"'user ' || (n * 7919 % 1000003 % {USERS})"}
     for name in ("conversations", *_CLONED):
@@ -98,18 +99,36 @@ def _clone(connection):
             INSERT INTO {name} ({quoted}) SELECT {", ".join(values)}
             FROM clones CROSS JOIN {name} WHERE original = {"id" if is_owner else "conversation"}
         """)
-    run("DELETE FROM tallies")
-    sums = ", ".join(f"sum(calls.{name})" for name in AMOUNTS)
-    for per_user, user, shard in ((0, "''", "id % 8"), (1, '"user"', "0")):
-        run(f"""
-            INSERT INTO tallies
-                (tenant, per_user, "user", day, model, shard, calls, {", ".join(AMOUNTS)})
-            SELECT tenant, {per_user}, {user}, started_at / {clock.DAY}, calls.model, {shard},
-                count(*), {sums}
-            FROM calls JOIN conversations ON id = conversation GROUP BY 1, 2, 3, 4, 5, 6
-        """)
+    run(f"UPDATE conversations SET cost_mills = cost_mills + cost / {MILL}, cost = cost % {MILL}")
+    _tally(run)
     if connection.dialect.name == "postgresql":  # Autovacuum would have, as the store grew.
         run("ANALYZE")
+
+
+def _tally(run):
+    sums = {"calls": "count(*)"} | {name: f"sum(calls.{name})" for name in AMOUNTS}
+    for name in MONEY:
+        sums |= {
+            name: f"sum(calls.{name} % {MILL})",
+            f"{name}_mills": f"sum(calls.{name} / {MILL})",
+        }
+    run("DELETE FROM tallies")
+    run("DELETE FROM conversation_tallies")
+    for name, own in (
+        ("tallies", {"per_user": "0", '"user"': "''", "shard": "id % 8"}),
+        ("tallies", {"per_user": "1", '"user"': '"user"', "shard": "0"}),
+        ("conversation_tallies", {"conversation": "id"}),
+    ):
+        keys = {
+            "tenant": "tenant",
+            "day": f"started_at / {clock.DAY}",
+            "model": "calls.model",
+        } | own
+        run(f"""
+            INSERT INTO {name} ({", ".join(keys | sums)}) SELECT {", ".join((keys | sums).values())}
+            FROM calls JOIN conversations ON id = conversation
+            GROUP BY {", ".join(str(place + 1) for place in range(len(keys)))}
+        """)
 
 
 def _paths(ask):

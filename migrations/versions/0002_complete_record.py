@@ -6,12 +6,15 @@ from datetime import date
 import sqlalchemy as sa
 from alembic import op
 
+from store.records.upgrades import recount
+
 revision = "0002"
 down_revision = "0001"
 
 
 def upgrade() -> None:
     _max_tokens()
+    _conversation_tallies()
     _credentials()
     _memory_by_writer()
     _disclosures()
@@ -75,3 +78,39 @@ def _disclosures() -> None:
 
 def _max_tokens() -> None:
     op.add_column("calls", sa.Column("max_tokens", sa.Integer, nullable=False, server_default="0"))
+
+
+def _conversation_tallies() -> None:
+    def big(name: str, default: str | None = None) -> sa.Column[int]:
+        return sa.Column(name, sa.BigInteger, nullable=False, server_default=default)
+
+    mills = [f"{name}_mills" for name in recount.MONEY]
+    op.create_table(
+        "conversation_tallies",
+        *map(big, ("tenant", "conversation")),
+        sa.Column("day", sa.Integer, nullable=False),
+        sa.Column("model", sa.String, nullable=False),
+        *map(big, (*mills, *recount.MONEY, *recount.TOKENS, "estimated_tokens", "calls")),
+        *(sa.Column(name, sa.Integer, nullable=False) for name in ("lower_bounds", "simulated")),
+        sa.PrimaryKeyConstraint(
+            "tenant", "conversation", "day", "model", name="conversation_tallies_key"
+        ),
+        sqlite_with_rowid=False,
+    )
+    for name in mills:
+        op.add_column("tallies", big(name, "0"))
+    op.drop_index("conversations_by_cost")
+    op.add_column("conversations", big("cost_mills", "0"))
+    op.execute(
+        "UPDATE conversations SET cost_mills = cost / 1000000000, cost = cost % 1000000000"
+        " WHERE cost > 0"
+    )
+    paid = sa.text("calls > 0")
+    op.create_index(
+        "conversations_by_cost",
+        "conversations",
+        ["tenant", "cost_mills", "cost", "id"],
+        postgresql_where=paid,
+        sqlite_where=paid,
+    )
+    recount.run(op.get_bind())

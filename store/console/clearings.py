@@ -11,11 +11,12 @@ from datetime import datetime
 from store.console import edits, timeline
 from store.console.timeline import Step
 from store.context.billing.prices import Prices
+from store.context.models import base_name
 from store.records import clock, ids
 from store.records.asking.sights import Sights
 from store.records.callers import Caller
 from store.records.calling.call_reports import StoredCall
-from store.records.calling.usage import UsageQuery
+from store.records.calling.usage import UsageQuery, has_calls
 from store.records.chat import listing
 from store.records.snapshot import Snapshot
 from store.records.store import Store
@@ -60,6 +61,7 @@ async def find(
             (step, calls)
             for step, calls in _with_beneficiaries(steps)
             if first_day <= step.started_at // clock.DAY <= last_day
+            and base_name(query.model or step.model) == base_name(step.model)
         ]
         for start in range(skip, len(found), _AT_ONCE):
             batch = found[start : start + _AT_ONCE]
@@ -74,14 +76,13 @@ async def _conversations(
     store: Store, caller: Caller, query: UsageQuery
 ) -> AsyncIterator[Snapshot]:
     if query.conversation:
-        yield await store.read(caller, ids.parse_conversation(query.conversation))
+        snapshot = await store.read(caller, ids.parse_conversation(query.conversation))
+        if query.user in (None, snapshot.row.user):
+            yield snapshot
         return
-    since, until = timeline.period(query.since, query.until)
-    wanted = listing.ListQuery(
-        user=query.user, model=query.model, since=since, until=until, was_cleared=True, hidden=None
-    )
+    wanted = listing.ListQuery(user=query.user, was_cleared=True, hidden=None)
     while True:
-        found = await listing.page(store, caller, wanted)
+        found = await listing.page(store, caller, wanted, has_calls(caller, query))
         for conversation in found.data:
             yield await store.read(caller, ids.parse_conversation(conversation.id))
         if not found.next_page:

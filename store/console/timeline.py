@@ -20,6 +20,7 @@ class Step(msgspec.Struct, gc=False):
     cost: int
     compaction_cost: int
     lower_bounds: int
+    model: str
     previous: int = 0  # The last call before it that a model answered.
     cleared_more: bool = False  # More blocks were cleared in it than in that call.
 

@@ -16,7 +16,8 @@ from weakref import WeakKeyDictionary
 import sqlalchemy as sa
 
 from store.errors import Unavailable
-from store.records.calling.tallies import AMOUNTS
+from store.records.calling import sums
+from store.records.calling.tallies import COUNTED
 from store.records.database import Database, Stale
 from store.records.database.statements import Query, Write, among, columns, guarded, param, table
 from store.records.running import live
@@ -42,7 +43,7 @@ _EMPTY_TALLIES = guarded(
     sa.delete(table(Tally))
     .where(_tally.tenant == param("owner"), _tally.per_user == 1, _tally.user != "")
     .where(_tally.day.between(param("first"), param("last")))
-    .where(*(_tally[name] == 0 for name in ("calls", *AMOUNTS)))
+    .where(sums.are_zero(COUNTED, sums.parts(_tally, COUNTED)))
 )
 
 

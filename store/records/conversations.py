@@ -13,6 +13,7 @@ from store.context.sending import references, refusals
 from store.context.settings import Notice, Options, Settings, warnings
 from store.errors import Conflict, InvalidInput
 from store.records import appending, clock, committed, credentials, ids
+from store.records.calling.sums import MILL
 from store.records.change import Change
 from store.records.database.statements import insert, new
 from store.records.snapshot import Snapshot
@@ -85,7 +86,7 @@ def summary(row: Conversation) -> ConversationSummary:
         model=row.model or None,
         source=row.source,
         forked_from=origin,
-        cost_usd=usd(row.cost),
+        cost_usd=usd(row.cost_mills * MILL + row.cost),
         was_cleared=bool(row.cleared_calls),
         was_compacted=bool(row.compacted_calls),
         has_uncertain_blocks=bool(row.uncertain_calls),

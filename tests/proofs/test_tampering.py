@@ -30,7 +30,7 @@ from store.records.tables.conversations import (
 from store.records.tables.labels import Label
 from store.records.tables.ledger import Event, JournalEntry, Tile, TreeHead
 from store.records.tables.lifecycle import Hold
-from store.records.tables.tenants import ApiKey, Tally, Tenant
+from store.records.tables.tenants import ApiKey, ConversationTally, Tally, Tenant
 from store.records.tables.views import ViewVersion
 from tests.proofs.meddling import execute, named, restoring
 from tests.proofs.scenes import STILL, add_events, fill, with_fallback
@@ -48,12 +48,12 @@ OF_CONVERSATIONS = (
     Label,
     Event,
 )
-OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, Tenant, TreeHead, Tile)
+OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, ConversationTally, Tenant, TreeHead, Tile)
 # What schedules work or spreads writes, and says nothing of what happened. See docs/evidence.md.
 UNAUDITED = {
     Conversation: {"version", "due_at", "lease", "lapses", "runs", "messages"},
     Pack: {"loose_since"},
-    Call: {"deadline"},
+    Call: {"max_tokens", "deadline"},
     Tally: {"shard"},
     TreeHead: {"signed_at"},
     ApiKey: {"created_at", "digest"},

@@ -55,6 +55,7 @@ def usage(
     since: Day = None,
     until: Day = None,
     user: Annotated[str | None, typer.Option(help="Count only this user.")] = None,
+    model: Annotated[str | None, typer.Option(help="Count only this model's share.")] = None,
     conversation: Annotated[str | None, typer.Option(help="Count only this conversation.")] = None,
     tenant: TenantName = "default",
     limit: Annotated[int, typer.Option(min=1, help="The most rows to print.")] = 1000,
@@ -69,6 +70,7 @@ def usage(
         since=since.date() if since else None,
         until=until.date() if until else None,
         user=user,
+        model=model,
         conversation=conversation,
         limit=limit,
     )

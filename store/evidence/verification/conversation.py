@@ -16,6 +16,7 @@ from store.evidence.history.replay import Replay
 from store.evidence.history.shapes import Details, MemoryWrite, Messages, Record, SettingsRecord
 from store.evidence.history.stored import StoredHistory
 from store.records import ids, journal, memory
+from store.records.calling.sums import carried_cost
 from store.records.calling.tallies import Tallies
 from store.records.chat import labels
 from store.records.conversations import listed_model
@@ -69,9 +70,11 @@ def _count(model: type[SQLModel], *conditions: Any, of: Any = None) -> sa.Scalar
     return sa.select(amount).where(owner == _row.id, *conditions).scalar_subquery()
 
 
+_MILLS, _REST = carried_cost(_call)
 # Each is what the conversation's column of the same name must hold.
 _SUMS = {
-    "cost": _count(Call, of=sa.func.sum(_call.cost)),
+    "cost_mills": _count(Call, of=_MILLS),
+    "cost": _count(Call, of=_REST),
     "cleared_calls": _count(Call, _call.cleared != 0),
     "compacted_calls": _count(Call, _call.compacted != 0),
     "uncertain_calls": _count(Call, _call.uncertain != 0),

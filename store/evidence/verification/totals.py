@@ -1,7 +1,8 @@
 """A tenant's tallies against its calls, whose amounts the ledger commits to.
 
+Calls are compared with their conversations' tallies, and those with the users' and the tenant's.
 The database subtracts one from the other in a single statement, so calls that end meanwhile do not
-matter. What is left must be just what calls with several models moved from one model to another.
+matter. All that may be left is what calls with several models moved from one model to another.
 That is known only from reading the calls, so it is compared where it did not change during that.
 """
 
@@ -11,24 +12,26 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from store.context.models import base_name
 from store.evidence.findings import Verification
-from store.records import clock
-from store.records.calling.tallies import AMOUNTS, Tallies
-from store.records.calling.usage import base_model
+from store.records import clock, ids
+from store.records.calling import sums
+from store.records.calling.tallies import AMOUNTS, COUNTED, Tallies
 from store.records.database import Database
 from store.records.database.statements import Query, columns, table
 from store.records.tables.conversations import Call, Conversation
-from store.records.tables.tenants import Tally
+from store.records.tables.tenants import ConversationTally, Tally
 
-Key = tuple[str, int, str]  # User, day and model.
+Key = tuple[Any, int, str]  # A conversation or user, a day and a model.
 Differences = dict[Key, dict[str, int]]
 
-# SQLite sorts in memory, so a large tenant is taken a share of its days at a time.
+# SQLite sorts in memory, so a large tenant is taken a batch of its days at a time.
 _CALLS_AT_ONCE = 100_000
-_COUNTED = ("calls", *AMOUNTS)
-_call, _row, _tally = columns(Call), columns(Conversation), columns(Tally)
+_call, _row = columns(Call), columns(Conversation)
+_tally, _share = columns(Tally), columns(ConversationTally)
 _day = _call.started_at.op("/")(sa.literal_column(str(clock.DAY)))
 _CALLS = table(Conversation).join(table(Call), _call.conversation == _row.id)
+_SHARES = table(ConversationTally).join(table(Conversation), _share.conversation == _row.id)
 
 
 class TotalsCheck:
@@ -37,88 +40,84 @@ class TotalsCheck:
         self._tenant = tenant
         self._subject = subject
         self._result = result
-        self._started_at = clock.now()
+        self._batches = 1
         self._before: Differences = {}
-        self._shifts: defaultdict[Key, Counter[str]] = defaultdict(Counter)
+        self._shifts: Differences = {}
 
     async def start(self) -> None:
+        calls = sa.select(sa.func.count()).select_from(_CALLS).where(_row.tenant == self._tenant)
+        ((count,),) = await self._fetch(calls)
+        self._batches = count // _CALLS_AT_ONCE + 1
         self._before = await self._beyond_calls()
 
     def add(self, shifts: Tallies) -> None:
-        for (_, per_user, user, day, model, _), amounts in shifts.sums.items():
-            if per_user:
-                self._shifts[user, day, model].update(amounts)
+        for (_, conversation, day, model), amounts in shifts.by_conversation.items():
+            self._shifts[conversation, day, model] = _nonzero(amounts)
 
     async def finish(self) -> None:
-        after = await self._beyond_calls()
-        erased = await self._erasures()
-        by_user: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)
-        for (user, day, _), amounts in after.items():
-            by_user[user, day].update(amounts)
-        wrong = {key for key, amounts in by_user.items() if any(amounts.values())}
-        for user, day in sorted(wrong):
-            self._find(day, f"of user {user!r} differ from the calls")
-        for key in sorted(after.keys() | self._shifts.keys()):
-            user, day, model = key
-            # An erased call keeps its amounts, but no longer says which model each was for.
-            is_erased = day in erased and (not user or erased[day] >= self._started_at)
-            is_steady = after.get(key) == self._before.get(key)
-            differs = after.get(key, {}) != _nonzero(self._shifts[key])
-            if differs and is_steady and not is_erased and (user, day) not in wrong:
-                self._find(day, f"of user {user!r} for {model} differ from the calls")
+        await self._check_conversations()
+        for per_user, user in ((1, _row.user), (0, sa.literal(""))):
+            tallies = _amounts(_tally, _tally.user).where(
+                _tally.tenant == self._tenant, _tally.per_user == per_user
+            )
+            shares = _amounts(_share, user).select_from(_SHARES)
+            found = await self._subtract(tallies, shares.where(_share.tenant == self._tenant))
+            for name, day, model in sorted(found):
+                whose = f"user {name!r}" if per_user else "the whole tenant"
+                self._find(day, f"of {whose} for {model} differ from those of its conversations")
 
-        sign = sa.case((_tally.per_user == 0, 1), else_=-1)
-        both = self._tallies(sa.case((_tally.per_user == 0, _tally.user), else_=""), sign)
-        for _, day, model in sorted(await self._differences(both)):
-            self._find(day, f"of the whole tenant for {model} differ from those of its users")
+    async def _check_conversations(self) -> None:
+        after = await self._beyond_calls()
+        by_day: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
+        for (conversation, day, _), amounts in after.items():
+            by_day[conversation, day].update(amounts)
+        wrong = set()
+        for place, amounts in by_day.items():
+            # A call that is a lower bound is one under each of its models.
+            if amounts.pop("lower_bounds", 0) < 0 or any(amounts.values()):
+                wrong.add(place)
+        # An erased call keeps its amounts, but no longer says which model each was for.
+        tombstones = sa.select(_row.id).where(
+            _row.tenant == self._tenant, _row.erased_at.is_not(None)
+        )
+        erased = {conversation for (conversation,) in await self._fetch(tombstones)}
+        for key in after.keys() | self._shifts.keys():
+            is_steady = after.get(key) == self._before.get(key)
+            if after.get(key, {}) != self._shifts.get(key, {}) and is_steady:
+                wrong |= set() if key[0] in erased else {key[:2]}
+        for conversation, day in sorted(wrong):
+            self._find(day, f"of {ids.conversation_id(conversation)} differ from its calls")
 
     async def _beyond_calls(self) -> Differences:
-        """What the users' tallies hold that their calls, each under its own model, do not."""
+        """What conversations' tallies hold that their calls, each under its own model, do not."""
         ours = _row.tenant == self._tenant
-        models = await self._fetch(
-            sa.select(_call.model).distinct().select_from(_CALLS).where(ours)
+        asked = await self._fetch(sa.select(_call.model).distinct().select_from(_CALLS).where(ours))
+        dated = {name: base_name(name) for (name,) in asked if name != base_name(name)}
+        model = sa.case(dated, value=_call.model, else_=_call.model) if dated else _call.model
+        keys = (_row.id, _day.label("day"), model.label("model"))
+        calls = sa.select(*keys, sa.literal_column("1"), *sums.parts(_call, AMOUNTS))
+        return await self._subtract(
+            _amounts(_share, _share.conversation).where(_share.tenant == self._tenant),
+            calls.select_from(_CALLS).where(ours, _call.status != "running"),
         )
-        model = base_model(name for (name,) in models)
-        ((count,),) = await self._fetch(sa.select(sa.func.count()).select_from(_CALLS).where(ours))
-        shares = count // _CALLS_AT_ONCE + 1
+
+    async def _subtract(self, left: sa.Select[Any], right: sa.Select[Any]) -> Differences:
+        """Each gives the three parts of a key, and then the parts of the counted amounts."""
         found: Differences = {}
-        for share in range(shares):
-            tallies = self._tallies(_tally.user, 1).where(
-                _tally.per_user == 1, sa.func.abs(_tally.day) % shares == share
-            )
-            amounts: list[Any] = [sa.literal_column("-1"), *(-_call[name] for name in AMOUNTS)]
-            calls = (
-                sa.select(_row.user, _day, model, *amounts)
-                .select_from(_CALLS)
-                .where(ours, _call.status != "running", sa.func.abs(_day) % shares == share)
-            )
-            found |= await self._differences(sa.union_all(tallies, calls))
+        for batch in range(self._batches):
+            both = (self._signed(left, 1, batch), self._signed(right, -1, batch))
+            each = list(sa.union_all(*both).subquery().c)
+            keys, totals = each[:3], list(map(sums.total, each[3:]))
+            groups = sa.select(*keys, *totals).group_by(*keys)
+            for row in await self._fetch(groups.having(~sums.are_zero(COUNTED, totals))):
+                found[row[0], row[1], row[2]] = _nonzero(sums.read(COUNTED, row[3:]))
         return found
 
-    def _tallies(self, user: Any, sign: Any) -> sa.Select[Any]:
-        amounts = ((_tally[name] * sign).label(name) for name in _COUNTED)
-        keys = (user.label("user"), _tally.day, _tally.model)
-        return sa.select(*keys, *amounts).where(_tally.tenant == self._tenant)
-
-    async def _differences(self, rows: sa.Select[Any] | sa.CompoundSelect[Any]) -> Differences:
-        each = rows.subquery().c
-        keys, sums = (each.user, each.day, each.model), [sa.func.sum(each[n]) for n in _COUNTED]
-        unequal = sa.or_(*(total != sa.literal_column("0") for total in sums))
-        found = await self._fetch(sa.select(*keys, *sums).group_by(*keys).having(unequal))
-        return {
-            (user, day, model): _nonzero(dict(zip(_COUNTED, map(int, amounts), strict=True)))
-            for user, day, model, *amounts in found
-        }
-
-    async def _erasures(self) -> dict[int, int]:
-        """For each day that has erased calls, when the last of them was erased."""
-        rows = await self._fetch(
-            sa.select(_day, sa.func.max(_row.erased_at))
-            .select_from(_CALLS)
-            .where(_row.tenant == self._tenant, _row.erased_at.is_not(None))
-            .group_by(_day)
-        )
-        return {row[0]: row[1] for row in rows}
+    def _signed(self, rows: sa.Select[Any], sign: int, batch: int) -> sa.Select[Any]:
+        given = list(rows.selected_columns)
+        values = [*given[:3], *(amount if sign > 0 else -amount for amount in given[3:])]
+        named = (value.label(f"c{place}") for place, value in enumerate(values))
+        return rows.with_only_columns(*named).where(sa.func.abs(given[1]) % self._batches == batch)
 
     async def _fetch(self, statement: sa.Select[Any]) -> Sequence[Sequence[Any]]:
         return await self._database.fetch(Query(statement))
@@ -127,6 +126,10 @@ class TotalsCheck:
         self._result.find(
             "totals", self._subject, f"On {clock.day_of(day)}, the tallies {problem}."
         )
+
+
+def _amounts(source: Any, owner: Any) -> sa.Select[Any]:
+    return sa.select(owner, source.day, source.model, *sums.parts(source, COUNTED))
 
 
 def _nonzero(amounts: dict[str, int]) -> dict[str, int]:

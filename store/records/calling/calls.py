@@ -17,7 +17,7 @@ from store.context.wire import Json
 from store.errors import Corrupt, NotFound
 from store.records import clock, committed, ids
 from store.records.callers import WORKER
-from store.records.calling import documents, estimates, tallies
+from store.records.calling import documents, estimates, sums, tallies
 from store.records.change import Change
 from store.records.database.statements import Query, changed, columns, new, param
 from store.records.store import Store
@@ -217,7 +217,8 @@ def _close(change: Change, before: Call, row: Call, charges: Bill | None) -> Non
     change.calls[row.number] = (stored, row)
     change.tallies.add(change.row, row, charges)
     owner = change.row
-    owner.cost += row.cost
+    mills, owner.cost = divmod(owner.cost + row.cost, sums.MILL)
+    owner.cost_mills += mills
     owner.cleared_calls += bool(row.cleared)
     owner.compacted_calls += row.compacted
     owner.uncertain_calls += bool(row.uncertain) - bool(before.uncertain)

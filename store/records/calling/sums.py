@@ -5,7 +5,7 @@ mills (thousandths of a dollar), and the picodollars that are left. A row that h
 keeps the first part in a column of its own, such as `cost_mills` beside `cost`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -38,3 +38,33 @@ def read(names: Iterable[str], values: Iterable[Any]) -> dict[str, int]:
         name: next(numbers) * MILL + next(numbers) if name in MONEY else next(numbers)
         for name in names
     }
+
+
+def carried_cost(source: Any) -> tuple[Any, Any]:
+    """The sum of `cost` as mills and less than one more, so that the pair can be compared."""
+    return _carried(*map(total, parts(source, ["cost"])))
+
+
+def are_zero(names: Iterable[str], values: Iterable[Any]) -> Any:
+    """Whether all these amounts, given as `parts`, are nothing."""
+    rest, found = iter(values), list[Any]()
+    for name in names:
+        found += _carried(next(rest), next(rest)) if name in MONEY else [next(rest)]
+    return sa.and_(*(each == sa.literal_column("0") for each in found))
+
+
+def stored(amounts: Mapping[str, int]) -> dict[str, int]:
+    """Exact amounts as the columns of a running total."""
+    values = dict(amounts)
+    for name in MONEY:
+        values[f"{name}_mills"], values[name] = divmod(values.get(name, 0), MILL)
+    return values
+
+
+def total(part: Any) -> Any:
+    """PostgreSQL's own sum is a decimal, which does not divide as an integer does."""
+    return sa.cast(sa.func.sum(part), sa.BigInteger)
+
+
+def _carried(mills: Any, rest: Any) -> tuple[Any, Any]:
+    return mills + rest // _MILL, rest % _MILL

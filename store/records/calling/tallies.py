@@ -1,19 +1,24 @@
 """Running totals, kept in step with the calls by the change that ends each call."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from store.context.billing.usage import Bill, Charge
 from store.context.models import base_name
 from store.records import clock
-from store.records.database.statements import Write, accumulate, new, values_of
+from store.records.calling import sums
+from store.records.database.statements import Write, accumulate, new, table, values_of
 from store.records.tables.conversations import Call, Conversation
-from store.records.tables.tenants import Amounts, Tally
+from store.records.tables.tenants import Amounts, ConversationTally, Tally, Totals
 
 AMOUNTS = tuple(Amounts.model_fields)
-_COUNTED = (*AMOUNTS, "calls")
+COUNTED = ("calls", *AMOUNTS)
+_STORED = tuple(Totals.model_fields)
 _SHARDS = 8
 
 Key = tuple[int, int, str, int, str, int]  # A tally's primary key.
+ConversationKey = tuple[int, int, int, str]
 
 
 def amounts(charge: Charge | Bill) -> dict[str, int]:
@@ -31,38 +36,48 @@ def amounts(charge: Charge | Bill) -> dict[str, int]:
 
 
 class Tallies:
-    """Amounts to add to the tallies."""
+    """Amounts to add to the tallies of tenants and users, and to those of conversations."""
 
     def __init__(self) -> None:
-        self.sums: dict[Key, defaultdict[str, int]] = {}
+        self.sums: defaultdict[Key, Counter[str]] = defaultdict(Counter)
+        self.by_conversation: defaultdict[ConversationKey, Counter[str]] = defaultdict(Counter)
 
     def add(self, owner: Conversation, call: Call, bill: Bill | None, sign: int = 1) -> None:
         """Count an ended call under its model, but each other model's charge under that model."""
-        values = values_of(call)
-        model = base_name(call.model)
-        self._add(owner, call, model, {"calls": 1} | {name: values[name] for name in AMOUNTS}, sign)
+        day, model = call.started_at // clock.DAY, base_name(call.model)
+        own = {"calls": 1} | {name: getattr(call, name) for name in AMOUNTS}
+        shares = {model: own}
         for charge in bill.charges if bill else ():
             if charge.model != model:
                 share = amounts(charge)
-                self._add(owner, call, model, share, -sign)
-                self._add(owner, call, charge.model, share, sign)
+                own |= {name: own[name] - amount for name, amount in share.items()}
+                # Nothing says whose part is the unknown one.
+                shares[charge.model] = share | {"lower_bounds": call.lower_bounds}
+        for name, share in shares.items():
+            signed = {column: sign * amount for column, amount in share.items()}
+            self.by_conversation[owner.tenant, owner.id, day, name].update(signed)
+            self.sums[owner.tenant, 0, "", day, name, owner.id % _SHARDS].update(signed)
+            self.sums[_users_key(owner, owner.user, day, name)].update(signed)
+
+    def disown(self, owner: Conversation, rows: Iterable[ConversationTally]) -> None:
+        """Move a conversation's totals from its user to nobody."""
+        for row in rows:
+            totals = sums.read(COUNTED, sums.parts(values_of(row), COUNTED))
+            self.sums[_users_key(owner, owner.user, row.day, row.model)].subtract(totals)
+            self.sums[_users_key(owner, "", row.day, row.model)].update(totals)
 
     def writes(self) -> list[Write]:
         """In the order of their keys, so that two changes never wait for each other."""
-        names = ("tenant", "per_user", "user", "day", "model", "shard")
-        return [
-            accumulate(new(Tally, **dict(zip(names, key, strict=True)), **sums), _COUNTED)
-            for key, sums in sorted(self.sums.items())
-        ]
+        return [*_writes(ConversationTally, self.by_conversation), *_writes(Tally, self.sums)]
 
-    def _add(
-        self, owner: Conversation, call: Call, model: str, added: dict[str, int], sign: int
-    ) -> None:
-        day, shard = call.started_at // clock.DAY, owner.id % _SHARDS
-        for key in (
-            (owner.tenant, 0, "", day, model, shard),
-            (owner.tenant, 1, owner.user, day, model, 0 if owner.user else shard),
-        ):
-            sums = self.sums.setdefault(key, defaultdict(int))
-            for name, amount in added.items():
-                sums[name] += sign * amount
+
+def _users_key(owner: Conversation, user: str, day: int, model: str) -> Key:
+    return owner.tenant, 1, user, day, model, 0 if user else owner.id % _SHARDS
+
+
+def _writes(model: type[Totals], added: Mapping[Any, Counter[str]]) -> Iterator[Write]:
+    names = table(model).primary_key.columns.keys()
+    for key, totals in sorted(added.items()):
+        if any(totals.values()):
+            row = new(model, **dict(zip(names, key, strict=True)), **sums.stored(totals))
+            yield accumulate(row, _STORED)

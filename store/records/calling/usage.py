@@ -1,6 +1,6 @@
 """Usage totals, each beside the part of it that the API's top-level figures leave out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import date
 from typing import Any, Literal
 
@@ -11,20 +11,20 @@ from store.context.billing.prices import usd
 from store.context.models import base_name
 from store.records import clock, ids, paging
 from store.records.callers import Caller
-from store.records.calling.tallies import AMOUNTS
+from store.records.calling import sums
+from store.records.calling.tallies import COUNTED
 from store.records.chat import listing
 from store.records.conversations import User
-from store.records.database.statements import Query, among, columns, new, table
+from store.records.database.statements import Query, among, columns, new
 from store.records.paging import Page, Paging
 from store.records.running.run_reports import Usage
 from store.records.store import Store
-from store.records.tables.conversations import Call, Conversation
-from store.records.tables.tenants import Amounts, Tally
+from store.records.tables.conversations import Conversation
+from store.records.tables.tenants import Amounts, ConversationTally, Tally
 
 Grouping = Literal["day", "user", "model", "conversation"]
 
-_tally, _call, _conversation = columns(Tally), columns(Call), columns(Conversation)
-_MODELS = Query(sa.select(_call.model).distinct().where(among(_call.conversation, "conversations")))
+_tally, _share, _conversation = columns(Tally), columns(ConversationTally), columns(Conversation)
 
 
 class Hidden(msgspec.Struct):
@@ -81,27 +81,24 @@ def hidden(row: Amounts) -> Hidden:
     return Hidden(tokens - row.top_level_tokens, usd(row.cost - row.top_level_cost))
 
 
-def base_model(models: Iterable[str]) -> Any:
-    """A call's model as the tallies name it, for calls that asked for one of `models`."""
-    dated = {model: base_name(model) for model in models if model != base_name(model)}
-    return sa.case(dated, value=_call.model, else_=_call.model) if dated else _call.model
-
-
 async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport:
-    """Totals of ended calls, in order of key. Conversations come dearest first, over all time."""
-    params: dict[str, Any] = {}
-    if query.conversation is not None:
-        snapshot = await store.read(
-            caller, ids.parse_conversation(query.conversation), erased_too=True
-        )
-        owned = query.user in (None, snapshot.row.user)
-        params["conversations"] = [snapshot.id] * owned
-        model = await _base_model(store, params["conversations"])
-        whole, key = _of_calls(query, model), _call_key(query.group_by, snapshot.row.user, model)
-    else:
+    """Totals of ended calls, by the day on which each began. Every grouping adds up to `total`.
+
+    Conversations come dearest first, by what the query counts of them. Other rows come by key.
+    """
+    if query.conversation is None:
         whole = _of_tallies(caller, query, per_user=query.user is not None)
         key = _tally.get(query.group_by)
-    total = _total(None, (await store.database.fetch(Query(whole), **params))[0])
+    else:
+        number = ids.parse_conversation(query.conversation)
+        owner = (await store.read(caller, number, erased_too=True)).row.user
+        whole = sums.select(_share, COUNTED).where(
+            *_counted(_share, caller, query),
+            _share.conversation == number,
+            sa.true() if query.user in (None, owner) else sa.false(),
+        )
+        key = _share.get(query.group_by, sa.literal(owner))
+    total = _total(None, (await store.database.fetch(Query(whole)))[0])
     if key is None:
         page = await _by_conversation(store, caller, query)
     elif key is _tally.user:
@@ -109,50 +106,40 @@ async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport
     else:
         start = query.position(paging.Number, 0)
         groups = whole.add_columns(key.label("key")).group_by("key").order_by("key")
-        rows = await store.database.fetch(
-            Query(groups.limit(query.limit + 1).offset(start)), **params
-        )
+        rows = await store.database.fetch(Query(groups.limit(query.limit + 1).offset(start)))
         page = _page(query, rows, start + query.limit)
     return UsageReport(query.group_by, total, page.data, page.next_page)
 
 
+def has_calls(caller: Caller, query: UsageQuery) -> sa.Exists:
+    """A condition on a conversation: it has ended calls on the query's days, with its model."""
+    return sa.exists().where(
+        _share.conversation == _conversation.id, *_counted(_share, caller, query)
+    )
+
+
 def _page(query: UsageQuery, rows: Sequence[Sequence[Any]], following: object) -> Page[Total]:
     """Each row is the sums and then their key. One more than the limit says that more follow."""
-    found = [_total(_shown(query.group_by, row[-1]), row[:-1]) for row in rows[: query.limit]]
+    found = [_total(_shown(query.group_by, row[-1]), row) for row in rows[: query.limit]]
     return Page(found, paging.token(following) if rows[query.limit :] else None)
 
 
-def _of_tallies(caller: Caller, query: UsageQuery, *, per_user: bool) -> sa.Select[Any]:
-    return sa.select(*(sa.func.sum(_tally[name]) for name in ("calls", *AMOUNTS))).where(
-        _tally.tenant == caller.tenant,
-        _tally.per_user == int(per_user),
-        _tally.day.between(*query.days()),
-        *([] if query.user is None else [_tally.user == query.user]),
-        *([] if query.model is None else [_tally.model == base_name(query.model)]),
-    )
-
-
-async def _base_model(store: Store, conversations: list[int]) -> Any:
-    return base_model(
-        row[0] for row in await store.database.fetch(_MODELS, conversations=conversations)
-    )
-
-
-def _of_calls(query: UsageQuery, model: Any) -> sa.Select[Any]:
-    """A call counts wholly under the model that it asked for."""
+def _counted(source: Any, caller: Caller, query: UsageQuery) -> list[Any]:
     first, last = query.days()
-    return sa.select(sa.func.count(), *(sa.func.sum(_call[name]) for name in AMOUNTS)).where(
-        among(_call.conversation, "conversations"),
-        _call.status != "running",
-        _call.started_at.between(first * clock.DAY, (last + 1) * clock.DAY - 1),
-        *([] if query.model is None else [model == base_name(query.model)]),
+    return [
+        source.tenant == caller.tenant,
+        *([] if query.since is None else [source.day >= first]),
+        *([] if query.until is None else [source.day <= last]),
+        *([] if query.model is None else [source.model == base_name(query.model)]),
+    ]
+
+
+def _of_tallies(caller: Caller, query: UsageQuery, *, per_user: bool) -> sa.Select[Any]:
+    return sums.select(_tally, COUNTED).where(
+        *_counted(_tally, caller, query),
+        _tally.per_user == int(per_user),
+        *([] if query.user is None else [_tally.user == query.user]),
     )
-
-
-def _call_key(group_by: Grouping, user: str, model: Any) -> Any:
-    day = _call.started_at.op("/")(sa.literal_column(str(clock.DAY)))
-    keys = {"day": day, "user": sa.literal(user), "model": model}
-    return keys.get(group_by, _call.conversation)
 
 
 async def _by_user(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
@@ -169,27 +156,39 @@ async def _by_user(store: Store, caller: Caller, query: UsageQuery) -> Page[Tota
 
 
 async def _by_conversation(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
-    start = query.position(paging.Number, 0)
-    first, last = query.days()
-    dearest = (
-        sa.select(_conversation.id)
-        .select_from(table(Conversation))
-        # The literal lets the planner choose the partial index.
-        .where(_conversation.tenant == caller.tenant, sa.text("calls > 0"))
-        .where(_conversation.updated_at >= first * clock.DAY)
-        .where(_conversation.created_at < (last + 1) * clock.DAY)
-        .where(*([] if query.user is None else listing.of_user(query.user)))
-        .order_by(_conversation.cost.desc(), _conversation.id.desc())
-        .limit(query.limit + 1)
-        .offset(start)
+    ranks = await store.database.fetch(Query(_dearest(caller, query).limit(query.limit + 1)))
+    chosen = [rank[-1] for rank in ranks[: query.limit]]
+    groups = (
+        sums.select(_share, COUNTED)
+        .add_columns(_share.conversation)
+        .where(*_counted(_share, caller, query), among(_share.conversation, "chosen"))
+        .group_by(_share.conversation)
     )
-    chosen = [row[0] for row in await store.database.fetch(Query(dearest))]
-    model = await _base_model(store, chosen) if query.model else None
-    sums = _of_calls(query, model).add_columns(_call.conversation).group_by(_call.conversation)
-    rows = await store.database.fetch(Query(sums), conversations=chosen[: query.limit])
-    totals = {row[-1]: _total(ids.conversation_id(row[-1]), row[:-1]) for row in rows}
-    next_page = paging.token(start + query.limit) if chosen[query.limit :] else None
-    return Page([totals[each] for each in chosen if each in totals], next_page)
+    rows = {row[-1]: row for row in await store.database.fetch(Query(groups), chosen=chosen)}
+    next_page = paging.token(tuple(ranks[query.limit - 1])) if ranks[query.limit :] else None
+    return Page([_total(ids.conversation_id(each), rows[each]) for each in chosen], next_page)
+
+
+def _dearest(caller: Caller, query: UsageQuery) -> sa.Select[Any]:
+    """Conversations from the query's page on: the two parts of the cost, and the id."""
+    ours = [_conversation.tenant == caller.tenant]
+    rank: tuple[Any, ...]
+    if (query.since, query.until, query.model, query.user) == (None,) * 4:
+        # Whole costs have an index. The literal lets the planner choose it.
+        rank = (_conversation.cost_mills, _conversation.cost, _conversation.id)
+        found = sa.select(*rank).where(*ours, sa.text("calls > 0"), has_calls(caller, query))
+        narrow = found.where
+    else:
+        rank = (*sums.carried_cost(_share), _share.conversation)
+        found = sa.select(*rank).where(*_counted(_share, caller, query)).group_by(rank[-1])
+        if query.user is not None:
+            owned = sa.select(_conversation.id).where(*ours, *listing.of_user(query.user))
+            found = found.where(_share.conversation.in_(owned))
+        narrow = found.having
+    if after := query.position(tuple[paging.Big, paging.Big, paging.Big], ()):
+        bounds = (sa.literal(value, sa.BigInteger) for value in after)
+        found = narrow(sa.tuple_(*rank) < sa.tuple_(*bounds))
+    return found.order_by(*(part.desc() for part in rank))
 
 
 def _shown(group_by: Grouping, key: Any) -> str | None:
@@ -198,10 +197,8 @@ def _shown(group_by: Grouping, key: Any) -> str | None:
     return ids.conversation_id(key) if group_by == "conversation" else key or None
 
 
-def _total(key: str | None, sums: Sequence[Any]) -> Total:
-    row = new(
-        Tally, **{name: int(n or 0) for name, n in zip(("calls", *AMOUNTS), sums, strict=True)}
-    )
+def _total(key: str | None, values: Sequence[Any]) -> Total:
+    row = new(Tally, **sums.read(COUNTED, values))
     return Total(
         key=key,
         calls=row.calls,

@@ -5,22 +5,17 @@ named `conversation`, or for a user's data outside conversations by `tenant` and
 erasure also moves the tenant's chain in the same commit, which orders it against holds.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 from sqlmodel import SQLModel
 
 from store.context import wire
-from store.context.billing.usage import Bill
-from store.errors import Corrupt
 from store.records import clock, committed, journal, memory
 from store.records.callers import Caller
-from store.records.calling import calls, documents
+from store.records.calling import calls
 from store.records.change import Change
 from store.records.database import Database
 from store.records.database.statements import (
@@ -42,11 +37,14 @@ from store.records.store import Store
 from store.records.tables.conversations import Call, Conversation
 from store.records.tables.ledger import JournalEntry
 from store.records.tables.lifecycle import Disclosure, Mention, Sweep
-from store.records.tables.tenants import Tally
+from store.records.tables.tenants import ConversationTally, Tally
 
 _CALLS_AT_A_TIME = 256
 # These keep their rows, and lose only what is content.
-_EMPTIED = {table(model) for model in (Conversation, Call, JournalEntry, Disclosure, Tally)}
+_EMPTIED = {
+    table(model)
+    for model in (Conversation, Call, JournalEntry, Disclosure, Tally, ConversationTally)
+}
 _call = columns(Call)
 _entry = columns(JournalEntry)
 
@@ -137,12 +135,14 @@ async def conversation(
     """Erase a conversation unless something keeps it. None if it is erased, or has not expired."""
     # Erasure is safe to repeat as it is, and a record of the request would be content.
     caller = replace(caller, repeatable=None)
-    bills: dict[int, Bill] = {}
 
     async def work(change: Change) -> JournalEntry | Kept | None:
         if change.row.erased_at is not None:
             return None
-        counted = await _counted_calls(change, bills)
+        counted = await _counted_calls(change)
+        totals = await store.database.find(
+            ConversationTally, tenant=row.tenant, conversation=row.id
+        )
         outliving = await memory.outliving(change)
         # Read last, since any change to the tenant from here on means another try.
         tenant = await tries.begin(caller)
@@ -158,7 +158,8 @@ async def conversation(
         span = {"first_day": min(days), "last_day": max(days)} if days else {}
         sweep = new(Sweep, tenant=entry.tenant, seq=entry.seq, erased=change.id, **span)
         change.writes += [Write(_UNLINK_FROM_USER, {"id": row.id}), *tenant.joined(), insert(sweep)]
-        _empty(change, entry.seq, counted, bills)
+        change.tallies.disown(change.before, totals)
+        _empty(change, entry.seq, counted)
         for version in outliving:  # Like the calls, they are committed anew without a salt.
             memory.record(change, version, None)
         return entry
@@ -220,7 +221,7 @@ def _record(
     return change.record(kind, detail, conversation=conversation)
 
 
-def _empty(change: Change, seq: int, counted: list[Call], bills: dict[int, Bill]) -> None:
+def _empty(change: Change, seq: int, counted: list[Call]) -> None:
     row = change.row
     row.erased_at, row.lease, row.due_at = change.now, 0, None
     row.salt, row.user, row.name, row.title, row.labels = b"", "", "", "", b"{}"
@@ -232,26 +233,13 @@ def _empty(change: Change, seq: int, counted: list[Call], bills: dict[int, Bill]
         # What stays of a call is committed anew without a salt, so that it can still be verified.
         kind = "unknown" if calls.was_given_up(call) else "response"
         change.record(kind, call.number, committed.response(call, None, None))
-        if change.before.user:
-            change.tallies.add(change.before, call, bills.get(call.number), -1)
-            change.tallies.add(row, call, bills.get(call.number))
 
 
-async def _counted_calls(change: Change, bills: dict[int, Bill]) -> list[Call]:
-    """The calls that the tallies count, without their content. Their bills are added to `bills`."""
+async def _counted_calls(change: Change) -> list[Call]:
+    """The calls that have ended, without their content."""
     counted = []
     for first in range(1, change.row.calls + 1, _CALLS_AT_A_TIME):
         scope = {"id": change.id, "first": first, "last": first + _CALLS_AT_A_TIME - 1}
         rows = await change.database.rows(Call, _ENDED_CALLS, **scope)
-        if change.row.user and (unread := [row for row in rows if row.number not in bills]):
-            # A damaged record must not make a conversation impossible to erase.
-            with suppress(Corrupt, msgspec.DecodeError):
-                bills.update(_bills(await documents.load(change, unread), unread))
         counted += [changed(row, request=None, outcome=None) for row in rows]
     return counted
-
-
-def _bills(found: documents.Documents, rows: list[Call]) -> Iterator[tuple[int, Bill]]:
-    for row in rows:
-        if outcome := found.get(("outcome", row.number)):
-            yield row.number, calls.decode_outcome(outcome).bill

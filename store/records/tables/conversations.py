@@ -21,9 +21,7 @@ class Conversation(SQLModel, table=True):
             *("cleared_calls", "compacted_calls", "uncertain_calls"),
         ),
         partial_index(
-            "conversations_by_cost",
-            *("tenant", "cost", "id", "created_at", "updated_at"),
-            where="calls > 0",
+            "conversations_by_cost", "tenant", "cost_mills", "cost", "id", where="calls > 0"
         ),
         partial_index(
             "conversations_by_user", "tenant", "user", "updated_at", "id", where="\"user\" <> ''"
@@ -45,7 +43,8 @@ class Conversation(SQLModel, table=True):
     due_at: int | None = big(None)  # When a worker should take it: at once, or when a lease ends.
     lease: int = big(0)  # The token of the worker that holds it.
     forked_from: int = big(0)
-    cost: int = big(0)
+    cost_mills: int = big(0)
+    cost: int = big(0)  # What is left over, always less than a mill.
     lapses: int = 0  # Leases that ran out under the present run.
     forked_at: int = 0  # The message of the origin at which the fork was made.
     head: int = 0

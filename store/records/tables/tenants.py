@@ -57,7 +57,29 @@ class Amounts(SQLModel):
     simulated: int = 0  # Calls that the simulator answered.
 
 
-class Tally(Amounts, table=True):
+class Totals(Amounts):
+    """Amounts added up over calls. Each sum of money is in two parts: see `calling.sums`."""
+
+    calls: int = big(0)
+    cost_mills: int = big(0)
+    top_level_cost_mills: int = big(0)
+    compaction_cost_mills: int = big(0)
+    estimate_mills: int = big(0)
+
+
+class ConversationTally(Totals, table=True):
+    """Running totals of a conversation's ended calls. They name no user, and outlast erasure."""
+
+    __tablename__ = "conversation_tallies"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    tenant: int = big(key=True)
+    conversation: int = big(key=True)
+    day: int = key()
+    model: str = key()
+
+
+class Tally(Totals, table=True):
     """Running totals of ended calls: once for the whole tenant, and once for the user."""
 
     __tablename__ = "tallies"
@@ -69,7 +91,6 @@ class Tally(Amounts, table=True):
     day: int = key()  # Days since 1970, in UTC.
     model: str = key()
     shard: int = key()  # Spreads a busy tenant's writes over several rows.
-    calls: int = big(0)
 
 
 class Idempotency(SQLModel, table=True):
