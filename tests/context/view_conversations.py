@@ -57,8 +57,8 @@ def with_random_switches(rules, rng):
 
 
 class Conversation:
-    def __init__(self, rules, rng, uncountable=False):
-        self.uncountable = uncountable  # With server tools, MCP and URLs.
+    def __init__(self, rules, rng, uncountable=()):
+        self.uncountable = uncountable  # Any of "tools" (server tools and MCP) and "urls".
         self.rng = rng
         self.simulator = Simulator(rules=rules)
         self.ids = (f"call_{number}" for number in itertools.count())
@@ -80,7 +80,7 @@ class Conversation:
         if self.chance(0.25):
             self.settings = self.new_settings()
         request = self.settings | {"messages": self.messages}
-        if self.uncountable:
+        if "tools" in self.uncountable:
             request |= {"tools": request["tools"] + SERVER_TOOLS, "mcp_servers": [MCP_SERVER]}
         betas = BETAS + [BINDING] * ("block_binding" in request["thinking"] or self.chance(0.7))
         on_demand = self.recent and not self.compacts and self.chance(0.1)
@@ -182,7 +182,7 @@ class Conversation:
 
     def new_result(self, call):
         block = result(call, self.size())
-        if self.uncountable and self.chance(0.1):
+        if "urls" in self.uncountable and self.chance(0.1):
             return block | {"content": [self.rng.choice(BY_URL)]}
         if not self.odd():
             return block

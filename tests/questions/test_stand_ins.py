@@ -23,14 +23,15 @@ def counts(world):
 
 
 @pytest.mark.parametrize("rule", CLEARING_RULES)
-def test_a_stand_in_never_makes_a_measurement_wrong(rule):
-    tally = trials.trial(rule, range(25), uncountable=True)
+@pytest.mark.parametrize(("uncountable", "share"), [(["tools"], 0.6), (["tools", "urls"], 0.2)])
+def test_a_stand_in_never_makes_a_measurement_wrong(rule, uncountable, share):
+    tally = trials.trial(rule, range(15), uncountable)
     assert tally["wrong"] == 0
-    assert tally["confirmed"] >= 0.4 * tally["attempted"] > 20
+    assert tally["confirmed"] >= share * tally["attempted"] > 5
 
 
 def test_a_stand_in_that_was_sized_to_match_the_report_is_no_evidence():
-    assert trials.trial("stepped", [165], uncountable=True)["wrong"] == 0
+    assert trials.trial("stepped", [165], ["tools", "urls"])["wrong"] == 0
 
 
 @sqlite_only

@@ -51,7 +51,7 @@ def measure(viewed, response, count):
     return "too_many_probes", probes
 
 
-def trial(rule, seeds, uncountable=False):
+def trial(rule, seeds, uncountable=()):
     tally = Counter()
     for seed in seeds:
         rng = random.Random(f"measure {rule} {seed}")

@@ -30,7 +30,7 @@ _TOLERANCE = 0.02
 _TOLERANCE_TOKENS = 4
 _IN_DOUBT = codes(lambda mark: mark.uncertain and mark.cause == CLEAR_TOOL_USES)
 _NOT_REPEATABLE = ("thread", "resumption", "unknown_edit", "lost_summary")
-_CLEARED_AGAIN = ("no_text", "not_reproduced", "count_mismatch", "stand_ins_interfered")
+_CLEARED_AGAIN = ("no_text", "not_reproduced", "count_mismatch")
 _LEAST_MEDIA_TOKENS = 50  # Clear of the length under which a result seems never to be cleared.
 _MOST_TOKENS = 2_000_000
 _UNCHANGED = Trial((), 1)
@@ -87,17 +87,30 @@ def conduct(
     if not (edit and edit.understood) or noted.intersection(_NOT_REPEATABLE):
         raise Inconclusive("not_repeatable")
     call = _Call(view, settings, response, report.tools, report.thinking)
-    try:
-        return (yield from _Experiment(call, 0, messages).run())
-    except Inconclusive as outcome:
-        if not is_loop or outcome.reason not in _CLEARED_AGAIN:
-            raise
+    written = len(view.passes[-1].marks) - sum(len(each.facts.blocks) for each in messages)
+    on_request = _Experiment(call, 0, messages)
+    # Stand-ins could set off in one pass a clearing that came only after a later server result.
+    # So with them only the last pass is measured, for which the whole report holds.
+    if on_request.has_stand_ins and not _last_pass_is_reported(view, response, written):
+        raise Inconclusive("other_pass")
+    if not (on_request.has_stand_ins and is_loop):
+        try:
+            return (yield from on_request.run())
+        except Inconclusive as outcome:
+            if not is_loop or outcome.reason not in _CLEARED_AGAIN:
+                raise
     # Clearing may have run again within a server-tool loop. Its last pass is then the request plus
     # the reply so far, as it would be resent after a pause.
-    written = len(view.passes[-1].marks) - sum(len(each.facts.blocks) for each in messages)
     raw = wire.encode({"role": "assistant", "content": response["content"][:written]})
     resent = [*messages, Sent("", raw, read_facts(raw))]
     return (yield from _Experiment(call, len(view.passes) - 1, resent).run())
+
+
+def _last_pass_is_reported(view: View, response: Json, written: int) -> bool:
+    """Whether the last pass is in doubt, and no clearing can have followed it."""
+    is_followed = any("tool_use_id" in block for block in response["content"][written:])
+    only_answers = all(one.kind == "message" for one in view.passes)
+    return only_answers and not is_followed and bool(count(view.passes[-1].marks, _IN_DOUBT))
 
 
 class _Call(NamedTuple):
@@ -117,7 +130,7 @@ class _Experiment:
         self._messages = messages
         self._outline = Outline().extended([message.facts for message in messages])
         self._countable = stand_ins.countable(call.settings, messages)
-        self._settings = self._countable.settings
+        self._settings, self.has_stand_ins = self._countable.settings, self._countable.is_altered
         self._copier = padding.Copier(self._countable.messages, self._outline)
         self._results = {result.position: result for result in self._outline.results}
         self._marks = call.view.passes[number].marks
@@ -128,7 +141,7 @@ class _Experiment:
         if not suspects:
             raise Inconclusive("no_text")
         thinking: Replaced = {}
-        if self._countable.is_altered:
+        if self.has_stand_ins:
             thinking, plain, tally = yield from self._size_stand_ins()
         else:
             plain = yield self._variant({})
@@ -148,7 +161,7 @@ class _Experiment:
             found: dict[int, bool] | None = done.value
         if found is None:
             raise Inconclusive("padding_interfered")
-        is_strict = self._countable.is_altered and not self._frees_exactly(plain, tally)
+        is_strict = self.has_stand_ins and not self._frees_exactly(plain, tally)
         is_whole = self._check_count(found, tally, is_strict) and tally == self._call.tools.summed()
         cleared, seen = ([p for p in sorted(found) if found[p] == each] for each in (True, False))
         return Finding(self._measured(found, is_whole), self._ids(cleared), self._ids(seen))
@@ -186,7 +199,7 @@ class _Experiment:
     def _freed(self, plain: Sizes) -> int:
         """The tokens that clearing tool results took from a count."""
         call, freed = self._call, plain.before_edits - plain.after_edits
-        has_thinking = not (self._countable.is_altered and self._unbinds(-1))
+        has_thinking = not (self.has_stand_ins and self._unbinds(-1))
         if has_thinking and call.thinking and read_edits(call.settings).thinking:
             freed -= call.thinking.tokens
         return freed
@@ -306,8 +319,9 @@ class _Experiment:
         ids = self._ids(trial.positions)
         padded, trimmed = (ids, []) if trial.direction > 0 else ([], ids)
         raws = copier.raws({**thinking, **resized})
-        is_altered = self._countable.is_altered
-        return Variant(settings, raws, padded, trimmed, bool(thinking), clearing, is_altered)
+        return Variant(
+            settings, raws, padded, trimmed, bool(thinking), clearing, self.has_stand_ins
+        )
 
     def _ids(self, positions: Sequence[int]) -> list[str]:
         blocks = map(self._copier.block, positions)

@@ -8,8 +8,9 @@ REASONS = {
     "confirmed": "The token counts name a set of results that matches the reported number.",
     "nothing_to_measure": "No block's state hangs on which tool results were cleared.",
     "unreported": "No clearing report arrived, so there is nothing to check a measurement against.",
-    "other_pass": "The doubt is in a reading that no token count repeats: a summariser's, or one "
-    "in a call that changed models or compacted midway.",
+    "other_pass": "The doubt is in a reading that no token count repeats: a summariser's, one "
+    "in a call that changed models or compacted midway, or, with stand-ins, one that a server "
+    "tool's result followed.",
     "not_repeatable": "The request relied on state that the API held, or on an edit that the rules "
     "do not know, so counting it again would not repeat it.",
     "no_text": "The results in doubt have no text that could be padded.",
