@@ -47,6 +47,7 @@ PLAIN = {
     "phrase": "hello",
     "name": "A name",
     "reason": "A reason",
+    "anthropic-workspace-id": None,
     **dict.fromkeys(("page", "after", "Last-Event-ID", "title", "model", "metadata", "path")),
     **dict.fromkeys(("instructions", "upstream_key", "kind", "checkpoint", "anthropic-beta")),
 }
