@@ -169,6 +169,7 @@ def _paths(ask):
     for group in ("day", "model", "user", "conversation"):
         paths[f"usage by {group}"] = usage + group
         paths[f"usage by {group}, last month"] = f"{usage}{group}&since={month}"
+        paths[f"usage by {group}, one model"] = f"{usage}{group}&model={_MODELS[0]}"
         paths[f"usage by {group}, one day long ago"] = (
             f"{usage}{group}&since={spring}&until={spring}"
         )
