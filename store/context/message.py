@@ -69,5 +69,6 @@ class Trail(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
         return (
             self.start == other.start
             and self.summary == other.summary
+            and self.carried == other.carried
             and self.stripped_through == other.stripped_through
         )

@@ -119,8 +119,12 @@ def _append(
             messages.append(Message(number, parent, depth, known[body.raw], body.raw, body.facts))
             parent, depth = number, depth + 1
         trail = window.trail
-        if origin in ("gateway", "import") and any(map(markers.count, messages)):
-            trail = replace(trail, relayed_through=parent)
+        if origin in ("gateway", "import"):
+            if any(map(markers.count, messages)):
+                trail = replace(trail, relayed_through=parent)
+            if trail.carried and "signed_compaction" in window.features:
+                # Its client sent no older system message, and later thinking is bound to that.
+                trail = replace(trail, carried={})
         window = _place(change, window, messages, trail, origin, run=run)
     return window
 

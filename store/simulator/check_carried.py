@@ -11,7 +11,7 @@ _ID = "^[a-zA-Z0-9_-]+$"
 
 
 def check_carried(request: Request) -> None:
-    for check in (_message_fields, _call_ids, _references, _marker_order):
+    for check in (_message_fields, _call_ids, _references, _summaries, _marker_order):
         for problem in check(request):
             raise ApiError(problem)
 
@@ -49,6 +49,11 @@ def _references(request: Request) -> Iterator[str]:
         for name in names:
             if name not in known:
                 yield f"Tool reference '{name}' not found in available tools"
+
+
+def _summaries(request: Request) -> Iterator[str]:
+    if not request.model.is_modern and any(block.is_summary for block in request.blocks):
+        yield f"'{request.fields.model}' does not support compaction"
 
 
 def _marker_order(request: Request) -> Iterator[str]:

@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from store.simulator import Reply
+from store.simulator import Reply, Simulator
 from tests.gateway.clients import Chat
+from tests.support.edits import COMPACTING
 from tests.support.messages import TOOLS, assistant, text, tool_result, user
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
@@ -17,10 +18,15 @@ SHORT = {"cache_control": {"type": "ephemeral"}}
 LONG = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 THINKING = {"type": "thinking", "thinking": ""}
 CALL = {"type": "tool_use", "name": "lookup", "input": {}}
+SEARCH = {"type": "server_tool_use", "name": "web_search", "input": {}}
 DOCUMENT = {"type": "document", "source": {"type": "text", "data": "Terms"}}
 CITED = text("As it says") | {"citations": [{"type": "char_location", "cited_text": "Terms"}]}
-MODELS = ["claude-sonnet-5-5", "claude-opus-4-8", "claude-fable-5-2", "claude-sonnet-4-5"]
-BETAS = "context-management-2025-06-27,thinking-binding-controls-2026-08-01"
+MODELS = ["claude-sonnet-5-5", "claude-opus-4-8", "claude-sonnet-4-6", "claude-sonnet-4-5"]
+BETAS = [
+    "compact-2026-01-12",
+    "compact-2026-09-04",
+    "thinking-binding-controls-2026-08-01",
+]
 
 
 def marked(history, markers):
@@ -33,58 +39,89 @@ def marked(history, markers):
     return history
 
 
+def without_thinking(history):
+    return [
+        each | {"content": [block for block in each["content"] if block["type"] != "thinking"]}
+        for each in history
+    ]
+
+
 class Application:
-    """Chooses its model, prompt and cache markers afresh for each request."""
+    """Chooses its model, prompt, cache markers and habits afresh for each request."""
 
     def __init__(self, world, seed):
         self.world, self.rng = world, random.Random(seed)
-        self.client = Chat(world, name=f"seed {seed}", betas=BETAS)
+        self.client = Chat(world, name=f"seed {seed}", betas=",".join(BETAS))
         self.version = self.rng.choice(["2023-06-01", "2026-10-21"])
         self.client.headers["anthropic-version"] = self.version
-        self.history = []
+        self.history, self.turns = [], 0
 
     def reply(self, _):
         words = text(f"Reply {self.rng.random()}")
-        return Reply(self.rng.choice([[words], [THINKING, words], [THINKING, CALL], [CALL, CALL]]))
+        usual = [[words], [THINKING, words], [THINKING, CALL], [CALL, dict(CALL)]]
+        awkward = [
+            Reply([THINKING, words, SEARCH], "pause_turn"),
+            Reply([THINKING, words, CALL], "max_tokens"),
+            Reply([THINKING, words], "refusal"),
+        ]
+        return self.rng.choice([*map(Reply, usual * 2), *awkward])
 
     def input(self):
         last = self.history[-1]["content"] if self.history else []
         if calls := [block["id"] for block in last if block["type"] == "tool_use"]:
             return [user([tool_result(call) for call in calls])]
         asked = user([text(f"Question {self.rng.random()}")])
+        rule = {"role": "system", "content": [text("No refunds.")]}
         older = [[user([CITED])], [asked, assistant([DOCUMENT]), asked]]
-        return self.rng.choice([[asked], [asked, asked], *older * (self.version == "2023-06-01")])
+        others = [[asked, asked], [asked, rule], [asked, assistant([text("Well,")])], []]
+        long = user([text("word " * 45_000)])
+        return self.rng.choice(
+            [[asked], [asked], [long], *others, *older * (self.version == "2023-06-01")]
+        )
 
-    async def turn(self):
+    def settings(self, markers):
         rng = self.rng
-        # For the tools, the system prompt, two messages and the request: long ones come first.
-        long = rng.randint(0, 5)
-        markers = [(LONG if n < long else SHORT) if rng.random() < 0.45 else {} for n in range(5)]
-        settings = {
+        binding = {"prefix_mismatch_behavior": "drop_block"}
+        extras = [
+            {"thinking": {"type": "adaptive", "block_binding": binding}},
+            {"context_management": {"edits": [COMPACTING]}},
+            {"compaction": {"type": "summarize"}},
+            {"temperature": 0},
+        ]
+        return {
             "model": rng.choice(MODELS),
             "max_tokens": rng.choice([0, 1024, 1024, 2048]),
             "tools": [TOOLS[0] | markers[0]],
             "system": [text(rng.choice(["Be brief.", "Be brief.", "Be kind."])) | markers[1]],
             **markers[4],
+            **{name: value for e in extras if rng.random() < 0.3 for name, value in e.items()},
         }
-        if rng.random() < 0.4:
-            binding = {"prefix_mismatch_behavior": "drop_block"}
-            settings["thinking"] = {"type": "adaptive", "block_binding": binding}
-        history = self.history + self.input()
+
+    async def turn(self):
+        """Make a request, if it is one that the API accepts."""
+        rng = self.rng
+        # For the tools, the system prompt, two messages and the request: long ones come first.
+        long = rng.randint(0, 5)
+        markers = [(LONG if n < long else SHORT) if rng.random() < 0.45 else {} for n in range(5)]
+        settings = self.settings(markers)
+        history = rng.choice([list, list, list, without_thinking])(self.history) + self.input()
         sent = marked(history, markers[2:4])
-        betas = BETAS.split(",")
-        if self.world.sim.answer(settings | {"messages": sent}, betas).status == 200:
-            answer = await self.client.send(sent, **settings)
-            if settings["max_tokens"]:  # Otherwise it only warmed the cache.
-                self.history = [*history, assistant(answer.json()["content"])]
+        trial = Simulator().answer(settings | {"messages": sent}, BETAS, version=self.version)
+        if trial.status != 200 or not (self.turns or "compaction" not in settings):
+            return
+        reply = assistant((await self.client.send(sent, **settings)).json()["content"])
+        if settings["max_tokens"]:  # Otherwise it only warmed the cache.
+            self.turns += 1
+            is_summary = "compaction" in settings and reply["content"]
+            self.history = [reply] if is_summary else [*history, reply]
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("WALKS", "2"))))
 async def test_accepted_gateway_traffic_goes_on_natively(world, seed):
-    for number in range(12):
+    for number in range(6):
         application = Application(world, f"{seed}.{number}")
         world.sim.responder = application.reply
-        while len(application.history) < 2 + number:
+        while application.turns <= number % 6:
             await application.turn()
         conversation, start = application.client.conversation, len(world.sent)
         for _ in range(3):
@@ -125,3 +162,21 @@ async def test_only_the_markers_that_clash_are_left_out(world, settings, given, 
     for marker in given:
         assert (await world.run(conversation, [text("Hi") | marker]))["status"] == "completed"
     assert world.sent[-1].json["messages"][::2] == [user([text("Hi") | each]) for each in kept]
+
+
+async def test_a_system_message_that_the_client_let_go_does_not_come_back(world):
+    client = Chat(world, name="one", betas=",".join(BETAS))
+    history = [user("Hi"), {"role": "system", "content": "No refunds."}, assistant("Hello")]
+    summary = await client.send(history, compaction={"type": "summarize"})
+    client.history = [assistant(summary.json()["content"])]
+    run = await world.run(await client.say("And now?"), "Next")
+    assert (run["status"], len(run["call_ids"])) == ("completed", 1)
+    assert b"No refunds" not in world.sent[-1].body
+
+
+async def test_a_cut_call_that_the_client_answered_is_sent_on(world):
+    client = Chat(world, tools=TOOLS)
+    await client.say("Look", Reply([text("Looking"), CALL], "max_tokens"))
+    conversation = await client.say([tool_result(client.history[-1]["content"][-1]["id"])])
+    assert (await world.run(conversation, "Next"))["status"] == "completed"
+    assert world.sent[-1].json["messages"][:-1] == client.history

@@ -10,6 +10,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
+from msgspec.structs import replace
+
 from store.context import ranges
 from store.context.blocks import (
     EMPTY,
@@ -26,7 +28,7 @@ from store.context.history import resend
 from store.context.history.markers import Allowance
 from store.context.history.resend import Cut
 from store.context.history.turns import Problem, Turn, in_current_version
-from store.context.message import Message, Trail
+from store.context.message import NO_ENDING, Message, Trail
 from store.context.ranges import Ranges
 from store.context.view import Outline
 
@@ -43,6 +45,7 @@ class Window:
         trail: Trail | None = None,
         markers: Allowance | None = USUAL_MARKERS,
         abandoned: frozenset[str] = frozenset(),
+        answered: frozenset[str] = frozenset(),
         unmarked: Mapping[int, str] | None = None,
     ) -> None:
         """`messages` are in transcript order; with no `markers`, all their markers stay."""
@@ -64,6 +67,7 @@ class Window:
         self.first_thinking = 0
         self.size = 0
         self._abandoned = abandoned
+        self._answered = answered
         self._noted: dict[str, list[int]]  # The adjustments to the messages being added.
         self._outline = (0, Outline())
         self._hashed = (0, hashlib.sha256(OPENING))
@@ -79,11 +83,17 @@ class Window:
             if message.number >= trail.start or message.number in trail.carried
         ]
         window = cls(needed, trail, markers)
+        answered: frozenset[str] = frozenset()
+        # A gateway's client may have answered a call in a reply that was cut short or void.
+        if window.problem:
+            blocks = (block for message in needed for block in message.facts.blocks)
+            answered = frozenset(each.tool_use_id for each in blocks if each.type == "tool_result")
+            window = cls(needed, trail, markers, answered=answered)
         # That a server call was abandoned shows only after the message that made it.
         if abandoned := frozenset(window.turn.abandoned):
-            window = cls(needed, trail, markers, abandoned)
+            window = cls(needed, trail, markers, abandoned, answered)
         if markers and window.marked and (lost := cache_markers.left_out(window.sent, markers)):
-            return cls(needed, trail, markers, abandoned, lost)
+            return cls(needed, trail, markers, abandoned, answered, lost)
         return window
 
     @property
@@ -109,7 +119,8 @@ class Window:
             # A new marker may displace older ones, and the one that was last is so no longer.
             ends = [*self.messages[-1:], *messages]
             moves_markers = self.markers and messages and any(map(cache_markers.count, ends))
-            if not moves_markers and window.turn.abandoned <= self._abandoned:
+            reaches_back = moves_markers or window.problem is not self.problem
+            if not reaches_back and window.turn.abandoned <= self._abandoned:
                 return window
         return Window.of([*self.messages, *messages], trail, self.markers)
 
@@ -247,6 +258,8 @@ class Window:
 
     def _withheld(self, message: Message) -> dict[int, str]:
         reasons = resend.withheld(message)
+        if reasons and any(block.tool_use_id in self._answered for block in message.facts.blocks):
+            reasons = resend.withheld(replace(message, ending=NO_ENDING))
         trail = self.trail
         is_recent = message.number > max(trail.summary, trail.stripped_through)
         if is_recent and not self._abandoned and not self._has_signed_summary:

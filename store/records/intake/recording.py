@@ -11,11 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from store.context import wire
+from store.context.history.window import Window
 from store.context.intake import matching
 from store.context.intake.incoming import Incoming, Unreadable
 from store.context.lenient import as_text, dig
 from store.context.message import Origin
+from store.context.models import traits
 from store.context.receiving.exchange import Exchange
+from store.context.sending import refusals
 from store.context.settings import Options, Settings
 from store.errors import Erased, InvalidInput, NotFound, OnRecordError, Unavailable
 from store.records import appending, conversations, ids
@@ -220,11 +223,21 @@ class _Intake:
             change.move_head(placed.window)
         # A request for a summary has to leave out settings that the conversation still wants.
         given = self.incoming.settings
-        if not change.row.settings or (is_current and given and not given.get("compaction")):
+        is_lasting = not given.get("compaction") or await _is_outgrown(change, placed.window)
+        if not change.row.settings or (is_current and given and is_lasting):
             await _configure(
                 change, self.incoming.lasting_settings(placed.request.recipe.inherited)
             )
         return placed
+
+
+async def _is_outgrown(change: Change, window: Window) -> bool:
+    """Whether the conversation's model could not read this history, or a summary of it."""
+    if not change.row.settings:
+        return True
+    settings = await change.settings()
+    cannot_compact = traits(settings.model).compacts is False
+    return cannot_compact or refusals.in_model_change(settings, window) is not None
 
 
 async def _configure(change: Change, raw: bytes) -> None:
