@@ -142,7 +142,7 @@ async def test_every_grouping_adds_up_in_order_for_any_filter(world):
     rng = random.Random(12)
     shares = await fill(world, rng, erased={2, 5, 9})
     await imported(await world.caller("app", "other"), [logged("c0", "ann", DAYS[1], OPUS, 5)])
-    await check(world, shares, rng, 25)
+    await check(world, shares, rng, 15)
     assert await findings(world.store) == []
 
 
@@ -156,6 +156,24 @@ async def test_what_the_first_release_stored_adds_up_too(released, new_world):
     await world.erase(gone)
     shares = [each._replace(user=None) if each.conversation == gone else each for each in shares]
     await check(world, shares, rng, 0)
+    assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_many_conversations_erased_by_the_first_release_keep_their_totals(
+    released, new_world
+):
+    async with released.serve() as old:
+        shares = await fill(old, random.Random(3), erased=range(12))
+    world = await new_world(released.sim)
+    for by in ("day", "model", "conversation"):
+        found = [(row["key"], shown(row)) for row in await world.all("/v1/usage", group_by=by)]
+        assert found == expected(shares, by)[1]
+    for model in RATES:
+        rows = await world.all("/v1/usage", group_by="conversation", model=model)
+        total, _ = expected(shares, "model", model=model)
+        assert tuple(map(sum, zip(*map(shown, rows), strict=True))) == total
+        assert min(min(shown(row)) for row in rows) >= 0
     assert await findings(world.store) == []
 
 

@@ -106,17 +106,13 @@ def _place(unplaced: dict[str, Counter[str]], rows: _Rows) -> None:
     top-level usage left out the most, as it does an advisor's.
     """
 
-    def left_out(row: Counter[str], name: str) -> int:
-        if name == "cost":
-            return row["cost"] - row["top_level_cost"] - row["compaction_cost"]
-        return row[name]
+    def left_out(row: Counter[str]) -> int:
+        return row["cost"] - row["top_level_cost"] - row["compaction_cost"]
 
-    givers = sorted(rows, key=lambda key: -left_out(rows[key], "cost"))
-    for limit, name, key, model in product(
-        (left_out, Counter.__getitem__), _CHARGED, givers, list(unplaced)
-    ):
-        owed, wanted = -unplaced[key[3]][name], unplaced[model][name]
-        if (moved := min(owed, wanted, limit(rows[key], name))) > 0:
+    givers = sorted(rows, key=lambda key: -left_out(rows[key]))
+    for is_first, name, key, model in product((True, False), _CHARGED, givers, list(unplaced)):
+        spare = left_out(rows[key]) if is_first and name == "cost" else rows[key][name]
+        if (moved := min(spare, -unplaced[key[3]][name], unplaced[model][name])) > 0:
             rows[key][name] -= moved
             rows.setdefault((*key[:3], model), Counter())[name] += moved
             unplaced[key[3]][name] += moved
