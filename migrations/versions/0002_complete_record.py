@@ -16,6 +16,7 @@ def upgrade() -> None:
     _max_tokens()
     _conversation_tallies()
     _credentials()
+    _binding_refusals()
     _memory_by_writer()
     _disclosures()
 
@@ -114,3 +115,7 @@ def _conversation_tallies() -> None:
         sqlite_where=paid,
     )
     recount.run(op.get_bind())
+
+
+def _binding_refusals() -> None:
+    op.add_column("tenants", sa.Column("no_binding_report_until", sa.BigInteger))

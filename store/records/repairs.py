@@ -183,7 +183,7 @@ def _shorten(
     excess = size - limit - mending.shed_oversized(draft, window.sent, limit)
     if excess <= 0:
         return _offer(diagnosis, draft)
-    compacts = snapshot.store.accounts.of(snapshot.row.tenant, settings.model).compacts
+    compacts = snapshot.store.accounts.compacts(settings.model)
     if compacts and len(settings.raw) < limit and next(summaries.cut_points(window), None):
         if "compaction" in window.features:
             mending.summaries_to_text(draft)  # An on-demand request may not hold this kind.

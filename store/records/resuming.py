@@ -29,7 +29,7 @@ class Context(msgspec.Struct, kw_only=True):
 async def next_request(snapshot: Snapshot, window: Window) -> Request:
     paused = await paused_turns.find(snapshot, window)
     settings = paused.settings if paused else await snapshot.settings()
-    account = snapshot.store.accounts.of(snapshot.row.tenant, settings.model)
+    account = await snapshot.store.accounts.of(snapshot.row.tenant, settings.model)
     window = request.frame(window, settings, account)
     return request.build(
         window,

@@ -46,7 +46,7 @@ class Store:
         self.prices = _prices(config)
         self.cache = Cache(config.cache_megabytes << 20)
         self.tenants = Tenants(database, keys)
-        self.accounts = Accounts()
+        self.accounts = Accounts(self.tenants)
         self.in_flight = CallsInFlight(database, config.lease_seconds)
         self.on_call_ended: list[Callable[[Call], object]] = []
         self._turns: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()

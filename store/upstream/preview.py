@@ -66,7 +66,7 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
             warnings.append(Notice("not_counted", str(error)))
     if tokens and tokens.estimated:
         warnings.append(Notice("tokens_estimated", _ESTIMATED))
-    account = snapshot.store.accounts.of(tenant, settings.model)
+    account = await snapshot.store.accounts.of(tenant, settings.model)
     trigger = request.compaction_trigger(settings, account)
     compaction = _compaction(window, trigger, tokens) if trigger else None
     if compaction and compaction.due:

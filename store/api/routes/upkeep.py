@@ -51,6 +51,7 @@ async def preview_request(asking: Asking, conversation_id: str, body: PreviewInp
 async def diagnose(asking: Asking, conversation_id: str) -> Health:
     """Read why the API would refuse this conversation, and the repair on offer."""
     snapshot = await asking.conversation(conversation_id)
+    await asking.service.upstream.learn_about(snapshot.row.tenant, snapshot.row.model)
     finding = await repairs.examine(snapshot)
     head = ids.optional_message_id(snapshot.id, snapshot.row.head)
     return Health(head, finding.diagnosis if finding else None)
@@ -59,6 +60,8 @@ async def diagnose(asking: Asking, conversation_id: str) -> Health:
 @route("POST", "/v1/conversations/{conversation_id}/repair", WRITERS)
 async def repair(asking: Asking, conversation_id: str, body: RepairInput) -> Repaired:
     """Apply the repair on offer: an appended message, a branch or a summary."""
+    row = (await asking.conversation(conversation_id)).row
+    await asking.service.upstream.learn_about(row.tenant, row.model)
     mended, number = await asking.change(
         conversation_id, lambda change: repairs.repair(change, body.expected_head)
     )

@@ -53,7 +53,7 @@ async def configure(
             change.row.policy = wire.encode(after)
             change.record("policy_changed", {"before": before, "policy": after})
         if upstream_key is not UNSET and (sealed or change.row.upstream_key):
-            change.row.upstream_key = sealed
+            change.row.upstream_key, change.row.no_binding_report_until = sealed, None
             change.record("upstream_key_set" if sealed else "upstream_key_removed", {})
 
     await change_tenant(store.database, caller, caller.tenant, work)

@@ -64,6 +64,7 @@ class TenantInfo:
     name: str
     policy: Policy
     upstream_key: bytes | None
+    no_binding_report_until: int
     has_user_overrides: bool = False  # Known only to `Tenants.get`.
 
 
@@ -235,4 +236,4 @@ def _info(row: Tenant | None, described: str = "") -> TenantInfo:
     if row is None:
         raise NotFound(f"There is no tenant{described}.")
     policy = msgspec.json.decode(row.policy, type=Policy)
-    return TenantInfo(row.id, row.name, policy, row.upstream_key)
+    return TenantInfo(row.id, row.name, policy, row.upstream_key, row.no_binding_report_until or 0)

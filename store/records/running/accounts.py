@@ -1,17 +1,30 @@
-"""What this process has learnt about the upstream accounts from the API's own answers."""
+"""What has been learnt about the upstream accounts from the API's own answers."""
 
 import time
 
+import sqlalchemy as sa
+
 from store.context.models import traits
 from store.context.sending.request import Account
+from store.records import clock
+from store.records.access.tenants import Tenants
+from store.records.database.statements import Write, columns, guarded, param, table
+from store.records.tables.tenants import Tenant
 
 _REMEMBERED_SECONDS = 3600
 _RETRY_SECONDS = 30
+_UNTIL_READ_BACK_SECONDS = 5
+_NO_BINDING_REPORT = guarded(
+    sa.update(table(Tenant))
+    .where(columns(Tenant).id == param("tenant"))
+    .values(no_binding_report_until=param("until"))
+)
 
 
 class Accounts:
-    def __init__(self) -> None:
-        self._no_binding_report: dict[int, float] = {}
+    def __init__(self, tenants: Tenants) -> None:
+        self._tenants = tenants
+        self._no_binding_report: dict[int, int] = {}
         self._compacts: dict[str, tuple[bool, float]] = {}
 
     def knows(self, model: str) -> bool:
@@ -19,12 +32,14 @@ class Accounts:
         _, until = self._compacts.get(model, (False, 0))
         return traits(model).compacts is not None or until > time.monotonic()
 
-    def of(self, tenant: int, model: str) -> Account:
-        binding_report = self._no_binding_report.get(tenant, 0) < time.monotonic()
-        compacts = traits(model).compacts
-        if compacts is None:
-            compacts, _ = self._compacts.get(model, (False, 0))
-        return Account(binding_report, compacts)
+    async def of(self, tenant: int, model: str) -> Account:
+        stored = (await self._tenants.get(tenant)).no_binding_report_until
+        binding_report = max(stored, self._no_binding_report.get(tenant, 0)) < clock.now()
+        return Account(binding_report, self.compacts(model))
+
+    def compacts(self, model: str) -> bool:
+        documented = traits(model).compacts
+        return self._compacts.get(model, (False, 0))[0] if documented is None else documented
 
     def learn_model(self, model: str, compacts: bool | None) -> None:
         """None means that the Models API gave no answer."""
@@ -36,5 +51,9 @@ class Accounts:
         else:
             self._compacts[model] = (compacts, now + _REMEMBERED_SECONDS)
 
-    def learn_no_binding_report(self, tenant: int) -> None:
-        self._no_binding_report[tenant] = time.monotonic() + _REMEMBERED_SECONDS
+    def learn_no_binding_report(self, tenant: int) -> Write:
+        """Note a refusal of that header. The write tells every other process."""
+        now = clock.now()
+        self._no_binding_report[tenant] = clock.after(_UNTIL_READ_BACK_SECONDS, now)
+        until = clock.after(_REMEMBERED_SECONDS, now)
+        return Write(_NO_BINDING_REPORT, {"tenant": tenant, "until": until})

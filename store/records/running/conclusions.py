@@ -64,7 +64,7 @@ async def _place_reply(
     keep_from = None if resumes else 0
     # Turns that set off a second summary at once are too large to keep.
     if is_pause and not run.summaries:
-        account = change.store.accounts.of(change.row.tenant, settings.model)
+        account = await change.store.accounts.of(change.row.tenant, settings.model)
         trigger = request.compaction_trigger(settings, account)
         turns = settings.options.keep_last_turns
         keep_from = summaries.start_of_last_turns(step.window, turns, trigger)
@@ -235,7 +235,7 @@ def _adapt(change: Change, run: Run, step: Send, settings: Settings, message: st
     recipe = step.call.request.recipe
     asked_by_caller = BINDING_BETA in settings.values.get("betas", ())
     if BINDING_BETA in message and BINDING_BETA in recipe.betas and not asked_by_caller:
-        change.store.accounts.learn_no_binding_report(change.row.tenant)
+        change.writes.append(change.store.accounts.learn_no_binding_report(change.row.tenant))
         return "binding_report_unavailable" not in recipe.adjustments
     was_dropping = "drop_unbound_thinking" in recipe.adjustments
     is_unbound = _UNBOUND in message or (was_dropping and "block_binding" in message)

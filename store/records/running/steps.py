@@ -184,7 +184,7 @@ async def _call(
     await conversations.check_sendable(change, settings)
     if settings.options.auto_compact and not store.accounts.knows(settings.model):
         return AskAboutModel(tenant, settings.model)
-    account = store.accounts.of(tenant, settings.model)
+    account = await store.accounts.of(tenant, settings.model)
     window = request.frame(window, settings, account, run.unbinding)
     trigger = request.compaction_trigger(settings, account)
     if not paused:

@@ -25,6 +25,7 @@ class Tenant(SQLModel, table=True):
     upstream_key: bytes | None = None  # Encrypted.
     events: int = big(0)
     chain: bytes
+    no_binding_report_until: int | None = big(None)  # Its account refused that beta header.
 
 
 class ApiKey(SQLModel, table=True):
