@@ -18,6 +18,7 @@ from store.api.routing import AUDITORS, Asking, NoFields, Roles, Service, read_b
 from store.console import rendering, sessions
 from store.console.rendering import link
 from store.errors import Forbidden, InvalidInput, OnRecordError, Unauthenticated
+from store.ledger.checkpoints import MAX_NOTE_LENGTH
 from store.records import ids
 from store.records.callers import Caller
 from store.records.conversations import ConversationSummary, summary
@@ -36,7 +37,7 @@ HEADERS = {
     "cross-origin-opener-policy": "same-origin",
     "cache-control": "no-store",  # Erased content must not linger in a browser's cache.
 }
-_MAX_FORM_BYTES = 64 << 10
+_MAX_FORM_BYTES = 2 * MAX_NOTE_LENGTH  # A pasted checkpoint is the largest field.
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import IO, Annotated
+from typing import IO
 
 import msgspec
 from starlette.responses import Response, StreamingResponse
@@ -23,7 +23,7 @@ _CHUNK = 1 << 20
 
 
 class VerifyTenant(msgspec.Struct, forbid_unknown_fields=True):
-    checkpoint: Annotated[str, msgspec.Meta(max_length=100_000)] | None = None  # A kept `note`.
+    checkpoint: str | None = None  # A kept `note`.
 
 
 class ExportQuery(Scope, kw_only=True):
