@@ -177,17 +177,18 @@ async def page(store: Store, caller: Caller, query: LogQuery) -> Page[LogEntry]:
 
 
 def touching_conversation(tenant: int, conversation: int) -> sa.ColumnElement[bool]:
-    """Of the tenant's entries, those that name the conversation or disclosed it."""
-    return _entry.seq.in_(
-        sa.union_all(*_touching(tenant, [sa.literal(conversation, sa.BigInteger)]))
-    )
+    """The entries that name the conversation or disclosed it."""
+    touching = _touching(tenant, [sa.literal(conversation, sa.BigInteger)])
+    return sa.and_(_entry.tenant == tenant, _entry.seq.in_(sa.union_all(*touching)))
 
 
 def touching_user(tenant: int, user: str) -> sa.ColumnElement[bool]:
-    """Of the tenant's entries, those that name the user or touch a conversation of theirs."""
+    """The entries that name the user or touch a conversation of theirs."""
     theirs = sa.select(_conversation.id).where(of_user(Conversation, tenant, user))
     naming = sa.select(_entry.seq).where(of_user(JournalEntry, tenant, user)).correlate(None)
-    return _entry.seq.in_(sa.union_all(naming, *_touching(tenant, theirs)))
+    return sa.and_(
+        _entry.tenant == tenant, _entry.seq.in_(sa.union_all(naming, *_touching(tenant, theirs)))
+    )
 
 
 def digest(conversations: Iterable[int]) -> str:
