@@ -96,8 +96,9 @@ class Report:
                     self._write("memory_path", record)
                 case shapes.Erasure():
                     self._write("erasure", event)
-        if masked := sum(item.kind in masking.KINDS.values() for item in event.entries):
-            self._write("masking", event, masked)
+        for kind, masked_kind in masking.KINDS.items():
+            if subjects := [item.subject for item in event.entries if item.kind == masked_kind]:
+                self._write("masking", event, kind, subjects)
         if event.head not in (tip, self._head) and (records or not event.entries):
             self._write("head", self._name, event)
         self._head = event.head
