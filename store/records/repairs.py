@@ -126,7 +126,7 @@ def _examine(
     foreseen = _foresee(snapshot, settings, window)
     if foreseen is None:
         if problem := refusals.find(settings, window):
-            share = refusals.MAX_BODY_BYTES / (len(settings.raw) + window.size)
+            share = wire.MAX_BODY_BYTES / (len(settings.raw) + window.size)
             diagnosis = Diagnosis(problem.code, str(problem))
             return _shorten(snapshot, settings, window, diagnosis, min(share, 1))
         if refusal is None:
@@ -143,15 +143,13 @@ def _examine(
         structure.mend, undeclared=undeclared, has_first_version=settings.has_first_version
     )
     mending.mend_cause(draft, window, error, suspects)
-    if refusals.in_model_change(settings, window):
-        if refusals.changes_tools(window):
-            return Finding(foreseen) if foreseen else None
+    if refusals.in_model_change(settings, window) and not refusals.changes_tools(window):
         if traits(settings.model).system_messages is False:
             mending.move_system_messages(draft)
         if traits(settings.model).compacts is False:
             mending.summaries_to_text(draft)
     mend_structure(draft)
-    if not draft.done:
+    if not (draft.done or foreseen):
         # Content is the last thing to go. Settings that were answered before are not to blame.
         is_new = window.trail.prefix == snapshot.row.settings or error.startswith("messages")
         if not suspects and is_new and error and blame.may_be_about_messages(error):

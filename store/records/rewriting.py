@@ -23,7 +23,9 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
 
     The copy begins at the first change. Summaries cover what they did, and replies end as they did.
     """
-    old, first = (await change.window()).trail, min(changes)
+    current = await change.window()
+    changes = _without_abandoned_calls(current, changes)
+    old, first = current.trail, min(changes)
     numbers = [
         n for n in ranges.expand(await transcript.path(change, change.row.head)) if n >= first
     ]
@@ -64,6 +66,17 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
         window = _append_reply(change, window, message, new[0], is_summary, keep_from)
         plain = list(new[1:])
     change.move_head(await _append(change, window, plain, stored))
+
+
+def _without_abandoned_calls(
+    window: Window, changes: Mapping[int, Sequence[Body]]
+) -> Mapping[int, Sequence[Body]]:
+    """An edited message has lost any abandoned call, so what belonged to that call goes too."""
+    touched = ranges.expand(window.adjusted.get("abandoned_server_call", ()))
+    if changes.keys().isdisjoint(touched):
+        return changes
+    sent = {each.number: [Body(each.raw, each.facts)] for each in window.sent}
+    return {**{number: sent.get(number, []) for number in touched}, **changes}
 
 
 async def _append(

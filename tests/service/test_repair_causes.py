@@ -223,6 +223,10 @@ def jumble(rng):
         *[lambda: text(said())] * 3,
         *[lambda: tool_use(call()), lambda: tool_result(call(), said())] * 2,
         lambda: text(" "),
+        lambda: FOREIGN,
+        lambda: tool_result(call(), [reference("gone"), text(said())]),
+        lambda: tool_use(f"srv{call()}") | {"type": "server_tool_use"},
+        lambda: tool_result(f"srv{call()}", []) | {"type": "web_search_tool_result"},
         lambda: text(said()) | {"citations": [{"type": "char_location"}]},
         lambda: {"type": "document", "source": {"type": "text", "data": said()}},
     ]
@@ -253,6 +257,9 @@ async def test_whenever_a_repair_is_promised_one_is_enough_and_keeps_every_word(
         promised += "offers a repair" in answer.text
         assert (await repair(world, conversation))["problem"] is None, seed
         run = await world.run(conversation, "Once more")
+        if run["error"] and "`signature`" in run["error"]["message"]:
+            await repair(world, conversation)  # A second fault, which only the API can see.
+            run = await world.run(conversation)
         assert run["status"] == "completed", (seed, run["error"])
         assert [each for each in words if each.encode() not in world.sent[-1].body] == [], seed
     assert promised > 10

@@ -5,7 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from itertools import chain, count, groupby
 
-from store.context.blocks import CALLS, THINKING, TOOL_CHANGES, content_blocks, tool_key
+from store.context.blocks import (
+    CALLS,
+    SERVER_CALLS,
+    THINKING,
+    TOOL_CHANGES,
+    content_blocks,
+    tool_key,
+)
 from store.context.lenient import as_text
 from store.context.sending.draft import Draft, in_plain_form
 from store.context.wire import Json
@@ -49,7 +56,8 @@ def _mend_roles(draft: Draft) -> None:
 
     def misplaced(message: Json, block: Json) -> list[Json] | None:
         opens = block is first and block["type"] == "compaction" and block.get("signature")
-        fits = _ROLE_OF_TYPE.get(block["type"], message["role"]) == message["role"]
+        usual = "assistant" if block["type"].endswith("_tool_result") else message["role"]
+        fits = _ROLE_OF_TYPE.get(block["type"], usual) == message["role"]
         return None if fits or opens else in_plain_form(block)
 
     def blank(message: Json, block: Json) -> list[Json] | None:
@@ -116,9 +124,11 @@ def _pair_results(draft: Draft) -> None:
         blocks = _blocks(messages)
         if is_reply:
             asked = [block["id"] for block in blocks if block["type"] == "tool_use"]
-            server_calls |= {block["id"] for block in blocks if block["type"] in CALLS}
-            results = (block for block in blocks if "tool_use_id" in block)
-            orphans |= {id(b) for b in results if as_text(b["tool_use_id"]) not in server_calls}
+            for block in blocks:
+                if block["type"] in SERVER_CALLS:
+                    server_calls.add(block["id"])
+                elif "tool_use_id" in block and as_text(block["tool_use_id"]) not in server_calls:
+                    orphans.add(id(block))
             continue
         missing, answers = dict.fromkeys(asked), []
         for block in (block for block in blocks if block["type"] == "tool_result"):
