@@ -192,6 +192,16 @@ async def test_a_long_history_with_a_threshold_summary_is_summarised_not_cut_sho
     assert await findings(world.store) == []
 
 
+async def test_one_repair_shortens_a_history_of_several_contexts(new_world):
+    world = await new_world(Simulator(context_tokens=50_000))
+    long = chat(16, lambda words: user(words + " word" * 8_000))
+    conversation = await world.create(messages=long, options={"auto_compact": False})
+    await world.run(conversation, "Next")
+    await mended(world, conversation)
+    read = [each for call in world.sent if call.status == 200 for each in call.json["messages"]]
+    assert [each for each in long if each not in read] == []
+
+
 async def test_a_model_that_cannot_summarise_loses_old_results_and_never_words(new_world):
     world = await new_world(Simulator(context_tokens=50_000))
     conversation = await world.create(

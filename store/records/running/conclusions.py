@@ -16,7 +16,7 @@ from store.context.settings import Settings
 from store.records import appending, clock
 from store.records.calling import calls
 from store.records.change import Change
-from store.records.running.run_state import Run
+from store.records.running.run_state import Run, Summarising
 from store.records.running.steps import Send
 
 MAX_RETRY_SECONDS = 60
@@ -124,7 +124,11 @@ async def _place_summary(
         keep_from=plan.keep_from or (arrived[0].number if arrived else 0),
     )
     summary = await _adopt(change, run, settings, window, with_note=True)
-    if run.kind == "compact":
+    # What is kept may itself be longer than the longest prefix that fitted.
+    is_still_long = plan.may_shorten and window.size > step.call.request.size
+    if is_still_long and next(summaries.cut_points(window), None):
+        run.summarising = Summarising(fit=True)
+    elif run.kind == "compact":
         run.move("completed")
     return summary
 
