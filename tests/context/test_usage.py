@@ -221,6 +221,6 @@ def test_a_bad_price_file_is_refused_with_its_cause(text, cause):
 
 
 def test_the_price_file_in_the_docs_works():
-    page = (Path(__file__).parents[2] / "docs" / "usage.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference" / "usage.md").read_text()
     prices = Prices.load(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1].encode())
     assert usd(prices.estimate(OPUS, 1_000_000, 0, date(2027, 2, 1))) == "3.6"

@@ -201,7 +201,7 @@ def test_what_cannot_be_recovered_is_a_caveat_while_it_is_in_view(block, caveat)
 
 
 def test_the_manual_shows_real_output_and_lists_every_cause():
-    manual = (Path(__file__).parents[2] / "docs" / "views.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference" / "views.md").read_text()
     row, stand_in = map(json.loads, re.findall(r"```json\n(.*?)```", manual, re.DOTALL))
     shown = call(tool_loop(20, LONG, LONG), [clear_tools(1)], [tools_cleared(1)]).rendered()
     assert row | {"message_id": "m4"} == shown["blocks"][4]

@@ -13,7 +13,7 @@ from store.records.storage import packing
 from tests.support.commands import execute, onrecord, variables_for
 from tests.support.servers import Postgres
 
-PAGE = (Path(__file__).parents[2] / "docs" / "operations.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference" / "operations.md").read_text()
 
 
 def section(heading):

@@ -13,7 +13,7 @@ from tests.support.commands import execute
 from tests.support.world import sqlite_only
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RUNNERS = {"python": (sys.executable, "-c"), "sh": ("bash", "-euo", "pipefail", "-c")}
 
 
@@ -57,7 +57,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_names_every_page_and_route():
     routes.load()
-    readme, api = ((ROOT / name).read_text() for name in ("README.md", "docs/api.md"))
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    readme, api = ((ROOT / name).read_text() for name in ("README.md", "docs/reference/api.md"))
+    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
     listed = set(re.findall(r"^\| `(\w+ /\S*)`", api, re.MULTILINE))
     assert listed == {f"{route.method} {route.path}" for route in ROUTES}

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "simulator.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference" / "simulator.md").read_text()
 EXAMPLES = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 
 
