@@ -14,40 +14,51 @@ from tests.support.world import sqlite_only
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-RUNNERS = {"python": (sys.executable, "-c"), "sh": ("bash", "-euo", "pipefail", "-c")}
+FENCE = re.compile(r"^ *```(\w+)\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 
 
-def examples(page, language):
-    return "\n".join(
-        re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    )
+def blocks(page, *languages):
+    return [block for block in FENCE.findall(page.read_text()) if block[0] in languages]
+
+
+def program(page):
+    """One Python program that runs a page's `python` and `sh` examples from top to bottom."""
+    steps = ["import subprocess"]
+    for language, code in blocks(page, "python", "sh"):
+        shell = ["bash", "-euo", "pipefail", "-c", code]
+        steps.append(code if language == "python" else f"subprocess.run({shell!r}, check=True)")
+    return "\n".join(steps)
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
 
 
 @sqlite_only
-@pytest.mark.parametrize(
-    ("page", "language"),
-    [
-        pytest.param(page, language, id=f"{page.stem}-{language}")
-        for page in PAGES
-        for language in RUNNERS
-        if examples(page, language)
-    ],
-)
-async def test_the_examples_run(world, tmp_path, page, language):
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh")], ids=name)
+async def test_the_examples_run_and_print_what_the_page_shows(world, tmp_path, page):
     variables = world.variables | {
         "ONRECORD_URL": world.url,
         "ONRECORD_API_KEY": world.key,
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
-    await execute(*RUNNERS[language], examples(page, language), variables=variables, cwd=tmp_path)
+    out, _ = await execute(sys.executable, "-uc", program(page), variables=variables, cwd=tmp_path)
+    for _, shown in blocks(page, "output"):
+        for line in shown.splitlines():
+            assert " ".join(line.split()) in " ".join(out.split())
+
+
+def test_the_tutorial_and_the_guides_take_under_half_an_hour_to_read():
+    pages = [ROOT / "docs/tutorial.md", *(ROOT / "docs/guides").glob("*.md")]
+    assert sum(len(page.read_text().split()) for page in pages) < 5000
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -57,7 +68,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_reference_names_every_page_and_route():
     routes.load()
-    readme, api = ((ROOT / name).read_text() for name in ("README.md", "docs/reference/api.md"))
-    assert [page.name for page in PAGES[1:] if str(page.relative_to(ROOT)) not in readme] == []
+    readme, api = ((ROOT / path).read_text() for path in ("README.md", "docs/reference/api.md"))
+    assert [page for page in PAGES[1:] if name(page) not in readme] == []
     listed = set(re.findall(r"^\| `(\w+ /\S*)`", api, re.MULTILINE))
     assert listed == {f"{route.method} {route.path}" for route in ROUTES}
