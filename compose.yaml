@@ -1,4 +1,4 @@
-# The split deployment on one host. See docs/operations.md.
+# The split deployment on one host. See docs/reference/operations.md.
 name: onrecord
 
 x-onrecord: &onrecord

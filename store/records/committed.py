@@ -1,7 +1,7 @@
 """The exact bytes that the ledger commits to, for each kind of record.
 
 Writing and verifying both build them here from the stored rows. They are a stored format, described
-in docs/bundle-format.md: a change here makes every earlier commitment fail.
+in docs/reference/bundle-format.md: a change here makes every earlier commitment fail.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""A verifier that follows docs/bundle-format.md, and shares no code with the product."""
+"""A verifier that follows docs/reference/bundle-format.md, and shares no code with the product."""
 
 import hmac
 import json

@@ -49,7 +49,8 @@ OF_CONVERSATIONS = (
     Event,
 )
 OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, ConversationTally, Tenant, TreeHead, Tile)
-# What schedules work or spreads writes, and says nothing of what happened. See docs/evidence.md.
+# What schedules work or spreads writes, and says nothing of what happened.
+# See docs/reference/evidence.md.
 UNAUDITED = {
     Conversation: {"version", "due_at", "lease", "lapses", "runs", "messages"},
     Pack: {"loose_since"},

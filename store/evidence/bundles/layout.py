@@ -1,4 +1,4 @@
-"""A bundle's files and lines. docs/bundle-format.md is their specification."""
+"""A bundle's files and lines. docs/reference/bundle-format.md is their specification."""
 
 from collections.abc import Mapping
 from datetime import date, datetime
