@@ -21,7 +21,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 client: .venv/.installed-dev
-	$(BIN)/python -m tests.client.generate
+	$(BIN)/python -m scripts.generate_client
 
 chaos: .venv/.installed-dev
 	$(BIN)/python -m tests.chaos $(ARGS)

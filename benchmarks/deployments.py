@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from store.client import AsyncClient, Client
 from store.config import Config
 from store.evidence import sealing
-from store.records.storage import packing
-from store.records.store import Store
+from store.search import packing
+from store.startup import open_store
 from tests.support.commands import Process, onrecord
 
 
@@ -59,7 +59,7 @@ class OnRecord:
 
     async def settle(self):
         """Do at once what the background duties would do within the minute."""
-        async with Store.open(Config.load(**self.settings)) as store:
+        async with open_store(Config.load(**self.settings)) as store:
             await packing.pack_all(store)
             for tenant in await store.tenants.all():
                 await sealing.latest(store, tenant.id)

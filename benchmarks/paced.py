@@ -13,7 +13,7 @@ import httptools
 import uvloop
 
 from benchmarks.corpus import MODEL
-from store.context.receiving.sse import frame
+from store.context.responses.sse import frame
 
 _HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 _MESSAGE = {"id": "msg_1", "type": "message", "role": "assistant", "model": MODEL, "content": []}

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from store import cli
 from store.config import Config
 from store.evidence import sealing
-from store.records.storage import packing
-from store.records.store import Store
+from store.search import packing
+from store.startup import open_store
 from tests.support.commands import Process
 
 DATABASES = ("SQLite", "PostgreSQL")
@@ -33,7 +33,7 @@ class Deployment:
         return named | {"ONRECORD_UPSTREAM_API_KEY": "dummy", "ONRECORD_LOG_LEVEL": "error"}
 
     def store(self):
-        return Store.open(Config.load(**self.settings))
+        return open_store(Config.load(**self.settings))
 
     async def command(self, *arguments):
         """Run a command within this process, so without Python's start-up and imports."""

@@ -16,9 +16,9 @@ from sqlmodel import SQLModel
 
 from benchmarks.corpus import SETTINGS, Writer
 from benchmarks.processes import DATABASES, deployed
+from store.db.sums import MILL, MONEY
 from store.records import clock
-from store.records.calling.sums import MILL, MONEY
-from store.records.calling.tallies import AMOUNTS
+from store.usage.tallies import AMOUNTS
 
 CONVERSATIONS, USERS, DAYS = 100_000, 5000, 365
 TARGET_MS = 50

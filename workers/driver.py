@@ -4,17 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from store.context.receiving.sse import frame
+from store.calls.calls import CallLost
+from store.context.responses.sse import frame
 from store.errors import Erased, NotFound, Unavailable
 from store.records import ids
 from store.records.callers import WORKER
-from store.records.calling.calls import CallLost
 from store.records.change import Change
-from store.records.running import conclusions, live, steps
-from store.records.running.run_state import decode_run
-from store.records.running.steps import AskAboutModel, FindFit, Send, Step, UseTools
+from store.records.run_state import decode_run
 from store.records.store import Store
-from store.upstream import counting
+from store.runs import conclusions, live, prefix_fit, steps
+from store.runs.steps import AskAboutModel, FindFit, Send, Step, UseTools
 from store.upstream.capture import Capture
 from store.upstream.client import Upstream
 from workers import duties, tools
@@ -115,7 +114,7 @@ class Driver:
             await log.close()
 
     async def _find_fit(self, step: FindFit) -> Step | None:
-        keep_from = await counting.longest_fit(self._upstream, step)
+        keep_from = await prefix_fit.longest_fit(self._upstream, step)
 
         async def choose(change: Change) -> None:
             run = change.runs.get(step.run)
@@ -137,7 +136,7 @@ class Driver:
                 await record(change)
             return await steps.advance(change, self.token, hand_over=self.hands_over)
 
-        return await self._store.insist(WORKER, self.conversation, work)
+        return await self._store.change_until_stored(WORKER, self.conversation, work)
 
 
 class _LiveLog:

@@ -8,9 +8,10 @@ from typing import Any, Self
 from store.errors import Unavailable
 from store.records import ids
 from store.records.change import Change
-from store.records.running import leases, runs, steps
-from store.records.running.steps import Step
-from store.records.store import FORGET, Store
+from store.records.resources import FORGET
+from store.records.store import Store
+from store.runs import leases, runs, steps
+from store.runs.steps import Step
 from store.upstream.client import Upstream
 from workers import duties
 from workers.driver import Driver

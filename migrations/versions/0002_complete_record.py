@@ -6,7 +6,7 @@ from datetime import date
 import sqlalchemy as sa
 from alembic import op
 
-from store.records.upgrades import recount
+from store.upgrades import recount
 
 revision = "0002"
 down_revision = "0001"

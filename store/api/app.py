@@ -3,12 +3,14 @@
 from functools import cache
 
 from starlette.applications import Starlette
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from store.api import cors, errors, monitoring, openapi, routes
+from store.api import errors, monitoring, openapi, routes
 from store.api.routing import ROUTES, Service, json_response
+from store.config import Config
 from store.context import wire
 
 # Routes are tried in order, and every turn takes one of these.
@@ -27,9 +29,33 @@ def create_app(service: Service) -> Starlette:
     app.router.redirect_slashes = False
     app.state.service = service
     app.add_middleware(monitoring.Timing)
-    cors.install(app, service.store.config)
+    _allow_origins(app, service.store.config)
     return app
 
 
 async def _describe(request: Request) -> Response:
     return json_response(_document())
+
+
+_SENT = ("authorization", "content-type", "idempotency-key", "last-event-id", "x-api-key")
+_READ = (
+    "onrecord-call-id",
+    "onrecord-conversation-id",
+    "onrecord-run-id",
+    "retry-after",
+    "x-should-retry",
+)
+_PREFLIGHT_SECONDS = 7200
+
+
+def _allow_origins(app: Starlette, config: Config) -> None:
+    if config.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            # An origin copied from an address bar has a slash that the browser will not send.
+            allow_origins=[origin.lower().rstrip("/") for origin in config.cors_origins],
+            allow_methods=("GET", "POST", "PATCH", "DELETE"),
+            allow_headers=_SENT,
+            expose_headers=_READ,
+            max_age=_PREFLIGHT_SECONDS,
+        )

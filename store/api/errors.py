@@ -7,10 +7,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from store.access import refusal_log
 from store.api.routing import json_response
 from store.context import wire
 from store.errors import InvalidInput, LimitReached, NotFound, OnRecordError
-from store.records.lifecycle import refusal_log
 
 
 class Details(msgspec.Struct):

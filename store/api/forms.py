@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import msgspec
 
+from store.api import displayed
+from store.api.displayed import DisplayConversation, DisplayRun
 from store.api.routing import Asking
 from store.api.shapes import Form
 from store.context import display
 from store.context.message import Body
 from store.context.settings import Notice
+from store.conversations import appending, conversations
+from store.conversations.conversations import ConversationReport
 from store.errors import TooLarge
-from store.records import appending, conversations
-from store.records.chat import displayed
-from store.records.chat.displayed import DisplayConversation, DisplayRun
-from store.records.conversations import ConversationReport
-from store.records.running.run_reports import RunReport
+from store.runs.run_reports import RunReport
 
 MAX_USER_MESSAGES = 100
 

@@ -23,11 +23,11 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from store.db.tables.conversations import Call
 from store.errors import Misconfigured, Unavailable
 from store.records import clock, ids
-from store.records.running import backlog
 from store.records.store import Store
-from store.records.tables.conversations import Call
+from store.runs import leases
 
 logger = logging.getLogger("onrecord.service")
 
@@ -123,7 +123,7 @@ class _Scrape(Collector):
         store, found = self._store, None
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(_SCRAPE_SECONDS):
-                found = await backlog.measure(store.database)
+                found = await leases.backlog(store.database)
         gauges: list[tuple[str, str, float]] = [
             ("database_up", "Whether the database answers.", found is not None),
             ("bus_up", "Whether Redis answers, if it is used.", await store.bus.healthy()),

@@ -14,12 +14,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from store.api.routing import Service, json_response
-from store.context.receiving.exchange import Exchange, error_body
+from store.calls.in_flight import CallsInFlight
+from store.context.responses.exchange import Exchange, error_body
 from store.errors import Unavailable
+from store.ingest import recording
+from store.ingest.recording import Arrival, Begun
 from store.records import ids
 from store.records.callers import Caller
-from store.records.intake import recording
-from store.records.intake.recording import Arrival, Begun
 from store.upstream.capture import Capture
 
 Headers = list[tuple[bytes, bytes]]
@@ -59,7 +60,7 @@ class Relay(Response):
         self._has_ended = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        in_flight = self._service.store.in_flight
+        in_flight = self._service.store.shared(CallsInFlight)
         work = self._call_and_record(receive, send)
         exchange = await in_flight.run(self._begun.call.row, work, self._stop)
         if self._is_streaming:
@@ -86,7 +87,7 @@ class Relay(Response):
     async def _call_and_record(self, receive: Receive, send: Send) -> Exchange:
         store, is_stopped = self._service.store, True
         try:
-            is_stopped = store.in_flight.is_stopping or await self._call(receive, send)
+            is_stopped = store.shared(CallsInFlight).is_stopping or await self._call(receive, send)
         finally:
             exchange = self._capture.exchange(stopped=is_stopped)
             # The answer has been paid for, so it waits for a database that is away.

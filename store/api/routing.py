@@ -17,14 +17,14 @@ from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
-from store.api import auth
+from store.access import disclosures
+from store.access.keys import ApiKeys
+from store.api import displayed
 from store.context import wire
-from store.errors import Forbidden, InvalidInput, OnRecordError, TooLarge
-from store.records import heavy, idempotency, ids
+from store.errors import Forbidden, InvalidInput, OnRecordError, TooLarge, Unauthenticated
+from store.records import idempotency, ids, offload
 from store.records.callers import Caller, Role
 from store.records.change import Change
-from store.records.chat import displayed
-from store.records.lifecycle import disclosures
 from store.records.snapshot import Snapshot
 from store.records.store import Store
 from store.upstream.client import Upstream
@@ -111,7 +111,7 @@ class Route:
 
     async def respond(self, request: Request) -> Response:
         service: Service = request.app.state.service
-        caller = await auth.authenticate(service.store, request) if self.roles else _NOBODY
+        caller = await _authenticate(service.store, request) if self.roles else _NOBODY
         request.state.caller = caller
         if self.roles and caller.role not in self.roles:
             allowed = " or ".join(sorted(self.roles))
@@ -209,7 +209,7 @@ async def read_body(request: Request, limit: int = wire.MAX_BODY_BYTES) -> bytes
         chunks.append(chunk)
         if (size := size + len(chunk)) > limit:
             raise too_large
-    return await heavy.do(chunks, lambda: b"".join(chunks))
+    return await offload.for_messages(chunks, lambda: b"".join(chunks))
 
 
 def _read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct:
@@ -225,3 +225,11 @@ def _read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct
         return msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidInput(f"query: {error}") from None
+
+
+async def _authenticate(store: Store, request: Request) -> Caller:
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    secret = bearer.strip() if scheme.lower() == "bearer" else request.headers.get("x-api-key")
+    if not secret:
+        raise Unauthenticated("Send an OnRecord key in `Authorization: Bearer` or `x-api-key`.")
+    return await store.shared(ApiKeys).authenticate(secret)

@@ -13,24 +13,25 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from store.api import errors
+from store.access.revocation import Watch
+from store.api import displayed, errors
+from store.calls import call_reports
 from store.context import display, wire
-from store.context.receiving.exchange import content_of
-from store.context.receiving.replay import unfold
-from store.context.receiving.sse import frame, parse_frame
+from store.context.responses.exchange import content_of
+from store.context.responses.replay import unfold
+from store.context.responses.sse import frame, parse_frame
+from store.conversations import transcript
+from store.db.tables.conversations import Call
 from store.errors import InvalidInput, OnRecordError, Unauthenticated, Unavailable
-from store.records import clock, ids, transcript
+from store.records import clock, ids
 from store.records.callers import Caller
-from store.records.calling import call_reports
 from store.records.change import run_topic
-from store.records.chat import displayed
-from store.records.running import live, run_reports
-from store.records.running.run_reports import POLL_SECONDS
-from store.records.running.run_state import Run, decode_run
+from store.records.run_state import Run, decode_run
 from store.records.snapshot import Snapshot
-from store.records.storage.spans import Node
+from store.records.spans import Node
 from store.records.store import Store
-from store.records.tables.conversations import Call
+from store.runs import live, run_reports
+from store.runs.run_reports import POLL_SECONDS
 
 _ID = re.compile(r"([0-9]{1,9})-([0-9]{1,9})(?:\.([0-9]{1,9}))?-([0-9]{1,9})")
 _STILL_HERE = b": waiting\n\n"
@@ -95,7 +96,7 @@ class Reader:
         sent_at = time.monotonic()
         refusals: list[Unauthenticated] = []
         try:
-            with self._store.tenants.watch.over(self._caller, refusals.append):
+            with self._store.shared(Watch).over(self._caller, refusals.append):
                 async for events in self._events():
                     if refusals:
                         raise refusals[0]

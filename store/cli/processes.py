@@ -16,14 +16,17 @@ import uvicorn
 from starlette.applications import Starlette
 
 from store import console
+from store.access.keys import ApiKeys
 from store.api import monitoring
 from store.api.app import create_app
 from store.api.routing import Service
+from store.calls.in_flight import CallsInFlight
 from store.cli import logs
 from store.config import Config
 from store.errors import Misconfigured
 from store.records.callers import COMMAND_LINE
 from store.records.store import Store
+from store.startup import open_store
 from store.upstream.client import Upstream
 from workers.worker import Worker
 
@@ -49,7 +52,7 @@ class _Server(uvicorn.Server):
 @asynccontextmanager
 async def running(config: Config, *, with_worker: bool) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
-        store = await stack.enter_async_context(Store.open(config))
+        store = await stack.enter_async_context(open_store(config))
         await stack.enter_async_context(monitoring.watching(store))
         upstream = Upstream(store)
         stack.push_async_callback(upstream.close)
@@ -87,7 +90,7 @@ async def serving(
                 yield Serving(f"http://{address}:{listener.getsockname()[1]}", service, app)
             finally:
                 service.is_closing = server.should_exit = True
-                drains = [service.store.in_flight.drain(config.drain_seconds)]
+                drains = [service.store.shared(CallsInFlight).drain(config.drain_seconds)]
                 if isinstance(service.worker, Worker):
                     drains.append(service.worker.drain())
                 await asyncio.gather(task, *drains)
@@ -137,7 +140,9 @@ async def _welcome(store: Store) -> None:
         return
     tenant, is_new = await store.tenants.ensure(COMMAND_LINE, "default")
     if is_new:
-        _, secret = await store.tenants.create_key(COMMAND_LINE, tenant.id, "admin", "first key")
+        _, secret = await store.shared(ApiKeys).create(
+            COMMAND_LINE, tenant.id, "admin", "first key"
+        )
         typer.echo(
             f"Created the tenant 'default'. Its admin key is shown only once:\n\n  {secret}\n"
         )

@@ -15,13 +15,13 @@ from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
+from store.calls.views import ViewReport
 from store.cli.terminal import plain, table, visible
 from store.context import text, wire
 from store.context.blocks import content_blocks
 from store.context.wire import Json
-from store.records.calling.usage import Total, UsageReport
-from store.records.calling.views import ViewReport
-from store.records.transcript import MessageReport
+from store.conversations.transcript import MessageReport
+from store.usage.totals import Total, UsageReport
 
 SIMULATED = Text("Simulated: no real model was called.", "magenta")
 _GAP = "   "

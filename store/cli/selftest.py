@@ -12,6 +12,7 @@ from typing import NamedTuple
 import httpx2
 import typer
 
+from store.access.keys import ApiKeys
 from store.cli import processes, rendering, terminal
 from store.client import AsyncClient
 from store.config import Config
@@ -87,9 +88,9 @@ async def perform(config: Config, model: str) -> Outcome:
         # One attempt each, so that no retry spends more than was stated.
         config = config.model_copy(update=scratch | {"key_file": None, "max_attempts": 1})
         async with processes.serving(config) as serving:
-            tenants = serving.service.store.tenants
-            tenant, _ = await tenants.ensure(COMMAND_LINE, "selftest")
-            _, key = await tenants.create_key(COMMAND_LINE, tenant.id, "admin")
+            store = serving.service.store
+            tenant, _ = await store.tenants.ensure(COMMAND_LINE, "selftest")
+            _, key = await store.shared(ApiKeys).create(COMMAND_LINE, tenant.id, "admin")
             direct = httpx2.AsyncHTTPTransport()  # A proxy is for the upstream, not for loopback.
             async with AsyncClient(serving.url, key, transport=direct) as client:
                 outcomes = [await _try(client, model, case) for case in _CASES]

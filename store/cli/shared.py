@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from store.errors import Misconfigured
+from store.startup import open_store
 
 if TYPE_CHECKING:
     from store.records.callers import Caller
@@ -38,7 +39,6 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 def with_store(work: Callable[["Store"], Awaitable[T]], *, may_create: bool = False) -> T:
     """Open the store that the environment names, and do `work` on it."""
     from store.config import Config
-    from store.records.store import Store
 
     config = Config.load()
     if not (may_create or config.database_url or config.sqlite_path.exists()):
@@ -46,7 +46,7 @@ def with_store(work: Callable[["Store"], Awaitable[T]], *, may_create: bool = Fa
         raise Misconfigured(f"There is no store at {config.sqlite_path}. {way_out}")
 
     async def opened() -> T:
-        async with Store.open(config) as store:
+        async with open_store(config) as store:
             return await work(store)
 
     return run(opened())

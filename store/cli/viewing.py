@@ -4,20 +4,21 @@ from collections.abc import AsyncIterator
 
 from rich.console import RenderableType
 
+from store.access import access_log
+from store.calls import call_reports, views
+from store.calls.call_reports import StoredCall
+from store.calls.views import ViewReport
 from store.cli import rendering, terminal
 from store.cli.shared import print_json
 from store.context import ranges
+from store.conversations import transcript
+from store.conversations.transcript import MessageReport, TranscriptQuery
 from store.errors import NotFound
-from store.records import ids, transcript
+from store.records import ids
 from store.records.callers import COMMAND_LINE
-from store.records.calling import call_reports, views
-from store.records.calling.call_reports import StoredCall
-from store.records.calling.views import ViewReport
-from store.records.lifecycle import access_log
 from store.records.paging import Page
 from store.records.snapshot import Snapshot
 from store.records.store import Store
-from store.records.transcript import MessageReport, TranscriptQuery
 
 
 async def print_transcript(

@@ -11,12 +11,11 @@ from .errors import (
     LimitReached,
     NotFound,
     OnRecordError,
-    RunFailed,
     ServerError,
     TooLarge,
     Unauthenticated,
 )
-from .streams import AsyncRunStream, Event, RunStream, text_of
+from .streams import AsyncRunStream, Event, RunFailed, RunStream, text_of
 from .tool_loop import tool_use_id
 
 __all__ = [

@@ -1,11 +1,6 @@
 """What the client raises, by what the caller would do about it."""
 
-from typing import TYPE_CHECKING
-
 import msgspec
-
-if TYPE_CHECKING:
-    from .api import RunReport
 
 
 class OnRecordError(Exception):
@@ -14,14 +9,6 @@ class OnRecordError(Exception):
 
 class ConnectionFailed(OnRecordError):
     """No answer came, retries included. A write may still have taken effect."""
-
-
-class RunFailed(OnRecordError):
-    """The run ended as `failed`. The conversation still takes new input, or a retry."""
-
-    def __init__(self, run: "RunReport") -> None:
-        super().__init__(run["error"]["message"] if run["error"] else "The run failed.")
-        self.run = run
 
 
 class ApiError(OnRecordError):

@@ -9,13 +9,21 @@ import httpx2
 from . import errors
 from .api import RunReport
 from .connection import Connection, Json, decode, segment
-from .errors import RunFailed
+from .errors import OnRecordError
 from .flavours import Awaiting, Blocking, drain, finish, iteration, operation
 
 RESTARTED = "\n[The answer was interrupted, and starts again.]\n"
 SILENCE_SECONDS = 60.0  # The service writes every few seconds, even with nothing to say.
 _BETWEEN_REPLIES = "\n\n"
 _LAST_ID = "end"  # That of `run_end`, after which the service has nothing to send.
+
+
+class RunFailed(OnRecordError):
+    """The run ended as `failed`. The conversation still takes new input, or a retry."""
+
+    def __init__(self, run: RunReport) -> None:
+        super().__init__(run["error"]["message"] if run["error"] else "The run failed.")
+        self.run = run
 
 
 class Event(NamedTuple):

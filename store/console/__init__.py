@@ -4,8 +4,8 @@ from starlette.applications import Starlette
 from starlette.responses import RedirectResponse
 
 from store.console import pages
+from store.console.cookies import sign_in_link
 from store.console.routing import PAGES
-from store.console.sessions import sign_in_link
 
 __all__ = ["mount", "sign_in_link"]
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from store.audit.visibility import REPLY, Fate, Sight
+from store.calls.call_reports import StoredCall
 from store.console import content, wording
 from store.console.content import Piece
 from store.context import ranges
-from store.context.asking.sight import REPLY, Fate, Sight
 from store.context.blocks import read_facts
-from store.records import transcript
-from store.records.calling.call_reports import StoredCall
+from store.conversations import transcript
 
 PAGE_MESSAGES = 60
 

@@ -8,18 +8,19 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from store.console import edits, timeline
-from store.console.timeline import Step
+from store.audit import timeline
+from store.audit.call_views import Sights
+from store.audit.timeline import Step
+from store.calls.call_reports import StoredCall
+from store.console import edits
 from store.context.billing.prices import Prices
 from store.context.models import base_name
+from store.conversations import listing
 from store.records import clock, ids
-from store.records.asking.sights import Sights
 from store.records.callers import Caller
-from store.records.calling.call_reports import StoredCall
-from store.records.calling.usage import UsageQuery, has_calls
-from store.records.chat import listing
 from store.records.snapshot import Snapshot
 from store.records.store import Store
+from store.usage.totals import UsageQuery, has_calls
 
 _CACHE_LIFETIME = 5 * 60 * clock.SECOND
 _AT_ONCE = 50

@@ -8,18 +8,18 @@ has a stripe for every state that occurs there: it never picks one to stand for 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from store.console import charts, content, edits, formats, timeline, wording
+from store.audit import timeline
+from store.audit.call_views import Sights
+from store.audit.timeline import Step
+from store.audit.visibility import NOT_WRITTEN, OTHER_BRANCH, Fate, Sight
+from store.calls.call_reports import StoredCall
+from store.console import charts, content, edits, formats, wording
 from store.console.charts import Bar, Chart
 from store.console.content import Piece
 from store.console.rendering import block_link, link
-from store.console.timeline import Step
 from store.console.zooming import Zoom, named, split, widened, within
-from store.context.asking.sight import NOT_WRITTEN, OTHER_BRANCH, Fate, Sight
-from store.records import ids
-from store.records.asking.sights import Sights
-from store.records.calling.call_reports import StoredCall
+from store.records import ids, spans
 from store.records.snapshot import Snapshot
-from store.records.storage import spans
 
 MAX_COLUMNS = 48
 MAX_ROWS = 96

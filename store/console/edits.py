@@ -1,11 +1,11 @@
 """What a call's request and reports say about its context, in tokens."""
 
+from store.calls.call_reports import CallReport, StoredCall
 from store.context.billing.iterations import Report
 from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.lenient import dig, objects
 from store.context.settings import CLEAR_TOOL_USES, COMPACT
 from store.context.view.evidence import read_report
-from store.records.calling.call_reports import CallReport, StoredCall
 
 # With the API's default for each.
 _TRIGGERS = {CLEAR_TOOL_USES: ("cleared", 100_000), COMPACT: ("compacted", DEFAULT_TRIGGER)}

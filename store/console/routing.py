@@ -14,15 +14,15 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from store.access import access_log, disclosures, refusal_log
 from store.api.routing import AUDITORS, Asking, NoFields, Roles, Service, read_body
-from store.console import rendering, sessions
+from store.console import cookies, rendering
 from store.console.rendering import link
+from store.conversations.conversations import ConversationSummary, summary
 from store.errors import Forbidden, InvalidInput, OnRecordError, Unauthenticated
 from store.ledger.checkpoints import MAX_NOTE_LENGTH
 from store.records import ids
 from store.records.callers import Caller
-from store.records.conversations import ConversationSummary, summary
-from store.records.lifecycle import access_log, disclosures, refusal_log
 from store.records.snapshot import Snapshot
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Response]])
@@ -90,18 +90,18 @@ class Page:
         service: Service = request.app.state.service
         fields: dict[str, str] = {}
         if self.method == "POST":
-            sessions.check_origin(request)
+            cookies.check_origin(request)
             body = await read_body(request, _MAX_FORM_BYTES)
             fields = dict(parse_qsl(body.decode(errors="replace")))
         visitor: Visit | Request = request
         if self.roles:
-            session = await sessions.resume(service.store, request)
+            session = await cookies.resume(service.store, request)
             caller = session.caller
             tenant = await service.store.tenants.get(caller.tenant)
             frame |= {"caller": caller, "tenant": tenant.name, "form_token": session.form_token}
             check_role(caller, self.roles)
             if self.method == "POST":
-                sessions.check_form(session, fields.pop("form_token", ""))
+                cookies.check_form(session, fields.pop("form_token", ""))
             visitor = Visit(request, service, service.store, caller, frame)
         arguments = dict(request.path_params)
         if self.query:

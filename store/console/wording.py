@@ -1,7 +1,7 @@
 """States, bases and causes in plain words. What is not certain never reads as if it were."""
 
-from store.context.asking.sight import Fate
-from store.context.sending.adjustments import ADJUSTMENTS
+from store.audit.visibility import Fate
+from store.context.requests.adjustments import ADJUSTMENTS
 from store.context.view import MARKS
 
 STATES = {

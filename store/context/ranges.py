@@ -1,5 +1,6 @@
 """Lists of numbers kept as inclusive ranges, so that a long unbroken history costs two integers."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import chain
 
@@ -19,3 +20,9 @@ def extend(ranges: Ranges, numbers: Iterable[int]) -> Ranges:
 
 def expand(ranges: Ranges) -> list[int]:
     return list(chain.from_iterable(range(first, last + 1) for first, last in ranges))
+
+
+def contains(ranges: Ranges, number: int) -> bool:
+    """Whether a number is in ranges that rise, as those of a path through the messages do."""
+    place = bisect_left(ranges, (number + 1,))
+    return place > 0 and number <= ranges[place - 1][1]

@@ -1,1 +1,1 @@
-"""Measuring views, sealing the ledger, bundles, verification and retention."""
+"""Tamper evidence: sealing the ledger, bundles and verification."""

@@ -14,18 +14,9 @@ import msgspec
 import sqlalchemy as sa
 
 from store.context import wire
-from store.errors import Corrupt
-from store.evidence import trees
-from store.evidence.trees import Head, Prover
-from store.ledger import checkpoints, merkle
-from store.ledger.checkpoints import Checkpoint
-from store.ledger.signers import Signer
-from store.records import clock, signing_keys
-from store.records.access.tenants import TenantInfo
-from store.records.callers import Caller
-from store.records.database import Stale
-from store.records.database.bulk import number_rows
-from store.records.database.statements import (
+from store.db import Stale
+from store.db.dialects import number_rows
+from store.db.statements import (
     GUARDED,
     Query,
     Write,
@@ -38,10 +29,19 @@ from store.records.database.statements import (
     table,
     update,
 )
+from store.db.tables.ledger import Event, Tile, TreeHead
+from store.db.tables.tenants import Tenant
+from store.errors import Corrupt
+from store.evidence import trees
+from store.evidence.trees import Head, Prover
+from store.ledger import checkpoints, merkle
+from store.ledger.checkpoints import Checkpoint
+from store.ledger.signers import Signer
+from store.records import clock, signing_keys
+from store.records.callers import Caller
 from store.records.journal import TenantChange, change_tenant
 from store.records.store import Store
-from store.records.tables.ledger import Event, Tile, TreeHead
-from store.records.tables.tenants import Tenant
+from store.records.tenants import TenantInfo
 
 # SQLite has one writer, so a round must be short.
 _BATCH = 1024

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from store.db import Database
+from store.db.statements import Query, columns, param
+from store.db.tables.ledger import Event, Tile, TreeHead
 from store.errors import Corrupt, InvalidInput
 from store.ledger import checkpoints, merkle
 from store.ledger.checkpoints import Checkpoint, VerifierKey
 from store.ledger.merkle import TILE_WIDTH, TileId
-from store.records.database import Database
-from store.records.database.statements import Query, columns, param
-from store.records.tables.ledger import Event, Tile, TreeHead
 
 _event = columns(Event)
 _LEAVES = Query(

@@ -1,1 +1,5 @@
-"""The tables, and the use cases over them. Each use case that writes is one transaction."""
+"""The kernel: the store, its two ways into a conversation, the journal, and stored content.
+
+It knows no feature. A feature adds its writes through `Change.part`, and keeps what it remembers
+within a process in `Resources.shared`.
+"""

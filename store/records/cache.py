@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from store.context.history.window import Window
 from store.context.message import Body
 from store.context.settings import Settings
-from store.records.tables.conversations import Conversation, RunRow, Span
+from store.db.tables.conversations import Conversation, RunRow, Span
 
 # Erasure tells every process to forget at once. This bounds the wait for one that missed it.
 IDLE_SECONDS = 600

@@ -1,11 +1,11 @@
 """Who is asking. Every use case takes a caller, and reaches only what that caller owns."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
+from store.db.tables.conversations import Conversation
 from store.errors import Unauthenticated
-from store.records.tables.conversations import Conversation
 
 KeyRole = Literal["admin", "app", "auditor"]
 Role = Literal[KeyRole, "user", "operator"]
@@ -50,3 +50,7 @@ def invalid_token() -> Unauthenticated:
 # Whoever can open the database itself.
 WORKER = Caller(0, "operator", "worker")
 COMMAND_LINE = Caller(0, "operator", "cli")
+
+
+ONE_LINE = r"^[^\x00-\x1f]*$(?!\n)"  # In Python, `$` alone would let a final newline through.
+User = Annotated[str, msgspec.Meta(pattern=ONE_LINE, min_length=1, max_length=256)]

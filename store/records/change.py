@@ -7,29 +7,33 @@ effect outside the Change; anything else waits in `afterwards`.
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, TypeVar
 
 from store.context.history.window import Window
 from store.context.message import Body
 from store.context.settings import Settings
+from store.db import KeyTaken
+from store.db.statements import Write, changed, insert, insert_missing, new, update
+from store.db.tables.base import belongs_to_conversation
+from store.db.tables.conversations import Call, Conversation, RunInput, RunRow, Span
 from store.errors import Corrupt
 from store.ledger import chain
-from store.records import clock, committed, events, heavy, ids
+from store.records import clock, committed, ids, offload, packs
 from store.records.cache import Shelf
 from store.records.callers import Caller
-from store.records.calling.tallies import Tallies
-from store.records.chat import labels
-from store.records.database import KeyTaken
-from store.records.database.statements import Write, changed, insert, insert_missing, new, update
-from store.records.lifecycle import earlier_details
-from store.records.running.run_state import Run, decode_run, encode_run
+from store.records.resources import Resources
+from store.records.run_state import Run, decode_run, encode_run
 from store.records.snapshot import Snapshot
-from store.records.storage import packs
-from store.records.tables.base import belongs_to_conversation
-from store.records.tables.conversations import Call, Conversation, RunInput, RunRow, Span
 
-if TYPE_CHECKING:
-    from store.records.store import Store
+
+class ChangePart(Protocol):
+    """A feature's share of a change, such as its totals or its index."""
+
+    def writes(self, change: "Change") -> Iterable[Write]:
+        """What to commit with the change, worked out once the change is complete."""
+
+
+Part = TypeVar("Part", bound=ChangePart)
 
 
 def version_step() -> int:
@@ -56,7 +60,7 @@ def key_clash(conversation: int, error: KeyTaken) -> Corrupt:
 
 
 class Change(Snapshot):
-    def __init__(self, store: "Store", shelf: Shelf, row: Conversation, caller: Caller) -> None:
+    def __init__(self, store: Resources, shelf: Shelf, row: Conversation, caller: Caller) -> None:
         super().__init__(store, shelf, changed(row))
         self.before = row
         self.next_version = row.version + version_step()
@@ -67,10 +71,10 @@ class Change(Snapshot):
         self.calls: dict[int, tuple[Call | None, Call]] = {}  # As stored, and as it is to be.
         self.inputs: dict[int, Sequence[Body]] = {}  # By run; stored unless the run starts now.
         self.spans: list[Span] = []
-        self.tallies = Tallies()
         self.documents: dict[tuple[str, int], bytes] = {}
         self.afterwards: list[Callable[[], object]] = []
         self.new_settings: Settings | None = None
+        self._parts: dict[object, Any] = {}
         self._entries: list[chain.Entry] = []
         self._bodies: dict[int, Body] = {}
         self._window: Window | None = None
@@ -86,6 +90,12 @@ class Change(Snapshot):
     async def bodies(self, numbers: Iterable[int], *, keep: bool = True) -> Mapping[int, Body]:
         stored = await super().bodies(set(numbers) - self._bodies.keys(), keep=keep)
         return {**stored, **self._bodies} if self._bodies else stored
+
+    def part(self, kind: type[Part]) -> Part:
+        """This change's one part of that kind, added when it is first asked for."""
+        if kind not in self._parts:
+            self._parts[kind] = kind()
+        return self._parts[kind]  # type: ignore[no-any-return]
 
     def record(self, kind: str, subject: int, record: bytes) -> None:
         """Put a record into this change's ledger event."""
@@ -120,16 +130,15 @@ class Change(Snapshot):
         run_writes, run_rows = self._run_writes()
         if not (is_new or self.writes or run_writes or self._entries or row != self.before):
             return False
-        if row.erased_at is None and (is_new or _details_differ(row, self.before)):
+        if row.erased_at is None and (is_new or committed.details_differ(row, self.before)):
             self.record("details", 0, committed.details(row))
-            self.writes += [] if is_new else [earlier_details.keep(self.before)]
-        writes = [*self.writes, *run_writes, *await self._pack_writes(), *self.tallies.writes()]
-        writes += labels.writes(self.before, row)
+        writes = [*self.writes, *run_writes, *await self._pack_writes()]
+        writes += [write for part in self._parts.values() for write in part.writes(self)]
         writes += map(insert, self.spans)
         writes += [update(old, call) if old else insert(call) for old, call in self.calls.values()]
         if self._entries or row.head != self.before.head:
             actor = self.caller.actor
-            event = events.extend(row, row.tenant, self.now, actor, self._entries, row.head)
+            event = committed.next_event(row, row.tenant, self.now, actor, self._entries, row.head)
             writes.append(insert(event))
         row.version = self.next_version
         guard = insert_missing(row) if is_new else update(self.before, row, ("version", "chain"))
@@ -152,7 +161,7 @@ class Change(Snapshot):
         bodies = list(self._bodies.values())
         first = self.row.bodies - len(bodies) + 1
         made = map(insert, packs.make(self.id, first, bodies, self.now))
-        return await heavy.do([body.raw for body in bodies], lambda: list(made))
+        return await offload.for_messages([body.raw for body in bodies], lambda: list(made))
 
     def _run_writes(self) -> tuple[list[Write], Sequence[RunRow]]:
         stored = {row.number: row for row in self.open_runs}
@@ -205,10 +214,4 @@ def blank_conversation(tenant: int, salt: bytes) -> Conversation:
         updated_at=now,
         salt=salt,
         chain=chain.GENESIS,
-    )
-
-
-def _details_differ(row: Conversation, before: Conversation) -> bool:
-    return any(
-        getattr(row, name) != getattr(before, name) for name in ("labels", *committed.DETAILS)
     )

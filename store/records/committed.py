@@ -5,18 +5,26 @@ in docs/reference/bundle-format.md: a change here makes every earlier commitment
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from sqlmodel import SQLModel
 
 from store.context.wire import Json, encode
-from store.records.database.statements import values_of
-from store.records.storage.spans import MAX_MESSAGES, Node, decode_note
-from store.records.tables.conversations import Call, Conversation, SettingsVersion, Span
-from store.records.tables.ledger import JournalEntry
-from store.records.tables.memory import MemoryText, MemoryVersion
-from store.records.tables.tenants import Amounts
+from store.db.statements import new, values_of
+from store.db.tables.conversations import (
+    Call,
+    Conversation,
+    SettingsVersion,
+    Span,
+)
+from store.db.tables.ledger import Event, JournalEntry
+from store.db.tables.memory import MemoryText, MemoryVersion
+from store.db.tables.tenants import Tenant
+from store.db.tables.usage import Amounts
+from store.ledger import chain
+from store.ledger.chain import Entry
+from store.records.spans import MAX_MESSAGES, Node, decode_note
 
 DETAILS = ("created_at", "source", "user", "name", "title", "hidden_at", "forked_from", "forked_at")
 _SPAN = ("first", "last", "parent", "depth", "run", "call", "origin", "created_at")
@@ -102,3 +110,36 @@ def _named(struct: msgspec.Struct) -> Json:
 
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+encode_entries = msgspec.msgpack.Encoder().encode
+decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+
+
+def next_event(
+    owner: Conversation | Tenant,
+    tenant: int,
+    at: int,
+    actor: str,
+    entries: Sequence[Entry],
+    head: int = 0,
+) -> Event:
+    """The next event of a conversation's or a tenant's chain. It moves the owner's row on."""
+    owner.events += 1
+    text = chain.event_text(owner.id, owner.events, at, actor, head, owner.chain, entries)
+    owner.chain = chain.event_hash(text)
+    return new(
+        Event,
+        chain=owner.id,
+        seq=owner.events,
+        tenant=tenant,
+        at=at,
+        head=head,
+        actor=actor,
+        entries=encode_entries(entries),
+        hash=owner.chain,
+    )
+
+
+def details_differ(row: Conversation, before: Conversation) -> bool:
+    return any(getattr(row, name) != getattr(before, name) for name in ("labels", *DETAILS))

@@ -6,20 +6,12 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from store.db import Database
+from store.db.statements import Write, columns, guarded, insert, new, param, table
+from store.db.tables.tenants import Idempotency
 from store.errors import Conflict, InvalidInput
 from store.records import clock
 from store.records.callers import Caller, Repeatable
-from store.records.database import Database
-from store.records.database.statements import (
-    Write,
-    columns,
-    guarded,
-    insert,
-    new,
-    param,
-    table,
-)
-from store.records.tables.tenants import Idempotency
 
 KEPT_SECONDS = 24 * 3600
 _MAX_KEY = 255

@@ -13,12 +13,8 @@ from weakref import WeakValueDictionary
 import sqlalchemy as sa
 
 from store.context.wire import Json, encode
-from store.errors import NotFound, Unavailable
-from store.ledger import chain
-from store.records import clock, committed, events, idempotency
-from store.records.callers import Caller
-from store.records.database import Database, Stale
-from store.records.database.statements import (
+from store.db import Database, Stale, retry_stale
+from store.db.statements import (
     Query,
     Write,
     changed,
@@ -33,9 +29,13 @@ from store.records.database.statements import (
     update,
     values_of,
 )
-from store.records.tables.ledger import JournalEntry
-from store.records.tables.lifecycle import Reservation
-from store.records.tables.tenants import Tenant
+from store.db.tables.ledger import JournalEntry
+from store.db.tables.retention import Reservation
+from store.db.tables.tenants import Tenant
+from store.errors import NotFound, Unavailable
+from store.ledger import chain
+from store.records import clock, committed, idempotency
+from store.records.callers import Caller
 
 T = TypeVar("T")
 
@@ -44,7 +44,6 @@ USER_ERASED = "user_erased"
 ERASURES = (CONVERSATION_ERASED, USER_ERASED)  # The kinds of entry that are never erased.
 ERASED = {"salt": b"", "user": "", "detail": b"null"}  # What erasure leaves of an entry's content.
 
-_MAX_TRIES = 40
 _UNRESERVED_TRIES = 2
 _RESERVED_SECONDS = 3
 _WAIT_SECONDS = 0.005
@@ -90,7 +89,7 @@ class TenantChange:
             detail=encode(detail),
         )
         commitment = chain.commit(entry.salt, kind, entry.seq, committed.journal(entry))
-        event = events.extend(self.row, self.row.id, self.now, entry.actor, [commitment])
+        event = committed.next_event(self.row, self.row.id, self.now, entry.actor, [commitment])
         self.writes += [insert(entry), insert(event)]
         self.conversation, self.user = conversation, user
         return entry
@@ -160,16 +159,15 @@ async def change_tenant(
     database: Database, caller: Caller, tenant: int, work: Callable[[TenantChange], Awaitable[T]]
 ) -> T:
     """Do `work`, which must record what it does, and commit it as the tenant's next change."""
+
+    async def attempt() -> T:
+        change = await tries.begin(caller)
+        if earlier := await idempotency.earlier(database, caller):
+            return earlier.result  # type: ignore[no-any-return]
+        result = await work(change)
+        change.writes += idempotency.remember(caller, change.conversation, result, user=change.user)
+        await change.commit(database)
+        return result
+
     async with turn(database, tenant) as tries:
-        for _ in range(_MAX_TRIES):
-            change = await tries.begin(caller)
-            if earlier := await idempotency.earlier(database, caller):
-                return earlier.result  # type: ignore[no-any-return]
-            result = await work(change)
-            change.writes += idempotency.remember(
-                caller, change.conversation, result, user=change.user
-            )
-            with suppress(Stale):
-                await change.commit(database)
-                return result
-    raise Unavailable("The tenant is being changed by many callers at once. Try again.")
+        return await retry_stale(attempt, "The tenant is being changed by many callers")

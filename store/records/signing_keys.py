@@ -10,12 +10,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from store.db import Database, Stale
+from store.db.statements import insert, new, update
+from store.db.tables.tenants import Instance
 from store.errors import Conflict, Misconfigured
 from store.keyring import Keyring
 from store.ledger.signers import Signer
-from store.records.database import Database, Stale
-from store.records.database.statements import insert, new, update
-from store.records.tables.tenants import Instance
 
 _NEWEST = "signing_key"
 

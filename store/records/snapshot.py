@@ -1,7 +1,6 @@
 """A conversation as it stood at one version, and everything that can be read from there."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING
 
 import msgspec
 import sqlalchemy as sa
@@ -9,17 +8,14 @@ import sqlalchemy as sa
 from store.context.history.window import USUAL_MARKERS, Window
 from store.context.message import Body, Message
 from store.context.settings import Options, Settings
+from store.db.statements import Query, param, row_type, table
+from store.db.tables.conversations import Conversation, RunRow, SettingsVersion
+from store.db.tables.ledger import Event
 from store.errors import Corrupt, Erased
-from store.records import heavy, ids
+from store.records import ids, offload, packs, spans
 from store.records.cache import Shelf
-from store.records.database.statements import Query, param, row_type, table
-from store.records.storage import packs, spans
-from store.records.storage.spans import Node
-from store.records.tables.conversations import Conversation, RunRow, SettingsVersion
-from store.records.tables.ledger import Event
-
-if TYPE_CHECKING:
-    from store.records.store import Store
+from store.records.resources import Resources
+from store.records.spans import Node
 
 _row, _open, _newest = table(Conversation), table(RunRow), table(RunRow).alias("newest")
 _event = table(Event).c
@@ -38,7 +34,7 @@ _NEWEST, _OPEN = len(_row.c), len(_row.c) + len(_newest.c)  # Where their column
 _FEW_MESSAGES = 8
 
 
-async def refresh(store: "Store", conversation: int, shelf: Shelf) -> Shelf:
+async def refresh(store: Resources, conversation: int, shelf: Shelf) -> Shelf:
     """The shelf with the conversation's current row and runs, if there is such a conversation.
 
     It is a new shelf if the database has lost what the old one knew, as a promoted replica may.
@@ -68,7 +64,7 @@ async def refresh(store: "Store", conversation: int, shelf: Shelf) -> Shelf:
 
 
 class Snapshot:
-    def __init__(self, store: "Store", shelf: Shelf, row: Conversation) -> None:
+    def __init__(self, store: Resources, shelf: Shelf, row: Conversation) -> None:
         self.store = store
         self.database = store.database
         self.shelf = shelf
@@ -180,7 +176,7 @@ class Snapshot:
         path = await self.nodes(trail.carried) + spans.ancestry(found, head, trail.start)
         messages = await self.messages(path)
         raws = [message.raw for message in messages]
-        return await heavy.do(raws, lambda: Window.of(messages, trail, USUAL_MARKERS))
+        return await offload.for_messages(raws, lambda: Window.of(messages, trail, USUAL_MARKERS))
 
     def settle(self) -> None:
         if self.row.erased_at is None:

@@ -1,1 +1,1 @@
-"""The one way to the model API, through the anthropic SDK. The worker and gateway share it."""
+"""Requests to the model API, through the anthropic SDK. Runs and the gateway share them."""

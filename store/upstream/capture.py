@@ -7,9 +7,9 @@ import aiohttp
 import anthropic
 import httpx2
 
-from store.context.receiving.exchange import CallStatus, Exchange, Reply, error_body
-from store.context.receiving.replay import unfold
-from store.context.receiving.stream import Fold
+from store.context.responses.exchange import CallStatus, Exchange, Reply, error_body
+from store.context.responses.replay import unfold
+from store.context.responses.stream import Fold
 from store.errors import InvalidInput, Unavailable, UpstreamError
 
 _KEPT_HEADERS = (

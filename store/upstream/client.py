@@ -11,17 +11,18 @@ from urllib.parse import quote
 import anthropic
 import httpx2
 
+from store.calls.calls import OpenCall
 from store.context import wire
 from store.context.headers import WORKSPACE
 from store.context.lenient import dig
 from store.context.models import traits
-from store.context.receiving.exchange import describe_error
-from store.context.sending.request import Request
+from store.context.requests.request import Request
+from store.context.responses.exchange import describe_error
 from store.context.settings import COMPACT
 from store.context.wire import Json
 from store.errors import Forbidden, InvalidInput, UpstreamError
-from store.records.calling.calls import OpenCall
 from store.records.store import Store
+from store.upstream.accounts import Accounts
 from store.upstream.capture import Capture
 
 MESSAGES = "/v1/messages"
@@ -35,7 +36,7 @@ _POOL = httpx2.Limits(max_connections=0)
 
 class Upstream:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         # Left to the first call, these would hold up every stream for a quarter of a second.
         importlib.import_module("aiohttp")
         _tls()
@@ -60,9 +61,7 @@ class Upstream:
         """
         client = await self._client(tenant)
         url = self._url + path  # The SDK takes longer to join them.
-        limit = httpx2.Timeout(
-            timeout or self._store.config.stall_seconds, connect=_CONNECT_SECONDS
-        )
+        limit = httpx2.Timeout(timeout or self.store.config.stall_seconds, connect=_CONNECT_SECONDS)
         options: anthropic.RequestOptions = {"headers": headers, "timeout": limit, "max_retries": 0}
         try:
             if body is None:
@@ -88,7 +87,7 @@ class Upstream:
         headers = call.request.recipe.all_headers()
         try:
             # Pings keep a stream from stalling, but the API itself gives up within the hour.
-            async with asyncio.timeout(self._store.config.gateway_deadline_seconds):
+            async with asyncio.timeout(self.store.config.gateway_deadline_seconds):
                 with capture.faults():
                     response = await self.open(call.tenant, MESSAGES, request, headers)
                     async with aclosing(response):
@@ -102,17 +101,17 @@ class Upstream:
     async def count_tokens(self, tenant: int, body: bytes, headers: Mapping[str, str]) -> Json:
         """The API's count of a request. It reaches no model, so it is not a call."""
         try:
-            (await self._store.tenants.get(tenant)).policy.check_workspace(headers.get(WORKSPACE))
+            (await self.store.tenants.get(tenant)).policy.check_workspace(headers.get(WORKSPACE))
         except Forbidden as error:
             raise UpstreamError(str(error), code=error.code) from None
         return await self._ask(tenant, f"{MESSAGES}/count_tokens", body, headers)
 
     async def learn_about(self, tenant: int, model: str) -> None:
         """Ask the Models API whether a model compacts, unless that is known."""
-        if not self._store.accounts.knows(model):
+        if not self.store.shared(Accounts).knows(model):
             found = await self._model(tenant, model)
             edit = dig(found, "capabilities", "context_management", COMPACT, "supported")
-            self._store.accounts.learn_model(model, None if found is None else edit is True)
+            self.store.shared(Accounts).learn_model(model, None if found is None else edit is True)
 
     async def context_tokens(self, tenant: int, model: str) -> int:
         """How much a model can read, from the Models API or else the documentation."""
@@ -140,11 +139,11 @@ class Upstream:
         raise UpstreamError(f"The model API answered {response.status_code}: {message}", code=kind)
 
     async def _client(self, tenant: int) -> anthropic.AsyncAnthropic:
-        info = await self._store.tenants.get(tenant)
+        info = await self.store.tenants.get(tenant)
         if info.upstream_key not in self._clients:
-            config = self._store.config
+            config = self.store.config
             shared = config.upstream_api_key and config.upstream_api_key.get_secret_value()
-            key = self._store.tenants.upstream_key(info) or shared
+            key = self.store.tenants.upstream_key(info) or shared
             if not key:
                 message = "No upstream key is set. Set ONRECORD_UPSTREAM_API_KEY."
                 raise UpstreamError(message, code="no_upstream_key")

@@ -3,7 +3,7 @@
 import json
 import logging
 
-from store.records.tables.ledger import JournalEntry
+from store.db.tables.ledger import JournalEntry
 from tests.support.api import Api
 from tests.support.world import sqlite_only
 

@@ -5,16 +5,16 @@ import re
 import pytest
 
 from store.console.routing import PAGES
+from store.db.statements import delete
+from store.db.tables import retention
 from store.records import clock, ids
-from store.records.database.statements import delete
-from store.records.tables import lifecycle
-from tests.access.requests import Holdings, every_route, naming_fields, send, uses_up
-from tests.access.test_isolation import readable
+from tests.api.requests import Holdings, every_route, naming_fields, send, uses_up
+from tests.api.test_isolation import readable
 from tests.console.visiting import Visitor, with_results
-from tests.lifecycle.traces import in_tables
 from tests.support.bundles import download, files_of
 from tests.support.commands import onrecord
 from tests.support.messages import text, tool_use, user
+from tests.support.traces import in_tables
 from tests.support.travel import travel
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
@@ -198,7 +198,7 @@ async def test_a_shared_entry_names_nobody_else_and_outlasts_anothers_erasure(wo
     assert await reads(world, bobs) == left[1:]
     assert await findings(world.store) == []
 
-    hiding = delete(lifecycle.Disclosure, conversation=ids.parse_conversation(bobs))
+    hiding = delete(retention.Disclosure, conversation=ids.parse_conversation(bobs))
     await world.store.database.commit([hiding])
     assert len(await findings(world.store)) == 1
 

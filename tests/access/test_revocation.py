@@ -6,9 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from store.access import revocation, tokens
+from store.access.keys import ApiKeys
+from store.access.revocation import Watch
 from store.context.settings import Settings
 from store.context.wire import encode
-from store.records.access import tokens, watch
 from store.records.callers import COMMAND_LINE
 from tests.support.api import Api, code_of, eventually
 from tests.support.messages import SETTINGS
@@ -60,7 +62,7 @@ async def test_a_wait_for_a_run_is_broken_off_and_names_the_run(world, monkeypat
         if ending == "expiry":
             travel(monkeypatch, seconds=60)
         else:
-            await world.store.tenants.revoke_key(
+            await world.store.shared(ApiKeys).revoke(
                 COMMAND_LINE, (await world.all("/v1/keys"))[-1]["id"]
             )
         refused = await asyncio.wait_for(waiting, 20)
@@ -71,8 +73,9 @@ async def test_a_wait_for_a_run_is_broken_off_and_names_the_run(world, monkeypat
 
 @sqlite_only
 async def test_a_token_expires_while_the_database_does_not_answer(world, monkeypatch):
-    tenants, told, asked = world.store.tenants, [], asyncio.Event()
-    caller = await tenants.authenticate((await world.mint(expires_in=60)).key)
+    keys, watch = world.store.shared(ApiKeys), world.store.shared(Watch)
+    told, asked = [], asyncio.Event()
+    caller = await keys.authenticate((await world.mint(expires_in=60)).key)
     back = asyncio.Event()
 
     async def hanging(*_, **__):
@@ -80,8 +83,8 @@ async def test_a_token_expires_while_the_database_does_not_answer(world, monkeyp
         await back.wait()
         return []
 
-    monkeypatch.setattr(tenants.watch, "_database", SimpleNamespace(fetch=hanging))
-    with tenants.watch.over(caller, told.append):
+    monkeypatch.setattr(watch, "_database", SimpleNamespace(fetch=hanging))
+    with watch.over(caller, told.append):
         await asked.wait()
         travel(monkeypatch, seconds=60)
         (error,) = await eventually(lambda: told, seconds=5)
@@ -90,17 +93,17 @@ async def test_a_token_expires_while_the_database_does_not_answer(world, monkeyp
 
 
 async def test_among_many_tokens_just_those_that_ended_are_told_and_only_once(world, monkeypatch):
-    monkeypatch.setattr(watch, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(revocation, "LOOK_SECONDS", 0.01)
     monkeypatch.setattr(tokens, "until_every_process_knows", lambda: asyncio.sleep(0))
-    database, tenants = world.store.database, world.store.tenants
-    admin, settings, told = await tenants.authenticate(world.key), Settings(encode(SETTINGS)), []
+    database, keys, watch = world.store.database, *map(world.store.shared, (ApiKeys, Watch))
+    admin, settings, told = await keys.authenticate(world.key), Settings(encode(SETTINGS)), []
     with ExitStack() as stack:
         for number in range(110):
             minted = await tokens.mint(
                 world.store, admin, f"u{number % 50}", settings, 60, keep_settings=False
             )
-            caller = await tenants.authenticate(minted.token)
-            stack.enter_context(tenants.watch.over(caller, lambda _, n=number: told.append(n)))
+            caller = await keys.authenticate(minted.token)
+            stack.enter_context(watch.over(caller, lambda _, n=number: told.append(n)))
         await tokens.revoke(database, world.tenant, "u3")
         await eventually(lambda: len(told) >= 3)
         await tokens.revoke(database, world.tenant, "u49")

@@ -3,8 +3,8 @@
 import base64
 import json
 
-from store.records.access import tokens
-from store.records.tables.access import UserToken
+from store.access import tokens
+from store.db.tables.access import UserToken
 from store.simulator import Fault, Reply
 from tests.support.api import code_of
 from tests.support.messages import (

@@ -7,10 +7,11 @@ from collections import Counter
 
 import httpx2
 
+from store.access.keys import ApiKeys
 from store.config import Config
 from store.records.callers import COMMAND_LINE
-from store.records.store import Store
 from store.simulator import Reply, Simulator
+from store.startup import open_store
 from tests.chaos import failover
 from tests.chaos.cluster import LEASE_SECONDS, Cluster
 from tests.support.api import Api
@@ -135,13 +136,13 @@ async def trial(folder, runs, seed):
         variables = variables_for(settings | {"upstream_api_key": "dummy"})
         with (folder / "log").open("w+") as log:
             async with (
-                Store.open(Config.load(**settings)) as store,
+                open_store(Config.load(**settings)) as store,
                 Cluster(postgres, redis, variables, log) as cluster,
                 httpx2.AsyncClient(base_url=cluster.urls[0], timeout=10, trust_env=False) as one,
                 httpx2.AsyncClient(base_url=cluster.urls[1], timeout=10, trust_env=False) as two,
             ):
                 tenant, _ = await store.tenants.ensure(COMMAND_LINE, "chaos")
-                _, key = await store.tenants.create_key(COMMAND_LINE, tenant.id, "admin")
+                _, key = await store.shared(ApiKeys).create(COMMAND_LINE, tenant.id, "admin")
                 apis = [Api(one, key), Api(two, key)]
                 callers = [Caller(n, apis, random.Random(rng.random())) for n in range(CALLERS)]
 

@@ -9,8 +9,8 @@ import pytest
 from anthropic.types import TextBlock
 
 import store.client as onrecord
+from scripts import generate_client
 from store.client import Client, connection
-from tests.client import generate
 from tests.support.bundles import files_of
 from tests.support.commands import execute
 from tests.support.messages import SETTINGS, assistant, text, user
@@ -134,13 +134,16 @@ async def test_importing_the_client_loads_nothing_of_the_service():
 
 
 def test_the_clients_methods_and_types_are_those_of_the_openapi_document(tmp_path):
-    generate.write(tmp_path)
+    generate_client.write(tmp_path)
     expected, found = (
         {path.name: path.read_text() for path in folder.glob("*.py")}
-        for folder in (tmp_path, generate.FOLDER)
+        for folder in (tmp_path, generate_client.FOLDER)
     )
-    assert found == expected, "Run `python -m tests.client.generate`."
-    names = [each["operationId"] for *_, each in generate.operations(generate.openapi.document())]
+    assert found == expected, "Run `python -m scripts.generate_client`."
+    names = [
+        each["operationId"]
+        for *_, each in generate_client.operations(generate_client.openapi.document())
+    ]
     assert len(names) == len(set(names))
     assert not set(names) & {"run", "run_tools", "request", "stream", "follow", "close"}
 

@@ -7,7 +7,7 @@ import pytest
 
 from store.client import Client, Erased, RunFailed, text_of
 from store.client.streams import RESTARTED
-from store.context.receiving.sse import frame
+from store.context.responses.sse import frame
 from store.simulator import Fault, Reply
 from tests.support.messages import SETTINGS
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from store.access.keys import ApiKeys
 from store.api.routing import ADMINS
-from store.console import sessions, sign_in_link
+from store.console import cookies, sign_in_link
 from store.console.routing import PAGES
 from store.records import clock
 from store.records.callers import COMMAND_LINE
@@ -53,7 +54,7 @@ async def assert_nothing_changed(world, names):
 
 
 async def key_id(world, key):
-    return (await world.store.tenants.authenticate(key)).actor
+    return (await world.store.shared(ApiKeys).authenticate(key)).actor
 
 
 @sqlite_only
@@ -72,10 +73,10 @@ async def test_without_a_session_every_page_leads_to_the_sign_in(world, names):
     assert (wrong.status_code, "onr_wrong" in wrong.text) == (401, False)
 
     ticket = sign_in_link(world.store, await key_id(world, world.key)).partition("=")[2]
-    cookie = (await Visitor.signed_in(world)).http.cookies[sessions.COOKIE]
+    cookie = (await Visitor.signed_in(world)).http.cookies[cookies.COOKIE]
     altered = cookie[::-1]
     attempts = [{}, {"x-api-key": app.key}, {"authorization": f"Bearer {world.key}"}]
-    attempts += [{"cookie": f"{sessions.COOKIE}={c}"} for c in (app.key, ticket, altered, "..")]
+    attempts += [{"cookie": f"{cookies.COOKIE}={c}"} for c in (app.key, ticket, altered, "..")]
     for page in guarded():
         for headers in attempts:
             path, form = address(page, names), form_for(page, names)
@@ -157,13 +158,13 @@ async def test_a_session_never_holds_the_key_and_ends_with_it(world, monkeypatch
     await leaver.get("/console", 303)
     now = clock.now()
     with monkeypatch.context() as patch:
-        patch.setattr(clock, "now", lambda: clock.after(sessions.TICKET_SECONDS, now))
+        patch.setattr(clock, "now", lambda: clock.after(cookies.TICKET_SECONDS, now))
         assert (await http.get(link)).status_code == 401
         await visitor.get("/console")
-        patch.setattr(clock, "now", lambda: clock.after(sessions.SESSION_SECONDS, now))
+        patch.setattr(clock, "now", lambda: clock.after(cookies.SESSION_SECONDS, now))
         await visitor.get("/console", 303)
 
-    await world.store.tenants.revoke_key(COMMAND_LINE, await key_id(world, auditor.key))
+    await world.store.shared(ApiKeys).revoke(COMMAND_LINE, await key_id(world, auditor.key))
     await visitor.get("/console", 303)
     assert (await http.get(link)).status_code == 401
 
@@ -173,10 +174,10 @@ async def test_signing_out_or_in_again_voids_every_copy_of_the_cookie_in_every_p
     visitor, bystander = await Visitor.signed_in(world), await Visitor.signed_in(world)
 
     async def status_with(cookie):
-        headers = {"cookie": f"{sessions.COOKIE}={cookie}"}
+        headers = {"cookie": f"{cookies.COOKIE}={cookie}"}
         return (await elsewhere.get("/console", headers=headers)).status_code
 
-    copied, replaced = (each.http.cookies[sessions.COOKIE] for each in (visitor, bystander))
+    copied, replaced = (each.http.cookies[cookies.COOKIE] for each in (visitor, bystander))
     assert await status_with(copied) == 200
     await visitor.post("/console/sign-out", 303)
     assert [await status_with(each) for each in (copied, replaced)] == [303, 200]

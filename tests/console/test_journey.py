@@ -2,6 +2,7 @@
 
 from playwright.async_api import expect
 
+from store.access.keys import ApiKeys
 from store.cli.demo import story
 from store.console import sign_in_link
 from store.evidence.bundles import verify_bundle
@@ -81,7 +82,7 @@ async def test_markup_stays_text_nothing_is_fetched_and_every_page_fits_a_phone(
     page.on("request", lambda request: asked.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))
     await page.set_viewport_size({"width": 375, "height": 700})
-    admin = await world.store.tenants.authenticate(world.key)
+    admin = await world.store.shared(ApiKeys).authenticate(world.key)
     await page.goto(world.url + sign_in_link(world.store, admin.actor))
     call, phrase = f"/calls/{call_id(conversation, 2)}", "phrase=%3Cscript%3E"
     for path in (

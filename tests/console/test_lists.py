@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from store.console import spreadsheet
 from store.console.pages import evidence
-from store.records.database.statements import Query, table
-from store.records.tables.conversations import Call
+from store.db.statements import Query, table
+from store.db.tables.conversations import Call
 from store.simulator import Fault
 from tests.console.visiting import Visitor, call_id, links, with_results, words
 from tests.support.verified import findings

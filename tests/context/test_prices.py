@@ -6,8 +6,8 @@ import pytest
 from genai_prices import Usage, calc_price
 from genai_prices.data import providers
 
+from store.context.billing.cost import bill
 from store.context.billing.prices import Prices, usd
-from store.context.billing.usage import bill
 
 PRICES = Prices.load(None)
 TODAY = date(2027, 1, 4)

@@ -10,8 +10,8 @@ from store.context.history.summaries import holds_summary, trail_after_summary
 from store.context.history.turns import Turn
 from store.context.history.window import Window
 from store.context.message import Ending, Message, Trail
-from store.context.sending import refusals, request
-from store.context.sending.request import Account
+from store.context.requests import refusals, request
+from store.context.requests.request import Account
 from store.context.settings import Settings
 from tests.context.view_cases import (
     MODEL,

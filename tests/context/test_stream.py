@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from store.context.receiving.replay import unfold
-from store.context.receiving.sse import frame, parse_frame
-from store.context.receiving.stream import Fold
+from store.context.responses.replay import unfold
+from store.context.responses.sse import frame, parse_frame
+from store.context.responses.stream import Fold
 
 
 def event(kind, **data):

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from store.context.billing.cost import Bill, bill
 from store.context.billing.iterations import Tokens
 from store.context.billing.prices import Prices, dollars, usd
-from store.context.billing.usage import Bill, bill
-from store.context.receiving.stream import Fold
+from store.context.responses.stream import Fold
 from store.errors import Misconfigured
 
 DAY = date(2027, 1, 2)

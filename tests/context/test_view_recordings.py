@@ -5,7 +5,7 @@ import json
 import pytest
 
 from store.context import wire
-from store.context.receiving.stream import Fold
+from store.context.responses.stream import Fold
 from tests.context.view_cases import (
     Viewed,
     assistant,

@@ -6,9 +6,10 @@ from contextlib import AsyncExitStack
 import httpx2
 import pytest
 
+from store.access.keys import ApiKeys
 from store.cli import processes
 from store.config import Config
-from store.records.access import tenants
+from store.records import tenants
 from store.records.callers import COMMAND_LINE
 from store.simulator import Simulator
 from tests.support.api import Api
@@ -53,7 +54,7 @@ class World(Api):
 
     async def caller(self, role, tenant="default"):
         info, _ = await self.store.tenants.ensure(COMMAND_LINE, tenant)
-        _, key = await self.store.tenants.create_key(COMMAND_LINE, info.id, role)
+        _, key = await self.store.shared(ApiKeys).create(COMMAND_LINE, info.id, role)
         return Api(self.http, key)
 
     async def assert_requests_rebuild(self, conversation):

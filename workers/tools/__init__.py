@@ -4,12 +4,13 @@ Their results and their writes commit in one change, so each call takes effect e
 Whatever the model got wrong comes back to it as an error result.
 """
 
-from store.context.sending import builtin_tools
+from store.context.requests import builtin_tools
 from store.context.wire import Json
+from store.conversations import appending
 from store.errors import InvalidInput
-from store.records import appending, resuming
+from store.memory.memory import Folder
 from store.records.change import Change
-from store.records.memory import Folder
+from store.runs import resume
 from workers.tools import memory
 from workers.tools.recall import Recall
 
@@ -23,7 +24,7 @@ async def use(change: Change, lease: int, run_number: int) -> None:
         return
     window = await change.window()
     names = builtin_tools.names((await change.settings()).options)
-    calls = [call for call in resuming.pending_tool_uses(window) if call.get("name") in names]
+    calls = [call for call in resume.pending_tool_uses(window) if call.get("name") in names]
     if not calls:
         return
     uses_memory = any(call["name"] == builtin_tools.MEMORY for call in calls)

@@ -12,7 +12,7 @@ import msgspec
 
 from store.context import wire
 from store.errors import InvalidInput
-from store.records.memory import File, Folder
+from store.memory.memory import File, Folder
 
 ROOT = "/memories"
 MAX_PATH = 255

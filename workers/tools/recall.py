@@ -17,9 +17,10 @@ from store.context.blocks import FROM_CODE, THINKING, Block
 from store.context.history import resend
 from store.context.history.window import Window
 from store.context.message import Message
-from store.context.sending import builtin_tools
+from store.context.requests import builtin_tools
+from store.conversations import transcript
 from store.errors import InvalidInput, NotFound
-from store.records import ids, transcript
+from store.records import ids
 from store.records.snapshot import Snapshot
 
 MAX_CALLS = 8  # In one reply, since each may read the whole branch.

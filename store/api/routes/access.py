@@ -5,20 +5,19 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
+from store.access import administration, tokens
+from store.access.administration import TenantReport, UserLimitsReport
+from store.access.keys import ApiKeys, KeyReport, key_report
+from store.access.tokens import Minted
 from store.api.routing import ADMINS, AUDITORS, WRITERS, Asking, route
 from store.api.shapes import Input, RawSettings
 from store.context import wire
 from store.context.settings import Options, Settings
 from store.context.wire import Json
 from store.records import paging
-from store.records.access import administration, tokens
-from store.records.access.administration import TenantReport, UserLimitsReport
-from store.records.access.policy import Limits
-from store.records.access.tenants import KeyReport, key_report
-from store.records.access.tokens import Minted
-from store.records.callers import KeyRole
-from store.records.conversations import ONE_LINE, User
+from store.records.callers import ONE_LINE, KeyRole, User
 from store.records.paging import Page, Paging
+from store.records.policy import Limits
 
 _POLICY_PATCH = Meta(
     description="Any part of a Policy. Fields left out stay as they are; null restores a default.",
@@ -88,14 +87,16 @@ async def revoke_tokens(asking: Asking, query: OneUser) -> OneUser:
 async def create_key(asking: Asking, body: NewKey) -> CreatedKey:
     """Create a key. It is shown only in this answer, so a repeated request creates another."""
     caller = asking.caller
-    key, secret = await asking.store.tenants.create_key(caller, caller.tenant, body.role, body.name)
+    key, secret = await asking.store.shared(ApiKeys).create(
+        caller, caller.tenant, body.role, body.name
+    )
     return CreatedKey(**msgspec.structs.asdict(key_report(key)), key=secret)
 
 
 @route("GET", "/v1/keys", AUDITORS)
 async def list_keys(asking: Asking, query: Paging) -> Page[KeyReport]:
     """List the tenant's keys, revoked ones too, oldest first."""
-    keys = await asking.store.tenants.keys(asking.caller.tenant)
+    keys = await asking.store.shared(ApiKeys).of_tenant(asking.caller.tenant)
     start = query.position(paging.Number, 0)
     end = start + query.limit
     next_page = paging.token(end) if end < len(keys) else None
@@ -105,7 +106,7 @@ async def list_keys(asking: Asking, query: Paging) -> Page[KeyReport]:
 @route("DELETE", "/v1/keys/{key_id}", ADMINS)
 async def revoke_key(asking: Asking, key_id: str) -> KeyReport:
     """Revoke a key and the tokens that it minted. Once this answers, no process accepts them."""
-    return key_report(await asking.store.tenants.revoke_key(asking.caller, key_id))
+    return key_report(await asking.store.shared(ApiKeys).revoke(asking.caller, key_id))
 
 
 @route("GET", "/v1/tenant", AUDITORS)

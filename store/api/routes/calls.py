@@ -9,14 +9,15 @@ from contextlib import asynccontextmanager
 import msgspec
 from starlette.responses import Response
 
+from store.access import access_log
 from store.api.routing import READERS, Asking, json_response, route
+from store.calls import call_reports, views
+from store.calls.call_reports import CallReport, StoredCall
+from store.calls.views import ClearedReport, ViewReport
 from store.context.wire import Json
-from store.records.calling import call_reports, usage, views
-from store.records.calling.call_reports import CallReport, StoredCall
-from store.records.calling.usage import UsageQuery, UsageReport
-from store.records.calling.views import ClearedReport, ViewReport
-from store.records.lifecycle import access_log
 from store.records.paging import Number, Page, Paging
+from store.usage import totals
+from store.usage.totals import UsageQuery, UsageReport
 
 
 class PassQuery(msgspec.Struct, rename={"number": "pass"}):
@@ -73,7 +74,7 @@ async def get_cleared(asking: Asking, call_id: str, query: PassQuery) -> Cleared
 @route("GET", "/v1/usage", READERS)
 async def get_usage(asking: Asking, query: UsageQuery) -> UsageReport:
     """Read true usage and cost by day, user, model or conversation."""
-    return await usage.report(asking.store, asking.caller, query)
+    return await totals.report(asking.store, asking.caller, query)
 
 
 @asynccontextmanager

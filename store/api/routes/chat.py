@@ -4,18 +4,19 @@ from typing import Annotated
 
 import msgspec
 
+from store.access import disclosures
 from store.api import forms
+from store.api.displayed import DisplayConversation
 from store.api.routing import READERS, USERS, WRITERS, Asking, route
 from store.api.shapes import Input
-from store.records import conversations, ids
+from store.conversations import branches, conversations, forks
+from store.conversations.branches import Branching, BranchQuery
+from store.conversations.conversations import ConversationReport, Metadata, Title
+from store.records import ids
 from store.records.change import Change
-from store.records.chat import branches, forking, search
-from store.records.chat.branches import Branching, BranchQuery
-from store.records.chat.displayed import DisplayConversation
-from store.records.chat.search import Hit, SearchQuery
-from store.records.conversations import ConversationReport, Metadata, Title
-from store.records.lifecycle import disclosures
 from store.records.paging import Page
+from store.search import search
+from store.search.search import Hit, SearchQuery
 
 
 class Fork(Input):
@@ -60,7 +61,7 @@ async def fork_conversation(
         origin = await asking.conversation(conversation_id)
         at = body.message_id
         head = origin.row.head if at is None else ids.parse_message(origin.id, at)
-        await forking.fork(change, origin, head)
+        await forks.fork(change, origin, head)
         conversations.describe(change, title=body.title, metadata=body.metadata)
         return change.id
 

@@ -5,30 +5,29 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from store.api import forms
+from store.access import disclosures
+from store.access.disclosures import READ_TRANSCRIPT
+from store.api import displayed, forms
+from store.api.displayed import DisplayConversation, DisplayMessage
 from store.api.routing import READERS, USERS, WRITERS, Asking, route
 from store.api.shapes import Form, Input, RawMessage, RawSettings
 from store.context.settings import Notice, Options
-from store.errors import Forbidden, InvalidInput
-from store.records import conversations, ids, resuming, transcript
-from store.records.access import tokens
-from store.records.change import Change
-from store.records.chat import displayed, listing
-from store.records.chat.displayed import DisplayConversation, DisplayMessage
-from store.records.chat.listing import ListQuery
-from store.records.conversations import (
+from store.conversations import conversations, listing, transcript
+from store.conversations.conversations import (
     ConversationReport,
     ConversationSummary,
     Metadata,
     Title,
-    User,
 )
-from store.records.lifecycle import disclosures
-from store.records.lifecycle.disclosures import READ_TRANSCRIPT
+from store.conversations.listing import ListQuery
+from store.conversations.transcript import MessageReport, TranscriptQuery
+from store.errors import Forbidden, InvalidInput
+from store.records import ids
+from store.records.callers import User
+from store.records.change import Change
 from store.records.paging import Page
-from store.records.resuming import Context
-from store.records.running import runs
-from store.records.transcript import MessageReport, TranscriptQuery
+from store.runs import resume, runs
+from store.runs.resume import Context
 
 
 class NewConversation(Input):
@@ -88,7 +87,7 @@ async def create_conversation(
         conversations.describe(change, title=body.title, metadata=body.metadata)
         notices = []
         if asking.is_user:
-            await tokens.impose_settings(change)
+            await conversations.use_token_settings(change)
         else:
             notices = await conversations.configure(change, bytes(body.settings), body.options)
         await conversations.append(change, bodies)
@@ -197,4 +196,4 @@ async def get_context(asking: Asking, conversation_id: str) -> Context:
     """Read all that resuming needs: the next request, pending tool calls and the active run."""
     snapshot = await asking.conversation(conversation_id)
     await asking.service.upstream.learn_about(snapshot.row.tenant, snapshot.row.model)
-    return await resuming.context(snapshot)
+    return await resume.context(snapshot)

@@ -9,18 +9,18 @@ from store.api import relay, shapes
 from store.api.relay import Outgoing, Relay
 from store.api.routing import WRITERS, Asking, read_body, route
 from store.context.headers import API_VERSION, VERSION, WORKSPACE
-from store.context.intake.incoming import Incoming, read_betas
-from store.context.sending.envelope import BINDING_BETA
+from store.context.requests.envelope import BINDING_BETA
 from store.context.wire import Json
 from store.errors import Forbidden, InvalidInput, NotFound
-from store.records import heavy
-from store.records.access import limits
+from store.ingest import recording
+from store.ingest.incoming import Incoming, read_betas
+from store.ingest.placement import Placed
+from store.ingest.recording import Arrival, Begun
+from store.records import offload
 from store.records.change import Change
-from store.records.intake import recording
-from store.records.intake.placing import Placed
-from store.records.intake.recording import Arrival, Begun
 from store.upstream.capture import Capture
 from store.upstream.client import MESSAGES
+from store.usage import limits
 
 _REQUEST = {"application/json": shapes.MESSAGES_REQUEST}
 _HEADERS = {
@@ -57,7 +57,7 @@ async def create_message(asking: Asking) -> Response:
         adjustments.append("binding_report_added")
         headers["anthropic-beta"] = ",".join([*betas, BINDING_BETA])
     split = partial(Incoming.of, body, headers, adjustments)
-    incoming = await heavy.do([body], split)
+    incoming = await offload.for_messages([body], split)
     user, name = _text(asking, "onrecord-user"), _text(asking, "onrecord-conversation")
 
     async def begin(change: Change, placed: Placed) -> Begun:

@@ -11,10 +11,10 @@ from starlette.responses import Response, StreamingResponse
 
 from store.api.routing import WRITERS, Asking, json_response, route
 from store.context import wire
-from store.context.receiving import sse
-from store.context.receiving.exchange import error_body
+from store.context.responses import sse
+from store.context.responses.exchange import error_body
 from store.errors import InvalidInput, OnRecordError, TooLarge
-from store.upstream.importing import Importer, ImportReport
+from store.ingest.importer import Importer, ImportReport
 
 MAX_UPLOAD_BYTES = 1 << 30
 _PROGRESS_SECONDS = 0.5

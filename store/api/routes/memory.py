@@ -2,9 +2,9 @@
 
 from store.api.routing import READERS, Asking, route
 from store.errors import InvalidInput
-from store.records import memory, memory_reports
-from store.records.memory import Place
-from store.records.memory_reports import MemoryFile, MemoryQuery
+from store.memory import memory, memory_reports
+from store.memory.memory import Place
+from store.memory.memory_reports import MemoryFile, MemoryQuery
 from store.records.paging import Page
 
 

@@ -6,24 +6,23 @@ from typing import Annotated
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from store.api import forms, run_events
+from store.access.disclosures import READ_TRANSCRIPT
+from store.api import displayed, forms, run_events
+from store.api.displayed import DisplayRun
 from store.api.routing import READERS, USERS, WRITERS, Asking, json_response, route
 from store.api.shapes import Form, Input, RawMessage
 from store.context import headers, wire
 from store.context.history import summaries
 from store.context.settings import Preserve, Turns
+from store.conversations import conversations
 from store.errors import InvalidInput, NotFound
 from store.records import ids
-from store.records.access import tokens
 from store.records.change import Change
-from store.records.chat import displayed
-from store.records.chat.displayed import DisplayRun
-from store.records.lifecycle.disclosures import READ_TRANSCRIPT
 from store.records.paging import Page, Paging
-from store.records.running import run_reports, runs
-from store.records.running.run_reports import RunReport
-from store.records.running.run_state import Run, Summarising, decode_run
-from store.records.running.runs import OnBusy, Submission
+from store.records.run_state import Run, Summarising, decode_run
+from store.runs import run_reports, runs
+from store.runs.run_reports import RunReport
+from store.runs.runs import OnBusy, Submission
 
 EVENTS = {
     "text/event-stream": "`run_start`; for each reply `reply_start`, the model's own events and"
@@ -86,7 +85,7 @@ async def create_run(
 
     async def submit(change: Change) -> Run:
         if asking.is_user:
-            await tokens.impose_settings(change, interrupting=body.on_busy == "interrupt")
+            await conversations.use_token_settings(change, interrupting=body.on_busy == "interrupt")
         return await runs.submit(change, asked)
 
     return await start(asking, conversation_id, body, submit, query.form)

@@ -24,9 +24,9 @@ def ask(
     onrecord ask MESSAGE              Which calls saw this block, and why did it leave?
     onrecord ask CALL --since CALL    What changed in view between two calls?
     """
-    from store.cli import asking
+    from store.cli import answers
 
-    with_store(lambda store: asking.ask(store, about, phrase, index, since, as_json=as_json))
+    with_store(lambda store: answers.ask(store, about, phrase, index, since, as_json=as_json))
 
 
 @app.command()
@@ -39,8 +39,8 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """Find a phrase in all that is stored for a user or a period."""
-    from store.cli import asking
-    from store.records.asking.scanning import ScanQuery
+    from store.audit.scans import ScanQuery
+    from store.cli import answers
 
     query = ScanQuery(phrase=phrase, user=user, since=since, until=until)
-    with_store(lambda store: asking.scan(store, tenant, query, as_json=as_json))
+    with_store(lambda store: answers.scan(store, tenant, query, as_json=as_json))

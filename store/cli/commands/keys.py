@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from store.access.keys import ApiKeys
 from store.cli.shared import AsJson, TenantName, app, print_json, with_store
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def create(
 
     async def work(store: "Store") -> str:
         info, _ = await store.tenants.ensure(COMMAND_LINE, tenant)
-        return (await store.tenants.create_key(COMMAND_LINE, info.id, role.value, name))[1]
+        return (await store.shared(ApiKeys).create(COMMAND_LINE, info.id, role.value, name))[1]
 
     typer.echo(with_store(work, may_create=True))
 
@@ -39,11 +40,11 @@ def create(
 @keys.command("list")
 def list_keys(tenant: TenantName = "default", as_json: AsJson = False) -> None:
     """List a tenant's keys, without their secrets."""
+    from store.access.keys import KeyReport, key_report
     from store.cli import terminal
-    from store.records.access.tenants import KeyReport, key_report
 
     async def work(store: "Store") -> list[KeyReport]:
-        found = await store.tenants.keys((await store.tenants.named(tenant)).id)
+        found = await store.shared(ApiKeys).of_tenant((await store.tenants.named(tenant)).id)
         return [key_report(key) for key in found]
 
     reports = with_store(work)
@@ -62,5 +63,5 @@ def revoke(key_id: Annotated[str, typer.Argument(help="As `keys list` shows it."
     """Revoke a key. When this returns, no process accepts it."""
     from store.records.callers import COMMAND_LINE
 
-    with_store(lambda store: store.tenants.revoke_key(COMMAND_LINE, key_id))
+    with_store(lambda store: store.shared(ApiKeys).revoke(COMMAND_LINE, key_id))
     typer.echo(f"Revoked {key_id}.")

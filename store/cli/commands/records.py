@@ -63,7 +63,7 @@ def usage(
 ) -> None:
     """Print true usage and cost, and how much of it the API's top-level figures leave out."""
     from store.cli import rendering, terminal
-    from store.records.calling import usage as totals
+    from store.usage import totals as totals
 
     query = totals.UsageQuery(
         group_by=by.value,

@@ -12,16 +12,18 @@ from rich.text import Text
 
 from store import console as audit_console
 from store import example
+from store.access.keys import ApiKeys
+from store.calls import call_reports, views
+from store.calls.call_reports import StoredCall
 from store.cli import processes, rendering, terminal, viewing
 from store.cli.demo import story
 from store.config import Config
 from store.context import text, wire
 from store.records import ids
 from store.records.callers import COMMAND_LINE, Caller
-from store.records.calling import call_reports, usage, views
-from store.records.calling.call_reports import StoredCall
 from store.records.store import Store
 from store.simulator import Simulator
+from store.usage import totals
 
 _CHAT_SETTINGS = {"model": "claude-sonnet-5-5", "max_tokens": 1024}
 
@@ -37,7 +39,9 @@ async def run(port: int | None) -> None:
         async with processes.serving(config, port=port or 0) as served:
             store = served.service.store
             tenant, _ = await store.tenants.ensure(COMMAND_LINE, "demo")
-            key, secret = await store.tenants.create_key(COMMAND_LINE, tenant.id, "admin", "demo")
+            key, secret = await store.shared(ApiKeys).create(
+                COMMAND_LINE, tenant.id, "admin", "demo"
+            )
             client = httpx2.AsyncClient(
                 base_url=served.url, headers={"x-api-key": secret}, timeout=60, trust_env=False
             )
@@ -90,8 +94,8 @@ async def _narrate(console: Console, store: Store, caller: Caller, conversation:
     console.print("The application's own history still held the note. The model did not.")
 
     _heading(console, "3. The cost that top-level usage hides")
-    query = usage.UsageQuery(group_by="model", conversation=conversation)
-    total = (await usage.report(store, caller, query)).total
+    query = totals.UsageQuery(group_by="model", conversation=conversation)
+    total = (await totals.report(store, caller, query)).total
     true, shown = Decimal(total.cost_usd), Decimal(total.top_level_cost_usd)
     compacting = ", ".join(str(call.row.number) for call in calls if call.row.compacted)
     console.print(f"Adding up each response's `usage`  ${shown:.4f}")

@@ -1,22 +1,21 @@
 """A method for each route, and the types of its JSON.
 
-Written by `python -m tests.client.generate`. Do not edit.
+Written by `python -m scripts.generate_client`. Do not edit.
 """
 
 # ruff: noqa: F403, F405
 from .access import *
+from .audit import *
 from .calls import *
 from .chat import *
 from .conversations import *
 from .evidence import *
 from .health import *
 from .imports import *
-from .lifecycle import *
-from .measuring import *
 from .memory import *
-from .questions import *
+from .repair import *
+from .retention import *
 from .runs import *
-from .upkeep import *
 
 
 class Api(
@@ -24,14 +23,13 @@ class Api(
     ConversationsApi,
     CallsApi,
     AccessApi,
+    AuditApi,
     ChatApi,
     EvidenceApi,
     HealthApi,
     ImportsApi,
-    LifecycleApi,
-    MeasuringApi,
     MemoryApi,
-    QuestionsApi,
-    UpkeepApi,
+    RepairApi,
+    RetentionApi,
 ):
     pass

@@ -1,4 +1,4 @@
-"""Written by `python -m tests.client.generate`. Do not edit."""
+"""Written by `python -m scripts.generate_client`. Do not edit."""
 
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast

@@ -1,4 +1,4 @@
-"""Written by `python -m tests.client.generate`. Do not edit."""
+"""Written by `python -m scripts.generate_client`. Do not edit."""
 
 from typing import Literal, TypedDict, cast
 

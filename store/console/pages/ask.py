@@ -4,14 +4,14 @@ from datetime import date
 
 from starlette.responses import Response
 
-from store.console import timeline
+from store.audit import phrase_questions, questions, timeline
+from store.audit.call_views import say_more_than_headline
+from store.audit.phrase_questions import PhraseQuery
+from store.audit.scans import ScanQuery
 from store.console.routing import Visit, page
+from store.conversations.conversations import summary
 from store.errors import InvalidInput
-from store.records.asking import phrase_questions, questions
-from store.records.asking.phrase_questions import PhraseQuery
-from store.records.asking.scanning import ScanQuery
-from store.records.asking.sights import say_more_than_headline
-from store.records.conversations import User, summary
+from store.records.callers import User
 from store.records.paging import Paging
 
 

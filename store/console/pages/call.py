@@ -5,20 +5,20 @@ from typing import Any, Literal
 import msgspec
 from starlette.responses import Response
 
+from store.audit import phrase_questions
+from store.audit.call_views import Sights
+from store.audit.measurement import measuring
+from store.audit.visibility import Fate
+from store.calls import call_reports, views
+from store.calls.call_reports import StoredCall
 from store.console import alignment, context_map, formats
 from store.console.rendering import link
 from store.console.routing import Visit, page, redirect
 from store.context import text
-from store.context.asking.sight import Fate
 from store.context.blocks import tool_key
 from store.context.lenient import objects
-from store.evidence import measuring
+from store.conversations.conversations import summary
 from store.records import ids
-from store.records.asking import phrase_questions
-from store.records.asking.sights import Sights
-from store.records.calling import call_reports, views
-from store.records.calling.call_reports import StoredCall
-from store.records.conversations import summary
 from store.records.paging import Number
 
 MAX_SHOWN_BYTES = 2 << 20  # Of a request or a response. A larger one is only offered as a file.

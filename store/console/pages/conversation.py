@@ -5,17 +5,18 @@ from itertools import islice
 import msgspec
 from starlette.responses import Response
 
+from store.audit import block_history
+from store.audit.block_history import HistoryQuery
+from store.audit.call_views import say_more_than_headline
 from store.console import content, context_map, formats
 from store.console.rendering import link
 from store.console.routing import Visit, page, redirect
 from store.console.zooming import Zoom
 from store.context import ranges, text
+from store.conversations import transcript
+from store.conversations.conversations import summary
 from store.errors import Erased
-from store.records import ids, transcript
-from store.records.asking import block_history
-from store.records.asking.block_history import HistoryQuery
-from store.records.asking.sights import say_more_than_headline
-from store.records.conversations import summary
+from store.records import ids
 from store.records.paging import Number
 
 PAGE_MESSAGES = 100

@@ -9,18 +9,17 @@ import msgspec
 from msgspec.structs import replace
 from starlette.responses import Response
 
+from store.access import access_log
 from store.console import charts, clearings, formats, spreadsheet
 from store.console.charts import Bar, Chart
 from store.console.rendering import link
 from store.console.routing import Visit, page
 from store.console.spreadsheet import Cell
 from store.context.billing.prices import PICODOLLARS, dollars
+from store.conversations import listing
 from store.records import ids, paging
-from store.records.calling import usage
-from store.records.calling.usage import Total, UsageQuery
-from store.records.chat import listing
-from store.records.lifecycle import access_log
-from store.records.running.run_reports import Usage
+from store.usage import totals
+from store.usage.totals import Total, Usage, UsageQuery
 
 _CHARTED_DAYS = 60
 _FEWEST_DAYS = 14
@@ -52,7 +51,7 @@ _CLEARINGS_HEADER = (
 
 @page("GET", "/cost")
 async def show_totals(visit: Visit, query: UsageQuery) -> Response:
-    report = await usage.report(visit.store, visit.caller, query)
+    report = await totals.report(visit.store, visit.caller, query)
     titles = {}
     if query.group_by == "conversation":
         keys = [row.key for row in report.data if row.key]
@@ -90,7 +89,7 @@ async def show_clearings(visit: Visit, query: UsageQuery) -> Response:
         "cost/clearings.html",
         conversation=await visit.scope(query.conversation),
         query=query,
-        report=await usage.report(visit.store, visit.caller, replace(query, limit=1, page=None)),
+        report=await totals.report(visit.store, visit.caller, replace(query, limit=1, page=None)),
         clearings=found,
         next_page=next_page,
     )
@@ -128,7 +127,7 @@ async def export_clearings(visit: Visit, query: UsageQuery) -> Response:
 async def _totals(visit: Visit, query: UsageQuery) -> AsyncIterator[Total]:
     query = replace(query, limit=1000, page=None)
     while True:
-        report = await usage.report(visit.store, visit.caller, query)
+        report = await totals.report(visit.store, visit.caller, query)
         for row in report.data:
             yield row
         if not report.next_page:
@@ -136,9 +135,9 @@ async def _totals(visit: Visit, query: UsageQuery) -> AsyncIterator[Total]:
         query.page = report.next_page
 
 
-def _days(totals: list[Total], since: date | None) -> list[tuple[date, Total | None]]:
+def _days(rows: list[Total], since: date | None) -> list[tuple[date, Total | None]]:
     """The days that lead up to the last with a call, idle ones included."""
-    used = {date.fromisoformat(row.key or ""): row for row in totals}
+    used = {date.fromisoformat(row.key or ""): row for row in rows}
     if not used:
         return []
     count = min(max((max(used) - min(used)).days + 1, _FEWEST_DAYS), _CHARTED_DAYS)

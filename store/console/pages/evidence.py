@@ -7,21 +7,23 @@ import msgspec
 from msgspec.structs import replace
 from starlette.responses import Response
 
+from store.access import access_log
+from store.access.access_log import LogQuery, Word
+from store.access.keys import ApiKeys
 from store.api.routes import evidence
 from store.api.routing import ADMINS
-from store.console import timeline
+from store.audit import timeline
 from store.console.rendering import link
 from store.console.routing import Visit, page, redirect
 from store.errors import Corrupt, InvalidInput, Misconfigured
-from store.evidence import erasure, sealing, verification
+from store.evidence import sealing, verification
 from store.evidence.bundles import Scope
 from store.evidence.findings import Verification
 from store.records import ids
-from store.records.conversations import User
-from store.records.lifecycle import access_log, holds
-from store.records.lifecycle.access_log import LogQuery, Word
-from store.records.lifecycle.holds import HoldQuery, NewHold, Reason
+from store.records.callers import User
 from store.records.paging import Paging
+from store.retention import erasure, holds
+from store.retention.holds import HoldQuery, NewHold, Reason
 
 # A ledger this short is verified whenever its page is opened; a longer one on request.
 VERIFIED_AT_ONCE = 500
@@ -128,7 +130,9 @@ async def show_access_log(visit: Visit, query: LogFilters) -> Response:
         "evidence/access.html",
         query=query,
         found=await access_log.page(visit.store, visit.caller, asked),
-        keys={key.id: key for key in await visit.store.tenants.keys(visit.caller.tenant)},
+        keys={
+            key.id: key for key in await visit.store.shared(ApiKeys).of_tenant(visit.caller.tenant)
+        },
     )
 
 

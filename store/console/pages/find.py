@@ -4,24 +4,22 @@ import re
 from datetime import date
 from typing import Any
 
-import sqlalchemy as sa
 from starlette.responses import Response
 
-from store.console import timeline
+from store.audit import timeline
 from store.console.rendering import link
 from store.console.routing import Visit, page, redirect
-from store.records.chat import listing, search
-from store.records.chat.listing import ListQuery
-from store.records.conversations import ConversationSummary, User
-from store.records.database.statements import columns
-from store.records.lifecycle import holds
+from store.conversations import listing
+from store.conversations.conversations import ConversationSummary
+from store.conversations.listing import ListQuery
+from store.records.callers import User
 from store.records.paging import Limit, Paging
-from store.records.tables.conversations import Call, Conversation
+from store.retention import holds
+from store.search import search
+from store.usage import totals
 
 _PAGE_OF = {"conv": "conversations", "call": "calls", "msg": "messages"}
 _ID = re.compile(r"(conv|call|msg)_[0-9a-f]{16}(_[0-9]+)?")
-_conversation, _call = columns(Conversation), columns(Call)
-_PARTLY_PRICED = sa.exists().where(_call.conversation == _conversation.id, _call.lower_bounds > 0)
 
 
 class Filters(Paging, kw_only=True):
@@ -65,7 +63,7 @@ async def find(visit: Visit, query: Filters) -> Response:
         is_filtered=query != Filters(),
         found=found,
         held=await _meeting(visit, found.data, holds.ON_HOLD),
-        partly_priced=await _meeting(visit, found.data, _PARTLY_PRICED),
+        partly_priced=await _meeting(visit, found.data, totals.PARTLY_PRICED),
     )
 
 

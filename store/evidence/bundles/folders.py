@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from store.evidence.history.shapes import MemoryWrite
-from store.records import memory
+from store.memory import memory
 
 # The conversation that wrote it was exported before it did so.
 _ABSENT = "[not in this bundle]"

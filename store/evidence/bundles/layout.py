@@ -7,7 +7,7 @@ from typing import Annotated, Final, Literal
 import msgspec
 
 from store.evidence.history.shapes import ChainId, Hash, JournalEvent, LoggedEvent, Salt, Whole
-from store.records.conversations import User
+from store.records.callers import User
 
 FORMAT: Final = "onrecord/bundle/v2"
 MANIFEST = "manifest.txt"

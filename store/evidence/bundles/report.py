@@ -14,15 +14,16 @@ from store.context import ranges, text, wire
 from store.context.billing.prices import usd
 from store.context.blocks import THINKING, content_blocks
 from store.context.lenient import as_text
-from store.context.sending.recipe import Recipe
+from store.context.requests.recipe import Recipe
 from store.context.view import MARKS, Mark, View, caveats, marks
+from store.db.tables.ledger import JournalEntry
+from store.evidence import masking
 from store.evidence.bundles.folders import FolderReplay
 from store.evidence.bundles.layout import About
 from store.evidence.findings import Verification
 from store.evidence.history import shapes
 from store.evidence.history.shapes import BodyReader, LoggedEvent, Record
-from store.records import clock, ids, journal, masking
-from store.records.tables.ledger import JournalEntry
+from store.records import clock, ids, journal
 
 # Up to this many blocks are listed for each call. Past it, only what changed: a long conversation
 # would otherwise repeat thousands of rows for every call.

@@ -18,8 +18,13 @@ from typing import IO, Any
 import msgspec
 import sqlalchemy as sa
 
+from store.access import access_log
 from store.context import wire
 from store.context.view import MARKS
+from store.db.statements import Query, among, columns, param, row_type, table
+from store.db.tables.conversations import Call, Conversation
+from store.db.tables.ledger import Event, JournalEntry
+from store.db.tables.memory import MemoryVersion
 from store.errors import Conflict, Corrupt, InvalidInput, NotFound
 from store.evidence import sealing
 from store.evidence.bundles import layout
@@ -32,12 +37,7 @@ from store.evidence.trees import Prover
 from store.ledger import chain, checkpoints
 from store.records import clock, ids
 from store.records.callers import Caller
-from store.records.database.statements import Query, among, columns, param, row_type, table
-from store.records.lifecycle import access_log
 from store.records.store import Store
-from store.records.tables.conversations import Call, Conversation
-from store.records.tables.ledger import Event, JournalEntry
-from store.records.tables.memory import MemoryVersion
 
 _PAGE = 500
 _row, _event, _call, _entry = (columns(each) for each in (Conversation, Event, Call, JournalEntry))

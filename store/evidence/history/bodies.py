@@ -6,12 +6,11 @@ from collections import OrderedDict
 import sqlalchemy as sa
 
 from store.context.blocks import read_facts
+from store.db import Database
+from store.db.statements import Query, columns, param, table
+from store.db.tables.conversations import Pack
 from store.evidence.findings import Verification
-from store.records import ids
-from store.records.database import Database
-from store.records.database.statements import Query, columns, param, table
-from store.records.storage import packs
-from store.records.tables.conversations import Pack
+from store.records import ids, packs
 
 _KEPT_BYTES = 8 << 20
 _BYTES_PER_BODY = 200

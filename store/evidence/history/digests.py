@@ -11,7 +11,7 @@ from store.context import ranges, wire
 from store.context.blocks import Facts
 from store.context.history import resend
 from store.context.message import Message
-from store.context.sending.recipe import Recipe
+from store.context.requests.recipe import Recipe
 from store.errors import Corrupt
 from store.evidence.history.shapes import BodyReader
 

@@ -5,12 +5,11 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from store.context.blocks import read_facts
+from store.db import Database
+from store.db.statements import Query, among, columns, param, table
+from store.db.tables.conversations import Conversation, RunInput, Span
 from store.evidence.findings import Verification
-from store.records import committed, ids
-from store.records.database import Database
-from store.records.database.statements import Query, among, columns, param, table
-from store.records.storage import packs
-from store.records.tables.conversations import Conversation, RunInput, Span
+from store.records import committed, ids, packs
 
 _input, _span = columns(RunInput), columns(Span)
 _JOINED_SINCE = (

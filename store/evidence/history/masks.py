@@ -3,13 +3,14 @@
 import sqlalchemy as sa
 
 from store.context.credentials import MASK
+from store.db.statements import Query, columns, param
+from store.db.tables.conversations import Conversation
+from store.db.tables.ledger import Event
+from store.evidence import masking
 from store.evidence.findings import Verification
 from store.ledger.chain import Entry
-from store.records import events, ids, masking
-from store.records.database.statements import Query, columns, param
+from store.records import committed, ids
 from store.records.store import Store
-from store.records.tables.conversations import Conversation
-from store.records.tables.ledger import Event
 
 _event = columns(Event)
 _OF_UPGRADES = Query(
@@ -39,7 +40,7 @@ class StoredMasks:
         for seq, data in await self._store.database.fetch(
             _OF_UPGRADES, chain=row.id, last=row.events
         ):
-            entries = events.decode_entries(data)
+            entries = committed.decode_entries(data)
             own = [each for each in entries if each.kind in masking.KINDS.values()]
             if masking.authority(self._store.keys, own) in entries:
                 found.update(own)

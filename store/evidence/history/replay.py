@@ -6,6 +6,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from store.context.credentials import MASK
+from store.evidence import masking
 from store.evidence.findings import Verification
 from store.evidence.history.digests import Digests
 from store.evidence.history.shapes import (
@@ -20,7 +21,7 @@ from store.evidence.history.shapes import (
     ResponseRecord,
 )
 from store.ledger.chain import GENESIS, Entry
-from store.records import committed, ids, masking
+from store.records import committed, ids
 
 _GONE = "Its content is gone, and no erasure was logged."
 _NOUNS = {

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from store.context.sending.recipe import Recipe
+from store.context.requests.recipe import Recipe
 from store.context.view import View
 from store.context.view.measurement import Measurement
 from store.context.wire import Json

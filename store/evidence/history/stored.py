@@ -11,7 +11,14 @@ from contextlib import suppress
 import msgspec
 import sqlalchemy as sa
 
+from store.calls import calls, documents, view_versions
 from store.context.models import base_name
+from store.conversations import details
+from store.db import Database
+from store.db.statements import Query, among, columns, param, table, values_of
+from store.db.tables.audit import ViewVersion
+from store.db.tables.conversations import Call, Conversation, SettingsVersion, Span
+from store.db.tables.ledger import Event, JournalEntry
 from store.errors import Corrupt, InvalidInput
 from store.evidence.findings import Verification
 from store.evidence.history.bodies import StoredBodies
@@ -20,19 +27,12 @@ from store.evidence.history.masks import StoredMasks
 from store.evidence.history.shapes import Item, JournalEvent, LoggedEvent
 from store.ledger import chain
 from store.ledger.chain import Entry
-from store.records import committed, events, ids, memory
+from store.memory import memory
+from store.records import committed, ids, packs, spans
 from store.records.cache import Shelf
-from store.records.calling import calls, documents, view_versions
-from store.records.calling.tallies import AMOUNTS, Tallies
-from store.records.database import Database
-from store.records.database.statements import Query, among, columns, param, table, values_of
-from store.records.lifecycle import earlier_details
 from store.records.snapshot import Snapshot
-from store.records.storage import packs, spans
 from store.records.store import Store
-from store.records.tables.conversations import Call, Conversation, SettingsVersion, Span
-from store.records.tables.ledger import Event, JournalEntry
-from store.records.tables.views import ViewVersion
+from store.usage.tallies import AMOUNTS, Tallies
 
 _PAGE = 128
 _CALL_KINDS = ("request", "response", "unknown")
@@ -75,7 +75,7 @@ async def event_pages(
 def journal_event(event: Event, previous: bytes, row: JournalEntry | None) -> JournalEvent:
     """It has no record if its entry was erased, is missing or is of another kind."""
     items = []
-    for entry in events.decode_entries(event.entries):
+    for entry in committed.decode_entries(event.entries):
         is_there = row and row.salt and (row.kind, row.seq) == (entry.kind, entry.subject)
         items.append(_item(entry, committed.journal(row) if row and is_there else None))
     return JournalEvent(*_fields(event, previous), items, row.salt.hex() if row else "")
@@ -113,7 +113,7 @@ class StoredHistory:
 
     def _entries(self, event: Event) -> list[Entry]:
         with self._result.reading(self._snapshot.public_id, f"Event {event.seq}"):
-            return events.decode_entries(event.entries)
+            return committed.decode_entries(event.entries)
         return []
 
     async def _load(self, entries: Iterable[Entry]) -> None:
@@ -164,7 +164,7 @@ class StoredHistory:
         row, number = self.row, entry.subject
         match entry.kind:
             case "details":
-                return await earlier_details.after(self._database, row, seq)
+                return await details.after(self._database, row, seq)
             case "settings":
                 found = await self._database.get(
                     SettingsVersion, conversation=row.id, version=number

@@ -11,41 +11,32 @@ import sqlalchemy as sa
 from sqlmodel import SQLModel
 
 from store.context.settings import Settings
-from store.evidence.findings import Code, Verification
-from store.evidence.history.replay import Replay
-from store.evidence.history.shapes import Details, MemoryWrite, Messages, Record, SettingsRecord
-from store.evidence.history.stored import StoredHistory
-from store.records import ids, journal, memory
-from store.records.calling.sums import carried_cost
-from store.records.calling.tallies import Tallies
-from store.records.chat import labels
-from store.records.conversations import listed_model
-from store.records.database import Database
-from store.records.database.statements import (
-    Query,
-    among,
-    changed,
-    columns,
-    param,
-    row_type,
-    table,
-    values_of,
-)
-from store.records.storage import spans
-from store.records.store import Store
-from store.records.tables.conversations import (
+from store.conversations import labels
+from store.conversations.conversations import listed_model
+from store.db import Database
+from store.db.statements import Query, among, changed, columns, param, row_type, table, values_of
+from store.db.sums import carried_cost
+from store.db.tables.audit import ViewVersion
+from store.db.tables.conversations import (
     Call,
     Conversation,
     EarlierDetails,
+    Label,
     Pack,
     RunInput,
     SettingsVersion,
     Span,
 )
-from store.records.tables.labels import Label
-from store.records.tables.ledger import Event, JournalEntry
-from store.records.tables.memory import MemoryText, MemoryVersion
-from store.records.tables.views import ViewVersion
+from store.db.tables.ledger import Event, JournalEntry
+from store.db.tables.memory import MemoryText, MemoryVersion
+from store.evidence.findings import Code, Verification
+from store.evidence.history.replay import Replay
+from store.evidence.history.shapes import Details, MemoryWrite, Messages, Record, SettingsRecord
+from store.evidence.history.stored import StoredHistory
+from store.memory import memory
+from store.records import ids, journal, spans
+from store.records.store import Store
+from store.usage.tallies import Tallies
 
 OWNED = (
     *(EarlierDetails, SettingsVersion, Span, Pack, Call, ViewVersion, Label),

@@ -5,6 +5,15 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from store.db import Database
+from store.db.statements import Query, among, columns, param, table
+from store.db.tables.access import ApiKey
+from store.db.tables.conversations import Conversation
+from store.db.tables.ledger import Event, JournalEntry, Tile, TreeHead
+from store.db.tables.memory import MemoryVersion
+from store.db.tables.retention import Hold
+from store.db.tables.tenants import Tenant
+from store.db.tables.usage import Tally
 from store.errors import Misconfigured
 from store.evidence import sealing, trust
 from store.evidence.findings import Progress, Verification, reason
@@ -18,14 +27,7 @@ from store.ledger.checkpoints import Checkpoint, VerifierKey
 from store.ledger.signers import Signer
 from store.records import ids
 from store.records.callers import Caller
-from store.records.database import Database
-from store.records.database.statements import Query, among, columns, param, table
 from store.records.store import Store
-from store.records.tables.conversations import Conversation
-from store.records.tables.ledger import Event, JournalEntry, Tile, TreeHead
-from store.records.tables.lifecycle import Hold
-from store.records.tables.memory import MemoryVersion
-from store.records.tables.tenants import ApiKey, Tally, Tenant
 
 _CENSUS_SIZE = 100
 _MAX_STRAYS = 100

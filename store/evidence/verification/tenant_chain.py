@@ -7,19 +7,21 @@ from typing import Any, TypeVar
 import msgspec
 import sqlalchemy as sa
 
+from store.access import access_log
+from store.db import Database
+from store.db.statements import Query, among, columns, param, table, values_of
+from store.db.tables.access import ApiKey
+from store.db.tables.ledger import Event, JournalEntry
+from store.db.tables.retention import Disclosure, Hold
+from store.db.tables.tenants import Tenant
 from store.errors import Unavailable
 from store.evidence.findings import Verification
 from store.evidence.history import stored
 from store.evidence.history.replay import Links
 from store.evidence.history.shapes import JournalEvent
 from store.records import journal
-from store.records.access.policy import Policy
-from store.records.database import Database
-from store.records.database.statements import Query, among, columns, param, table, values_of
-from store.records.lifecycle import access_log, holds
-from store.records.tables.ledger import Event, JournalEntry
-from store.records.tables.lifecycle import Disclosure, Hold
-from store.records.tables.tenants import ApiKey, Tenant
+from store.records.policy import Policy
+from store.retention import holds
 
 T = TypeVar("T")
 

@@ -13,14 +13,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from store.context.models import base_name
+from store.db import Database, sums
+from store.db.statements import Query, columns, table
+from store.db.tables.conversations import Call, Conversation
+from store.db.tables.usage import ConversationTally, Tally
 from store.evidence.findings import Verification
 from store.records import clock, ids
-from store.records.calling import sums
-from store.records.calling.tallies import AMOUNTS, COUNTED, Tallies
-from store.records.database import Database
-from store.records.database.statements import Query, columns, table
-from store.records.tables.conversations import Call, Conversation
-from store.records.tables.tenants import ConversationTally, Tally
+from store.usage.tallies import AMOUNTS, COUNTED, Tallies
 
 Key = tuple[Any, int, str]  # A conversation or user, a day and a model.
 Differences = dict[Key, dict[str, int]]

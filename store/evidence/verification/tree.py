@@ -4,6 +4,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import sqlalchemy as sa
 
+from store.db import Database
+from store.db.statements import Query, columns, param, row_type, table
+from store.db.tables.ledger import Event, Tile, TreeHead
+from store.db.tables.tenants import Tenant
 from store.evidence import trees
 from store.evidence.findings import CheckedTree, Verification
 from store.evidence.trees import Head
@@ -11,10 +15,6 @@ from store.ledger import checkpoints, merkle
 from store.ledger.checkpoints import Checkpoint
 from store.ledger.merkle import HASH_BYTES, TILE_HEIGHT, TILE_WIDTH, TileId
 from store.ledger.signers import Signer
-from store.records.database import Database
-from store.records.database.statements import Query, columns, param, row_type, table
-from store.records.tables.ledger import Event, Tile, TreeHead
-from store.records.tables.tenants import Tenant
 
 _event, _tile, _tenant = columns(Event), columns(Tile), columns(Tenant)
 _LEAVES = Query(

@@ -1,0 +1,1 @@
+"""Who may call, and who read what: keys, user tokens, sessions, MCP tokens and the access log."""

@@ -1,0 +1,107 @@
+"""Changing what a tenant has set. Each change is journalled, and holds everywhere on return."""
+
+from datetime import datetime
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from store.config import check_upstream_key
+from store.context import wire
+from store.context.wire import Json
+from store.db.statements import changed, delete, insert, new, update
+from store.db.tables.tenants import Tenant
+from store.db.tables.usage import UserLimits
+from store.errors import InvalidInput
+from store.records import clock, tenants
+from store.records.callers import Caller
+from store.records.journal import TenantChange, change_tenant
+from store.records.policy import Limits, Policy
+from store.records.store import Store
+
+
+class TenantReport(msgspec.Struct):
+    name: str
+    policy: Policy
+    has_upstream_key: bool
+    created_at: datetime
+
+
+class UserLimitsReport(msgspec.Struct):
+    user: str
+    limits: Limits  # Those in force.
+    overridden: bool  # False where they are the policy's `user_limits`.
+
+
+async def report(store: Store, caller: Caller) -> TenantReport:
+    (row,) = await store.database.find(Tenant, id=caller.tenant)
+    policy = wire.decode(row.policy, Policy)
+    return TenantReport(row.name, policy, bool(row.upstream_key), clock.shown(row.created_at))
+
+
+async def configure(
+    store: Store, caller: Caller, policy: Json, upstream_key: str | UnsetType | None = UNSET
+) -> None:
+    """Change the fields of the policy that are given, and set or remove the upstream key."""
+    sealed = _seal(store, caller, upstream_key) if isinstance(upstream_key, str) else None
+
+    async def work(change: TenantChange) -> None:
+        before = wire.decode(change.row.policy, Policy)
+        merged = _merge(msgspec.to_builtins(before), policy)
+        after = wire.decode(wire.encode(merged), Policy, "policy")
+        if after != before:
+            change.row.policy = wire.encode(after)
+            change.record("policy_changed", {"before": before, "policy": after})
+        if upstream_key is not UNSET and (sealed or change.row.upstream_key):
+            change.row.upstream_key, change.row.no_binding_report_until = sealed, None
+            change.record("upstream_key_set" if sealed else "upstream_key_removed", {})
+
+    await change_tenant(store.database, caller, caller.tenant, work)
+    await tenants.until_every_process_knows()
+
+
+async def user_limits(store: Store, caller: Caller, user: str) -> UserLimitsReport:
+    own = await store.database.get(UserLimits, tenant=caller.tenant, user=user)
+    if own:
+        return UserLimitsReport(user, wire.decode(own.limits, Limits), True)
+    return UserLimitsReport(user, (await report(store, caller)).policy.user_limits, False)
+
+
+async def set_user_limits(store: Store, caller: Caller, user: str, limits: Limits | None) -> None:
+    """Give one user limits in place of the policy's `user_limits`; None goes back to those."""
+
+    async def work(change: TenantChange) -> None:
+        whose = {"tenant": caller.tenant, "user": user}
+        own = await store.database.get(UserLimits, **whose)
+        data = wire.encode(limits)
+        if (own.limits if own else b"null") == data:
+            return
+        if limits is None:
+            change.writes.append(delete(UserLimits, **whose))
+        elif own:
+            change.writes.append(update(own, changed(own, limits=data)))
+        else:
+            change.writes.append(insert(new(UserLimits, **whose, limits=data)))
+        change.record("user_limits_changed", {"limits": limits}, user=user)
+
+    await change_tenant(store.database, caller, caller.tenant, work)
+    await tenants.until_every_process_knows()
+
+
+def _seal(store: Store, caller: Caller, key: str) -> bytes:
+    try:
+        return store.tenants.seal_upstream_key(caller.tenant, check_upstream_key(key))
+    except ValueError as error:
+        raise InvalidInput(f"upstream_key: {error}") from None
+
+
+def _merge(current: Json, patch: Json) -> Json:
+    """A JSON merge patch: null puts a field back to its default."""
+    merged = dict(current)
+    for name, value in patch.items():
+        if value is None and name in current:
+            del merged[name]
+        elif isinstance(value, dict) and isinstance(current.get(name), dict):
+            merged[name] = _merge(current[name], value)
+        else:
+            merged[name] = value
+    return merged

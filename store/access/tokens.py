@@ -1,0 +1,75 @@
+"""User tokens: short-lived secrets with which a browser reaches one user's conversations.
+
+A token is random and says nothing. What it stands for is stored under its digest, so its settings
+can be of any size and cannot be read from it, and erasing the user ends it.
+"""
+
+import secrets
+from datetime import datetime
+
+import msgspec
+import sqlalchemy as sa
+
+from store.access import mcp_tokens
+from store.access.keys import TOKEN_PREFIX, digest_of
+from store.context import wire
+from store.context.requests import refusals
+from store.context.settings import Settings
+from store.db import Database
+from store.db.statements import Write, columns, delete, guarded, insert, new, param, table
+from store.db.tables.access import UserToken
+from store.errors import InvalidInput
+from store.records import clock, packs
+from store.records.callers import Caller
+from store.records.store import Store
+from store.records.tenants import until_every_process_knows
+
+_EXPIRED = guarded(
+    sa.delete(table(UserToken)).where(columns(UserToken).expires_at < param("before"))
+)
+
+
+class Minted(msgspec.Struct):
+    token: str
+    expires_at: datetime
+
+
+async def mint(
+    store: Store,
+    caller: Caller,
+    user: str,
+    settings: Settings,
+    seconds: int,
+    *,
+    keep_settings: bool,
+) -> Minted:
+    if problem := refusals.in_settings(settings):
+        raise InvalidInput(str(problem), code=problem.code)
+    mcp_tokens.check_known(settings)
+    tenant = await store.tenants.get(caller.tenant)
+    tenant.policy.check_workspace(settings.values.get("workspace_id"))
+    secret = TOKEN_PREFIX + secrets.token_urlsafe(32)
+    row = new(
+        UserToken,
+        digest=digest_of(secret),
+        tenant=caller.tenant,
+        expires_at=clock.after(seconds, clock.now()),
+        keeps_settings=int(keep_settings),
+        user=user,
+        api_key=caller.actor,
+        options=wire.encode(settings.options),
+        settings=packs.compress(settings.raw),
+    )
+    if settings.tokens:
+        row.credentials = mcp_tokens.encrypt(store.keys, settings.tokens, tenant.id)
+    await store.database.commit([insert(row)])
+    return Minted(secret, clock.shown(row.expires_at))
+
+
+async def revoke(database: Database, tenant: int, user: str) -> None:
+    await database.commit([delete(UserToken, tenant=tenant, user=user)])
+    await until_every_process_knows()
+
+
+async def expire(database: Database) -> None:
+    await database.commit([Write(_EXPIRED, {"before": clock.now()})])

@@ -1,0 +1,147 @@
+"""Conversations, messages, runs and errors in the display form: all that a user token reads."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+import msgspec
+
+from store.context import display, wire
+from store.context.display import DisplayBlock
+from store.conversations.conversations import ConversationReport, ConversationSummary, Origin
+from store.conversations.transcript import MessageReport
+from store.errors import LimitReached, OnRecordError
+from store.records.run_state import RunError, Status
+from store.runs.run_reports import RunReport
+
+# Errors that speak only of the request itself, and of ids that the user can read anyway.
+_OWN_WORDS = frozenset(
+    {
+        None,
+        "busy",
+        "empty_content",
+        "hidden",
+        "idempotency_key_reused",
+        "nothing_to_answer",
+        "queue_full",
+        "stale_head",
+        "token_expired",
+    }
+)
+_OTHER_WORDS = {
+    "budget_exceeded": "The usage limit has been reached. Try again later.",
+    "concurrency_limit": "Too many answers are being written at once. Try again shortly.",
+    "overloaded_error": "The model is overloaded. Try again shortly.",
+    "request_too_large": "The conversation is too large. Send less, or start a new one.",
+    "tool_calls_pending": "The assistant is waiting for a tool. Wait, or set `close_tool_calls`.",
+}
+_FAILED = "The assistant cannot answer this at the moment."
+
+
+class DisplayConversation(msgspec.Struct, kw_only=True):
+    id: str
+    title: str | None
+    head: str | None
+    active_run: str | None  # Always null in a list.
+    forked_from: Origin | None
+    hidden: bool
+    created_at: datetime
+    updated_at: datetime
+
+
+class DisplayInput(msgspec.Struct):
+    role: str
+    content: list[DisplayBlock]
+
+
+class DisplayMessage(DisplayInput, kw_only=True):
+    id: str
+    parent_id: str | None  # It may be a message that has nothing to show.
+    run_id: str | None
+    stop_reason: str | None
+    cancelled: bool
+    created_at: datetime
+
+
+class DisplayRun(msgspec.Struct, kw_only=True):
+    id: str
+    conversation_id: str
+    status: Status
+    messages: list[DisplayMessage]
+    input_message_ids: list[str]
+    waiting_input: list[DisplayInput]
+    message_id: str | None
+    stop_reason: str | None
+    error: RunError | None
+    created_at: datetime
+    ended_at: datetime | None
+
+
+def conversation(full: ConversationSummary) -> DisplayConversation:
+    return DisplayConversation(
+        id=full.id,
+        title=full.title,
+        head=full.head,
+        active_run=full.active_run if isinstance(full, ConversationReport) else None,
+        forked_from=full.forked_from,
+        hidden=full.hidden,
+        created_at=full.created_at,
+        updated_at=full.updated_at,
+    )
+
+
+def message(full: MessageReport) -> DisplayMessage | None:
+    """None for a message with nothing to show."""
+    content = display.blocks(full.role, msgspec.json.decode(full.content), full.origin)
+    if not content:
+        return None
+    return DisplayMessage(
+        id=full.id,
+        parent_id=full.parent_id,
+        role=full.role,
+        content=content,
+        run_id=full.run_id,
+        stop_reason=full.stop_reason,
+        cancelled=full.cancelled,
+        created_at=full.created_at,
+    )
+
+
+def messages(full: Iterable[MessageReport]) -> list[DisplayMessage]:
+    return [shown for each in full if (shown := message(each))]
+
+
+def run(full: RunReport) -> DisplayRun:
+    waiting = [
+        DisplayInput(each["role"], content)
+        for each in map(wire.decode_object, full.waiting_input)
+        if (content := display.blocks(each["role"], each.get("content")))
+    ]
+    return DisplayRun(
+        id=full.id,
+        conversation_id=full.conversation_id,
+        status=full.status,
+        messages=messages(full.messages),
+        input_message_ids=full.input_message_ids,
+        waiting_input=waiting,
+        message_id=full.message_id,
+        stop_reason=full.stop_reason,
+        error=_run_error(full.error.type) if full.error else None,
+        created_at=full.created_at,
+        ended_at=full.ended_at,
+    )
+
+
+def error(full: OnRecordError) -> OnRecordError:
+    """The same refusal, in words that give away nothing of the settings, history or spending."""
+    if full.status < 500 and full.code in _OWN_WORDS:
+        return full
+    words = _OTHER_WORDS.get(full.code or "", _FAILED)
+    if isinstance(full, LimitReached):
+        return LimitReached(words, code=full.code or "", retry_after=full.retry_after)
+    return type(full)(words, code=full.code)
+
+
+def _run_error(kind: str) -> RunError:
+    if kind in _OTHER_WORDS:
+        return RunError(kind, _OTHER_WORDS[kind])
+    return RunError("api_error", _FAILED)

@@ -1,0 +1,59 @@
+"""Questions in both directions: from a block or a phrase to the calls, and from a call to them."""
+
+import msgspec
+
+from store.api.routing import READERS, Asking, route
+from store.audit import questions
+from store.audit.block_history import BlockHistory, HistoryQuery
+from store.audit.measurement import measuring
+from store.audit.phrase_questions import CallAnswer, PhraseHistory, PhraseQuery
+from store.audit.questions import ChangesQuery
+from store.audit.scans import ScanPage, ScanQuery
+from store.audit.view_changes import Changes
+from store.calls.views import ViewReport
+from store.records import ids
+
+
+class OnePhrase(msgspec.Struct):
+    phrase: str
+
+
+@route("GET", "/v1/conversations/{conversation_id}/messages/{message_id}/history", READERS)
+async def get_block_history(
+    asking: Asking, conversation_id: str, message_id: str, query: HistoryQuery
+) -> BlockHistory:
+    """Read which calls saw a block, when it left, why, and which summary replaced it."""
+    ids.parse_message(ids.parse_conversation(conversation_id), message_id)
+    return await questions.about_block(asking.store, asking.caller, message_id, query)
+
+
+@route("GET", "/v1/calls/{call_id}/ask", READERS)
+async def ask_call(asking: Asking, call_id: str, query: OnePhrase) -> CallAnswer:
+    """Ask whether the model had a phrase in front of it during a call."""
+    return await questions.about_call(asking.store, asking.caller, call_id, query.phrase)
+
+
+@route("GET", "/v1/conversations/{conversation_id}/ask", READERS)
+async def ask_conversation(
+    asking: Asking, conversation_id: str, query: PhraseQuery
+) -> PhraseHistory:
+    """Ask which calls had a phrase in view, and where it left."""
+    return await questions.about_conversation(asking.store, asking.caller, conversation_id, query)
+
+
+@route("GET", "/v1/calls/{call_id}/changes", READERS)
+async def get_changes(asking: Asking, call_id: str, query: ChangesQuery) -> Changes:
+    """Read what came into view, and what left it, since another call of the conversation."""
+    return await questions.about_changes(asking.store, asking.caller, call_id, query)
+
+
+@route("GET", "/v1/scan", READERS)
+async def scan(asking: Asking, query: ScanQuery) -> ScanPage:
+    """Find a phrase in all that is stored for a user or a period."""
+    return await questions.scan(asking.store, asking.caller, query)
+
+
+@route("POST", "/v1/calls/{call_id}/measure", READERS)
+async def measure_call(asking: Asking, call_id: str) -> ViewReport:
+    """Find out by token counts which tool results were cleared, then give the view."""
+    return await measuring.measure(asking.store, asking.service.upstream, asking.caller, call_id)

@@ -1,0 +1,1 @@
+"""Questions about what the model saw: phrases, blocks, scans, timelines and measurement."""

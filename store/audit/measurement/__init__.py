@@ -1,0 +1,1 @@
+"""Measuring which tool results the API cleared, by counting tokens."""

@@ -1,0 +1,260 @@
+"""Finding a phrase in all that a conversation stores outside its transcript."""
+
+import zlib
+from collections.abc import AsyncIterator, Iterator
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from store.audit.phrases import Match, Phrase
+from store.calls import call_reports
+from store.calls.call_reports import StoredCall
+from store.context import ranges, wire
+from store.context.blocks import content_blocks, tool_key
+from store.context.lenient import as_list, as_text, objects
+from store.context.settings import Options
+from store.context.wire import Json
+from store.db.statements import Query, Row, among, columns, lookup
+from store.db.tables.conversations import EarlierDetails, RunInput, RunRow, SettingsVersion
+from store.db.tables.memory import MemoryText, MemoryVersion
+from store.memory import memory
+from store.records import clock, committed, ids, packs, spans
+from store.records.run_state import decode_run
+from store.records.snapshot import Snapshot
+
+Where = Literal[
+    "message",
+    "system",
+    "tool",
+    "settings",
+    "title",
+    "metadata",
+    "run_input",
+    "run",
+    "memory",
+    "request",
+    "reply",
+    "response",
+]
+
+NOT_SEARCHED = (
+    "images",
+    "PDFs",
+    "what a URL or a file id leads to",
+    "encrypted content",
+    "credentials",
+    "erased content",
+    "the tenant's own records (access log, holds, keys and user tokens)",
+)
+
+_AT_ONCE = 128
+_NUMBERED_VERSIONS = Query(
+    memory.VERSIONS.where(among(columns(MemoryVersion).number, "numbers")).order_by(
+        columns(MemoryVersion).number
+    )
+)
+
+
+class StoredPlace(msgspec.Struct, kw_only=True):
+    where: Where
+    label: str  # The place in words.
+    name: str | None = None  # Of a tool, or the path of a memory file.
+    message_id: str | None = None
+    call_id: str | None = None
+    run_id: str | None = None
+    settings_version: int | None = None
+    role: str | None = None
+    index: int = 0  # Of the first block that holds the phrase, or of the tool.
+    type: str  # The block's type; for anything else, the same as `where`.
+    excerpt: str
+    created_at: datetime
+
+    @property
+    def order(self) -> tuple[int, int]:
+        """By time. It stays as it is while other places come and go, so pages can rest on it."""
+        identity = wire.encode([self.where, self.name, self.run_id, self.call_id, self.excerpt])
+        return clock.stored(self.created_at), zlib.crc32(identity)
+
+
+class Period(NamedTuple):
+    since: int = 0
+    until: int = 1 << 63
+
+    def overlaps(self, start: int, end: int | None = None) -> bool:
+        return start < self.until and (end or start) >= self.since
+
+
+async def find(snapshot: Snapshot, phrase: Phrase, period: Period) -> list[StoredPlace]:
+    """Words that settings, calls or versions of a file repeat are listed where they first stand."""
+    search = _Search(snapshot, phrase, period)
+    found: dict[object, StoredPlace] = {}
+    for places in (search.details, search.settings, search.runs, search.memory, search.calls):
+        async for place in places():
+            own = place.run_id or (place.role and place.call_id)
+            found.setdefault((place.where, place.name, place.excerpt, own), place)
+    return sorted(found.values(), key=lambda place: place.order)
+
+
+class _Search:
+    def __init__(self, snapshot: Snapshot, phrase: Phrase, period: Period) -> None:
+        self.snapshot, self.phrase, self.period = snapshot, phrase, period
+
+    async def details(self) -> AsyncIterator[StoredPlace]:
+        """A title has no time of its own, so it is in any period that its conversation is."""
+        row = self.snapshot.row
+        earlier = sorted(await self._rows(EarlierDetails), key=lambda each: each.event)
+        versions = [("", committed.details(row))]
+        versions += [("earlier ", packs.decompress(each.data)) for each in earlier]
+        fields: dict[str, Where] = {"title": "title", "name": "title", "metadata": "metadata"}
+        for age, data in versions:
+            values = wire.decode(data, dict)
+            for field, where in fields.items():
+                search = self.phrase.in_json if where == "metadata" else self.phrase.excerpt
+                if values[field] and (excerpt := search(values[field])):
+                    yield _place(where, f"{age}{field}".capitalize(), excerpt, row.created_at)
+
+    async def settings(self) -> AsyncIterator[StoredPlace]:
+        for row in sorted(await self._rows(SettingsVersion), key=lambda each: each.version):
+            if self.period.overlaps(row.created_at):
+                values = wire.decode(packs.decompress(row.data), dict)
+                options = msgspec.json.decode(row.options, type=Options)
+                values["options"] = [*filter(None, [options.note_after_summary]), *options.preserve]
+                for place in self._in_settings(values, f"version {row.version}", row.created_at):
+                    place.settings_version = row.version
+                    yield place
+
+    async def runs(self) -> AsyncIterator[StoredPlace]:
+        if not self.snapshot.row.runs:
+            return
+        inputs = {row.run: row.data for row in await self._rows(RunInput)}
+        for row in sorted(await self._rows(RunRow), key=lambda each: each.number):
+            if not self.period.overlaps(row.created_at, row.ended_at):
+                continue
+            run, run_id = decode_run(row.state), ids.run_id(self.snapshot.id, row.number)
+            if run.has_input and row.number in inputs:
+                label = f"Input of run {row.number} ({row.status})"
+                for body in packs.decode_bodies(inputs[row.number]):
+                    if match := self.phrase.in_message(body.raw):
+                        role, at = body.facts.role, row.created_at
+                        yield block_place("run_input", label, match, at, role=role, run_id=run_id)
+            asked = run.summarising and run.summarising.instructions
+            if excerpt := self.phrase.in_strings([asked, run.error and run.error.message]):
+                yield _place("run", f"Run {row.number}", excerpt, row.created_at, run_id=run_id)
+
+    async def memory(self) -> AsyncIterator[StoredPlace]:
+        """Whole files as this conversation left them, since an edit can land within a phrase."""
+        folders: dict[memory.Place, list[int]] = {}
+        for row in sorted(await self._rows(MemoryText), key=lambda each: each.number):
+            folders.setdefault(memory.Place(row.tenant, row.user, row.owner), []).append(row.number)
+        for folder, numbers in sorted(folders.items()):
+            for start in range(0, len(numbers), _AT_ONCE):
+                some = numbers[start : start + _AT_ONCE]
+                database = self.snapshot.database
+                for file in await memory.read(database, folder, _NUMBERED_VERSIONS, numbers=some):
+                    at, label = file.row.created_at, f"Memory file {file.path}"
+                    excerpt = self.phrase.in_strings([file.text, file.path])
+                    if excerpt and self.period.overlaps(at):
+                        yield _place("memory", label, excerpt, at, name=file.path)
+
+    async def calls(self) -> AsyncIterator[StoredPlace]:
+        if not self.snapshot.row.calls:
+            return
+        strays, searched = await self._outside_transcript(), None
+        for after in range(0, self.snapshot.row.calls, _AT_ONCE):
+            for call in await call_reports.after(self.snapshot, after, _AT_ONCE):
+                if not self.period.overlaps(call.row.started_at, call.row.ended_at):
+                    continue
+                recipe = call.recipe
+                settings = (recipe.before, recipe.after, recipe.inherited)
+                frame = (settings, recipe.literals, recipe.all_headers())
+                places = [*self._in_request(call)] if frame != searched else []
+                places += [*self._in_response(call), *await self._in_bodies(call, strays)]
+                searched = frame
+                for place in places:
+                    place.call_id = call.public_id
+                    yield place
+
+    def _in_settings(self, values: Json, origin: str, at: int) -> Iterator[StoredPlace]:
+        system = values.pop("system", None)
+        blocks = objects(content_blocks({"content": system or []}))
+        matches = self.phrase.in_blocks([each for each in blocks if as_text(each.get("type"))])
+        if excerpt := min(matches).excerpt if matches else self.phrase.in_strings(system):
+            yield _place("system", f"System prompt, {origin}", excerpt, at)
+        tools = values.pop("tools") if isinstance(values.get("tools"), list) else None
+        for index, tool in enumerate(as_list(tools)):
+            if excerpt := self.phrase.in_document(tool):
+                name = tool_key(tool)
+                yield _place("tool", f"Tool {name}, {origin}", excerpt, at, name=name, index=index)
+        if excerpt := self.phrase.in_document([*filter(None, values.values())]):
+            yield _place("settings", f"Settings, {origin}", excerpt, at)
+
+    def _in_request(self, call: StoredCall) -> Iterator[StoredPlace]:
+        recipe, number, at = call.recipe, call.row.number, call.row.started_at
+        yield from self._in_settings(recipe.settings(), f"call {number}", at)
+        # A request that could not be split into messages still has them here.
+        unsplit = wire.decode((recipe.before + recipe.after).encode(), dict).get("messages")
+        added = [wire.decode(each.encode(), dict) for each in recipe.literals.values()]
+        parts = [unsplit, *added, *recipe.all_headers().values()]
+        if excerpt := self.phrase.in_document([*filter(None, parts)]):
+            yield _place("request", f"Request of call {number}", excerpt, at)
+
+    def _in_response(self, call: StoredCall) -> Iterator[StoredPlace]:
+        if outcome := call.outcome:
+            around = f"{outcome.before}[]{outcome.after}" if outcome.body else "{}"
+            parts = [outcome.error, outcome.fragments, wire.decode(around.encode(), dict)]
+            if excerpt := self.phrase.in_strings([*parts, outcome.headers]):
+                label = f"Response to call {call.row.number}"
+                yield _place("response", label, excerpt, call.row.started_at)
+
+    async def _outside_transcript(self) -> dict[int, tuple[str, Match]]:
+        """The role and match of each body that holds the phrase and is no message's own."""
+        snapshot, found = self.snapshot, {}
+        tree = await spans.overlapping(snapshot.database, snapshot.id, 1, snapshot.row.messages)
+        own = {spans.Node(n, span).body for span in tree for n in range(span.first, span.last + 1)}
+        others = [number for number in range(1, snapshot.row.bodies + 1) if number not in own]
+        for start in range(0, len(others), _AT_ONCE):
+            numbers = others[start : start + _AT_ONCE]
+            bodies = await snapshot.bodies(numbers, keep=False)
+            for number in numbers:
+                if match := self.phrase.in_message(bodies[number].raw):
+                    found[number] = (bodies[number].facts.role, match)
+        return found
+
+    async def _in_bodies(
+        self, call: StoredCall, strays: dict[int, tuple[str, Match]]
+    ) -> list[StoredPlace]:
+        """Those of `strays` that this call sent or received, unless their messages say the same."""
+        if not strays:
+            return []
+        row, recipe, places = call.row, call.recipe, []
+        had = dict(zip(ranges.expand(recipe.bodies), ranges.expand(recipe.messages), strict=True))
+        reply = call.outcome.body if call.outcome else 0
+        had[reply] = row.reply
+        for body in sorted(strays.keys() & had.keys()):
+            role, match = strays.pop(body)
+            if 0 < had[body] <= self.snapshot.row.messages:
+                nodes = await self.snapshot.nodes([had[body]])
+                (message,) = await self.snapshot.messages(nodes, keep=False)
+                if self.phrase.in_message(message.raw):
+                    continue
+            where: Where = "reply" if body == reply else "request"
+            label = f"{where.capitalize()} of call {row.number}, not in the transcript"
+            places.append(block_place(where, label, match, row.started_at, role=role))
+        return places
+
+    async def _rows(self, model: type[Row]) -> list[Row]:
+        query = lookup(model, "conversation")
+        return await self.snapshot.database.rows(model, query, conversation=self.snapshot.id)
+
+
+def block_place(where: Where, label: str, match: Match, at: int, **fields: Any) -> StoredPlace:
+    place = _place(where, label, match.excerpt, at, index=match.first, **fields)
+    place.type = match.type
+    return place
+
+
+def _place(where: Where, label: str, excerpt: str, at: int, **fields: Any) -> StoredPlace:
+    return StoredPlace(
+        where=where, label=label, type=where, excerpt=excerpt, created_at=clock.shown(at), **fields
+    )

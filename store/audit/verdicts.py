@@ -1,0 +1,275 @@
+"""Whether a call had a phrase in view, from where the phrase stands and what became of each place.
+
+An answer's basis is the weakest of the marks that it rests on: one place is enough to have seen a
+phrase, but not having seen it rests on every place.
+"""
+
+from bisect import insort
+from collections.abc import Iterator
+from functools import cache
+from typing import Literal, NamedTuple
+
+from store.audit.phrases import Kind, Match, Phrase
+from store.audit.visibility import BASES, FATES, Fate, Sight, weakest
+from store.context import text
+from store.context.blocks import content_blocks, tool_key
+from store.context.lenient import as_list, as_text, dig, objects
+from store.context.message import Body
+from store.context.requests.recipe import Recipe
+from store.context.settings import CLEAR_TOOL_USES
+from store.context.wire import Json
+
+Answer = Literal["seen", "summary_only", "cannot_tell", "not_in_readable_text"]
+_RANKS: tuple[Answer, ...] = ("seen", "summary_only", "cannot_tell", "not_in_readable_text")
+
+_SENTENCES = {
+    "seen": "The model {}had these words in front of it.",
+    "summary_only": "The model {}had these words only in a summary, not where they were written.",
+    "not_in_readable_text": "These words were {}in no readable text that the model had.",
+    "cannot_tell": "The record cannot tell whether the model had these words.",
+}
+_READERS = {"compaction": "A summariser", "declined": "A model that declined"}
+# With these a model read something of which there is no record.
+_UNRECORDED = ("thread", "resumption", "lost_summary")
+_BROKEN_OFF = ("no_response", "cut_short")
+_UNFOLDED = 8  # Characters kept at a message's edge for each one of the phrase, as folding shrinks.
+_SEEN = Fate("seen")
+_UNRENDERED = Fate("unknown", "none", "not_known_to_be_rendered")
+
+
+class Sighting(NamedTuple):
+    """One place where the phrase stands, as one pass had it."""
+
+    where: str
+    message: int
+    match: Match
+    fate: Fate
+    name: str | None = None
+
+
+class Verdict(NamedTuple):
+    answer: Answer
+    basis: str
+    cause: str | None = None  # What took the phrase away, or leaves it in doubt.
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """The least is the strongest sign of having been seen."""
+        doubt = BASES.index(self.basis)
+        return _RANKS.index(self.answer), -doubt if self.answer == _RANKS[-1] else doubt
+
+
+class CallVerdict(NamedTuple):
+    reply: Verdict  # Of the passes that wrote the reply.
+    other_reader: str | None  # The kind of another pass, if it had more than those did.
+    other: Verdict | None
+    only_summarised: bool = False
+
+    def explanation(self) -> str:
+        reply = self.reply
+        if reply.cause == "refused":
+            return "The API refused this request, so no model read it."
+        sentence = _SENTENCES[reply.answer].format("probably " * (reply.basis == "inferred"))
+        if self.only_summarised:
+            sentence = f"This call only wrote a summary. {sentence}"
+        if self.other and self.other_reader:
+            is_sure = self.other.answer != "cannot_tell" and self.other.basis != "inferred"
+            reader = _READERS.get(self.other_reader, "An earlier pass")
+            sentence += (
+                f" {reader} in the same call {'did read' if is_sure else 'may have read'} them."
+            )
+        return sentence
+
+
+class _Edges(NamedTuple):
+    """The text with which a message opens and closes."""
+
+    role: str
+    opening: str
+    closing: str
+    last: int  # The index of its last block.
+
+
+class _Settings(NamedTuple):
+    fixed: list[Sighting]
+    tools: list[tuple[int, str, Match]]
+    has_server_tools: bool
+
+
+class Finder:
+    """Searches each body once, then judges any number of calls."""
+
+    def __init__(self, phrase: Phrase) -> None:
+        self.phrase = phrase
+        self.matches: dict[int, list[Match]] = {}
+        self._edges: dict[int, _Edges] = {}
+        self.join = cache(self._search_join)
+        self._bodies: list[int] = []
+        self._settings: tuple[tuple[str, ...], _Settings] | None = None
+
+    def add(self, number: int, body: Body) -> None:
+        blocks = text.blocks_of(body.raw)
+        matches = self.phrase.in_blocks(blocks)
+        if blocks:
+            reach = _UNFOLDED * len(self.phrase.folded) + _UNFOLDED**2
+            opening, closing = _own_text(blocks[0])[:reach], _own_text(blocks[-1])[-reach:]
+            self._edges[number] = _Edges(body.facts.role, opening, closing, len(blocks) - 1)
+        if matches or self.join(number - 1, number):
+            self.matches[number] = matches
+            insort(self._bodies, number)
+
+    def verdict(self, sight: Sight) -> CallVerdict:
+        answering, others = sight.readers()
+        reply = min((self.in_pass(sight, n) for n in answering), key=lambda each: each.rank)
+        rest = [(self.in_pass(sight, n), sight.view.passes[n].kind) for n in others]
+        if rest:
+            other, kind = min(rest, key=lambda each: each[0].rank)
+            if other.rank[0] < reply.rank[0]:
+                return CallVerdict(reply, kind, other)
+        return CallVerdict(reply, None, None, sight.only_summarised)
+
+    def in_pass(self, sight: Sight, number: int | None) -> Verdict:
+        if sight.is_unread:
+            return Verdict("not_in_readable_text", "derived", "refused")
+        seen: dict[Kind, str] = {}
+        doubt, cause, unseen = self._unrecorded(sight), None, "derived"
+        for each in self.sightings(sight, number):
+            fate, kind = each.fate, each.match.kind
+            if kind == "thinking":
+                continue
+            if fate.state == "seen":
+                if kind != "summary" and fate.basis in BASES[:2]:
+                    return Verdict("seen", "derived")
+                kind = "summary" if kind == "summary" else "text"
+                seen[kind] = min(seen.get(kind, "none"), fate.basis, key=BASES.index)
+            elif fate.state == "unknown":
+                doubt = doubt or fate.cause
+            elif fate.state != "reply":
+                cause, unseen = cause or fate.cause, weakest(unseen, fate.basis)
+        if "text" in seen:
+            return Verdict("seen", seen["text"])
+        if doubt:
+            return Verdict("cannot_tell", "none", doubt)
+        if "summary" in seen:
+            return Verdict("summary_only", weakest(seen["summary"], unseen), cause)
+        return Verdict("not_in_readable_text", unseen, cause)
+
+    def sightings(self, sight: Sight, number: int | None) -> Iterator[Sighting]:
+        """Every place in the request, and in the reply, the newest first."""
+        inline = () if number is None else sight.view.passes[number].inline_tools
+        has_all_tools = all(FATES[tool.mark] == _SEEN for tool in inline)
+        for each in self._message_sightings(sight, number):
+            # A later message can withdraw a tool while the block that defined it stays in view.
+            may_be_gone = each.match.kind == "definition" and not has_all_tools
+            yield each._replace(fate=_UNRENDERED) if may_be_gone and each.fate.may_be_seen else each
+        yield from self._settings_sightings(sight, number)
+
+    def _message_sightings(self, sight: Sight, number: int | None) -> Iterator[Sighting]:
+        place, layout = sight.place, sight.layout
+        if written := self.matches.get(place.reply_body):
+            fates = sight.reply_blocks(number)
+            yield from (_sighting(place.reply, match, fates) for match in written)
+        for position, body in layout.carrying(self._bodies):
+            fates = sight.blocks_at(position, number)
+            for match in self.matches[body]:
+                yield _sighting(layout.message_at(position), match, fates)
+            if position and layout.body_at(position - 1) == body - 1:
+                yield from self._across(sight, number, position)
+        for position, earlier, later in layout.jumps():
+            if self.join(earlier, later):
+                yield from self._across(sight, number, position)
+        for position, literal in sight.recipe.literals.items():
+            start = layout.start(position)
+            blocks = text.blocks_of(literal.encode())
+            for match in self.phrase.in_blocks(blocks):
+                yield _sighting(0, match, [sight.at(start + n, number) for n in range(len(blocks))])
+
+    def _across(self, sight: Sight, number: int | None, position: int) -> Iterator[Sighting]:
+        """The phrase, if it runs into the message at this position from the one before."""
+        layout = sight.layout
+        if match := self.join(layout.body_at(position - 1), layout.body_at(position)):
+            closing = sight.blocks_at(position - 1, number)[match.first]
+            fate = _least_seen([closing, sight.blocks_at(position, number)[0]])
+            yield Sighting("message", layout.message_at(position - 1), match, fate)
+
+    def _search_join(self, earlier: int, later: int) -> Match | None:
+        """Messages of one role merge into one turn, so a phrase can run from one into the next."""
+        one, other = self._edges.get(earlier), self._edges.get(later)
+        if one and other and one.role == other.role:
+            for *_, excerpt in self.phrase.over_seams([one.closing, other.opening]):
+                return Match(one.last, one.last, "text", "text", excerpt)
+        return None
+
+    def _settings_sightings(self, sight: Sight, number: int | None) -> Iterator[Sighting]:
+        found = self._in_settings(sight.recipe)
+        one = None if number is None else sight.view.passes[number]
+        whole = sight.prompt_fate(number)
+        for each in found.fixed:
+            yield each._replace(fate=_least_seen([each.fate, whole]))
+        for position, name, match in found.tools:
+            fate = FATES[one.tools[position]] if one else whole
+            is_unsure = match.kind == "unsure" and fate.may_be_seen
+            yield Sighting("tool", 0, match, _UNRENDERED if is_unsure else fate, name)
+
+    def _unrecorded(self, sight: Sight) -> str | None:
+        codes = [caveat.code for caveat in sight.view.caveats]
+        if "unreadable_messages" in sight.recipe.adjustments:
+            return "unreadable_messages"
+        if not (sight.view.passes or codes):  # It is still running, or its process was lost.
+            codes.append("no_response")
+        found = self._in_settings(sight.recipe)
+        wanted = _UNRECORDED + _BROKEN_OFF * found.has_server_tools
+        return next((code for code in codes if code in wanted), None)
+
+    def _in_settings(self, recipe: Recipe) -> _Settings:
+        key = (recipe.before, recipe.after, recipe.inherited)
+        if self._settings is None or self._settings[0] != key:
+            self._settings = (key, self._search_settings(recipe.settings()))
+        return self._settings[1]
+
+    def _search_settings(self, settings: Json) -> _Settings:
+        system = content_blocks({"content": settings.get("system") or []})
+        blocks = [block for block in objects(system) if as_text(block.get("type"))]
+        fixed = [
+            Sighting("system", 0, match, _UNRENDERED if match.kind == "unsure" else _SEEN)
+            for match in self.phrase.in_blocks(blocks)
+        ]
+        schema = dig(settings, "output_config", "format") or settings.get("output_format")
+        if schema and (excerpt := self.phrase.in_json(schema)):
+            match = Match(0, 0, "json_schema", "unsure", excerpt)
+            fixed.append(Sighting("output_format", 0, match, _UNRENDERED))
+        definitions = as_list(settings.get("tools"))
+        tools = [
+            (at, tool_key(definitions[at]), Match(at, at, "tool", kind, words))
+            for at, (kind, words) in enumerate(map(self.phrase.in_definition, definitions))
+            if words
+        ]
+        has_server_tools = any("input_schema" not in tool for tool in objects(definitions))
+        return _Settings(fixed, tools, has_server_tools or bool(settings.get("mcp_servers")))
+
+
+def across_messages(phrase: Phrase, earlier: Body, later: Body) -> Match | None:
+    """The phrase, if it runs from one message into the next of the same role."""
+    finder = Finder(phrase)
+    finder.add(1, earlier)
+    finder.add(2, later)
+    return finder.join(1, 2)
+
+
+def _own_text(block: Json) -> str:
+    return as_text(block.get("text")) if block["type"] == "text" else ""
+
+
+def _least_seen(fates: list[Fate]) -> Fate:
+    return min(fates, key=lambda fate: fate.sightedness)
+
+
+def _sighting(message: int, match: Match, fates: list[Fate]) -> Sighting:
+    spanned = fates[match.first : match.last + 1]
+    # A blank block that was left out of the request does not part the text around it.
+    fate = _least_seen([each for each in spanned if each.cause != "empty_block"] or spanned)
+    if match.kind == "name" and fate.cause == CLEAR_TOOL_USES:
+        fate = _SEEN
+    elif match.kind == "unsure" and fate.may_be_seen:
+        fate = _UNRENDERED
+    return Sighting("message", message, match, fate)

@@ -1,0 +1,231 @@
+"""A call's two writes: its request, before the first byte leaves, and its outcome, once."""
+
+import logging
+from functools import partial
+
+import msgspec
+import sqlalchemy as sa
+
+from store.calls import documents
+from store.calls.in_flight import CallsInFlight
+from store.context import view, wire
+from store.context.billing.cost import Bill, bill
+from store.context.message import Message
+from store.context.requests.recipe import Recipe
+from store.context.requests.request import Request
+from store.context.responses.exchange import Exchange
+from store.context.view import View
+from store.context.wire import Json
+from store.db import sums
+from store.db.statements import Query, changed, columns, new, param
+from store.db.tables.conversations import Call
+from store.errors import Corrupt, NotFound
+from store.records import clock, committed, ids
+from store.records.callers import WORKER
+from store.records.change import Change
+from store.records.store import Store
+from store.usage import estimates, tallies
+from store.usage.tallies import Tallies
+
+logger = logging.getLogger("onrecord.service")
+
+_call = columns(Call)
+_OVERDUE = Query(sa.select(_call.conversation, _call.number).where(_call.deadline < param("now")))
+
+
+class CallLost(NotFound):
+    """The database went back to before a call in flight. Its number may be another's by now."""
+
+
+class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
+    view: View
+    bill: Bill
+    http_status: int | None = None
+    headers: dict[str, str] = {}
+    # The response's message is `before`, the content of body number `body`, then `after`.
+    before: str = ""
+    after: str = ""
+    body: int = 0
+    error: str | None = None
+    fragments: list[Json] = []
+
+
+decode_recipe = msgspec.json.Decoder(Recipe).decode
+decode_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+class OpenCall(msgspec.Struct, frozen=True):
+    """A call that is on the record, and may now be sent."""
+
+    row: Call
+    tenant: int
+    request: Request
+    version: int  # Of the conversation, once the call was recorded.
+
+
+async def begin(
+    change: Change,
+    request: Request,
+    *,
+    source: str,
+    parent: int,
+    run: int = 0,
+    started_at: int | None = None,
+) -> OpenCall:
+    change.row.calls += 1
+    number = change.row.calls
+    recipe = wire.encode(request.recipe)
+    model = request.settings.get("model")
+    row = new(
+        Call,
+        conversation=change.id,
+        number=number,
+        source=source,
+        status="running",
+        run=run,
+        settings=change.row.settings,
+        parent=parent,
+        model=model[:200] if isinstance(model, str) and model.isprintable() else "",
+        started_at=started_at or change.now,
+        deadline=_deadline(change, run),
+        max_tokens=estimates.max_tokens(request),
+        digest=request.digest,
+        request=await documents.store(change, "request", number, recipe),
+    )
+    row.estimate, row.estimated_tokens = estimates.in_flight(
+        change.store.prices, request, change.now
+    )
+    change.calls[number] = (None, row)
+    change.record("request", number, committed.request(row, recipe))
+    return OpenCall(row, change.row.tenant, request, change.next_version)
+
+
+async def end(
+    change: Change, call: OpenCall, exchange: Exchange, message: Message | None = None
+) -> Bill | None:
+    """Record the outcome, and `message` as the reply. None if that has been done already."""
+    before = await _current(change, call)
+    if before is None:
+        return None
+    if was_given_up(before):
+        change.part(Tallies).add(change.row, before, None, -1)
+    reply, request = exchange.reply, call.request
+    response = reply.values if reply else None
+    day = clock.shown(before.started_at).date()
+    prices, tools = change.store.prices, request.settings.get("tools")
+    charges = bill(response, before.model, prices, day, exchange.is_settled, tools)
+    seen = view.derive(
+        request.outline, request.settings, request.recipe.betas, response, exchange.outcome
+    )
+    row = changed(
+        before,
+        **tallies.amounts(charges),
+        status=exchange.status,
+        ended_at=change.now,
+        deadline=None,
+        reply=message.number if message else 0,
+        lower_bounds=int(charges.lower_bound),
+        simulated=int(exchange.is_simulated),
+        context_tokens=min(charges.context_tokens, 2**31 - 1),
+        cleared=seen.cleared,
+        compacted=int(seen.compacted),
+        uncertain=seen.uncertain,
+    )
+    row.estimate, row.estimated_tokens = estimates.unreported(
+        prices, before, request, exchange, charges, change.now
+    )
+    if change.row.erased_at is None:
+        document = wire.encode(_outcome(change, exchange, message, seen, charges))
+        row.outcome = await documents.store(change, "outcome", row.number, document)
+        record = committed.response(row, document, reply.body.raw if reply else None)
+    else:
+        record = committed.response(row, None, None)
+    change.record("response", row.number, record)
+    _close(change, before, row, charges)
+    return charges
+
+
+async def give_up(change: Change, number: int) -> None:
+    """Mark a call whose process has gone as unknown. Should it report after all, that is kept."""
+    before = await change.database.get(Call, conversation=change.id, number=number)
+    if before and before.status == "running":
+        row = changed(before, status="unknown", deadline=None, lower_bounds=1, uncertain=1)
+        row.estimate, row.estimated_tokens = estimates.abandoned(change.store.prices, before)
+        change.record("unknown", number, committed.response(row, None, None))
+        _close(change, before, row, None)
+
+
+def was_given_up(call: Call) -> bool:
+    """As against a call whose own process recorded that no response came, which is unknown too."""
+    return call.status == "unknown" and call.ended_at is None
+
+
+async def give_up_overdue(store: Store) -> None:
+    for conversation, number in await store.database.fetch(_OVERDUE, now=clock.now()):
+
+        async def work(change: Change, number: int = number) -> None:
+            call = await change.database.get(Call, conversation=change.id, number=number)
+            if call and call.deadline and call.deadline < change.now:  # Or it has been renewed.
+                await give_up(change, number)
+
+        try:
+            await store.change(WORKER, conversation, work, erased_too=True)
+        except Corrupt as error:
+            logger.error("%s cannot be closed: %s", ids.call_id(conversation, number), error)
+
+
+async def has_ended(change: Change, call: OpenCall) -> bool:
+    """Whether its outcome is on record, as it is after a commit that only seemed to fail."""
+    return await _current(change, call) is None
+
+
+async def _current(change: Change, call: OpenCall) -> Call | None:
+    number = call.row.number
+    if change.before.version == call.version or number in change.calls:
+        return call.row
+    row = await change.database.get(Call, conversation=change.id, number=number)
+    if row is None or row.started_at != call.row.started_at:
+        raise CallLost(f"The database has lost {ids.call_id(change.id, number)} in a failover.")
+    return row if row.ended_at is None else None
+
+
+def _deadline(change: Change, run: int) -> int:
+    """A run's call is watched through its conversation's lease, and any other by heartbeats."""
+    if run:
+        return clock.after(change.store.config.gateway_deadline_seconds, change.now)
+    return change.store.shared(CallsInFlight).deadline(change.now)
+
+
+def _outcome(
+    change: Change, exchange: Exchange, message: Message | None, seen: View, charges: Bill
+) -> Outcome:
+    reply, body = exchange.reply, 0
+    if reply:
+        is_stored = message is not None and message.raw == reply.body.raw
+        body = message.body if message and is_stored else change.add_body(reply.body)
+    return Outcome(
+        view=seen,
+        bill=charges,
+        http_status=exchange.http_status,
+        headers=exchange.headers,
+        before=reply.before if reply else "",
+        after=reply.after if reply else "",
+        body=body,
+        error=exchange.error.decode(errors="replace") if exchange.error else None,
+        fragments=exchange.fragments,
+    )
+
+
+def _close(change: Change, before: Call, row: Call, charges: Bill | None) -> None:
+    stored, _ = change.calls.get(row.number, (before, row))
+    change.calls[row.number] = (stored, row)
+    change.part(Tallies).add(change.row, row, charges)
+    owner = change.row
+    mills, owner.cost = divmod(owner.cost + row.cost, sums.MILL)
+    owner.cost_mills += mills
+    owner.cleared_calls += bool(row.cleared)
+    owner.compacted_calls += row.compacted
+    owner.uncertain_calls += bool(row.uncertain) - bool(before.uncertain)
+    owner.simulated_calls += row.simulated
+    for observer in change.store.on_call_ended:
+        change.afterwards.append(partial(observer, row))

@@ -1,1 +1,0 @@
-"""Requests and logs that somebody else wrote."""

@@ -1,0 +1,241 @@
+"""The next request of a conversation: its window inside its envelope."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from store.context import headers, ranges
+from store.context.history.markers import Allowance
+from store.context.history.summaries import DEFAULT_TRIGGER
+from store.context.history.window import FILLER, OPENING, Window
+from store.context.lenient import as_text, dig
+from store.context.message import Message, Trail
+from store.context.models import traits
+from store.context.requests.envelope import BETAS, Needs, envelope
+from store.context.requests.recipe import Omission, Recipe
+from store.context.settings import COMPACT, Settings
+from store.context.view import Outline
+from store.context.wire import Json
+
+# A container that expires while the request is on its way is refused like one long gone.
+_CONTAINER_MARGIN_SECONDS = 10
+# Search and fetch run code of their own from their 2026 versions on.
+_RUNS_CODE = re.compile(r"code_execution_|web_(search|fetch)_(?!2025)")
+_FEATURES = frozenset({*BETAS, "compaction"})
+_LEAVES_OUT_MESSAGES = (
+    "empty_reply",
+    "void_reply",
+    "superseded_summary",
+    "abandoned_server_call",
+    "unfinished_block",
+    "empty_block",
+    "thinking_stripped",
+    "declined_before_fallback",
+)
+_REACHES_BACK = frozenset(
+    {
+        "abandoned_server_call",
+        "declined_before_fallback",
+        "empty_block",
+        "helper_fields",
+        "unfinished_block",
+        "void_reply",
+    }
+)
+
+# What an earlier refusal of bound thinking has shown to be necessary.
+Unbinding = Literal["drop", "strip"]
+
+
+class Account(msgspec.Struct, frozen=True):
+    """What is known of the upstream account, beyond the documentation."""
+
+    binding_report: bool = True
+    compacts: bool = False
+
+
+class Request(msgspec.Struct, frozen=True):
+    """All that recording a call needs to know of its request."""
+
+    recipe: Recipe
+    raws: list[bytes]
+    digest: bytes
+    size: int
+    settings: Json
+    outline: Outline
+    sent: Sequence[Message] = ()  # Given only by `build`.
+
+    def body(self) -> bytes:
+        return self.recipe.join(self.raws)
+
+    def unmasked(self, tokens: Sequence[str]) -> "Request":
+        """A request that `build` made, as it is sent: with the MCP tokens that the record lacks."""
+        if not tokens:
+            return self
+        recipe = self.recipe.unmasked(tokens)
+        growth = len(recipe.after.encode()) - len(self.recipe.after.encode())
+        return replace(self, recipe=recipe, size=self.size + growth)
+
+    def parts(self, size: int) -> Iterator[bytes]:
+        """The body of a request that `build` made, in parts of about `size` bytes."""
+        count = max(1, len(self.raws) * size // self.size)
+        yield OPENING
+        for start in range(0, len(self.raws), count):
+            yield b",".join([b""] * bool(start) + self.raws[start : start + count])
+        yield self.recipe.after.encode()
+
+
+def frame(
+    window: Window, settings: Settings, account: Account, unbinding: Unbinding | None = None
+) -> Window:
+    """Fit a window to the settings: its cache markers, its container, and its bound thinking."""
+    trail = _unbind(window, settings, account, unbinding)
+    if trail.container and trail.prefix != settings.prefix and not _may_run_code(window, settings):
+        # The tools have changed, and the API refuses a container that none of them can use.
+        trail = replace(trail, container="", container_expires=0)
+    markers = Allowance.of(settings, trail)
+    if markers != window.markers:
+        return Window.of(window.messages, trail, markers)
+    return window if trail == window.trail else window.extended([], trail)
+
+
+def build(
+    window: Window,
+    settings: Settings,
+    account: Account,
+    now: float,
+    *,
+    summarise: bool = False,
+    may_pause: bool = True,
+    instructions: str | None = None,
+    kept: Sequence[Message] = (),
+    resumption_token: str = "",
+) -> Request:
+    """The request for a window that `frame` has fitted. A summary leaves `kept` messages alone."""
+    trail = window.trail
+    container_lives = trail.container_expires > now + _CONTAINER_MARGIN_SECONDS
+    needs = Needs(
+        features=_FEATURES & window.features,
+        history_is_marked=bool(window.marked),
+        history_was_marked="earlier_cache_marker" in window.adjusted,
+        container=trail.container if container_lives else "",
+        compacts=account.compacts,
+        binding_report=account.binding_report,
+        on_mismatch=_on_mismatch(window, settings, account),
+        summarise=summarise,
+        may_pause=may_pause,
+        instructions=instructions,
+        resumption_token=resumption_token,
+    )
+    wrapping = envelope(settings, needs)
+    adjustments = dict.fromkeys(wrapping.adjustments, ()) | window.adjusted
+    if trail.summary:
+        name = "turns_kept" if trail.start < trail.summary else "starts_at_summary"
+        adjustments[name] = ((trail.summary, trail.summary),)
+    recipe = Recipe(
+        before=OPENING.decode(),
+        after=wrapping.closing.decode(),
+        messages=window.numbers,
+        bodies=window.bodies,
+        cuts=window.cuts,
+        literals=dict.fromkeys(window.fillers, FILLER.raw.decode()),
+        betas=wrapping.betas,
+        adjustments=adjustments,
+        omitted=omissions(window) + _kept(kept, trail),
+        summary=trail.summary,
+        headers=headers.from_settings(settings.values),
+    )
+    digest = window.digest(wrapping.closing)
+    size = len(OPENING) + max(0, window.size - 1) + len(wrapping.closing)
+    outline = window.outline()
+    return Request(recipe, window.raws, digest, size, wrapping.values, outline, window.sent)
+
+
+def compaction_trigger(settings: Settings, account: Account) -> int | None:
+    """The context size at which the conversation is summarised, if it ever is."""
+    edit = settings.edit(COMPACT)
+    if edit is None and not (settings.options.auto_compact and account.compacts):
+        return None
+    return int(dig(edit, "trigger", "value") or DEFAULT_TRIGGER)
+
+
+def omissions(window: Window) -> tuple[Omission, ...]:
+    found = _compacted(window)
+    if len(window.sent) - len(window.fillers) < len(window.messages):
+        explained = set(ranges.expand(window.numbers))
+        for reason in _LEAVES_OUT_MESSAGES:
+            absent = set(ranges.expand(window.adjusted.get(reason, ()))) - explained
+            explained |= absent
+            found += [Omission(number, number, 1, reason) for number in absent]
+    return tuple(sorted(found, key=lambda omission: omission.first))
+
+
+def _kept(messages: Sequence[Message], trail: Trail) -> tuple[Omission, ...]:
+    """The messages that a summary request leaves out, on either side of the previous summary."""
+    earlier = [message for message in messages if message.number < trail.summary]
+    later = [message for message in messages if message.number > trail.summary]
+    return tuple(
+        Omission(part[0].number, part[-1].number, len(part), "kept_verbatim")
+        for part in (earlier, later)
+        if part
+    )
+
+
+def _compacted(window: Window) -> list[Omission]:
+    """The stretches before the window, around any system messages that are carried."""
+    found = []
+    first, depth = window.trail.root, 0
+    for message in window.messages[: len(window.trail.carried) + 1]:
+        if message.depth > depth:
+            found.append(Omission(first, message.parent, message.depth - depth, "compacted"))
+        first, depth = window.trail.carried.get(message.number, 0), message.depth + 1
+    return found
+
+
+def _may_run_code(window: Window, settings: Settings) -> bool:
+    if window.features & {"tool_addition", "summary_tool_changes"}:
+        return True  # The type of a tool that is defined in a message is not among its facts.
+    return any(_RUNS_CODE.match(as_text(tool.get("type"))) for tool in settings.tools)
+
+
+def _unbind(
+    window: Window, settings: Settings, account: Account, unbinding: Unbinding | None
+) -> Trail:
+    trail = window.trail
+    if not window.first_thinking:
+        return trail
+    if unbinding or (trail.prefix and trail.prefix != settings.prefix):
+        trail = replace(trail, unbound_through=window.head)
+    if window.first_thinking > trail.unbound_through:
+        return trail
+    binds = traits(settings.model).binds_thinking
+    drops = settings.options.on_thinking_mismatch == "drop"
+    if drops and (unbinding == "strip" or (binds and not _can_choose(settings, account))):
+        return replace(trail, stripped_through=window.head)
+    return trail
+
+
+def _on_mismatch(
+    window: Window, settings: Settings, account: Account
+) -> Literal["drop_block", "error"] | None:
+    trail = window.trail
+    # Whatever is cut from, or summarised before, a thinking block may change what it is bound to.
+    is_altered = trail.start < trail.summary or not _REACHES_BACK.isdisjoint(window.adjusted)
+    is_unbound = window.first_thinking and (
+        is_altered or window.first_thinking <= trail.unbound_through
+    )
+    chosen_by_caller = dig(settings.values, "thinking", "block_binding")
+    if not is_unbound or chosen_by_caller or not _can_choose(settings, account):
+        return None
+    if not traits(settings.model).binds_thinking:
+        return None
+    return "drop_block" if settings.options.on_thinking_mismatch == "drop" else "error"
+
+
+def _can_choose(settings: Settings, account: Account) -> bool:
+    """Whether the API takes `block_binding` here."""
+    thinking = dig(settings.values, "thinking", "type")
+    return account.binding_report and thinking not in ("disabled", "between_tools")

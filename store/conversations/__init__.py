@@ -1,0 +1,1 @@
+"""Conversations: their settings, details and messages, with lists, branches and forks."""

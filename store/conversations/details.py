@@ -1,0 +1,43 @@
+"""Changing a conversation's title, metadata and other details. Only erasure destroys old ones."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from store.conversations import labels
+from store.db import Database
+from store.db.statements import Query, Write, columns, insert, new, param
+from store.db.tables.conversations import Conversation, EarlierDetails
+from store.records import committed, packs
+from store.records.change import Change
+
+_earlier = columns(EarlierDetails)
+_NEXT_REPLACED = Query(
+    sa.select(_earlier.data)
+    .where(_earlier.conversation == param("conversation"), _earlier.event > param("event"))
+    .order_by(_earlier.event)
+    .limit(1)
+)
+
+
+class _DetailWrites:
+    def writes(self, change: Change) -> Iterator[Write]:
+        """Keep the details that the change replaces, and index its metadata."""
+        old = change.before
+        if old.version and committed.details_differ(change.row, old):
+            data = packs.compress(committed.details(old))
+            yield insert(new(EarlierDetails, conversation=old.id, event=old.events + 1, data=data))
+        yield from labels.writes(old, change.row)
+
+
+def update(change: Change, **values: object) -> None:
+    """Set some of the conversation's details. Setting them on the row would lose the old ones."""
+    change.part(_DetailWrites)
+    for name, value in values.items():
+        setattr(change.row, name, value)
+
+
+async def after(database: Database, row: Conversation, event: int) -> bytes:
+    """The record of the details as that event left them."""
+    found = await database.fetch(_NEXT_REPLACED, conversation=row.id, event=event)
+    return packs.decompress(found[0][0]) if found else committed.details(row)

@@ -1,0 +1,113 @@
+"""Lists of conversations, most recently changed first."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+import sqlalchemy as sa
+
+from store.access import disclosures
+from store.context import wire
+from store.conversations import conversations, labels
+from store.conversations.conversations import ConversationSummary, Metadata
+from store.db.statements import Query, among, columns, table
+from store.db.tables.conversations import Conversation
+from store.records import clock, ids, paging
+from store.records.callers import Caller, User
+from store.records.paging import Page, Paging
+from store.records.store import Store
+
+_conversation = columns(Conversation)
+
+
+MetadataFilter = Annotated[
+    str,
+    msgspec.Meta(
+        description="A JSON object. The metadata must hold each of its keys, with the same value.",
+        examples=['{"plan":"pro"}'],
+    ),
+]
+
+
+class ListQuery(Paging, kw_only=True):
+    user: User | None = None
+    metadata: MetadataFilter | None = None
+    model: User | None = None
+    hidden: bool | None = False  # None: whether hidden or not.
+    since: datetime | None = None  # Last changed at or after.
+    until: datetime | None = None  # Created before.
+    was_cleared: bool = False
+    was_compacted: bool = False
+    has_uncertain_blocks: bool = False
+
+
+def of_user(user: str) -> list[Any]:
+    """The literal lets the planner choose the partial index."""
+    return [_conversation.user == user, sa.text("\"user\" <> ''")]
+
+
+async def conditions(
+    store: Store, caller: Caller, query: ListQuery, *, by_id: bool = False
+) -> list[Any]:
+    """What a conversation must meet to be in the caller's list.
+
+    `by_id` says that a further condition names the ids. SQLite would rather walk the tenant's whole
+    list than look them up, so the tenant is then tested in a way that no index serves.
+    """
+    tenant = _conversation.tenant + sa.literal_column("0") if by_id else _conversation.tenant
+    found = [tenant == caller.tenant]
+    for user in {caller.user, query.user}:
+        found += [] if user is None else of_user(user)
+    if query.metadata is not None:
+        wanted = wire.decode(query.metadata.encode(), Metadata, "metadata")
+        found += await labels.conditions(store.database, caller.tenant, wanted)
+    if query.hidden is not None:
+        hidden_at = _conversation.hidden_at
+        found.append(hidden_at.is_not(None) if query.hidden else hidden_at.is_(None))
+    optional = (
+        query.model and (_conversation.model == query.model,),
+        query.since and (_conversation.updated_at >= clock.stored(query.since),),
+        query.until and (_conversation.created_at < clock.stored(query.until),),
+        query.was_cleared and (_conversation.cleared_calls > 0,),
+        query.was_compacted and (_conversation.compacted_calls > 0,),
+        query.has_uncertain_blocks and (_conversation.uncertain_calls > 0,),
+    )
+    return [*found, _conversation.erased_at.is_(None), *(each[0] for each in optional if each)]
+
+
+async def named(
+    store: Store, caller: Caller, public_ids: Sequence[str], *extra: Any
+) -> list[ConversationSummary]:
+    """Those of these conversations that are not erased and meet the conditions, hidden or not."""
+    numbers = list(map(ids.parse_conversation, public_ids))
+    wanted = await conditions(store, caller, ListQuery(hidden=None), by_id=True)
+    statement = sa.select(table(Conversation)).where(
+        *wanted, among(_conversation.id, "named"), *extra
+    )
+    rows = await store.database.rows(Conversation, Query(statement), named=numbers)
+    return _summaries(rows)
+
+
+async def page(
+    store: Store, caller: Caller, query: ListQuery, *extra: Any
+) -> Page[ConversationSummary]:
+    """`extra` are further conditions on the conversations table."""
+    order = (_conversation.updated_at, _conversation.id)
+    statement = sa.select(table(Conversation)).where(
+        *await conditions(store, caller, query), *extra
+    )
+    if after := query.position(tuple[paging.Big, paging.Big], ()):
+        bounds = (sa.literal(value, sa.BigInteger) for value in after)
+        statement = statement.where(sa.tuple_(*order) < sa.tuple_(*bounds))
+    statement = statement.order_by(*(column.desc() for column in order)).limit(query.limit + 1)
+    rows = await store.database.rows(Conversation, Query(statement))
+    shown = rows[: query.limit]
+    has_more = len(rows) > query.limit
+    next_page = paging.token((shown[-1].updated_at, shown[-1].id)) if has_more else None
+    return Page(_summaries(shown), next_page)
+
+
+def _summaries(rows: list[Conversation]) -> list[ConversationSummary]:
+    disclosures.listed(row.id for row in rows)
+    return [conversations.summary(row) for row in rows]

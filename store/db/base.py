@@ -1,0 +1,99 @@
+"""Reads are single statements, and writes are single batches. No transaction waits on Python.
+
+So a process that is suspended or killed holds no row lock. A batch is worked out from what was
+read, and its guard checks that what was read still stands.
+"""
+
+import asyncio
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.ext.asyncio import AsyncEngine
+
+from store.db.statements import Query, Row, Write, lookup, row_type
+from store.errors import Unavailable
+
+# After a write has found no room, a database is writable again once it takes this much.
+ROOM_BYTES = 1 << 20
+
+
+T = TypeVar("T")
+
+_MAX_TRIES = 40
+
+
+class Stale(Exception):
+    """Somebody else wrote first, and nothing of the batch was kept. Read again, then retry."""
+
+
+class KeyTaken(Stale):
+    """A unique key is in use. That is a race only if the batch's guard does not cover the key."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__(table)
+        self.table = table
+
+
+async def retry_stale(attempt: Callable[[], Awaitable[T]], busy: str) -> T:
+    """Repeat `attempt` while somebody else writes first. `busy` opens the error if that goes on."""
+    for tries in range(_MAX_TRIES):
+        try:
+            return await attempt()
+        except Stale as error:
+            lost = error
+        await asyncio.sleep(secrets.randbelow(tries * tries + 1) / 4000)
+    raise Unavailable(f"{busy} at once. Try again.") from lost
+
+
+class Database(ABC):
+    dialect: sa.Dialect
+    can_scrub = False
+
+    @abstractmethod
+    async def fetch(self, query: Query, /, **params: Any) -> Sequence[Sequence[Any]]:
+        """Run one statement. If it writes, it is committed when this returns."""
+
+    @abstractmethod
+    async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
+        """Make all the writes or none. Stale if `guard` touches no row, or else KeyTaken.
+
+        The writes must not depend on each other: no two may touch the same row.
+        """
+
+    @abstractmethod
+    async def is_writable(self) -> bool:
+        """False while it is read-only or its disk is full. Unavailable if it does not answer."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    async def scrub(self) -> bool:
+        """Remove deleted content from the files, if this database can. True if it is gone."""
+
+    @abstractmethod
+    def engine(self) -> AsyncEngine:
+        """An engine whose transactions hold the lock for changing the schema."""
+
+    async def with_schema_lock(self, work: Callable[[sa.Connection], None]) -> None:
+        engine = self.engine()
+        try:
+            async with engine.begin() as connection:
+                await connection.run_sync(work)
+        finally:
+            await engine.dispose()
+
+    async def rows(self, model: type[Row], query: Query, /, **params: Any) -> list[Row]:
+        """Run a statement that selects all of a model's columns."""
+        make = row_type(model)
+        return [make(*values) for values in await self.fetch(query, **params)]
+
+    async def find(self, model: type[Row], /, **equal: Any) -> list[Row]:
+        return await self.rows(model, lookup(model, *equal), **equal)
+
+    async def get(self, model: type[Row], /, **equal: Any) -> Row | None:
+        found = await self.find(model, **equal)
+        return found[0] if found else None

@@ -1,0 +1,156 @@
+"""SQLite in WAL mode with full sync: one thread writes, a few read, and each call is one hop."""
+
+import asyncio
+import json
+import os
+import shutil
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+
+from store.db import full_text
+from store.db.base import ROOM_BYTES, Database, KeyTaken, Stale
+from store.db.statements import Query, Write
+from store.errors import Unavailable
+
+T = TypeVar("T")
+
+_BUSY_SECONDS = 30
+_CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
+_AWAY = ("SQLITE_BUSY", "SQLITE_CANTOPEN", *_CANNOT_WRITE)
+_KEY_TAKEN = ("SQLITE_CONSTRAINT_PRIMARYKEY", "SQLITE_CONSTRAINT_UNIQUE")
+# secure_delete zeroes freed pages, so that erased content does not linger in the file.
+_PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
+
+
+class Sqlite(Database):
+    dialect = SQLiteDialect_pysqlite(paramstyle="qmark")
+    can_scrub = True
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writer = ThreadPoolExecutor(1, "sqlite-write")
+        self._readers = ThreadPoolExecutor(4, "sqlite-read")
+        self._connections: dict[int, sqlite3.Connection] = {}
+        self._has_refused = False
+
+    @classmethod
+    async def connect(cls, file: str) -> Self:
+        database = cls(Path(file))
+        await asyncio.to_thread(database._create)
+        await database._run(database._writer, lambda db: db.execute("PRAGMA journal_mode = WAL"))
+        return database
+
+    async def fetch(self, query: Query, /, **params: Any) -> Sequence[Sequence[Any]]:
+        sql, arguments = self._bind(Write(query, params))
+        threads = self._writer if query.writes else self._readers
+        return await self._run(threads, lambda db: db.execute(sql, arguments).fetchall())
+
+    async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
+        check = self._bind(guard) if guard else None
+        bound = [self._bind(write) for write in writes]
+
+        def transaction(db: sqlite3.Connection) -> None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                if check and not db.execute(*check).rowcount:
+                    raise Stale
+                for sql, arguments in bound:
+                    db.execute(sql, arguments)
+
+        await self._run(self._writer, transaction)
+
+    async def is_writable(self) -> bool:
+        def probe(db: sqlite3.Connection) -> None:
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                db.execute("REPLACE INTO instance VALUES ('room', zeroblob(?))", (ROOM_BYTES,))
+                db.execute("DELETE FROM instance WHERE name = 'room'")
+
+        def has_room(db: sqlite3.Connection) -> bool:
+            db.execute("SELECT name FROM instance LIMIT 1").fetchall()
+            return (
+                os.access(self._path, os.W_OK) and shutil.disk_usage(self._path).free >= ROOM_BYTES
+            )
+
+        if not await self._run(self._readers, has_room):
+            return False
+        if self._has_refused:  # A quota or a fault, which the free space does not show.
+            with suppress(Unavailable):
+                await self._run(self._writer, probe)
+                self._has_refused = False
+        return not self._has_refused
+
+    async def close(self) -> None:
+        for threads in (self._writer, self._readers):
+            await asyncio.to_thread(threads.shutdown)
+        for connection in self._connections.values():
+            connection.close()
+
+    async def scrub(self) -> bool:
+        def rewrite(db: sqlite3.Connection) -> bool:
+            # secure_delete misses the copies that rebalancing leaves in the unused part of a page.
+            db.execute("PRAGMA temp_store = FILE")  # The database need not fit in memory.
+            try:
+                db.execute("VACUUM")
+            finally:
+                db.execute("PRAGMA temp_store = MEMORY")
+            return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+        # A step at a time, so that other writes take their turns in between.
+        has_more = await self._run(self._writer, full_text.start_purge)
+        while has_more:
+            has_more = await self._run(self._writer, full_text.continue_purge)
+        return await self._run(self._writer, rewrite)
+
+    def engine(self) -> AsyncEngine:
+        url = sa.URL.create("sqlite+aiosqlite", database=str(self._path))
+        options = {"timeout": _BUSY_SECONDS, "isolation_level": None}
+        engine = create_async_engine(url, connect_args=options)
+
+        @sa.event.listens_for(engine.sync_engine, "begin")
+        def lock(connection: sa.Connection) -> None:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+        return engine
+
+    def _create(self) -> None:
+        if not self._path.exists():
+            self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._path.touch(mode=0o600)
+
+    def _bind(self, write: Write) -> tuple[str, list[Any]]:
+        sql, arguments = write.query.bind(self.dialect, write.params)
+        return sql, [json.dumps(value) if type(value) is list else value for value in arguments]
+
+    async def _run(self, threads: ThreadPoolExecutor, work: Callable[[sqlite3.Connection], T]) -> T:
+        loop = asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(threads, lambda: work(self._connection()))
+        except sqlite3.Error as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if name in _KEY_TAKEN:
+                # The message ends with the columns, each after its table and a dot.
+                raise KeyTaken(str(error).partition(": ")[2].partition(".")[0]) from error
+            self._has_refused |= name.startswith(_CANNOT_WRITE)
+            if name.startswith(_AWAY):
+                raise Unavailable(f"SQLite is not available ({error}). Try again.") from error
+            raise
+
+    def _connection(self) -> sqlite3.Connection:
+        thread = threading.get_ident()
+        if thread not in self._connections:
+            connection = sqlite3.connect(
+                self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self._connections[thread] = connection
+            connection.executescript(_PRAGMAS)
+        return self._connections[thread]

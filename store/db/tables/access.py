@@ -1,0 +1,42 @@
+"""User tokens, and what limits are counted with."""
+
+import sqlalchemy as sa
+from sqlmodel import Field, SQLModel
+
+from store.db.tables.base import big, key
+
+
+class UserToken(SQLModel, table=True):
+    __tablename__ = "user_tokens"
+    __table_args__ = (sa.Index("user_tokens_by_expiry", "expires_at"),)
+
+    digest: bytes = key()
+    tenant: int = big()
+    expires_at: int = big()
+    keeps_settings: int
+    user: str
+    api_key: str  # The id of the key that minted it.
+    options: bytes
+    settings: bytes  # Compressed.
+    credentials: bytes | None = None  # The MCP tokens that `settings` has masked, encrypted.
+
+
+class ConsoleSession(SQLModel, table=True):
+    __tablename__ = "console_sessions"
+
+    digest: bytes = key()  # Of its cookie.
+    expires_at: int = big()
+    api_key: str  # The id of the key that signed in.
+
+
+class ApiKey(SQLModel, table=True):
+    __tablename__ = "api_keys"
+    __table_args__ = (sa.Index("api_keys_by_tenant", "tenant"),)
+
+    id: str = key()
+    tenant: int = big()
+    created_at: int = big()
+    revoked_at: int | None = big(None)
+    role: str
+    name: str
+    digest: bytes = Field(unique=True)

@@ -1,0 +1,38 @@
+"""Later versions of a call's view, and where background measuring has got to."""
+
+from sqlmodel import SQLModel
+
+from store.db.tables.base import big, key
+
+
+class ViewVersion(SQLModel, table=True):
+    """Version 1 is in the call's outcome. No version is ever changed."""
+
+    __tablename__ = "views"
+
+    conversation: int = big(key=True)
+    created_at: int = big()
+    event: int = big()  # Its event's place in the conversation's chain, and its subject there.
+    call: int = key()
+    version: int = key()
+    data: bytes  # The view and the measurement behind it, compressed.
+
+
+class MeasuringTurn(SQLModel, table=True):
+    """One row for a tenant. Whoever moves `due_at` on has its next turn at measuring."""
+
+    __tablename__ = "measuring_turns"
+
+    tenant: int = big(key=True)
+    due_at: int = big()
+    through_at: int = big()  # Conversations last changed before this have been dealt with.
+
+
+class MeasuredThrough(SQLModel, table=True):
+    """The last call of a conversation that background measuring has dealt with."""
+
+    __tablename__ = "measured_through"
+
+    conversation: int = big(key=True)
+    call: int
+    cleared: int  # The count that the API last reported.

@@ -1,0 +1,195 @@
+"""A conversation: its settings, its tree of messages, its runs and its calls.
+
+Everything within a conversation is numbered from 1 by the counters on its row, and written under
+that row's `version`.
+"""
+
+import sqlalchemy as sa
+from sqlmodel import SQLModel
+
+from store.db.tables.base import big, key, partial_index
+from store.db.tables.usage import Amounts
+
+
+class Conversation(SQLModel, table=True):
+    __tablename__ = "conversations"
+    __table_args__ = (
+        # The columns after `id` let a filter that seldom holds be tested without reading rows.
+        sa.Index(
+            "conversations_by_recency",
+            *("tenant", "updated_at", "id", "created_at", "hidden_at", "model"),
+            *("cleared_calls", "compacted_calls", "uncertain_calls"),
+        ),
+        partial_index(
+            "conversations_by_cost", "tenant", "cost_mills", "cost", "id", where="calls > 0"
+        ),
+        partial_index(
+            "conversations_by_user", "tenant", "user", "updated_at", "id", where="\"user\" <> ''"
+        ),
+        partial_index(
+            "conversations_by_name", "tenant", "user", "name", where="name <> ''", unique=True
+        ),
+        partial_index("conversations_by_origin", "forked_from", where="forked_from <> 0"),
+        partial_index("conversations_due", "due_at", where="due_at IS NOT NULL"),
+    )
+
+    id: int = big(key=True)
+    tenant: int = big()
+    version: int = big(0)
+    created_at: int = big()
+    updated_at: int = big()
+    hidden_at: int | None = big(None)
+    erased_at: int | None = big(None)
+    due_at: int | None = big(None)  # When a worker should take it: at once, or when a lease ends.
+    lease: int = big(0)  # The token of the worker that holds it.
+    forked_from: int = big(0)
+    cost_mills: int = big(0)
+    cost: int = big(0)  # What is left over, always less than a mill.
+    lapses: int = 0  # Leases that ran out under the present run.
+    forked_at: int = 0  # The message of the origin at which the fork was made.
+    head: int = 0
+    length: int = 0  # Of the transcript.
+    settings: int = 0
+    messages: int = 0
+    bodies: int = 0
+    runs: int = 0
+    calls: int = 0
+    events: int = 0
+    cleared_calls: int = 0
+    compacted_calls: int = 0
+    uncertain_calls: int = 0
+    simulated_calls: int = 0
+    source: str = "native"
+    model: str = ""
+    user: str = ""
+    name: str = ""  # The caller's own name for it, given to the gateway.
+    title: str = ""
+    labels: bytes = b"{}"  # Its `metadata`, a name that SQLAlchemy reserves.
+    salt: bytes
+    chain: bytes
+
+
+class EarlierDetails(SQLModel, table=True):
+    """The title, metadata and so on, as the ledger had them until `event` replaced them."""
+
+    __tablename__ = "earlier_details"
+
+    conversation: int = big(key=True)
+    event: int = big(key=True)
+    data: bytes  # Compressed.
+
+
+class SettingsVersion(SQLModel, table=True):
+    __tablename__ = "settings"
+
+    conversation: int = big(key=True)
+    created_at: int = big()
+    version: int = key()
+    prefix: int
+    options: bytes
+    data: bytes  # Compressed.
+
+
+class Credentials(SQLModel, table=True):
+    """The MCP tokens that a conversation's current settings have masked."""
+
+    __tablename__ = "credentials"
+
+    conversation: int = big(key=True)
+    version: int = key()
+    data: bytes  # Encrypted.
+
+
+class Span(SQLModel, table=True):
+    """Tree nodes `first` to `last`, each the child of the one before. `body` is the first one's."""
+
+    __tablename__ = "spans"
+    __table_args__ = (
+        partial_index("spans_that_fork", "conversation", "first", where="parent + 1 <> first"),
+    )
+
+    conversation: int = big(key=True)
+    created_at: int = big()
+    last: int = key()
+    first: int
+    parent: int
+    depth: int
+    body: int
+    run: int = 0
+    call: int = 0
+    origin: str
+    note: bytes
+
+
+class Pack(SQLModel, table=True):
+    """Bodies `first` to `last`, compressed together. Loose packs are later merged into larger."""
+
+    __tablename__ = "packs"
+    __table_args__ = (
+        partial_index("packs_loose", "conversation", "last", where="loose_since IS NOT NULL"),
+    )
+
+    conversation: int = big(key=True)
+    loose_since: int | None = big(None)
+    last: int = key()
+    first: int
+    data: bytes
+
+
+class RunRow(SQLModel, table=True):
+    __tablename__ = "runs"
+    __table_args__ = (
+        partial_index("runs_open", "conversation", "number", where="ended_at IS NULL"),
+    )
+
+    conversation: int = big(key=True)
+    created_at: int = big()
+    ended_at: int | None = big(None)
+    number: int = key()
+    status: str
+    state: bytes
+
+
+class RunInput(SQLModel, table=True):
+    """Messages that wait on a run, and stay here if it never starts."""
+
+    __tablename__ = "run_inputs"
+
+    conversation: int = big(key=True)
+    run: int = key()
+    data: bytes
+
+
+class Call(Amounts, table=True):
+    __tablename__ = "calls"
+    __table_args__ = (partial_index("calls_in_flight", "deadline", where="deadline IS NOT NULL"),)
+
+    conversation: int = big(key=True)
+    started_at: int = big()
+    ended_at: int | None = big(None)
+    deadline: int | None = big(None)  # With no outcome by then, it becomes `unknown`.
+    number: int = key()
+    run: int = 0
+    settings: int = 0
+    parent: int  # The last message of the transcript that it answers.
+    reply: int = 0
+    max_tokens: int = 0  # The part of `estimated_tokens` that is output, while it is in flight.
+    context_tokens: int = 0
+    cleared: int = 0
+    compacted: int = 0
+    uncertain: int = 0
+    source: str
+    status: str
+    model: str
+    # Erasure empties these three. The last two are stored as changes from an earlier call's.
+    digest: bytes | None = None
+    request: bytes | None = None
+    outcome: bytes | None = None
+
+
+class Label(SQLModel, table=True):
+    __tablename__ = "labels"
+    __table_args__ = (sa.Index("labels_by_digest", "digest", "conversation"),)
+
+    conversation: int = big(key=True)
+    digest: int = big(key=True)  # Of the tenant, one key and its value.

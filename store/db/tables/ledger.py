@@ -1,0 +1,65 @@
+"""The ledger: its events, its trees, and a tenant's records outside any conversation."""
+
+from sqlmodel import SQLModel
+
+from store.db.tables.base import big, key, partial_index
+
+
+class Event(SQLModel, table=True):
+    __tablename__ = "events"
+    __table_args__ = (
+        partial_index("events_unsealed", "tenant", "at", where="leaf IS NULL"),
+        partial_index("events_by_leaf", "tenant", "leaf", where="leaf IS NOT NULL", unique=True),
+    )
+
+    chain: int = big(key=True)  # The id of a conversation or of a tenant.
+    seq: int = big(key=True)
+    tenant: int = big()
+    at: int = big()
+    leaf: int | None = big(None)  # Its place in the tenant's Merkle tree, once sealed.
+    head: int = 0
+    actor: str
+    entries: bytes
+    hash: bytes
+
+
+class JournalEntry(SQLModel, table=True):
+    """The record behind an event of a tenant's chain. Each has its own salt, to be erased alone."""
+
+    __tablename__ = "journal"
+    __table_args__ = (
+        partial_index("journal_by_conversation", "conversation", where="conversation <> 0"),
+        partial_index("journal_by_user", "tenant", "user", where="\"user\" <> ''"),
+    )
+
+    tenant: int = big(key=True)
+    seq: int = big(key=True)
+    at: int = big()
+    conversation: int = big(0)
+    kind: str
+    actor: str
+    user: str = ""
+    salt: bytes
+    detail: bytes
+
+
+class TreeHead(SQLModel, table=True):
+    """A tenant's Merkle tree as it was last signed. The tree proves every earlier checkpoint."""
+
+    __tablename__ = "trees"
+
+    tenant: int = big(key=True)
+    signed_at: int = big()
+    note: str
+    edge: bytes  # The leaf hashes that do not yet fill a tile.
+
+
+class Tile(SQLModel, table=True):
+    """The tree's hashes from level 1 up. A full tile of level 0 is worked out from its events."""
+
+    __tablename__ = "tiles"
+
+    tenant: int = big(key=True)
+    number: int = big(key=True)
+    level: int = key()
+    hashes: bytes

@@ -1,0 +1,71 @@
+"""Legal holds, and what erasure needs in order to find its way and to finish."""
+
+import sqlalchemy as sa
+from sqlmodel import SQLModel
+
+from store.db.tables.base import big, partial_index
+
+
+class Hold(SQLModel, table=True):
+    """On a conversation, on a user, or with neither on the whole tenant."""
+
+    __tablename__ = "holds"
+    __table_args__ = (
+        partial_index(
+            "holds_in_force", "tenant", "conversation", "user", where="released_at IS NULL"
+        ),
+        partial_index("holds_by_conversation", "conversation", where="conversation <> 0"),
+    )
+
+    tenant: int = big(key=True)
+    seq: int = big(key=True)  # Of the entry that placed it, on the tenant's chain.
+    placed_at: int = big()
+    released_at: int | None = big(None)
+    conversation: int = big(0)
+    user: str = ""
+    name: str
+    reason: str
+    placed_by: str
+    released_by: str | None = None
+
+
+class Mention(SQLModel, table=True):
+    """A logged search found this conversation, so its terms tell of the conversation's content."""
+
+    __tablename__ = "mentions"
+
+    conversation: int = big(key=True)
+    seq: int = big(key=True)  # Of the search's entry on the tenant's chain.
+
+
+class Disclosure(SQLModel, table=True):
+    """A logged list, search or export showed this conversation, perhaps among others."""
+
+    __tablename__ = "disclosures"
+    __table_args__ = (sa.Index("disclosures_by_conversation", "conversation", "tenant", "seq"),)
+
+    tenant: int = big(key=True)
+    seq: int = big(key=True)  # Of its entry on the tenant's chain.
+    conversation: int = big(key=True)
+
+
+class Reservation(SQLModel, table=True):
+    """A writer has lost the race for a tenant's chain too often, and others wait for it."""
+
+    __tablename__ = "reservations"
+
+    tenant: int = big(key=True)
+    until: int = big()
+
+
+class Sweep(SQLModel, table=True):
+    """Written with an erasure, and deleted once a worker has cleared up after it."""
+
+    __tablename__ = "sweeps"
+
+    tenant: int = big(key=True)
+    seq: int = big(key=True)  # Of the erasure's entry on the tenant's chain.
+    erased: int = big(0)  # The conversation, or 0 for a user's data outside conversations.
+    first_day: int = 0  # The days on which it may have emptied a user's tallies.
+    last_day: int = -1
+    is_scrubbed: int = 0  # The database is done with. Caches and the bus are swept once more.

@@ -1,0 +1,44 @@
+"""Who may use the service, and what a tenant has used."""
+
+import sqlalchemy as sa
+from sqlmodel import Field, SQLModel
+
+from store.db.tables.base import big, key, partial_index
+
+
+class Instance(SQLModel, table=True):
+    """Facts about this installation, such as the fingerprint of its key file."""
+
+    __tablename__ = "instance"
+
+    name: str = key()
+    value: str
+
+
+class Tenant(SQLModel, table=True):
+    __tablename__ = "tenants"
+
+    id: int = big(key=True)
+    created_at: int = big()
+    name: str = Field(unique=True)
+    policy: bytes = b"{}"
+    upstream_key: bytes | None = None  # Encrypted.
+    events: int = big(0)
+    chain: bytes
+    no_binding_report_until: int | None = big(None)  # Its account refused that beta header.
+
+
+class Idempotency(SQLModel, table=True):
+    __tablename__ = "idempotency"
+    __table_args__ = (
+        sa.Index("idempotency_by_age", "created_at"),
+        partial_index("idempotency_by_conversation", "conversation", where="conversation <> 0"),
+    )
+
+    tenant: int = big(key=True)
+    key: bytes = key()  # A digest of the key, with the user that sent it.
+    created_at: int = big()
+    conversation: int = big()
+    user: str = ""  # Whom it concerns, outside any conversation, so that erasure finds it.
+    request: bytes  # A digest of the route and the body.
+    result: bytes

@@ -1,0 +1,81 @@
+"""What calls have used, and the running totals of that."""
+
+import sqlalchemy as sa
+from sqlmodel import SQLModel
+
+from store.db.tables.base import big, key
+
+
+class Amounts(SQLModel):
+    """True usage, beside the part of it that the API's top-level figures show."""
+
+    cost: int = big(0)
+    top_level_cost: int = big(0)
+    compaction_cost: int = big(0)
+    estimate: int = big(0)  # What budgets count, on top of `cost`, for usage that is not known.
+    estimated_tokens: int = big(0)
+    input_tokens: int = big(0)
+    output_tokens: int = big(0)
+    cache_creation_input_tokens: int = big(0)
+    cache_read_input_tokens: int = big(0)
+    top_level_tokens: int = big(0)
+    lower_bounds: int = 0  # Calls whose usage is known only in part.
+    simulated: int = 0  # Calls that the simulator answered.
+
+
+class Totals(Amounts):
+    """Amounts added up over calls. Each sum of money is in two parts: see `calling.sums`."""
+
+    calls: int = big(0)
+    cost_mills: int = big(0)
+    top_level_cost_mills: int = big(0)
+    compaction_cost_mills: int = big(0)
+    estimate_mills: int = big(0)
+
+
+class ConversationTally(Totals, table=True):
+    """Running totals of a conversation's ended calls. They name no user, and outlast erasure."""
+
+    __tablename__ = "conversation_tallies"
+    __table_args__ = ({"sqlite_with_rowid": False},)
+
+    tenant: int = big(key=True)
+    conversation: int = big(key=True)
+    day: int = key()
+    model: str = key()
+
+
+class Tally(Totals, table=True):
+    """Running totals of ended calls: once for the whole tenant, and once for the user."""
+
+    __tablename__ = "tallies"
+    __table_args__ = (sa.Index("tallies_by_day", "tenant", "per_user", "day"),)
+
+    tenant: int = big(key=True)
+    per_user: int = key()
+    user: str = key()
+    day: int = key()  # Days since 1970, in UTC.
+    model: str = key()
+    shard: int = key()  # Spreads a busy tenant's writes over several rows.
+
+
+class UserLimits(SQLModel, table=True):
+    """One user's limits, in place of the tenant's `user_limits`."""
+
+    __tablename__ = "user_limits"
+
+    tenant: int = big(key=True)
+    user: str = key()
+    limits: bytes
+
+
+class Gate(SQLModel, table=True):
+    """How much has ever been let in under a limit. See `gates`."""
+
+    __tablename__ = "gates"
+
+    tenant: int = big(key=True)
+    user: str = key()  # Empty for the tenant as a whole.
+    kind: str = key()
+    shut: int = key()
+    admitted: int = big(0)

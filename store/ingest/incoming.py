@@ -1,0 +1,174 @@
+"""A request that somebody else built, cut into its messages and the bytes around them.
+
+Splitting is one scan. A message is parsed only when asked for, and history seldom is.
+"""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import msgspec
+from msgspec.structs import replace
+
+from store.context import credentials, headers, wire
+from store.context.blocks import Facts, read_facts
+from store.context.lenient import as_text, dig
+from store.context.requests.recipe import Recipe
+from store.context.requests.refusals import MAX_MESSAGES
+from store.context.wire import Json
+from store.errors import InvalidInput, TooLarge
+from store.ingest import matching
+
+_SEPARATOR = re.compile(rb"\s*,\s*")
+_MAX_LOOKALIKES = 16
+_HELD_BY_THREAD = ("system", "tools")
+# These concern one request, or are refused in a conversation's settings.
+_NOT_SETTINGS = frozenset(
+    {"messages", "betas", "stream", "thread", "compaction", "resumption", "diagnostics"}
+    | {"fallback_credit_token", "temperature", "top_p", "top_k", *headers.FIELDS}
+)
+
+
+class Unreadable(InvalidInput):
+    """An item of `messages` lacks a message's shape."""
+
+
+class _Messages(msgspec.Struct):
+    messages: list[msgspec.Raw] = []
+
+
+class _Role(msgspec.Struct):
+    role: str
+
+
+@dataclass(slots=True)
+class Incoming:
+    """The request as it is recorded: MCP tokens are masked in all but `tokens`."""
+
+    body: bytes
+    digest: bytes
+    raws: list[bytes]
+    frame: Recipe  # All of the recipe that the bytes alone decide.
+    settings: Json
+    tokens: list[str] = field(default_factory=list, repr=False)
+    _facts: dict[int, Facts] = field(default_factory=dict)
+    _identities: dict[int, bytes] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, body: bytes, sent: Mapping[str, str], adjustments: Sequence[str] = ()) -> Self:
+        """Split a body that came with these headers. InvalidInput unless it is a JSON object."""
+        betas = tuple(read_betas(sent.get("anthropic-beta", "")))
+        frame = Recipe("", "", (), (), betas=betas, headers=headers.recorded(sent))
+        found = cls._split(body, replace(frame, adjustments=dict.fromkeys(adjustments, ())))
+        if "mcp_servers" not in found.settings:
+            return found
+        frame, tokens = found.frame.masked()
+        body = frame.join(found.raws)
+        return cls(body, hashlib.sha256(body).digest(), found.raws, frame, frame.settings(), tokens)
+
+    @classmethod
+    def _split(cls, body: bytes, frame: Recipe) -> Self:
+        blank = cls(body, hashlib.sha256(body).digest(), [], frame, {})
+        try:
+            raws = list(map(bytes, msgspec.json.decode(body, type=_Messages).messages))
+        except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
+            raws = []
+        if not raws:
+            return blank.in_one_piece()
+        if len(raws) > MAX_MESSAGES:
+            raise TooLarge(f"messages: at most {MAX_MESSAGES:,} can be sent at once.")
+        start = -1
+        # The first message's bytes may also stand earlier, say as an example in a tool's schema.
+        for _ in range(_MAX_LOOKALIKES):
+            start = body.find(raws[0], start + 1)
+            if framed := _frame(frame, body, raws, start):
+                return cls(body, blank.digest, raws, *framed)
+        raise InvalidInput("body: its first message is repeated too often outside `messages`.")
+
+    def in_one_piece(self) -> Self:
+        """The request unsplit, for when it has no messages that can be read."""
+        settings = wire.decode_object(self.body)
+        adjustments = dict(self.frame.adjustments)
+        if settings.pop("messages", []) != []:
+            adjustments["unreadable_messages"] = ()
+        frame = replace(
+            self.frame, before=self.body.decode(), after="", separators={}, adjustments=adjustments
+        )
+        return type(self)(self.body, self.digest, [], frame, settings, self.tokens)
+
+    @property
+    def thread_parent(self) -> str | None:
+        """The id of the response that this request continues, if it is part of a thread."""
+        if dig(self.settings, "thread", "type") != "continue":
+            return None
+        return as_text(dig(self.settings, "thread", "previous_message_id"))
+
+    def facts(self, position: int) -> Facts:
+        if position not in self._facts:
+            try:
+                self._facts[position] = read_facts(self.raws[position], f"messages.{position}")
+            except InvalidInput as error:
+                raise Unreadable(str(error)) from None
+        return self._facts[position]
+
+    def identity(self, position: int) -> bytes:
+        if position not in self._identities:
+            self.facts(position)
+            self._identities[position] = matching.identity(self.raws[position])
+        return self._identities[position]
+
+    def is_reply(self, position: int) -> bool:
+        try:
+            return wire.decode(self.raws[position], _Role).role == "assistant"
+        except InvalidInput as error:
+            raise Unreadable(str(error)) from None
+
+    def lasting_settings(self, inherited: str = "") -> bytes:
+        """The request's settings in the form that a native run can go on from."""
+        given = wire.fields(inherited.encode() or b"{}") | _fields(self.frame)
+        kept: Json = {name: raw for name, raw in given.items() if name not in _NOT_SETTINGS}
+        container = self.settings.get("container")
+        kept.pop("container", None)  # Its id expires; the trail carries the one that is alive.
+        if isinstance(container, dict) and container.keys() - {"id"}:
+            kept["container"] = {name: item for name, item in container.items() if name != "id"}
+        if betas := [beta for beta in self.frame.betas if not beta.startswith("message-threads-")]:
+            kept["betas"] = betas
+        raw = wire.encode(kept | headers.to_settings(self.frame.headers))
+        return credentials.unmask(raw, self.tokens) if self.tokens else raw
+
+
+def read_betas(header: str) -> list[str]:
+    return [name for part in header.split(",") if (name := part.strip())]
+
+
+def held_settings(parent: Recipe) -> str:
+    """What a thread keeps of the settings of the request that it continues."""
+    given = wire.fields(parent.inherited.encode() or b"{}") | _fields(parent)
+    return wire.encode({name: given[name] for name in _HELD_BY_THREAD if name in given}).decode()
+
+
+def _fields(recipe: Recipe) -> dict[str, msgspec.Raw]:
+    return wire.fields((recipe.before + recipe.after).encode())
+
+
+def _frame(blank: Recipe, body: bytes, raws: list[bytes], start: int) -> tuple[Recipe, Json] | None:
+    """The bytes around the messages, if they are the ones that begin at `start`."""
+    gaps, end = [], start + len(raws[0])
+    for raw in raws[1:]:
+        gap = _SEPARATOR.match(body, end)
+        if gap is None or not body.startswith(raw, gap.end()):
+            return None
+        gaps.append(gap[0])
+        end = gap.end() + len(raw)
+    before, after = body[:start], body[end:]
+    if not (before.rstrip().endswith(b"[") and after.lstrip().startswith(b"]")):
+        return None
+    settings = wire.decode_object(before + after)
+    if settings.pop("messages") != []:
+        return None
+    usual = gaps[0] if gaps else b","
+    unusual = {place: gap.decode() for place, gap in enumerate(gaps) if gap != usual}
+    frame = replace(blank, before=before.decode(), after=after.decode())
+    return replace(frame, separator=usual.decode(), separators=unusual), settings

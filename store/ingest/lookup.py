@@ -1,0 +1,164 @@
+"""Which conversation a request belongs to: the one it names, or the one whose reply it repeats.
+
+A reply counts only within one tenant and user, and only if one conversation alone has it.
+"""
+
+import hmac
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from store.context import wire
+from store.context.lenient import as_text
+from store.context.wire import Json
+from store.db.statements import Query, columns, insert, new, param
+from store.db.tables.conversations import Conversation
+from store.db.tables.ingest import ReplyMark
+from store.ingest import matching
+from store.ingest.incoming import Incoming
+from store.ingest.matching import Gist
+from store.records.change import Change
+from store.records.resources import Resources
+
+_NEWEST_REPLIES = 8
+_OPENING_MESSAGES = 4
+
+_mark, _conversation = columns(ReplyMark), columns(Conversation)
+_marks = sa.select(_mark.conversation, _mark.call).limit(2)
+_by_gist = _marks.where(_mark.gist == param("gist"))
+_by_pair = _by_gist.where(_mark.prompt == param("prompt"))
+_elsewhere = _mark.conversation != param("conversation")
+_here = _mark.conversation == param("conversation")
+_by_thread = _marks.where(_mark.thread == param("thread"))
+_BY_THREAD = Query(_by_thread)
+_BY_THREAD_OF_USER = Query(
+    _by_thread.where(_conversation.id == _mark.conversation, _conversation.user == param("user"))
+)
+_NAMED = Query(
+    sa.select(_conversation.id).where(
+        _conversation.tenant == param("tenant"),
+        _conversation.user == param("user"),
+        _conversation.name == param("name"),
+        sa.text("name <> ''"),
+    )
+)
+
+
+class _Lookup(NamedTuple):
+    anywhere: Query
+    elsewhere: Query
+    newest_here: Query
+
+
+_BY_SIGNED_PAIR, _BY_PAIR, _BY_GIST = (
+    _Lookup(
+        Query(marks),
+        Query(marks.where(_elsewhere)),
+        Query(marks.where(_here).order_by(_mark.call.desc())),
+    )
+    for marks in (_by_pair.where(_mark.signature == param("signature")), _by_pair, _by_gist)
+)
+
+
+class Anchor(NamedTuple):
+    """A recorded reply that a request repeats, or that its thread continues."""
+
+    conversation: int
+    call: int
+    position: int = 0  # In the request.
+    is_distinctive: bool = True
+
+
+class Finder(msgspec.Struct, frozen=True):
+    store: Resources
+    tenant: int
+    user: str
+
+    async def named(self, name: str) -> int | None:
+        params = {"tenant": self.tenant, "user": self.user, "name": name}
+        rows = await self.store.database.fetch(_NAMED, **params)
+        return rows[0][0] if rows else None
+
+    async def thread(self, response_id: str) -> Anchor | None:
+        """The call that a thread continues. A continuation need not repeat who its user is."""
+        thread = _thread_hash(self.store, self.tenant, response_id)
+        query = _BY_THREAD_OF_USER if self.user else _BY_THREAD
+        rows = await self.store.database.fetch(query, thread=thread, user=self.user)
+        return Anchor(*rows[0]) if len(rows) == 1 else None
+
+    async def anchor(self, incoming: Incoming, within: int = 0) -> Anchor | None:
+        """The newest reply in a request that only one conversation has, or that `within` has."""
+        for position in _replies(incoming):
+            incoming.facts(position)
+            gist = matching.gist(incoming.raws[position])
+            hashes = self.hashes(gist, incoming.identity(position - 1) if position else b"")
+            found = await self._only(
+                _BY_SIGNED_PAIR if gist.signature else _BY_PAIR, hashes, within
+            )
+            # Some clients change a prompt once it is answered, say to drop retrieved passages.
+            if not found and (gist.is_distinctive or within):
+                found = await self._only(_BY_GIST, hashes, within)
+            if len(found) == 1:
+                return Anchor(*found[0], position, gist.is_distinctive)
+        return None
+
+    def hashes(self, gist: Gist, prompt: bytes) -> dict[str, int]:
+        parts = {"gist": gist.digest, "prompt": prompt, "signature": gist.signature}
+        return {
+            name: _number(keyed(self.store, self.tenant, name, self.user, part)) if part else 0
+            for name, part in parts.items()
+        }
+
+    async def _only(
+        self, lookup: _Lookup, hashes: dict[str, int], within: int
+    ) -> list[tuple[int, int]]:
+        """A conversation and call for each conversation that has the reply, up to a few."""
+        fetch = self.store.database.fetch
+        if within:
+            rows = (await fetch(lookup.newest_here, conversation=within, **hashes))[:1]
+        else:
+            rows = await fetch(lookup.anywhere, **hashes)
+            if len(rows) > 1 and rows[0][0] == rows[1][0]:
+                others = await fetch(lookup.elsewhere, conversation=rows[0][0], **hashes)
+                if not others:
+                    return await self._only(lookup, hashes, rows[0][0])
+        return [(row[0], row[1]) for row in rows]
+
+
+def mark_reply(change: Change, call: int, reply: bytes, prompt: bytes, held: Json | None) -> None:
+    """Make a reply findable. `held` is its response, if the API holds a thread under that."""
+    store, tenant = change.store, change.row.tenant
+    hashes = Finder(store, tenant, change.row.user).hashes(matching.gist(reply), prompt)
+    thread = _thread_hash(store, tenant, as_text(held.get("id"))) if held else None
+    row = new(ReplyMark, conversation=change.id, call=call, thread=thread, **hashes)
+    change.writes.append(insert(row))
+
+
+def keyed(store: Resources, tenant: int, *parts: object) -> bytes:
+    """A hash that says nothing about its content to anyone without the key file."""
+    return hmac.digest(store.keys.token, b"match\n" + wire.encode([tenant, *parts]), "sha256")
+
+
+def newest_reply(incoming: Incoming) -> int:
+    """The position of the request's last assistant message, or -1."""
+    return next(_replies(incoming), -1)
+
+
+def _replies(incoming: Incoming) -> Iterator[int]:
+    """The newest replies, and then the first, which is where similar chats most often differ."""
+    count = len(incoming.raws)
+    position = 0
+    for position in islice(filter(incoming.is_reply, reversed(range(count))), _NEWEST_REPLIES):
+        yield position
+    yield from filter(incoming.is_reply, reversed(range(min(position, _OPENING_MESSAGES))))
+
+
+def _thread_hash(store: Resources, tenant: int, response_id: str) -> int:
+    return _number(keyed(store, tenant, "thread", response_id))
+
+
+def _number(digest: bytes) -> int:
+    return int.from_bytes(digest[:8], signed=True)

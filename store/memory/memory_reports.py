@@ -1,0 +1,99 @@
+"""Memory files and their versions, as callers receive them."""
+
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+import sqlalchemy as sa
+
+from store.access import access_log
+from store.db.statements import Query, among, columns, param
+from store.db.tables.memory import MemoryVersion
+from store.memory import memory
+from store.memory.memory import File, Place
+from store.records import clock, ids, paging
+from store.records.callers import Caller, User
+from store.records.paging import Page, Paging
+from store.records.store import Store
+
+_MAX_VERSIONS = 100  # In a page, since each comes with the file's whole text.
+
+_number = columns(MemoryVersion).number
+_AFTER = memory.VERSIONS.where(_number > param("after")).order_by(_number).limit(param("limit"))
+_ALL = Query(_AFTER)
+_OF_PATH = Query(_AFTER.where(sa.bindparam("path", type_=sa.String) == memory.PATH))
+_WRITERS = Query(
+    sa.select(columns(MemoryVersion).writer).where(
+        *(columns(MemoryVersion)[name] == param(name) for name in Place._fields),
+        among(_number, "numbers"),
+    )
+)
+
+
+class MemoryQuery(Paging, kw_only=True):
+    """Give `user` for that user's folder, or `conversation_id` for the one that it uses."""
+
+    user: User | None = None
+    conversation_id: str | None = None
+    path: Annotated[str, msgspec.Meta(pattern=r"^[^\x00]*$")] | None = None
+
+
+class MemoryFile(msgspec.Struct):
+    path: str
+    version: int  # Counts the writes to the whole folder.
+    command: str
+    text: str | None  # None where this version removed the file.
+    conversation_id: str  # The one that wrote this version.
+    created_at: datetime
+
+
+async def files(store: Store, caller: Caller, place: Place, query: MemoryQuery) -> Page[MemoryFile]:
+    after = query.position(str, "")
+    found = sorted(await memory.current(store.database, place), key=lambda file: file.path)
+    found = [file for file in found if file.path > after and query.path in (None, file.path)]
+    shown = found[: query.limit]
+    next_page = paging.token(shown[-1].path) if len(found) > len(shown) else None
+    return Page(await _disclose(store, caller, place, shown), next_page)
+
+
+async def versions(
+    store: Store, caller: Caller, place: Place, query: MemoryQuery
+) -> Page[MemoryFile]:
+    limit, after = min(query.limit, _MAX_VERSIONS), query.position(paging.Number, 0)
+    statement = _ALL if query.path is None else _OF_PATH
+    found = await memory.read(
+        store.database, place, statement, after=after, limit=limit + 1, path=query.path
+    )
+    next_page = paging.token(found[limit - 1].row.number) if len(found) > limit else None
+    return Page(await _disclose(store, caller, place, found[:limit]), next_page)
+
+
+async def _disclose(
+    store: Store, caller: Caller, place: Place, shown: list[File]
+) -> list[MemoryFile]:
+    """Log the read, under each conversation that wrote a path or a piece of the text."""
+    numbers = {piece.version for file in shown for piece in file.pieces}
+    numbers.update(number for file in shown for number in (file.row.number, file.row.file))
+    writers = await store.database.fetch(_WRITERS, **place._asdict(), numbers=list(numbers))
+    await access_log.record(
+        store,
+        caller,
+        "read_memory",
+        {},
+        conversation=place.conversation,
+        user=place.user,
+        disclosed=(row[0] for row in writers),
+    )
+    return [_report(file) for file in shown]
+
+
+def _report(file: File) -> MemoryFile:
+    row = file.row
+    return MemoryFile(
+        path=file.path,
+        version=row.number,
+        command=row.command,
+        text=None if row.pieces is None else file.text,
+        conversation_id=ids.conversation_id(row.writer),
+        created_at=clock.shown(row.created_at),
+    )

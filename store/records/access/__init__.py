@@ -1,1 +1,0 @@
-"""Tenants, keys, user tokens and limits."""

@@ -1,1 +1,0 @@
-"""Calls: their two writes, their reports and views, and their totals."""

@@ -1,1 +1,0 @@
-"""Holds, retention, erasure and the access log."""

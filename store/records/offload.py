@@ -1,0 +1,19 @@
+"""Work that grows with a request. On a large one it is done in a thread, so that streams go on."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sized
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_LARGE_BYTES = 2 << 20  # Some ten milliseconds of parsing, hashing or compressing.
+_BYTES_PER_MESSAGE = 2000  # What handling a message costs, however short it is.
+
+
+async def for_messages(messages: Collection[Sized], work: Callable[[], T]) -> T:
+    """`work` must change nothing that another task can see."""
+    return await for_size(sum(map(len, messages)) + _BYTES_PER_MESSAGE * len(messages), work)
+
+
+async def for_size(size: int, work: Callable[[], T]) -> T:
+    return await asyncio.to_thread(work) if size > _LARGE_BYTES else work()

@@ -1,0 +1,86 @@
+"""A run, and the states that it moves through."""
+
+from typing import Literal
+
+import msgspec
+
+from store.context.billing.cost import Bill
+from store.context.billing.iterations import Tokens
+from store.context.requests.request import Unbinding
+
+Status = Literal["queued", "running", "completed", "requires_action", "failed", "cancelled"]
+
+NEXT: dict[Status, set[Status]] = {
+    "queued": {"running", "failed", "cancelled"},
+    "running": {"completed", "requires_action", "failed", "cancelled"},
+}
+
+
+class RunError(msgspec.Struct, frozen=True):
+    type: str
+    message: str
+
+
+class Summarising(msgspec.Struct, array_like=True, omit_defaults=True):
+    """An on-demand compaction that a run has to make."""
+
+    keep_turns: int = 0
+    instructions: str | None = None
+    fit: bool = False  # The history may be too long: find the longest prefix that fits.
+    keep_from: int = 0  # The first message that is not summarised, if any is not.
+    may_shorten: bool = False  # `keep_from` came from a search, and may move to an earlier message.
+
+
+class Run(msgspec.Struct, array_like=True, omit_defaults=True):
+    """Stored by position: add fields at the end only."""
+
+    number: int
+    status: Status = "queued"
+    calls: list[int] = []
+    produced: list[int] = []
+    inputs: list[int] = []  # The messages that its input became.
+    tokens: Tokens = Tokens()
+    cost: int = 0
+    stop_reason: str | None = None
+    pending: list[str] = []  # The tool calls that it left for the caller.
+    request_bytes: int = 0
+    has_input: bool = False  # Input that has yet to join the transcript.
+    answers: bool = False  # It deals with pending tool calls, so they do not hold it back.
+    error: RunError | None = None
+    lower_bound: bool = False
+    kind: Literal["reply", "compact"] = "reply"
+    parent: int | None = None
+    closes: bool = False
+    cancel: bool = False
+    call: int = 0  # In flight.
+    reply: int = 0  # The number reserved for the reply in progress.
+    failures: int = 0  # Since the last call that succeeded.
+    not_before: int = 0
+    steps: int = 0  # Replies that it has continued from by itself.
+    summaries: int = 0  # In a row.
+    unbinding: Unbinding | None = None
+    summarising: Summarising | None = None
+    attempt: int = 0  # Names the live log of the call in flight.
+
+    @property
+    def is_open(self) -> bool:
+        return self.status in NEXT
+
+    def move(self, status: Status) -> None:
+        if status not in NEXT.get(self.status, ()):
+            raise AssertionError(f"A {self.status} run cannot become {status}.")
+        self.status = status
+
+    def add(self, bill: Bill) -> None:
+        self.tokens += bill.tokens
+        cost = self.cost + bill.cost
+        self.cost = min(cost, 2**63 - 1)  # MessagePack's numbers have 64 bits.
+        self.lower_bound |= bill.lower_bound or self.cost < cost
+
+    def fail(self, kind: str, message: str) -> None:
+        self.error = RunError(kind, message)
+        self.move("failed")
+
+
+encode_run = msgspec.msgpack.Encoder().encode
+decode_run = msgspec.msgpack.Decoder(Run).decode

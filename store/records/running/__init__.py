@@ -1,1 +1,0 @@
-"""Runs, from their submission to their end."""

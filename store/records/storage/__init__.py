@@ -1,1 +1,0 @@
-"""Messages at rest: their bodies in packs, and their tree in spans."""

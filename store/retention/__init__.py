@@ -1,0 +1,1 @@
+"""Legal holds, expiry, erasure and receipts. `erasure` decides what is erased."""

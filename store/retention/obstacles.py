@@ -1,0 +1,85 @@
+"""What stands in the way of an erasure: a legal hold first, then the minimum retention period.
+
+Both are read as part of a change to the tenant's chain, never from a cache. Placing a hold and
+changing the policy move that chain, so an erasure that has missed either cannot commit.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from store.db import Database
+from store.db.tables.conversations import Call, Conversation, SettingsVersion
+from store.db.tables.retention import Hold
+from store.db.tables.tenants import Tenant
+from store.errors import Conflict
+from store.records import clock, ids
+from store.records.policy import Policy, Retention
+from store.retention import holds
+
+
+class NamedHold(msgspec.Struct):
+    id: str
+    name: str
+
+
+class Kept(msgspec.Struct):
+    """Something that an erasure has to leave in place."""
+
+    conversation_id: str | None  # None for a user's data outside conversations.
+    why: Literal["legal_hold", "minimum_retention", "started_meanwhile"]
+    holds: list[NamedHold]
+    until: datetime | None  # When minimum retention ends, if it has not.
+
+    def explained(self) -> str:
+        subject = self.conversation_id or "The user's data outside conversations"
+        if self.why == "started_meanwhile":
+            return f"{subject} began during the erasure. Stop the user's traffic, and erase again."
+        if self.holds:
+            names = ", ".join(f"{hold.name!r} ({hold.id})" for hold in self.holds)
+            return f"{subject} is under legal hold: {names}."
+        return f"{subject} is under minimum retention until {self.until:%Y-%m-%d %H:%M} UTC."
+
+    def refusal(self) -> Conflict:
+        way_out = "Release each hold first." if self.holds else "Erase it after that."
+        return Conflict(f"{self.explained()} Nothing was erased. {way_out}", code=self.why)
+
+
+def rules(tenant: Tenant) -> Retention:
+    return msgspec.json.decode(tenant.policy, type=Policy).retention
+
+
+async def keeps(database: Database, tenant: Tenant, row: Conversation) -> Kept | None:
+    """Why the conversation may not be erased now, if it may not."""
+    held = await holds.covering(database, tenant.id, row.user, row.id)
+    days = rules(tenant).minimum_days
+    end = await _last_recorded(database, row) + days * clock.DAY if days else 0
+    return _kept(ids.conversation_id(row.id), held, end if end > clock.now() else None)
+
+
+async def keeps_user_data(database: Database, tenant: Tenant, user: str) -> Kept | None:
+    return _kept(None, await holds.covering(database, tenant.id, user), None)
+
+
+def expiry_cutoff(retention: Retention) -> int | None:
+    """Conversations last changed before this have expired. None if nothing expires."""
+    if retention.expire_after_days is None:
+        return None
+    return clock.now() - max(retention.expire_after_days, retention.minimum_days or 0) * clock.DAY
+
+
+async def _last_recorded(database: Database, row: Conversation) -> int:
+    """A call that fails, or new settings, are records too, though they leave the head in place."""
+    call = await database.get(Call, conversation=row.id, number=row.calls)
+    settings = await database.get(SettingsVersion, conversation=row.id, version=row.settings)
+    called_at = (call.ended_at or call.started_at) if call else 0
+    return max(row.updated_at, called_at, settings.created_at if settings else 0)
+
+
+def _kept(conversation_id: str | None, held: list[Hold], until: int | None) -> Kept | None:
+    if not held and until is None:
+        return None
+    named = [NamedHold(holds.public_id(hold.seq), hold.name) for hold in held]
+    why: Literal["legal_hold", "minimum_retention"] = "legal_hold" if held else "minimum_retention"
+    return Kept(conversation_id, why, named, clock.shown_if(until))

@@ -1,0 +1,1 @@
+"""Runs, from submission to end. `steps` decides a run's next step."""

@@ -1,0 +1,52 @@
+"""Finding the longest prefix of a history that a summariser can still read."""
+
+from store.context import wire
+from store.context.blocks import HAS_MEDIA, HAS_REMOTE
+from store.context.history import summaries
+from store.context.requests import request
+from store.context.requests.envelope import SUMMARY_MAX_TOKENS
+from store.context.requests.request import Request
+from store.errors import UpstreamError
+from store.records import clock
+from store.runs.steps import FindFit
+from store.upstream import stand_ins
+from store.upstream.client import Upstream
+from store.upstream.counting import count
+
+
+def _estimate(built: Request) -> int:
+    """A request's size without asking the API."""
+    media = [b for m in built.sent for b in m.facts.blocks if b.flags & (HAS_MEDIA | HAS_REMOTE)]
+    words = built.size - sum(block.size for block in media)
+    return words // summaries.BYTES_PER_TOKEN + len(media) * stand_ins.MEDIA_TOKENS
+
+
+async def longest_fit(upstream: Upstream, step: FindFit) -> int | None:
+    """The message that follows the longest prefix that a summariser can read, if any fits.
+
+    An estimate may be too low. The run then shortens the prefix when the API refuses it.
+    """
+    limit = await upstream.context_tokens(step.tenant, step.settings.model)
+    points = [message.number for message in summaries.cut_points(step.window)]
+    low, high = 0, len(points)
+    room = limit - min(SUMMARY_MAX_TOKENS, limit // 5)
+    can_count, is_estimate = True, False
+    while low < high:
+        middle = (low + high) // 2
+        window = summaries.before(step.window, points[middle])
+        now = clock.now() / clock.SECOND
+        built = request.build(window, step.settings, step.account, now, summarise=True)
+        can_send, tokens, is_estimate = built.size <= wire.MAX_BODY_BYTES, _estimate(built), True
+        if can_send and can_count:
+            try:
+                counted = await count(upstream, step.tenant, built)
+                tokens, is_estimate = counted.before_edits, counted.estimated
+            except UpstreamError:
+                can_count = False
+        is_estimate &= can_send
+        if can_send and tokens <= room:
+            low = middle + 1
+        else:
+            high = middle
+    # An estimate may also be too high, so the shortest prefix is still worth a try.
+    return points[max(low - 1, 0)] if low or is_estimate else None

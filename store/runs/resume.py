@@ -1,0 +1,74 @@
+"""All that a process needs to pick a conversation up from its id alone."""
+
+import msgspec
+
+from store.calls import call_reports
+from store.calls.call_reports import Adjustment
+from store.context import text
+from store.context.history.window import Window
+from store.context.requests import request
+from store.context.requests.request import Request
+from store.context.settings import Notice
+from store.context.wire import Json
+from store.conversations import conversations
+from store.records import clock, ids
+from store.records.snapshot import Snapshot
+from store.runs import paused_turns, run_reports
+from store.runs.run_reports import RunReport
+from store.upstream.accounts import Accounts
+
+
+class Context(msgspec.Struct, kw_only=True):
+    request: msgspec.Raw  # What the next call would send, without `stream`.
+    betas: list[str]
+    adjustments: list[Adjustment]
+    head: str | None
+    pending_tool_uses: list[Json]
+    active_run: RunReport | None
+    warnings: list[Notice]
+
+
+async def next_request(snapshot: Snapshot, window: Window) -> Request:
+    paused = await paused_turns.find(snapshot, window)
+    settings = paused.settings if paused else await snapshot.settings()
+    account = await snapshot.store.shared(Accounts).of(snapshot.row.tenant, settings.model)
+    window = request.frame(window, settings, account)
+    return request.build(
+        window,
+        settings,
+        account,
+        clock.now() / clock.SECOND,
+        may_pause=paused.may_pause if paused else True,
+        resumption_token=paused.token if paused else "",
+    )
+
+
+async def context(snapshot: Snapshot) -> Context:
+    window = await snapshot.window()
+    built = await next_request(snapshot, window)
+    after = built.recipe.after.removesuffix(',"stream":true}') + "}"
+    return Context(
+        request=msgspec.Raw(msgspec.structs.replace(built.recipe, after=after).join(built.raws)),
+        betas=list(built.recipe.betas),
+        adjustments=call_reports.adjustments(snapshot, built.recipe),
+        head=ids.optional_message_id(snapshot.id, window.head),
+        pending_tool_uses=pending_tool_uses(window),
+        active_run=await active_run(snapshot),
+        warnings=run_reports.size_warnings(built.size),
+    )
+
+
+async def active_run(snapshot: Snapshot) -> RunReport | None:
+    row = conversations.active_run(snapshot)
+    return await run_reports.report(snapshot, row) if row else None
+
+
+def pending_tool_uses(window: Window) -> list[Json]:
+    """The tool_use blocks that have no result yet."""
+    pending = window.turn.pending
+    return [
+        block
+        for message in window.messages_with_pending_calls()
+        for block in text.blocks_of(message.raw)
+        if block["type"] == "tool_use" and block.get("id") in pending
+    ]

@@ -1,0 +1,111 @@
+"""Writing a branch that is the current one with some of its messages replaced."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, groupby
+
+from msgspec.structs import replace
+
+from store.context import ranges
+from store.context.history import summaries
+from store.context.history.window import Window
+from store.context.message import Body, Message, Origin
+from store.context.requests.structure import CLOSED
+from store.conversations import appending, transcript
+from store.records import spans
+from store.records.change import Change
+
+_ORDINARY_STOPS = ("", "end_turn", "tool_use")
+
+
+async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
+    """Move the head to a copy of the transcript in which `changes` replace those messages.
+
+    The copy begins at the first change. Summaries cover what they did, and replies end as they did.
+    """
+    current = await change.window()
+    changes = _without_abandoned_calls(current, changes)
+    old, first = current.trail, min(changes)
+    numbers = [
+        n for n in ranges.expand(await transcript.path(change, change.row.head)) if n >= first
+    ]
+    nodes = await change.nodes(numbers)
+    messages = await change.messages(nodes)
+    bodies = [changes.get(each.number, [Body(each.raw, each.facts)]) for each in messages]
+    ends = list(accumulate(map(len, bodies), initial=change.row.messages))
+
+    def through(number: int) -> int:
+        """The last message that is, or copies, one up to `number`."""
+        return ends[bisect_right(numbers, number)] if number >= first else number
+
+    window = await change.window_at(messages[0].parent)
+    trail = replace(
+        window.trail,
+        prefix=old.prefix,
+        context_tokens=old.context_tokens,
+        container=old.container,
+        container_expires=old.container_expires,
+        unbound_through=ends[-1],  # Thinking is bound to the messages as they were.
+        stripped_through=through(old.stripped_through),
+        relayed_through=through(old.relayed_through),
+    )
+    window = window.extended([], trail)
+    stored = {each.raw: each.body for each in messages}
+    plain: list[Body] = []
+    for node, message, new in zip(nodes, messages, bodies, strict=True):
+        was = spans.decode_note(node.span.note).trail
+        is_summary = was.summary == message.number
+        is_ordinary = message.ending.stop_reason in _ORDINARY_STOPS and not is_summary
+        if is_ordinary or not new or new[0].facts.role != "assistant":
+            plain += new
+            continue
+        window = await _append(change, window, plain, stored)
+        keep_from = 0
+        if is_summary and was.start < message.number:
+            keep_from = was.start if was.start < first else ends[numbers.index(was.start)] + 1
+        window = _append_reply(change, window, message, new[0], is_summary, keep_from)
+        plain = list(new[1:])
+    change.move_head(await _append(change, window, plain, stored))
+
+
+def _without_abandoned_calls(
+    window: Window, changes: Mapping[int, Sequence[Body]]
+) -> Mapping[int, Sequence[Body]]:
+    """An edited message has lost any abandoned call, so what belonged to that call goes too."""
+    touched = ranges.expand(window.adjusted.get("abandoned_server_call", ()))
+    if changes.keys().isdisjoint(touched):
+        return changes
+    sent = {each.number: [Body(each.raw, each.facts)] for each in window.sent}
+    return {**{number: sent.get(number, []) for number in touched}, **changes}
+
+
+async def _append(
+    change: Change, window: Window, bodies: list[Body], stored: Mapping[bytes, int]
+) -> Window:
+    def origin(body: Body) -> Origin:
+        return "closure" if body.raw not in stored and CLOSED.encode() in body.raw else "repair"
+
+    for name, group in groupby(bodies, origin):
+        window = await appending.append(change, window, list(group), name, stored=stored)
+    return window
+
+
+def _append_reply(
+    change: Change, window: Window, old: Message, body: Body, is_summary: bool, keep_from: int
+) -> Window:
+    number, trail = appending.reserve(change), window.trail
+    if is_summary and not summaries.holds_summary(body):
+        # A summary that has become text still stands in for what came before it.
+        trail = summaries.trail_after_summary(window, trail, replace(old, number=number), keep_from)
+    return appending.append_reply(
+        change,
+        window,
+        body,
+        # An edit starts from the form that is sent, which has no unfinished blocks.
+        old.ending if body.raw == old.raw else replace(old.ending, unfinished=()),
+        call=0,
+        number=number,
+        origin="repair",
+        trail=trail,
+        keep_from=keep_from,
+    )

@@ -1,0 +1,246 @@
+"""The worker's side of a run: from the state of a conversation to the next thing to do.
+
+Everything here runs inside a Change whose conversation carries the worker's lease. A worker whose
+lease has been taken over can record its call's outcome, and nothing else.
+"""
+
+import msgspec
+
+from store.calls import calls
+from store.calls.calls import OpenCall
+from store.context.blocks import is_effort_only
+from store.context.history import summaries
+from store.context.history.window import Window
+from store.context.message import Body
+from store.context.requests import builtin_tools, refusals, request
+from store.context.requests.request import Account
+from store.context.settings import Settings
+from store.conversations import appending, conversations
+from store.db.statements import delete
+from store.db.tables.conversations import RunInput
+from store.errors import Conflict, OnRecordError, Unavailable
+from store.records import clock, packs
+from store.records.change import Change
+from store.records.run_state import Run, Summarising
+from store.runs import live, paused_turns, runs
+from store.runs.paused_turns import PausedTurn
+from store.upstream.accounts import Accounts
+from store.usage import limits
+
+MAX_CRASHES = 3
+MAX_STEPS = 50
+NO_KEY = (
+    "No upstream key is set. Set ONRECORD_UPSTREAM_API_KEY (or ANTHROPIC_API_KEY) for the worker,"
+    " or give the tenant its own key, then start a run without messages to answer this input."
+)
+
+
+class Send(msgspec.Struct, frozen=True):
+    run: int
+    call: OpenCall
+    window: Window  # The whole window as it was fitted, of which a summary request sends a part.
+    message: int  # The number that the reply will have; 0 for a summary.
+    tokens: list[str]  # The MCP servers', which the recorded request has masked.
+
+
+class UseTools(msgspec.Struct, frozen=True):
+    run: int
+
+
+class AskAboutModel(msgspec.Struct, frozen=True):
+    tenant: int
+    model: str
+
+
+class FindFit(msgspec.Struct, frozen=True):
+    run: int
+    tenant: int
+    window: Window
+    settings: Settings
+    account: Account
+
+
+Step = Send | UseTools | AskAboutModel | FindFit
+
+
+async def take(change: Change, lease: int) -> Step | None:
+    """Lease a conversation in the change that gave it work, unless it already has a worker."""
+    if change.row.lease or change.row.due_at is None or change.row.due_at > change.now:
+        return None
+    change.row.lease = lease
+    change.row.due_at = clock.after(change.store.config.lease_seconds, change.now)
+    return await advance(change, lease)
+
+
+async def advance(change: Change, lease: int, *, hand_over: bool = False) -> Step | None:
+    """Move the runs on until one needs the outside world. With None, the lease is given up."""
+    if change.row.lease != lease:
+        return None
+    await _recover(change)
+    while (run := await runs.next_run(change)) is not None:
+        if hand_over or run.not_before > change.now:
+            break
+        try:
+            step = await _step(change, run)
+        except Unavailable:
+            raise
+        except OnRecordError as error:
+            run.fail(error.code or error.kind, str(error))
+        else:
+            if step is not None:
+                return step
+    change.row.lease, change.row.due_at, change.row.lapses = 0, None, 0
+    await runs.schedule(change)
+    return None
+
+
+async def abort(change: Change, lease: int) -> None:
+    """Fail the run on which this worker met a fault of OnRecord's own."""
+    if change.row.lease == lease:
+        _fail_first(change, "api_error", "OnRecord failed unexpectedly. Its log has the details.")
+        await advance(change, lease, hand_over=True)
+
+
+async def _recover(change: Change) -> None:
+    """Account for calls that nobody is waiting on, and for workers that vanished."""
+    for run in change.runs.values():
+        if run.call:
+            await calls.give_up(change, run.call)
+            run.call, run.lower_bound = 0, True
+    if change.row.lapses >= MAX_CRASHES:
+        message = f"{MAX_CRASHES} workers were lost on this run. Start a new run to try again."
+        _fail_first(change, "worker_lost", message)
+        change.row.lapses = 0
+
+
+def _fail_first(change: Change, kind: str, message: str) -> None:
+    """It reads no history, since that may be what the worker died of."""
+    waiting = sorted(change.open(), key=lambda run: (run.status != "running", not run.answers))
+    if waiting:
+        waiting[0].fail(kind, message)
+
+
+async def _step(change: Change, run: Run) -> Step | None:
+    """The run's next step, or None once it has ended."""
+    run.not_before = 0
+    if run.status == "queued":
+        await _start(change, run)
+    settings, window = await change.settings(), await change.window()
+    own_calls = set(builtin_tools.names(settings.options)) & set(window.pending_tools().values())
+    # Even a cancelled run answers these, since its caller could not.
+    if run.kind == "reply" and own_calls:
+        return UseTools(run.number)
+    if run.cancel:
+        run.move("cancelled")
+    elif run.kind == "reply" and window.turn.pending:
+        run.pending = list(window.turn.pending)
+        run.move("requires_action")
+    elif run.steps > MAX_STEPS:
+        message = f"The run went on by itself {MAX_STEPS} times. Start a new run to continue it."
+        run.fail("step_limit", message)
+    elif change.spans and paused_turns.may_have_token(window, settings):
+        run.not_before = change.now + 1  # The token is read from the record, once it is there.
+    elif run.kind == "reply" and (paused := await paused_turns.find(change, window)):
+        return await _call(change, run, paused.settings, window, paused)
+    else:
+        return await _call(change, run, settings, window)
+    return None
+
+
+async def _start(change: Change, run: Run) -> None:
+    if run.kind == "reply":
+        window = await (change.window() if run.parent is None else change.window_at(run.parent))
+        bodies = await _input(change, run)
+        before = change.row.messages
+        window = await appending.append_input(
+            change, window, bodies, close=run.closes, run=run.number
+        )
+        run.inputs = list(range(before + 1, change.row.messages + 1))
+        added = window.messages_from(before + 1)
+        if not run.cancel and all(is_effort_only(message.facts) for message in added):
+            await runs.check_answerable(change, window)
+        if run.has_input and change.inputs.pop(run.number, None) is None:
+            change.writes.append(delete(RunInput, conversation=change.id, run=run.number))
+        run.has_input = False
+        change.move_head(window)
+    change.row.lapses = 0
+    run.move("running")
+
+
+async def _input(change: Change, run: Run) -> list[Body]:
+    if not run.has_input or run.number in change.inputs:
+        return list(change.inputs.get(run.number, ()))
+    row = await change.database.get(RunInput, conversation=change.id, run=run.number)
+    return packs.decode_bodies(row.data) if row else []
+
+
+async def _call(
+    change: Change, run: Run, settings: Settings, window: Window, paused: PausedTurn | None = None
+) -> Step:
+    store, tenant = change.store, change.row.tenant
+    if problem := refusals.in_settings(settings):  # The gateway records settings unchecked.
+        raise appending.refusal(change, problem)
+    if not (store.config.upstream_api_key or (await store.tenants.get(tenant)).upstream_key):
+        raise Conflict(NO_KEY, code="no_upstream_key")
+    await conversations.check_sendable(change, settings)
+    if settings.options.auto_compact and not store.shared(Accounts).knows(settings.model):
+        return AskAboutModel(tenant, settings.model)
+    account = await store.shared(Accounts).of(tenant, settings.model)
+    window = request.frame(window, settings, account, run.unbinding)
+    trigger = request.compaction_trigger(settings, account)
+    if not paused:
+        run.summarising = run.summarising or _summary_due(run, window, settings, trigger)
+    sent, plan = window, run.summarising
+    if plan:
+        runs.check_compactable(change, window)
+        if plan.fit:
+            return FindFit(run.number, tenant, window, settings, account)
+        plan.keep_from = plan.keep_from or _keep_from(run, window, plan, trigger)
+        sent = summaries.before(window, plan.keep_from)
+    elif run.reply <= window.head:
+        run.reply = appending.reserve(change)
+    if not sent.sent:
+        await runs.check_answerable(change, sent)
+    if problem := refusals.find(settings, sent):
+        raise appending.refusal(change, problem)
+    built = request.build(
+        sent,
+        settings,
+        account,
+        change.now / clock.SECOND,
+        summarise=plan is not None,
+        may_pause=paused.may_pause if paused else not run.summaries,
+        resumption_token=paused.token if paused else "",
+        instructions=plan.instructions if plan else None,
+        kept=window.messages_from(plan.keep_from) if plan and plan.keep_from else (),
+    )
+    await limits.reserve(change, built)
+    call = await calls.begin(change, built, source="run", parent=window.head, run=run.number)
+    run.call, run.request_bytes = call.row.number, built.size
+    run.attempt = live.attempt(call.row.started_at)
+    run.calls.append(run.call)
+    return Send(run.number, call, window, 0 if plan else run.reply, settings.tokens)
+
+
+def _summary_due(
+    run: Run, window: Window, settings: Settings, trigger: int | None
+) -> Summarising | None:
+    """Beside a signed summary the threshold edit is forbidden, so the worker keeps the trigger."""
+    is_due = trigger is not None and window.trail.context_tokens >= trigger
+    if is_due and "signed_compaction" in window.features and not run.summaries:
+        can_cut = next(summaries.cut_points(window), None) is not None
+        return Summarising(settings.options.keep_last_turns) if can_cut else None
+    return None
+
+
+def _keep_from(run: Run, window: Window, plan: Summarising, trigger: int | None) -> int:
+    """Where the verbatim part begins. What has still to be answered is never summarised away."""
+    if keep_from := summaries.start_of_last_turns(window, plan.keep_turns, trigger):
+        return keep_from
+    is_answered = window.turn.is_settled and window.turn.role == "assistant"
+    if run.kind == "compact" and is_answered:
+        return 0
+    points = list(summaries.cut_points(window))
+    if not points:
+        raise Conflict("There is nothing to summarise yet.", code="nothing_to_summarise")
+    return points[-1].number

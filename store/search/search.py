@@ -1,0 +1,238 @@
+"""Searching what users and the assistant said.
+
+The index only names candidates. Every hit is confirmed against the stored message, so a search is
+never behind a write and never wrong. Hits come by conversation, most recently changed first, and
+within one newest first.
+"""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import groupby
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from store.access import access_log
+from store.context import display
+from store.conversations import listing
+from store.conversations.conversations import ConversationSummary, summary
+from store.conversations.listing import ListQuery, MetadataFilter
+from store.db.statements import Query, among, columns, row_type, table
+from store.db.tables.conversations import Conversation, Span
+from store.records import clock, ids, packs, paging
+from store.records.callers import Caller, User
+from store.records.paging import Page, Paging
+from store.records.spans import Node
+from store.records.store import Store
+from store.search import search_index, terms
+from store.search.terms import Wanted
+
+MAX_QUERY = 200
+_FEW = 2000
+_RECENT = 1500
+_MAX_CANDIDATES = 500  # For a page. It ends early rather than read more packs than this.
+
+_conversation = columns(Conversation)
+# A conversation's recency and id, and a body's number. A page holds what sorts before its position.
+_Position = tuple[paging.Big, paging.Big, paging.Number]
+
+
+class SearchQuery(Paging, kw_only=True):
+    q: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_QUERY)]
+    limit: paging.Limit = 20
+    user: User | None = None
+    metadata: MetadataFilter | None = None
+    conversation_id: str | None = None
+    distinct: Annotated[bool, msgspec.Meta(description="One hit for each conversation.")] = False
+
+
+class Hit(msgspec.Struct):
+    conversation_id: str
+    title: str | None
+    user: str | None
+    message_id: str
+    role: str
+    snippet: str
+    created_at: datetime
+
+
+class _Match(NamedTuple):
+    owner: Conversation
+    node: Node
+    role: str
+    snippet: str
+
+
+class _Candidate(NamedTuple):
+    owner: Conversation
+    first: int
+    last: int
+
+    def position(self, body: int) -> _Position:
+        return self.owner.updated_at, self.owner.id, body
+
+
+async def messages(store: Store, caller: Caller, query: SearchQuery) -> Page[Hit]:
+    """The messages, on any branch, that match."""
+    within, user = 0, query.user
+    if query.conversation_id is not None:
+        within = (await store.read(caller, ids.parse_conversation(query.conversation_id))).id
+    scope = ListQuery(user=user, metadata=query.metadata, limit=query.limit, page=query.page)
+    extra = [_conversation.id == within] if within else []
+    found = await _find(store, caller, query.q, scope, extra, distinct=query.distinct)
+    await _log(store, caller, query.q, found, user, within)
+    return Page([_hit(match) for match in found.data], found.next_page)
+
+
+async def conversations(
+    store: Store, caller: Caller, text: str, query: ListQuery, *extra: Any
+) -> Page[ConversationSummary]:
+    """What `listing.page` gives, narrowed to the conversations in which a message matches."""
+    text = text[:MAX_QUERY]
+    found = await _find(store, caller, text, query, extra, distinct=True)
+    await _log(store, caller, text, found, query.user)
+    return Page([summary(match.owner) for match in found.data], found.next_page)
+
+
+async def _log(
+    store: Store, caller: Caller, text: str, found: Page[_Match], user: str | None, within: int = 0
+) -> None:
+    named = [ids.conversation_id(match.owner.id) for match in found.data]
+    await access_log.record(
+        store, caller, "search", {"q": text}, conversation=within, user=user or "", found=named
+    )
+
+
+async def _find(
+    store: Store,
+    caller: Caller,
+    text: str,
+    scope: ListQuery,
+    extra: Sequence[Any],
+    *,
+    distinct: bool,
+) -> Page[_Match]:
+    wanted = Wanted(text)
+    start = scope.position(_Position, (2**63 - 1, 0, 0))
+    if not wanted.terms:
+        return Page([])
+    candidates = await _candidates(store, caller, wanted, scope, extra, start)
+    found: list[_Match] = []
+    end = start
+    for _, theirs in groupby(_joined(candidates), key=lambda candidate: candidate.owner.id):
+        nodes: dict[int, Node] = {}
+        for candidate in theirs:
+            if candidate.position(candidate.first) >= end:  # It has given its one hit.
+                break
+            for body, role, snippet in await _confirm(store, wanted, candidate):
+                nodes = nodes or await _nodes_by_body(store, candidate.owner.id)
+                if body in nodes and candidate.position(body) < end:
+                    if len(found) == scope.limit:
+                        return Page(found, paging.token(end))
+                    found.append(_Match(candidate.owner, nodes[body], role, snippet))
+                    end = candidate.position(0 if distinct else body)
+            end = min(end, candidate.position(candidate.first))
+    return Page(found, paging.token(end) if len(candidates) == _MAX_CANDIDATES else None)
+
+
+async def _candidates(
+    store: Store,
+    caller: Caller,
+    wanted: Wanted,
+    scope: ListQuery,
+    extra: Sequence[Any],
+    start: _Position,
+) -> list[_Candidate]:
+    user = caller.user or scope.user
+    pack = search_index.candidates(store.database, caller.tenant, user, wanted.terms)
+    order = (_conversation.updated_at, _conversation.id, pack.c.first)
+    bounds = (sa.literal(value, sa.BigInteger) for value in start)
+    listed = [*await listing.conditions(store, caller, scope), *extra]
+    statement = (
+        sa.select(table(Conversation), pack.c.first, pack.c.last)
+        .join(pack, pack.c.conversation == _conversation.id)
+        .where(sa.tuple_(*order) < sa.tuple_(*bounds))
+        .order_by(*(column.desc() for column in order))
+        .limit(_MAX_CANDIDATES)
+    )
+
+    async def fetch(*conditions: Any, **params: Any) -> list[_Candidate]:
+        rows = await store.database.fetch(Query(statement.where(*conditions)), **params)
+        return [_Candidate(row_type(Conversation)(*row[:-2]), row[-2], row[-1]) for row in rows]
+
+    if user is not None:
+        return await fetch(*listed)
+    # No planner knows whether the words are so common that recent conversations will do, or rare.
+    newest = (
+        sa.select(_conversation.id, _conversation.updated_at)
+        .where(*listed, _conversation.updated_at <= sa.literal(start[0], sa.BigInteger))
+        .order_by(_conversation.updated_at.desc(), _conversation.id.desc())
+        .limit(_RECENT)
+    )
+    recent = await store.database.fetch(Query(newest))
+    if len(recent) < _RECENT:
+        return await fetch(*listed)
+    are_recent = among(pack.c.conversation, "some"), _conversation.updated_at >= recent[-1][1]
+    found = await fetch(*listed, *are_recent, some=[row[0] for row in recent])
+    if len(found) == _MAX_CANDIDATES:
+        return found
+    sample = await store.database.fetch(Query(sa.select(pack.c.conversation).limit(_FEW)))
+    if len(sample) == _FEW:
+        return await fetch(*listed)
+    listed = [*await listing.conditions(store, caller, scope, by_id=True), *extra]
+    return await fetch(*listed, among(_conversation.id, "some"), some=[row[0] for row in sample])
+
+
+def _joined(candidates: Sequence[_Candidate]) -> Iterator[_Candidate]:
+    """Loose packs are small, so neighbours are read together."""
+    held = None
+    for each in candidates:
+        if held and held.owner.id == each.owner.id and held.last - each.first < packs.MAX_BODIES:
+            held = held._replace(first=each.first)
+        else:
+            yield from filter(None, [held])
+            held = each
+    yield from filter(None, [held])
+
+
+async def _confirm(
+    store: Store, wanted: Wanted, candidate: _Candidate
+) -> list[tuple[int, str, str]]:
+    """The number, role and snippet of each body that matches, newest first."""
+    numbers = range(candidate.last, candidate.first - 1, -1)
+    bodies = await packs.read(store.database, candidate.owner.id, numbers)
+
+    def look() -> list[tuple[int, str, str]]:
+        return [
+            (number, body.facts.role, snippet)
+            for number in numbers
+            if (body := bodies.get(number)) and (snippet := wanted.snippet(terms.spoken(body)))
+        ]
+
+    return await asyncio.to_thread(look)
+
+
+async def _nodes_by_body(store: Store, conversation: int) -> dict[int, Node]:
+    """The newest message that has each body. A reply that joined no transcript has none."""
+    found = await store.database.find(Span, conversation=conversation)
+    return {
+        node.body: node
+        for span in sorted(found, key=lambda span: span.last)
+        if span.origin not in display.NOT_SAID
+        for node in (Node(number, span) for number in range(span.first, span.last + 1))
+    }
+
+
+def _hit(match: _Match) -> Hit:
+    owner = match.owner
+    return Hit(
+        conversation_id=ids.conversation_id(owner.id),
+        title=owner.title or None,
+        user=owner.user or None,
+        message_id=ids.message_id(owner.id, match.node.number),
+        role=match.role,
+        snippet=match.snippet,
+        created_at=clock.shown(match.node.span.created_at),
+    )

@@ -1,0 +1,78 @@
+"""Bringing stored data up to this release, after the schema and before anything is served.
+
+An upgrade is a list of steps. A step does a bounded piece of work from a place, and gives the
+place to go on from, or None when it is done. Progress is saved after each piece, so a process that
+is killed loses little. Processes that start together all work at it, so a step must be safe to
+repeat, and to run beside itself or beside a process that has finished.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import sqlalchemy as sa
+
+from store.db import Stale
+from store.db.statements import Query, changed, insert_missing, new, table, update
+from store.db.tables.tenants import Instance, Tenant
+from store.errors import Misconfigured, Unavailable
+from store.records.store import Store
+from store.upgrades import stored_tokens, unlogged
+
+logger = logging.getLogger("onrecord")
+
+_PROGRESS = "upgrade"  # The number of steps done, a space, and the place within the next.
+_MAX_FAILURES = 5  # In a row. On SQLite, another process's upgrade can keep this one waiting.
+_ANY_TENANT = Query(sa.select(table(Tenant).c.id).limit(1))
+
+
+async def _scrub(store: Store, _: str) -> None:
+    if store.database.can_scrub and not await store.database.scrub():
+        raise Unavailable("SQLite's files cannot be rewritten while another program reads them.")
+
+
+# A database remembers how many it has had, so add steps at the end only.
+STEPS: tuple[Callable[[Store, str], Awaitable[str | None]], ...] = (
+    stored_tokens.in_conversations,
+    stored_tokens.in_user_tokens,
+    _scrub,
+    unlogged.inputs,
+    unlogged.memory_writes,
+)
+
+
+async def upgrade(store: Store) -> None:
+    """Run the steps that are due. With none, it is one read."""
+    failures = 0
+    while True:
+        try:
+            if not await _advance(store):
+                return
+            failures = 0
+        except Unavailable:
+            if (failures := failures + 1) == _MAX_FAILURES:
+                raise
+            await asyncio.sleep(failures / 5)
+
+
+async def _advance(store: Store) -> bool:
+    """Do the next piece of work. False if there was none."""
+    database = store.database
+    row = await database.get(Instance, name=_PROGRESS)
+    if row is None:
+        done = 0 if await database.fetch(_ANY_TENANT) else len(STEPS)
+        await database.commit([insert_missing(new(Instance, name=_PROGRESS, value=f"{done} "))])
+        return True
+    number, _, place = row.value.partition(" ")
+    if (done := int(number)) > len(STEPS):
+        raise Misconfigured("The data was written by a newer OnRecord. Upgrade this one.")
+    if done == len(STEPS):
+        return False
+    if not place:
+        logger.info("Upgrading the stored data: step %d of %d.", done + 1, len(STEPS))
+    following = await STEPS[done](store, place)
+    value = f"{done + 1} " if following is None else f"{done} {following}"
+    with suppress(Stale):  # Another process has saved its progress first.
+        await database.commit([], update(row, changed(row, value=value), expect=("value",)))
+    return True

@@ -1,0 +1,180 @@
+"""Removing the MCP tokens that the first release stored.
+
+Every token that can be read goes. The ledger vouches for a masked record only if the original
+matched its commitment, so `verify` still names one that had been tampered with.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from store.access import mcp_tokens
+from store.calls import documents
+from store.context import ranges, wire
+from store.context.credentials import mask
+from store.context.message import Body
+from store.context.requests.recipe import Recipe
+from store.db import Stale
+from store.db.statements import (
+    Query,
+    changed,
+    columns,
+    following,
+    insert,
+    new,
+    param,
+    table,
+    update,
+)
+from store.db.tables.access import UserToken
+from store.db.tables.conversations import Call, Conversation, Credentials, SettingsVersion
+from store.errors import Corrupt, InvalidInput
+from store.evidence import masking
+from store.ledger import chain
+from store.records import committed, packs
+from store.records.change import Change
+from store.records.store import Store
+from store.upgrades import conversations
+from store.upgrades.conversations import LoggedEntries
+
+CALLS_AT_A_TIME = 64  # A power of two, so that only the first has its base outside them.
+_ROWS_AT_A_TIME = 32
+_DAMAGED = (Corrupt, InvalidInput, LookupError, ValueError)  # `verify` names these.
+_decode_recipe = msgspec.json.Decoder(Recipe).decode
+_settings, _token = columns(SettingsVersion), columns(UserToken)
+_SETTINGS = Query(
+    sa.select(table(SettingsVersion))
+    .where(_settings.conversation == param("id"), _settings.version > param("after"))
+    .order_by(_settings.version)
+    .limit(_ROWS_AT_A_TIME)
+)
+_USER_TOKENS = Query(
+    sa.select(table(UserToken))
+    .where(_token.digest > param("after"))
+    .order_by(_token.digest)
+    .limit(_ROWS_AT_A_TIME)
+)
+
+
+async def in_conversations(store: Store, place: str) -> str | None:
+    return await conversations.for_each(store, columns(Conversation).id, place, _mask_conversation)
+
+
+async def in_user_tokens(store: Store, place: str) -> str | None:
+    rows = await store.database.rows(UserToken, _USER_TOKENS, after=bytes.fromhex(place))
+    for row in rows:
+        with suppress(Stale, *_DAMAGED):
+            masked, tokens = mask(raw := packs.decompress(row.settings))
+            if masked != raw:
+                after = changed(row, settings=packs.compress(masked))
+                after.credentials = mcp_tokens.encrypt(store.keys, tokens, row.tenant)
+                await store.database.commit([], update(row, after, expect=("settings",)))
+    return rows[-1].digest.hex() if rows else None
+
+
+async def _mask_conversation(store: Store, conversation: int) -> None:
+    row = await store.database.get(Conversation, id=conversation)
+    if row is None or row.erased_at is not None:
+        return
+    logged = LoggedEntries(masking.KINDS)
+    for after in range(0, row.settings, _ROWS_AT_A_TIME):
+        await conversations.change(store, conversation, partial(_mask_settings, logged, after))
+    # From the last, so that no call is still stored against a recipe by the time that it changes.
+    for after in reversed(range(0, row.calls, CALLS_AT_A_TIME)):
+        await conversations.change(store, conversation, partial(_mask_calls, logged, after))
+
+
+async def _mask_settings(logged: LoggedEntries, after: int, change: Change) -> None:
+    records = []
+    for row in await change.database.rows(SettingsVersion, _SETTINGS, id=change.id, after=after):
+        with suppress(*_DAMAGED):
+            raw = packs.decompress(row.data)
+            masked, tokens = mask(raw) if _may_have_token(raw) else (raw, [])
+            if masked == raw:
+                continue
+            change.writes.append(update(row, changed(row, data=packs.compress(masked))))
+            if row.version == change.row.settings:
+                data = mcp_tokens.encrypt(change.store.keys, tokens, change.row.tenant)
+                kept = new(Credentials, conversation=change.id, version=row.version, data=data)
+                change.writes.append(insert(kept))
+            was = committed.settings(row, raw)
+            records.append((row.version, was, committed.settings(row, masked)))
+    await _log(change, logged, "settings", records)
+
+
+async def _mask_calls(logged: LoggedEntries, after: int, change: Change) -> None:
+    scope = {"conversation": change.id, "after": after, "limit": CALLS_AT_A_TIME}
+    rows = await change.database.rows(Call, following(Call), **scope)
+    earlier = await documents.with_bases(change, documents.base(after + 1)) if after else {}
+    old: dict[int, bytes] = {}
+    masked: dict[int, bytes] = {}
+    for row in [*(earlier[number] for number in sorted(earlier)), *rows]:
+        with suppress(*_DAMAGED):
+            recipe = documents.expand(row.request or b"", old.get(documents.base(row.number)))
+            old[row.number] = masked[row.number] = recipe
+            masked[row.number] = _masked_recipe(recipe)
+    records, digests = [], _RequestDigests(change)
+    for row in rows:
+        number, base = row.number, documents.base(row.number)
+        is_masked, base_changes = (masked.get(n) != old.get(n) for n in (number, base))
+        if number not in old or not (is_masked or base_changes):
+            continue
+        # A base that changes in a later commit cannot serve both before it and after.
+        against = None if base_changes and base <= after else masked.get(base)
+        rewritten = changed(row, request=documents.compress(masked[number], against))
+        with suppress(*_DAMAGED):
+            if is_masked and await digests.of(old[number]) == row.digest:
+                rewritten.digest = await digests.of(masked[number])
+                was = committed.request(row, old[number])
+                records.append((number, was, committed.request(rewritten, masked[number])))
+        if rewritten != row:
+            change.writes.append(update(row, rewritten))
+    await _log(change, logged, "request", records)
+
+
+def _may_have_token(data: bytes) -> bool:
+    return b"authorization_token" in data or b"\\u00" in data  # A key may be written with escapes.
+
+
+def _masked_recipe(document: bytes) -> bytes:
+    """The very same bytes if it holds no token."""
+    if not _may_have_token(document):
+        return document
+    recipe = _decode_recipe(document)
+    masked = replace(recipe.masked()[0], inherited=mask(recipe.inherited.encode())[0].decode())
+    return document if masked == recipe else wire.encode(masked)
+
+
+class _RequestDigests:
+    """Holds the bodies of one request at a time, since the next has mostly the same."""
+
+    def __init__(self, change: Change) -> None:
+        self._change = change
+        self._bodies: Mapping[int, Body] = {}
+
+    async def of(self, document: bytes) -> bytes:
+        recipe = _decode_recipe(document)
+        numbers = set(ranges.expand(recipe.bodies)) - {0}
+        if missing := numbers - self._bodies.keys():
+            found = await packs.read(self._change.database, self._change.id, missing)
+            self._bodies = {n: self._bodies[n] for n in numbers - missing} | found
+        raws = [each.raw for each in recipe.contents(self._bodies)]
+        return hashlib.sha256(recipe.join(raws)).digest()
+
+
+async def _log(
+    change: Change, logged: LoggedEntries, kind: str, records: list[tuple[int, bytes, bytes]]
+) -> None:
+    """Each of `records` is a subject, its record as it was, and its record as masked."""
+    salt, entries = change.row.salt, []
+    for subject, was, masked in records:
+        original = chain.commit(salt, kind, subject, was)
+        if original == await logged.get(change, kind, subject):
+            entries.append(masking.replacement(salt, original, masked))
+    if entries:
+        change.add_entries([*entries, masking.authority(change.store.keys, entries)])

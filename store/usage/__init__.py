@@ -1,0 +1,1 @@
+"""Usage totals, budgets and concurrency limits. A call is priced in `context.billing.cost`."""

@@ -1,0 +1,227 @@
+"""Usage totals, each beside the part of it that the API's top-level figures leave out."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Any, Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from store.context.billing.iterations import Tokens
+from store.context.billing.prices import usd
+from store.context.models import base_name
+from store.conversations import listing
+from store.db import sums
+from store.db.statements import Query, among, columns, new
+from store.db.tables.conversations import Call, Conversation
+from store.db.tables.usage import Amounts, ConversationTally, Tally
+from store.records import clock, ids, paging
+from store.records.callers import Caller, User
+from store.records.paging import Page, Paging
+from store.records.store import Store
+from store.usage.tallies import COUNTED
+
+Grouping = Literal["day", "user", "model", "conversation"]
+
+_tally, _share, _conversation = columns(Tally), columns(ConversationTally), columns(Conversation)
+_call = columns(Call)
+# A condition on conversations: their cost is only a lower bound.
+PARTLY_PRICED = sa.exists().where(_call.conversation == _conversation.id, _call.lower_bounds > 0)
+
+
+class Usage(msgspec.Struct):
+    """The API's four token fields, summed over every iteration."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_creation_input_tokens: int
+    cache_read_input_tokens: int
+
+    @classmethod
+    def of(cls, tokens: Tokens) -> "Usage":
+        return cls(*msgspec.structs.astuple(tokens))
+
+
+class Hidden(msgspec.Struct):
+    """What the top-level `usage` of the same responses does not show."""
+
+    tokens: int
+    cost_usd: str
+
+
+class Total(msgspec.Struct, kw_only=True):
+    key: str | None  # The day, user, model or conversation.
+    calls: int
+    usage: Usage
+    cost_usd: str
+    top_level_cost_usd: str
+    left_out_of_top_level: Hidden
+    compaction_cost_usd: str
+    lower_bound: bool
+    simulated_calls: int
+
+
+class UsageReport(msgspec.Struct):
+    group_by: Grouping
+    total: Total
+    data: list[Total]
+    next_page: str | None
+
+
+class UsageQuery(Paging, kw_only=True):
+    """`since` and `until` are days in UTC, both included."""
+
+    group_by: Grouping = "day"
+    since: date | None = None
+    until: date | None = None
+    user: User | None = None
+    model: User | None = None
+    conversation: str | None = None
+
+    def days(self) -> tuple[int, int]:
+        return clock.day_number(self.since or date.min), clock.day_number(self.until or date.max)
+
+
+def usage_of(row: Amounts) -> Usage:
+    return Usage(
+        row.input_tokens,
+        row.output_tokens,
+        row.cache_creation_input_tokens,
+        row.cache_read_input_tokens,
+    )
+
+
+def hidden(row: Amounts) -> Hidden:
+    tokens = sum(msgspec.structs.astuple(usage_of(row)))
+    return Hidden(tokens - row.top_level_tokens, usd(row.cost - row.top_level_cost))
+
+
+async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport:
+    """Totals of ended calls, by the day on which each began. Every grouping adds up to `total`.
+
+    Conversations come dearest first, by what the query counts of them. Other rows come by key.
+    """
+    if query.conversation is None:
+        whole = _of_tallies(caller, query, per_user=query.user is not None)
+        key = _tally.get(query.group_by)
+    else:
+        number = ids.parse_conversation(query.conversation)
+        owner = (await store.read(caller, number, erased_too=True)).row.user
+        whole = sums.select(_share, COUNTED).where(
+            *_counted(_share, caller, query),
+            _share.conversation == number,
+            sa.true() if query.user in (None, owner) else sa.false(),
+        )
+        key = _share.get(query.group_by, sa.literal(owner))
+    total = _total(None, (await store.database.fetch(Query(whole)))[0])
+    if key is None:
+        page = await _by_conversation(store, caller, query)
+    elif key is _tally.user:
+        page = await _by_user(store, caller, query)
+    else:
+        start = query.position(paging.Number, 0)
+        groups = whole.add_columns(key.label("key")).group_by("key").order_by("key")
+        rows = await store.database.fetch(Query(groups.limit(query.limit + 1).offset(start)))
+        page = _page(query, rows, start + query.limit)
+    return UsageReport(query.group_by, total, page.data, page.next_page)
+
+
+def has_calls(caller: Caller, query: UsageQuery) -> sa.Exists:
+    """A condition on a conversation: it has ended calls on the query's days, with its model."""
+    return sa.exists().where(
+        _share.conversation == _conversation.id, *_counted(_share, caller, query)
+    )
+
+
+def _page(query: UsageQuery, rows: Sequence[Sequence[Any]], following: object) -> Page[Total]:
+    """Each row is the sums and then their key. One more than the limit says that more follow."""
+    found = [_total(_shown(query.group_by, row[-1]), row) for row in rows[: query.limit]]
+    return Page(found, paging.token(following) if rows[query.limit :] else None)
+
+
+def _counted(source: Any, caller: Caller, query: UsageQuery) -> list[Any]:
+    first, last = query.days()
+    return [
+        source.tenant == caller.tenant,
+        *([] if query.since is None else [source.day >= first]),
+        *([] if query.until is None else [source.day <= last]),
+        *([] if query.model is None else [source.model == base_name(query.model)]),
+    ]
+
+
+def _of_tallies(caller: Caller, query: UsageQuery, *, per_user: bool) -> sa.Select[Any]:
+    return sums.select(_tally, COUNTED).where(
+        *_counted(_tally, caller, query),
+        _tally.per_user == int(per_user),
+        *([] if query.user is None else [_tally.user == query.user]),
+    )
+
+
+async def _by_user(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
+    """A page starts at a user, so it sums the tallies of its own users alone."""
+    groups = (
+        _of_tallies(caller, query, per_user=True)
+        .add_columns(_tally.user)
+        .where(_tally.user >= query.position(User, ""))
+        .group_by(_tally.user)
+        .order_by(_tally.user)
+    )
+    rows = await store.database.fetch(Query(groups.limit(query.limit + 1)))
+    return _page(query, rows, rows and rows[-1][-1])
+
+
+async def _by_conversation(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
+    ranks = await store.database.fetch(Query(_dearest(caller, query).limit(query.limit + 1)))
+    chosen = [rank[-1] for rank in ranks[: query.limit]]
+    groups = (
+        sums.select(_share, COUNTED)
+        .add_columns(_share.conversation)
+        .where(*_counted(_share, caller, query), among(_share.conversation, "chosen"))
+        .group_by(_share.conversation)
+    )
+    rows = {row[-1]: row for row in await store.database.fetch(Query(groups), chosen=chosen)}
+    next_page = paging.token(tuple(ranks[query.limit - 1])) if ranks[query.limit :] else None
+    return Page([_total(ids.conversation_id(each), rows[each]) for each in chosen], next_page)
+
+
+def _dearest(caller: Caller, query: UsageQuery) -> sa.Select[Any]:
+    """Conversations from the query's page on: the two parts of the cost, and the id."""
+    ours = [_conversation.tenant == caller.tenant]
+    rank: tuple[Any, ...]
+    if (query.since, query.until, query.model, query.user) == (None,) * 4:
+        # Whole costs have an index. The literal lets the planner choose it.
+        rank = (_conversation.cost_mills, _conversation.cost, _conversation.id)
+        found = sa.select(*rank).where(*ours, sa.text("calls > 0"), has_calls(caller, query))
+        narrow = found.where
+    else:
+        rank = (*sums.carried_cost(_share), _share.conversation)
+        found = sa.select(*rank).where(*_counted(_share, caller, query)).group_by(rank[-1])
+        if query.user is not None:
+            owned = sa.select(_conversation.id).where(*ours, *listing.of_user(query.user))
+            found = found.where(_share.conversation.in_(owned))
+        narrow = found.having
+    if after := query.position(tuple[paging.Big, paging.Big, paging.Big], ()):
+        bounds = (sa.literal(value, sa.BigInteger) for value in after)
+        found = narrow(sa.tuple_(*rank) < sa.tuple_(*bounds))
+    return found.order_by(*(part.desc() for part in rank))
+
+
+def _shown(group_by: Grouping, key: Any) -> str | None:
+    if group_by == "day":
+        return clock.day_of(key).isoformat()
+    return ids.conversation_id(key) if group_by == "conversation" else key or None
+
+
+def _total(key: str | None, values: Sequence[Any]) -> Total:
+    row = new(Tally, **sums.read(COUNTED, values))
+    return Total(
+        key=key,
+        calls=row.calls,
+        usage=usage_of(row),
+        cost_usd=usd(row.cost),
+        top_level_cost_usd=usd(row.top_level_cost),
+        left_out_of_top_level=hidden(row),
+        compaction_cost_usd=usd(row.compaction_cost),
+        lower_bound=bool(row.lower_bounds),
+        simulated_calls=row.simulated,
+    )

@@ -1,0 +1,42 @@
+"""Lists by user, recency and metadata; titles; hiding and restoring."""
+
+import json
+
+from store.conversations import labels
+from tests.support.messages import user
+
+
+async def test_lists_follow_user_recency_metadata_and_hiding(world, monkeypatch):
+    async def listed(**params):
+        return [each["id"] for each in await world.all("/v1/conversations", **params)]
+
+    async def having(**metadata):
+        return await listed(metadata=json.dumps(metadata))
+
+    await (await world.caller("app", "other")).create(user="ann", metadata={"plan": "pro"})
+    first = await world.create(user="ann", metadata={"plan": "pro", "seats": 3, "a\0": "\0"})
+    second = await world.create(user="bob", metadata={"plan": "pro", "seats": "3"})
+    third = await world.create(user="ann", title="a\0b")
+    assert await listed() == [third, second, first]
+    await world.append(first, user("Hi"))
+    assert await listed(user="ann") == [first, third]
+    page = await world.get("/v1/conversations", limit=2)
+    assert await listed(page=page["next_page"]) == [second]
+
+    for common in (20, 0):
+        monkeypatch.setattr(labels, "_COMMON", common)
+        assert await having(plan="pro") == [first, second]
+        assert await having(plan="pro", seats=3.0) == await having(**{"a\0": "\0"}) == [first]
+        assert await having(seats="3") == [second]
+        assert await having(plan="Pro") == []
+    for bad in ("plan=pro", "[]", '{"a":{}}'):
+        await world.get("/v1/conversations", metadata=bad, status=400)
+
+    change = {"title": "Renamed", "metadata": {"plan": "free", "seats": 3}}
+    assert (await world.patch(f"/v1/conversations/{first}", change))["title"] == "Renamed"
+    assert (await having(plan="pro"), await having(plan="free", seats=3)) == ([second], [first])
+
+    await world.delete(f"/v1/conversations/{first}")
+    assert (await listed(), await listed(hidden=True)) == ([third, second], [first])
+    await world.patch(f"/v1/conversations/{first}", {"hidden": False})
+    assert await listed() == [first, third, second]

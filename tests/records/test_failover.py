@@ -1,0 +1,177 @@
+"""A database that goes back, as a promoted replica does, is believed over every cache."""
+
+import asyncio
+import sqlite3
+from contextlib import closing
+
+import asyncpg
+import pytest
+
+from store.records import ids
+from store.records.callers import WORKER
+from tests.support.api import code_of, eventually
+from tests.support.gateway import Chat
+from tests.support.messages import SETTINGS, text_of
+from tests.support.streams import events_of, following, held, streamed_text
+from tests.support.verified import findings
+
+TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+
+
+class Replica:
+    """A copy of the database as it is now, which can take its place under running processes."""
+
+    def __init__(self, world):
+        self.world = world
+        self.is_sqlite = world.config.database.startswith("sqlite")
+        self.copy = world.config.data_dir / "replica.db"
+
+    async def take(self):
+        if self.is_sqlite:
+            await asyncio.to_thread(self._backup, self.world.config.sqlite_path, self.copy)
+        else:
+            await self._each("CREATE SCHEMA replica", "CREATE TABLE replica.{0} AS TABLE {0}")
+        return self
+
+    async def promote(self):
+        if self.is_sqlite:
+            await asyncio.to_thread(self._backup, self.copy, self.world.config.sqlite_path)
+        else:
+            without_triggers = "SET session_replication_role = replica"
+            await self._each(without_triggers, "DELETE FROM {0}; INSERT INTO {0} TABLE replica.{0}")
+
+    def _backup(self, source, target):
+        with closing(sqlite3.connect(source)) as one, closing(sqlite3.connect(target)) as other:
+            one.backup(other)
+
+    async def _each(self, first, statement):
+        connection = await asyncpg.connect(self.world.config.database)
+        tables = [name for (name,) in await connection.fetch(TABLES)]
+        lock = f"LOCK {', '.join(tables)} IN EXCLUSIVE MODE"
+        await connection.execute(";".join([first, lock, *map(statement.format, tables)]))
+        await connection.close()
+
+
+@pytest.fixture
+async def world(new_world):
+    return await new_world(seal_seconds=1000, pack_after_seconds=1000)
+
+
+def last_sent(world):
+    return [text_of(each) for each in world.sent[-1].json["messages"] if each["role"] == "user"]
+
+
+async def assert_sound(world, conversation):
+    await world.assert_requests_rebuild(conversation)
+    assert await findings(world.store) == []
+
+
+@pytest.mark.parametrize(
+    ("elsewhere", "reads_first"),
+    [([], False), (["three"], False), (["three"], True), (["three", "three more"], False)],
+)
+async def test_a_run_follows_the_history_that_the_database_has(world, elsewhere, reads_first):
+    conversation, other = await world.create(), await world.another()
+    path = f"/v1/conversations/{conversation}"
+    await world.run(conversation, "one")
+    replica = await Replica(world).take()
+    await world.patch(path, {"settings": SETTINGS | {"system": "Lost."}})
+    await world.run(conversation, "two")
+    await replica.promote()
+    if elsewhere:
+        await other.patch(path, {"settings": SETTINGS | {"system": "Kept."}})
+    runs = [await other.run(conversation, words) for words in elsewhere]
+    if reads_first:
+        assert (await world.said(conversation))[::2] == ["one", *elsewhere]
+        assert [await world.get(f"/v1/runs/{run['id']}") for run in runs] == runs
+    await world.run(conversation, "four")
+    assert last_sent(world) == ["one", *elsewhere, "four"]
+    assert b"Lost." not in world.sent[-1].body
+    assert (b"Kept." in world.sent[-1].body) == bool(elsewhere)
+    await assert_sound(world, conversation)
+
+
+@pytest.mark.parametrize("goes_on_elsewhere", [False, True])
+async def test_the_gateway_records_against_the_history_that_is_there(world, goes_on_elsewhere):
+    chat, other = Chat(world, name="mine"), Chat(await world.another(), name="mine")
+    await chat.say("one")
+    replica, other.history = await Replica(world).take(), list(chat.history)
+    await chat.say("two")
+    await replica.promote()
+    if goes_on_elsewhere:
+        await other.say("three")
+    conversation = await chat.say("four")
+    assert (await world.said(conversation))[::2] == ["one", "two", "four"]
+    await assert_sound(world, conversation)
+
+
+async def test_a_conversation_that_was_lost_whole_is_not_found(world):
+    replica = await Replica(world).take()
+    conversation = await world.create()
+    await world.run(conversation, "one")
+    await replica.promote()
+    await world.get(f"/v1/conversations/{conversation}", status=404)
+    await world.run(conversation, "two", status=404)
+
+
+async def test_histories_that_differ_outside_the_ledger_are_told_apart(world):
+    number, other = ids.parse_conversation(await world.create()), (await world.serve()).service
+
+    def adding(amount):
+        async def work(change):
+            change.row.lapses += amount
+            return change.row.lapses
+
+        return work
+
+    replica = await Replica(world).take()
+    await world.store.change(WORKER, number, adding(1))
+    await replica.promote()
+    await other.store.change(WORKER, number, adding(10))
+    assert await world.store.change(WORKER, number, adding(100)) == 110
+
+
+async def test_a_lost_run_in_flight_leaves_the_run_that_took_its_numbers_alone(world):
+    conversation, other = await world.create(), await world.another()
+    replica = await Replica(world).take()
+    with held(world, "Lost words go here.") as release:
+        waiting = asyncio.create_task(world.run(conversation, "two", status=404))
+        await eventually(lambda: world.sent)
+        (lost,) = await world.all(f"/v1/conversations/{conversation}/runs")
+        async with following(world, lost) as follower:
+            last_id = (await follower.until_text())[-1][0]
+        await replica.promote()
+        with held(world, "Kept words go here.") as release_kept:
+            run = await other.run(conversation, "three", background=True)
+            assert run["id"] == lost["id"]
+            async with following(other, run) as follower:
+                assert "Kept words go here.".startswith(streamed_text(await follower.until_text()))
+                release.set()
+                assert code_of(await waiting) == "run_lost"
+                await eventually(lambda: not world.service.worker._drivers)
+                release_kept.set()
+                assert streamed_text(await follower.until("run_end")) == "Kept words go here."
+    assert (await events_of(world, run, last_id))[0][1] == "reset"
+    assert await world.said(conversation) == ["three", "Kept words go here."]
+    await assert_sound(world, conversation)
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+async def test_a_lost_gateway_call_in_flight_is_recorded_afresh(world, is_first):
+    chat, other = Chat(world, name="mine"), Chat(await world.another(), name="mine")
+    if not is_first:
+        await chat.say("one")
+    replica, other.history = await Replica(world).take(), list(chat.history)
+    before = len(world.sent)
+    with held(world, "Slow.") as release:
+        slow = asyncio.create_task(chat.say("two"))
+        await eventually(lambda: len(world.sent) > before)
+        await replica.promote()
+        await other.say("three")
+        release.set()
+        conversation = await slow
+    assert text_of(await world.get(f"/v1/calls/{chat.call}/response")) == "Slow."
+    assert [call["status"] for call in await world.calls(conversation)] == ["completed"] * (
+        before + 2
+    )
+    await assert_sound(world, conversation)
