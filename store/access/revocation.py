@@ -34,7 +34,7 @@ _PLACES = [f"digest_{place}" for place in range(100)]  # `among` cannot carry by
 _VALID = Query(sa.select(_token.digest).where(_token.digest.in_([param(name) for name in _PLACES])))
 
 
-class Watch:
+class RevocationWatcher:
     def __init__(self, store: Resources) -> None:
         self._database = store.database
         self._open: dict[Ending, Caller] = {}

@@ -6,7 +6,7 @@ import msgspec
 
 from store.api import displayed
 from store.api.displayed import DisplayConversation, DisplayRun
-from store.api.routing import Asking
+from store.api.routing import RequestContext
 from store.api.shapes import Form
 from store.context import display
 from store.context.message import Body
@@ -19,12 +19,12 @@ from store.runs.run_reports import RunReport
 MAX_USER_MESSAGES = 100
 
 
-def is_display(asking: Asking, form: Form) -> bool:
-    return asking.is_user or form == "display"
+def is_display(ctx: RequestContext, form: Form) -> bool:
+    return ctx.is_user or form == "display"
 
 
-async def read_messages(asking: Asking, messages: Sequence[msgspec.Raw]) -> list[Body]:
-    if not asking.is_user:
+async def read_messages(ctx: RequestContext, messages: Sequence[msgspec.Raw]) -> list[Body]:
+    if not ctx.is_user:
         return await appending.read_bodies(messages)
     if len(messages) > MAX_USER_MESSAGES:
         raise TooLarge(f"messages: a user token sends at most {MAX_USER_MESSAGES} at once.")
@@ -33,11 +33,11 @@ async def read_messages(asking: Asking, messages: Sequence[msgspec.Raw]) -> list
 
 
 async def conversation(
-    asking: Asking, conversation_id: str, notices: Sequence[Notice] = ()
+    ctx: RequestContext, conversation_id: str, notices: Sequence[Notice] = ()
 ) -> ConversationReport | DisplayConversation:
-    report = await conversations.report(await asking.conversation(conversation_id), notices)
-    return displayed.conversation(report) if asking.is_user else report
+    report = await conversations.report(await ctx.conversation(conversation_id), notices)
+    return displayed.conversation(report) if ctx.is_user else report
 
 
-def run(asking: Asking, report: RunReport, form: Form) -> RunReport | DisplayRun:
-    return displayed.run(report) if is_display(asking, form) else report
+def run(ctx: RequestContext, report: RunReport, form: Form) -> RunReport | DisplayRun:
+    return displayed.run(report) if is_display(ctx, form) else report

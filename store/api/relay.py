@@ -18,7 +18,7 @@ from store.calls.in_flight import CallsInFlight
 from store.context.responses.exchange import Exchange, error_body
 from store.errors import Unavailable
 from store.ingest import recording
-from store.ingest.recording import Arrival, Begun
+from store.ingest.recording import IngestRequest, StartedCall
 from store.records import ids
 from store.records.callers import Caller
 from store.upstream.capture import Capture
@@ -44,7 +44,12 @@ class Relay(Response):
     """Makes the call as it is sent, so that every way out passes through its recording."""
 
     def __init__(
-        self, service: Service, caller: Caller, arrival: Arrival, begun: Begun, outgoing: Outgoing
+        self,
+        service: Service,
+        caller: Caller,
+        arrival: IngestRequest,
+        begun: StartedCall,
+        outgoing: Outgoing,
     ) -> None:
         super().__init__()
         self._service = service

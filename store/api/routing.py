@@ -64,7 +64,7 @@ class Service:
 
 
 @dataclass(slots=True)
-class Asking:
+class RequestContext:
     """One authenticated request."""
 
     request: Request
@@ -141,13 +141,13 @@ class Route:
             caller = replace(
                 caller, repeatable=idempotency.repeatable(key, caller.user, route, data)
             )
-        asking = Asking(request, service, service.store, caller)
+        ctx = RequestContext(request, service, service.store, caller)
         if self.logged_as is None:
-            result = await self.handler(asking, **arguments)
+            result = await self.handler(ctx, **arguments)
         else:
             asked, named = f"{self.method} {self.path}", request.path_params.values()
             async with disclosures.logged(service.store, caller, self.logged_as, asked, named):
-                result = await self.handler(asking, **arguments)
+                result = await self.handler(ctx, **arguments)
         return result if isinstance(result, Response) else json_response(wire.encode(result))
 
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from store.access.revocation import Watch
+from store.access.revocation import RevocationWatcher
 from store.api import displayed, errors
 from store.calls import call_reports
 from store.context import display, wire
@@ -40,7 +40,7 @@ _COMPACTING = frame("compacting", {"type": "compacting"})
 _STRAGGLER_SECONDS = 1.0
 
 
-class Position(NamedTuple):
+class EventPosition(NamedTuple):
     """A reader has every message before `message`, and `events` events of that one."""
 
     message: int = 0
@@ -56,30 +56,30 @@ class Position(NamedTuple):
         return f"{self.message}-{self.call}" + (f".{self.attempt}" if self.attempt else "")
 
     @staticmethod
-    def parse(event_id: str, run: Run) -> "Position":
+    def parse(event_id: str, run: Run) -> "EventPosition":
         """An id from another run is refused: going on from it would skip events unnoticed."""
         if event_id == str(_END) and not run.is_open:
             return _END
         if found := _ID.fullmatch(event_id):
             message, call, attempt, events = map(int, found.groups("0"))
-            at = Position(message, call, events, attempt)
+            at = EventPosition(message, call, events, attempt)
             messages = {0, *run.produced, *(number + 1 for number in run.produced)}
             if at.call in run.calls or (not at.call and at.message in messages):
                 return at
         raise InvalidInput("Last-Event-ID: must be the id of an event of this run.")
 
 
-_END = Position(-1)
+_END = EventPosition(-1)
 
 
-class Reader:
+class EventReader:
     def __init__(
         self,
         store: Store,
         caller: Caller,
         conversation: int,
         run: int,
-        after: Position | None,
+        after: EventPosition | None,
         is_display: bool,
     ) -> None:
         self._store = store
@@ -87,7 +87,7 @@ class Reader:
         self._conversation = conversation
         self._run = run
         self._is_new = after is None
-        self._at = after or Position()
+        self._at = after or EventPosition()
         self._is_display = is_display
         self._log: Literal["ended", "lost", "quiet"] = "quiet"  # Why `_follow` last stopped.
 
@@ -96,7 +96,7 @@ class Reader:
         sent_at = time.monotonic()
         refusals: list[Unauthenticated] = []
         try:
-            with self._store.shared(Watch).over(self._caller, refusals.append):
+            with self._store.shared(RevocationWatcher).over(self._caller, refusals.append):
                 async for events in self._events():
                     if refusals:
                         raise refusals[0]
@@ -112,7 +112,7 @@ class Reader:
     async def _events(self) -> AsyncIterator[bytes]:
         if self._is_new:
             yield self._event("run_start", run_id=ids.run_id(self._conversation, self._run))
-        row, shelf = None, None
+        row, cached = None, None
         with self._store.bus.listen(run_topic(self._conversation)) as moved:
             while self._at != _END:
                 where = (self._store, self._caller, self._conversation, self._run)
@@ -120,9 +120,9 @@ class Reader:
                     yield b""
                     continue
                 row = await run_reports.find_again(snapshot, self._run, row)
-                if snapshot.shelf is not shelf and await self._holds_lost_call():
+                if snapshot.cached is not cached and await self._holds_lost_call():
                     yield self._reset()
-                shelf = snapshot.shelf
+                cached = snapshot.cached
                 run = decode_run(row.state)
                 async for events in self._catch_up(snapshot, run):
                     yield events
@@ -132,14 +132,14 @@ class Reader:
                     yield self._event("run_end", run=shown)
                     return
                 if run.call and not run.summarising:
-                    attempt = Position(run.reply, run.call, 0, run.attempt)
+                    attempt = EventPosition(run.reply, run.call, 0, run.attempt)
                     async for events in self._follow(attempt, POLL_SECONDS):
                         yield events
                     if self._log == "quiet":  # Its worker may be gone: see how the run stands.
                         yield b""
                         continue
                 elif run.call and self._at.call != run.call:
-                    self._at = Position(self._at.message, run.call)
+                    self._at = EventPosition(self._at.message, run.call)
                     yield self._event("compacting")
                 if not await moved.wait(POLL_SECONDS):
                     yield b""
@@ -152,7 +152,7 @@ class Reader:
             shown = displayed.message(report) if self._is_display else report
             if shown is None:  # A page need not keep an empty reply for a tool call.
                 yield self._reset()
-                self._at = Position(node.number + 1)
+                self._at = EventPosition(node.number + 1)
                 continue
             call = node.span.call
             is_live = call and self._holds(node.number, call)
@@ -162,7 +162,7 @@ class Reader:
                     yield events
             if not (is_live and self._log == "ended"):
                 yield await self._replay(snapshot, node, message.raw)
-            self._at = Position(node.number + 1)
+            self._at = EventPosition(node.number + 1)
             yield self._event("message_stored", message=shown)
         if self._at.events and self._at.call != run.call:
             yield self._reset()
@@ -175,7 +175,7 @@ class Reader:
         call = await self._store.database.get(Call, **key)
         return call is None or live.attempt(call.started_at) != self._at.attempt
 
-    async def _follow(self, of: Position, patience: float) -> AsyncIterator[bytes]:
+    async def _follow(self, of: EventPosition, patience: float) -> AsyncIterator[bytes]:
         """Read an attempt's log until it ends, proves lost, or is quiet for `patience` seconds."""
         message, call, _, attempt = of
         name = live.log(self._conversation, call, attempt)
@@ -192,7 +192,7 @@ class Reader:
                 has_ended = frames[-1] == live.END
                 if frames := frames[:-1] if has_ended else frames:
                     if not is_begun:
-                        self._at = Position(message, call, 0, attempt)
+                        self._at = EventPosition(message, call, 0, attempt)
                         frames = [self._opening(message, call), *frames]
                     yield self._advance(frames)
                 if has_ended:
@@ -208,7 +208,7 @@ class Reader:
         before, after = (outcome.before, outcome.after) if outcome else ('{"content":', "}")
         frames = unfold(before.encode() + content_of(raw) + after.encode())
         had = self._at.events
-        self._at = Position(node.number, 0, had)
+        self._at = EventPosition(node.number, 0, had)
         return reset + self._advance([self._opening(node.number, node.span.call), *frames][had:])
 
     def _holds(self, message: int, call: int) -> bool:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from store.audit.call_views import Sights, TransitionReport, call_ranges
+from store.audit.call_views import CallViews, TransitionReport, call_ranges
 from store.audit.transitions import Standing, State
-from store.audit.visibility import Fate, Sight, SummaryBlock
+from store.audit.visibility import CallView, Fate, SummaryBlock
 from store.errors import NotFound
 from store.records import ids, paging
 from store.records.paging import Paging
@@ -45,7 +45,7 @@ class BlockHistory(msgspec.Struct, kw_only=True):
     next_page: str | None
 
 
-class _Verdict(NamedTuple):
+class _BlockVerdict(NamedTuple):
     fate: Fate
     other_reader: str | None = None
     other: Fate | None = None
@@ -69,10 +69,10 @@ async def history(snapshot: Snapshot, number: int, query: HistoryQuery) -> Block
     if query.index >= len(blocks):
         raise NotFound(f"{name} has no block {query.index}. It has {len(blocks)}, counted from 0.")
 
-    def judge(sight: Sight) -> _Verdict:
-        return _judge(sight, number, message.body, query.index)
+    def judge(call_view: CallView) -> _BlockVerdict:
+        return _judge(call_view, number, message.body, query.index)
 
-    found = await call_ranges(Sights(snapshot), query, judge, _standing)
+    found = await call_ranges(CallViews(snapshot), query, judge, _standing)
     data = [
         FateRange(
             **msgspec.structs.asdict(fate_report(snapshot, verdict.fate)),
@@ -98,21 +98,24 @@ async def history(snapshot: Snapshot, number: int, query: HistoryQuery) -> Block
     )
 
 
-def _judge(sight: Sight, message: int, body: int, index: int) -> _Verdict:
-    fate = sight.in_reply(message, index)
+def _judge(call_view: CallView, message: int, body: int, index: int) -> _BlockVerdict:
+    fate = call_view.in_reply(message, index)
     if fate.state == "other_branch":
         # A caller that rewrites its history sends the same content under new message numbers.
-        twins = (sight.layout.message_at(position) for position, _ in sight.layout.carrying([body]))
-        return _Verdict(fate, identical=next(twins, 0))
-    others = [(sight.fate(message, index, number), number) for number in sight.readers()[1]]
+        twins = (
+            call_view.layout.message_at(position)
+            for position, _ in call_view.layout.carrying([body])
+        )
+        return _BlockVerdict(fate, identical=next(twins, 0))
+    others = [(call_view.fate(message, index, number), number) for number in call_view.readers()[1]]
     if others and fate.state != "seen":
         other, number = max(others, key=lambda each: each[0].sightedness)
         if other.may_be_seen and other.sightedness > fate.sightedness:
-            return _Verdict(fate, sight.view.passes[number].kind, other)
-    return _Verdict(fate)
+            return _BlockVerdict(fate, call_view.view.passes[number].kind, other)
+    return _BlockVerdict(fate)
 
 
-def _standing(verdict: _Verdict) -> Standing:
+def _standing(verdict: _BlockVerdict) -> Standing:
     fate = verdict.fate
     states: dict[str, State] = {"seen": "seen", "unknown": "cannot_tell"}
     summary = SummaryBlock(fate.summary, fate.summary_index)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from store.audit.layout import Shapes
 from store.audit.transitions import MAX_IN_HEADLINE, Standing, State, Transition, Transitions
-from store.audit.visibility import Fate, Place, Sight
+from store.audit.visibility import CallPosition, CallView, Fate
 from store.calls import call_reports, view_versions
 from store.calls.call_reports import StoredCall
 from store.context import ranges, wire
@@ -43,7 +43,7 @@ _TIMELINE = Query(
 )
 
 
-class Sights:
+class CallViews:
     """Reads each body once, for its facts. `on_body` is shown every body that is read."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Sights:
         self._times: list[int] = []
         self._newest: list[int] = []
 
-    async def of(self, numbers: Iterable[int]) -> list[Sight]:
+    async def of(self, numbers: Iterable[int]) -> list[CallView]:
         return await self.over(await self.calls(numbers))
 
     async def calls(self, numbers: Iterable[int]) -> list[StoredCall]:
@@ -66,30 +66,30 @@ class Sights:
         rows = await self.snapshot.database.rows(Call, _NUMBERED, **params)
         return await call_reports.opened(self.snapshot, rows)
 
-    async def over(self, calls: Sequence[StoredCall]) -> list[Sight]:
+    async def over(self, calls: Sequence[StoredCall]) -> list[CallView]:
         paths = self._paths or await self._read_tree()
         later = await view_versions.of_calls(self.snapshot, [call.row.number for call in calls])
         latest = {row.call: row for row in later}
         replies = [call.outcome.body if call.outcome else 0 for call in calls]
         needed = set[tuple[int, int]]().union(*(call.recipe.bodies for call in calls))
         await self.read_bodies([*needed, *zip(replies, replies, strict=True)])
-        sights = []
+        views_of_calls = []
         for call, reply_body in zip(calls, replies, strict=True):
             row, cause = call.row, "running" if call.row.status == "running" else "no_response"
             view = call.outcome.view if call.outcome else Fate("unknown", "none", cause)
             if row.number in latest:
                 view = view_versions.opened(latest[row.number]).view
             newest, is_complete = self._newest_at(row), _is_complete(call)
-            place = Place(row.number, row.parent, row.reply, reply_body, newest, is_complete)
-            sights.append(Sight(place, call.recipe, view, self._shapes, paths.to))
-        return sights
+            place = CallPosition(row.number, row.parent, row.reply, reply_body, newest, is_complete)
+            views_of_calls.append(CallView(place, call.recipe, view, self._shapes, paths.to))
+        return views_of_calls
 
-    async def after(self, number: int) -> AsyncIterator[Sight]:
+    async def after(self, number: int) -> AsyncIterator[CallView]:
         """The sights of the calls that follow call `number`."""
         end = self.snapshot.row.calls + 1
         for start in range(number + 1, end, _CALLS_AT_ONCE):
-            for sight in await self.of(range(start, min(start + _CALLS_AT_ONCE, end))):
-                yield sight
+            for call_view in await self.of(range(start, min(start + _CALLS_AT_ONCE, end))):
+                yield call_view
 
     async def read_bodies(self, wanted: Iterable[tuple[int, int]]) -> None:
         known, missing = self._known, []
@@ -178,26 +178,29 @@ class CallRanges(NamedTuple, Generic[T]):
 
 
 async def call_ranges(
-    sights: Sights, query: Paging, judge: Callable[[Sight], T], standing: Callable[[T], Standing]
+    views_of_calls: CallViews,
+    query: Paging,
+    judge: Callable[[CallView], T],
+    standing: Callable[[T], Standing],
 ) -> CallRanges[T]:
     """A page of runs of calls with one verdict. Every page's headline rests on all the calls."""
     done = query.position(paging.Number, 0)
     found: list[CallRange[T]] = []
     transitions = Transitions()
-    async for sight in sights.after(0):
-        verdict = judge(sight)
-        made = transitions.add(sight, standing(verdict))
+    async for call_view in views_of_calls.after(0):
+        verdict = judge(call_view)
+        made = transitions.add(call_view, standing(verdict))
         left = made is not None and made.was_in_view and made.standing.state == "gone"
-        if sight.call <= done or len(found) > query.limit:
+        if call_view.call <= done or len(found) > query.limit:
             continue
         if found and found[-1].verdict == verdict and not left:
-            found[-1] = found[-1]._replace(last=sight.call)
+            found[-1] = found[-1]._replace(last=call_view.call)
         else:
-            found.append(CallRange(sight.call, sight.call, verdict, left))
+            found.append(CallRange(call_view.call, call_view.call, verdict, left))
     shown, latest = found[: query.limit], transitions.on_latest_branch
     return CallRanges(
         transitions.headline(),
-        [_report(sights.snapshot, each, each in latest) for each in transitions.found],
+        [_report(views_of_calls.snapshot, each, each in latest) for each in transitions.found],
         shown,
         paging.token(shown[-1].last) if len(found) > len(shown) else None,
     )

@@ -9,12 +9,12 @@ import msgspec
 
 from store.audit import stored_places
 from store.audit.block_history import FateReport, fate_report
-from store.audit.call_views import Sights, TransitionReport, call_ranges
+from store.audit.call_views import CallViews, TransitionReport, call_ranges
 from store.audit.phrases import Match, Phrase
 from store.audit.stored_places import NOT_SEARCHED, Period, StoredPlace
 from store.audit.transitions import Standing
-from store.audit.verdicts import Answer, CallVerdict, Finder, Sighting
-from store.audit.visibility import Fate, Sight, SummaryBlock
+from store.audit.verdicts import Answer, CallVerdict, PhraseFinder, Sighting
+from store.audit.visibility import CallView, Fate, SummaryBlock
 from store.calls.call_reports import StoredCall
 from store.context import blocks
 from store.context.message import Body
@@ -68,7 +68,7 @@ class PassAnswer(msgspec.Struct, rename={"number": "pass"}):
     basis: str
 
 
-class _Answer(msgspec.Struct, kw_only=True):
+class _PhraseAnswer(msgspec.Struct, kw_only=True):
     answer: Answer
     basis: str
     certain: bool
@@ -79,7 +79,7 @@ class _Answer(msgspec.Struct, kw_only=True):
     other_reader: str | None  # A pass that did not write the reply, if it had more of the phrase.
 
 
-class CallAnswer(_Answer, kw_only=True):
+class CallAnswer(_PhraseAnswer, kw_only=True):
     call_id: str
     simulated: bool
     passes: list[PassAnswer]
@@ -89,7 +89,7 @@ class CallAnswer(_Answer, kw_only=True):
     unreadable_count: int
 
 
-class PhraseRange(_Answer, kw_only=True):
+class PhraseRange(_PhraseAnswer, kw_only=True):
     first_call_id: str
     last_call_id: str
     calls: int
@@ -123,8 +123,8 @@ class _Inquiry:
 
     def __init__(self, snapshot: Snapshot, phrase: str) -> None:
         self.snapshot = snapshot
-        self.finder = Finder(Phrase(phrase))
-        self.sights = Sights(snapshot, self._search_body)
+        self.finder = PhraseFinder(Phrase(phrase))
+        self.views_of_calls = CallViews(snapshot, self._search_body)
         self.written: list[tuple[int, Match]] = []
         # Across two messages, or in a field that no model reads.
         self.also_written: list[tuple[int, Match]] = []
@@ -132,7 +132,7 @@ class _Inquiry:
 
     async def search(self) -> None:
         snapshot, matches = self.snapshot, self.finder.matches
-        await self.sights.read_bodies([(1, snapshot.row.bodies)])
+        await self.views_of_calls.read_bodies([(1, snapshot.row.bodies)])
         if matches or self._other_fields:
             found = await spans.overlapping(
                 snapshot.database, snapshot.id, 1, snapshot.row.messages
@@ -147,28 +147,28 @@ class _Inquiry:
                 if match := self.finder.join(bodies.get(node.parent, 0), body):
                     self.also_written.append((node.parent, match))
 
-    def judge(self, sight: Sight) -> _Judged:
-        verdict = self.finder.verdict(sight)
+    def judge(self, call_view: CallView) -> _Judged:
+        verdict = self.finder.verdict(call_view)
         reply = verdict.reply
         if reply.answer in ("seen", "cannot_tell") or reply.cause == "refused":
             return _Judged(verdict)
         # The newest place that the call could have had says why the phrase is out of view.
-        for message, match in self._written_before(sight):
+        for message, match in self._written_before(call_view):
             if match.kind != "thinking":
-                fate = sight.in_reply(message, match.first)
+                fate = call_view.in_reply(message, match.first)
                 if fate.state not in ("other_branch", "reply", "seen"):
                     verdict = verdict._replace(reply=reply._replace(cause=fate.cause))
                     break
         if reply.answer != "summary_only" and verdict.reply.cause != "compaction":
             return _Judged(verdict)
         # Of several answering passes, the last that had as much as the call did.
-        passes = sight.readers()[0][::-1]
-        alike = (n for n in passes if self.finder.in_pass(sight, n).answer == reply.answer)
-        return _Judged(verdict, sight.summary(next(alike) if len(passes) > 1 else passes[0]))
+        passes = call_view.readers()[0][::-1]
+        alike = (n for n in passes if self.finder.in_pass(call_view, n).answer == reply.answer)
+        return _Judged(verdict, call_view.summary(next(alike) if len(passes) > 1 else passes[0]))
 
-    def answer(self, judged: _Judged) -> _Answer:
+    def answer(self, judged: _Judged) -> _PhraseAnswer:
         verdict, reply = judged.verdict, judged.verdict.reply
-        return _Answer(
+        return _PhraseAnswer(
             answer=reply.answer,
             basis=reply.basis,
             certain=Mark("", reply.basis, None).certain,
@@ -179,14 +179,16 @@ class _Inquiry:
             other_reader=verdict.other_reader,
         )
 
-    def places(self, sight: Sight) -> list[Sighting]:
+    def places(self, call_view: CallView) -> list[Sighting]:
         """Where the phrase stood when the call was made, what was most surely seen first."""
-        passes = [self.finder.sightings(sight, number) for number in reversed(sight.readers()[0])]
+        passes = [
+            self.finder.sightings(call_view, number) for number in reversed(call_view.readers()[0])
+        ]
         found = [max(same, key=_prominence) for same in zip(*passes, strict=True)]
         found += [
-            Sighting("message", message, match, sight.fate(message, match.first))
-            for message, match in self._written_before(sight)
-            if not sight.body_of(message) and message != sight.place.reply
+            Sighting("message", message, match, call_view.fate(message, match.first))
+            for message, match in self._written_before(call_view)
+            if not call_view.body_of(message) and message != call_view.place.reply
         ]
         return sorted(found, key=_prominence, reverse=True)
 
@@ -197,19 +199,19 @@ class _Inquiry:
         ):
             self._other_fields[number] = match
 
-    def _written_before(self, sight: Sight) -> Iterator[tuple[int, Match]]:
-        end = bisect_right(self.written, sight.place.newest, key=lambda each: each[0])
+    def _written_before(self, call_view: CallView) -> Iterator[tuple[int, Match]]:
+        end = bisect_right(self.written, call_view.place.newest, key=lambda each: each[0])
         return map(self.written.__getitem__, reversed(range(end)))
 
 
 async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
     inquiry = _Inquiry(call.snapshot, phrase)
     await inquiry.search()
-    (sight,) = await inquiry.sights.over([call])
-    verdicts = [inquiry.finder.in_pass(sight, n) for n in range(len(sight.view.passes))]
-    places = inquiry.places(sight)
-    unreadable = await _unreadable(call, sight)
-    answer = inquiry.answer(inquiry.judge(sight))
+    (call_view,) = await inquiry.views_of_calls.over([call])
+    verdicts = [inquiry.finder.in_pass(call_view, n) for n in range(len(call_view.view.passes))]
+    places = inquiry.places(call_view)
+    unreadable = await _unreadable(call, call_view)
+    answer = inquiry.answer(inquiry.judge(call_view))
     if unreadable and answer.answer in ("not_in_readable_text", "summary_only"):
         answer.explanation += " It also had content that cannot be searched, which may hold them."
     return CallAnswer(
@@ -217,7 +219,7 @@ async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
         call_id=call.public_id,
         simulated=bool(call.row.simulated),
         passes=[
-            PassAnswer(number, sight.view.passes[number].kind, each.answer, each.basis)
+            PassAnswer(number, call_view.view.passes[number].kind, each.answer, each.basis)
             for number, each in enumerate(verdicts)
         ],
         places=[_place(call.snapshot, each) for each in places[:MAX_LISTED]],
@@ -230,7 +232,7 @@ async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
 async def in_conversation(snapshot: Snapshot, query: PhraseQuery) -> PhraseHistory:
     inquiry = _Inquiry(snapshot, query.phrase)
     await inquiry.search()
-    found = await call_ranges(inquiry.sights, query, inquiry.judge, _Judged.standing)
+    found = await call_ranges(inquiry.views_of_calls, query, inquiry.judge, _Judged.standing)
     data = [
         PhraseRange(
             **msgspec.structs.asdict(inquiry.answer(judged)),
@@ -280,18 +282,18 @@ def _place(snapshot: Snapshot, sighting: Sighting) -> Place:
     )
 
 
-async def _unreadable(call: StoredCall, sight: Sight) -> list[Unreadable]:
+async def _unreadable(call: StoredCall, call_view: CallView) -> list[Unreadable]:
     """What any pass may have had that no search can look into."""
     sent, reply = await call.sent(), await call.reply()
     names = [each.id for each in (*sent, reply) if each]
     found: dict[tuple[int, int], Unreadable] = {}
-    for number in range(len(sight.view.passes)):
-        for position, block, mark in marked_blocks(sight.view, number, sent, reply):
+    for number in range(len(call_view.view.passes)):
+        for position, block, mark in marked_blocks(call_view.view, number, sent, reply):
             if block.flags and (mark.state == "seen" or mark.uncertain):
                 for kind in islice(_kinds(block.flags), 1):
                     row = Unreadable(names[position], block.index, block.type, kind, *mark[:2])
                     found[position, block.index] = row
-    servers = call.recipe.settings().get("mcp_servers") if sight.view.passes else None
+    servers = call.recipe.settings().get("mcp_servers") if call_view.view.passes else None
     definitions = [Unreadable(None, 0, "mcp_servers", "tool_definitions", "seen", "derived")]
     return [*found.values(), *(definitions if servers else ())]
 

@@ -51,7 +51,7 @@ class ScanPage(msgspec.Struct):
     not_searched: list[str]
 
 
-class _Position(NamedTuple):
+class _ScanPosition(NamedTuple):
     """How far a scan has got within a conversation: first its other places, then its messages."""
 
     conversation: paging.Big = 0
@@ -63,12 +63,12 @@ async def scan(store: Store, caller: Caller, query: ScanQuery) -> ScanPage:
     phrase = Phrase(query.phrase)
     if query.user is None and query.since is None:
         raise InvalidInput("A scan reads everything in its scope. Give `user`, `since` or both.")
-    start = query.position(_Position, _Position())
+    start = query.position(_ScanPosition, _ScanPosition())
     conversations = await _in_scope(store, caller, query, start.conversation)
     page = ScanPage([], 0, None, list(NOT_SEARCHED))
     deadline = time.monotonic() + call_views.PAGE_SECONDS
     for conversation in conversations[:_CONVERSATIONS_AT_ONCE]:
-        begin = start if conversation == start.conversation else _Position(conversation)
+        begin = start if conversation == start.conversation else _ScanPosition(conversation)
         if begin.conversation != conversations[0] and time.monotonic() > deadline:
             page.next_page = paging.token(begin)
             return page
@@ -81,13 +81,13 @@ async def scan(store: Store, caller: Caller, query: ScanQuery) -> ScanPage:
                         page.next_page = paging.token(position)
                         return page
     if len(conversations) > _CONVERSATIONS_AT_ONCE:
-        page.next_page = paging.token(_Position(conversations[-1]))
+        page.next_page = paging.token(_ScanPosition(conversations[-1]))
     return page
 
 
 async def _search(
-    store: Store, caller: Caller, query: ScanQuery, phrase: Phrase, start: _Position
-) -> AsyncGenerator[tuple[_Position, Found | None], None]:
+    store: Store, caller: Caller, query: ScanQuery, phrase: Phrase, start: _ScanPosition
+) -> AsyncGenerator[tuple[_ScanPosition, Found | None], None]:
     """A step for each place found outside the transcript, then one for each message read."""
     snapshot = await store.read(caller, start.conversation)
     since = clock.stored(query.since) if query.since else 0

@@ -144,9 +144,11 @@ class _Search:
 
     async def memory(self) -> AsyncIterator[StoredPlace]:
         """Whole files as this conversation left them, since an edit can land within a phrase."""
-        folders: dict[memory.Place, list[int]] = {}
+        folders: dict[memory.FolderKey, list[int]] = {}
         for row in sorted(await self._rows(MemoryText), key=lambda each: each.number):
-            folders.setdefault(memory.Place(row.tenant, row.user, row.owner), []).append(row.number)
+            folders.setdefault(memory.FolderKey(row.tenant, row.user, row.owner), []).append(
+                row.number
+            )
         for folder, numbers in sorted(folders.items()):
             for start in range(0, len(numbers), _AT_ONCE):
                 some = numbers[start : start + _AT_ONCE]

@@ -7,7 +7,7 @@ branch, so a summariser, a failure or a move to another branch is never where so
 from bisect import bisect_right, insort
 from typing import Literal, NamedTuple
 
-from store.audit.visibility import Sight, SummaryBlock, weakest
+from store.audit.visibility import CallView, SummaryBlock, weakest
 from store.context.settings import CLEAR_TOOL_USES
 
 State = Literal["seen", "summary_only", "gone", "cannot_tell"]
@@ -73,23 +73,23 @@ class Transitions:
         self._messages: list[int] = []  # The same, sorted.
         self._replies: set[int] = set()
 
-    def add(self, sight: Sight, standing: Standing) -> Transition | None:
+    def add(self, call_view: CallView, standing: Standing) -> Transition | None:
         """The transition that this call makes, if any."""
-        if not sight.has_answered:
+        if not call_view.has_answered:
             return None
-        branch, made = self._leading_to(sight), None
+        branch, made = self._leading_to(call_view), None
         is_absent = standing.state == "gone" and standing.cause not in _REMOVALS
         if standing.state != branch.state and (branch.state or not is_absent):
-            made = Transition(sight.call, standing, branch.was_in_view)
+            made = Transition(call_view.call, standing, branch.was_in_view)
             branch = _Branch((*branch.transitions, made))
             self.found.append(made)
         self._latest = _Branch(
-            branch.transitions, sight.call, weakest(branch.basis, standing.basis)
+            branch.transitions, call_view.call, weakest(branch.basis, standing.basis)
         )
         if branch.transitions:
             self._latest_with_any = self._latest
-        self._replies.add(sight.place.reply)
-        for message in filter(None, (sight.place.parent, sight.place.reply)):
+        self._replies.add(call_view.place.reply)
+        for message in filter(None, (call_view.place.parent, call_view.place.reply)):
             if message not in self._branches:
                 insort(self._messages, message)
             self._branches[message] = self._latest
@@ -122,10 +122,10 @@ class Transitions:
             sentences.append("It also came or went on other branches.")
         return " ".join(sentences)
 
-    def _leading_to(self, sight: Sight) -> _Branch:
+    def _leading_to(self, call_view: CallView) -> _Branch:
         """As the nearest call up this call's path left it. Another try at its reply is not one."""
-        parent = sight.place.parent
-        for first, last in reversed(sight.path):
+        parent = call_view.place.parent
+        for first, last in reversed(call_view.path):
             end = bisect_right(self._messages, last)
             for message in reversed(self._messages[max(end - 2, 0) : end]):
                 if message >= first and (message != parent or message in self._replies):

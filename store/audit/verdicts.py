@@ -10,7 +10,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from store.audit.phrases import Kind, Match, Phrase
-from store.audit.visibility import BASES, FATES, Fate, Sight, weakest
+from store.audit.visibility import BASES, FATES, CallView, Fate, weakest
 from store.context import text
 from store.context.blocks import content_blocks, tool_key
 from store.context.lenient import as_list, as_text, dig, objects
@@ -90,13 +90,13 @@ class _Edges(NamedTuple):
     last: int  # The index of its last block.
 
 
-class _Settings(NamedTuple):
+class _PromptMatches(NamedTuple):
     fixed: list[Sighting]
     tools: list[tuple[int, str, Match]]
     has_server_tools: bool
 
 
-class Finder:
+class PhraseFinder:
     """Searches each body once, then judges any number of calls."""
 
     def __init__(self, phrase: Phrase) -> None:
@@ -105,7 +105,7 @@ class Finder:
         self._edges: dict[int, _Edges] = {}
         self.join = cache(self._search_join)
         self._bodies: list[int] = []
-        self._settings: tuple[tuple[str, ...], _Settings] | None = None
+        self._settings: tuple[tuple[str, ...], _PromptMatches] | None = None
 
     def add(self, number: int, body: Body) -> None:
         blocks = text.blocks_of(body.raw)
@@ -118,22 +118,22 @@ class Finder:
             self.matches[number] = matches
             insort(self._bodies, number)
 
-    def verdict(self, sight: Sight) -> CallVerdict:
-        answering, others = sight.readers()
-        reply = min((self.in_pass(sight, n) for n in answering), key=lambda each: each.rank)
-        rest = [(self.in_pass(sight, n), sight.view.passes[n].kind) for n in others]
+    def verdict(self, call_view: CallView) -> CallVerdict:
+        answering, others = call_view.readers()
+        reply = min((self.in_pass(call_view, n) for n in answering), key=lambda each: each.rank)
+        rest = [(self.in_pass(call_view, n), call_view.view.passes[n].kind) for n in others]
         if rest:
             other, kind = min(rest, key=lambda each: each[0].rank)
             if other.rank[0] < reply.rank[0]:
                 return CallVerdict(reply, kind, other)
-        return CallVerdict(reply, None, None, sight.only_summarised)
+        return CallVerdict(reply, None, None, call_view.only_summarised)
 
-    def in_pass(self, sight: Sight, number: int | None) -> Verdict:
-        if sight.is_unread:
+    def in_pass(self, call_view: CallView, number: int | None) -> Verdict:
+        if call_view.is_unread:
             return Verdict("not_in_readable_text", "derived", "refused")
         seen: dict[Kind, str] = {}
-        doubt, cause, unseen = self._unrecorded(sight), None, "derived"
-        for each in self.sightings(sight, number):
+        doubt, cause, unseen = self._unrecorded(call_view), None, "derived"
+        for each in self.sightings(call_view, number):
             fate, kind = each.fate, each.match.kind
             if kind == "thinking":
                 continue
@@ -154,42 +154,44 @@ class Finder:
             return Verdict("summary_only", weakest(seen["summary"], unseen), cause)
         return Verdict("not_in_readable_text", unseen, cause)
 
-    def sightings(self, sight: Sight, number: int | None) -> Iterator[Sighting]:
+    def sightings(self, call_view: CallView, number: int | None) -> Iterator[Sighting]:
         """Every place in the request, and in the reply, the newest first."""
-        inline = () if number is None else sight.view.passes[number].inline_tools
+        inline = () if number is None else call_view.view.passes[number].inline_tools
         has_all_tools = all(FATES[tool.mark] == _SEEN for tool in inline)
-        for each in self._message_sightings(sight, number):
+        for each in self._message_sightings(call_view, number):
             # A later message can withdraw a tool while the block that defined it stays in view.
             may_be_gone = each.match.kind == "definition" and not has_all_tools
             yield each._replace(fate=_UNRENDERED) if may_be_gone and each.fate.may_be_seen else each
-        yield from self._settings_sightings(sight, number)
+        yield from self._settings_sightings(call_view, number)
 
-    def _message_sightings(self, sight: Sight, number: int | None) -> Iterator[Sighting]:
-        place, layout = sight.place, sight.layout
+    def _message_sightings(self, call_view: CallView, number: int | None) -> Iterator[Sighting]:
+        place, layout = call_view.place, call_view.layout
         if written := self.matches.get(place.reply_body):
-            fates = sight.reply_blocks(number)
+            fates = call_view.reply_blocks(number)
             yield from (_sighting(place.reply, match, fates) for match in written)
         for position, body in layout.carrying(self._bodies):
-            fates = sight.blocks_at(position, number)
+            fates = call_view.blocks_at(position, number)
             for match in self.matches[body]:
                 yield _sighting(layout.message_at(position), match, fates)
             if position and layout.body_at(position - 1) == body - 1:
-                yield from self._across(sight, number, position)
+                yield from self._across(call_view, number, position)
         for position, earlier, later in layout.jumps():
             if self.join(earlier, later):
-                yield from self._across(sight, number, position)
-        for position, literal in sight.recipe.literals.items():
+                yield from self._across(call_view, number, position)
+        for position, literal in call_view.recipe.literals.items():
             start = layout.start(position)
             blocks = text.blocks_of(literal.encode())
             for match in self.phrase.in_blocks(blocks):
-                yield _sighting(0, match, [sight.at(start + n, number) for n in range(len(blocks))])
+                yield _sighting(
+                    0, match, [call_view.at(start + n, number) for n in range(len(blocks))]
+                )
 
-    def _across(self, sight: Sight, number: int | None, position: int) -> Iterator[Sighting]:
+    def _across(self, call_view: CallView, number: int | None, position: int) -> Iterator[Sighting]:
         """The phrase, if it runs into the message at this position from the one before."""
-        layout = sight.layout
+        layout = call_view.layout
         if match := self.join(layout.body_at(position - 1), layout.body_at(position)):
-            closing = sight.blocks_at(position - 1, number)[match.first]
-            fate = _least_seen([closing, sight.blocks_at(position, number)[0]])
+            closing = call_view.blocks_at(position - 1, number)[match.first]
+            fate = _least_seen([closing, call_view.blocks_at(position, number)[0]])
             yield Sighting("message", layout.message_at(position - 1), match, fate)
 
     def _search_join(self, earlier: int, later: int) -> Match | None:
@@ -200,10 +202,10 @@ class Finder:
                 return Match(one.last, one.last, "text", "text", excerpt)
         return None
 
-    def _settings_sightings(self, sight: Sight, number: int | None) -> Iterator[Sighting]:
-        found = self._in_settings(sight.recipe)
-        one = None if number is None else sight.view.passes[number]
-        whole = sight.prompt_fate(number)
+    def _settings_sightings(self, call_view: CallView, number: int | None) -> Iterator[Sighting]:
+        found = self._in_settings(call_view.recipe)
+        one = None if number is None else call_view.view.passes[number]
+        whole = call_view.prompt_fate(number)
         for each in found.fixed:
             yield each._replace(fate=_least_seen([each.fate, whole]))
         for position, name, match in found.tools:
@@ -211,23 +213,23 @@ class Finder:
             is_unsure = match.kind == "unsure" and fate.may_be_seen
             yield Sighting("tool", 0, match, _UNRENDERED if is_unsure else fate, name)
 
-    def _unrecorded(self, sight: Sight) -> str | None:
-        codes = [caveat.code for caveat in sight.view.caveats]
-        if "unreadable_messages" in sight.recipe.adjustments:
+    def _unrecorded(self, call_view: CallView) -> str | None:
+        codes = [caveat.code for caveat in call_view.view.caveats]
+        if "unreadable_messages" in call_view.recipe.adjustments:
             return "unreadable_messages"
-        if not (sight.view.passes or codes):  # It is still running, or its process was lost.
+        if not (call_view.view.passes or codes):  # It is still running, or its process was lost.
             codes.append("no_response")
-        found = self._in_settings(sight.recipe)
+        found = self._in_settings(call_view.recipe)
         wanted = _UNRECORDED + _BROKEN_OFF * found.has_server_tools
         return next((code for code in codes if code in wanted), None)
 
-    def _in_settings(self, recipe: Recipe) -> _Settings:
+    def _in_settings(self, recipe: Recipe) -> _PromptMatches:
         key = (recipe.before, recipe.after, recipe.inherited)
         if self._settings is None or self._settings[0] != key:
             self._settings = (key, self._search_settings(recipe.settings()))
         return self._settings[1]
 
-    def _search_settings(self, settings: Json) -> _Settings:
+    def _search_settings(self, settings: Json) -> _PromptMatches:
         system = content_blocks({"content": settings.get("system") or []})
         blocks = [block for block in objects(system) if as_text(block.get("type"))]
         fixed = [
@@ -245,12 +247,12 @@ class Finder:
             if words
         ]
         has_server_tools = any("input_schema" not in tool for tool in objects(definitions))
-        return _Settings(fixed, tools, has_server_tools or bool(settings.get("mcp_servers")))
+        return _PromptMatches(fixed, tools, has_server_tools or bool(settings.get("mcp_servers")))
 
 
 def across_messages(phrase: Phrase, earlier: Body, later: Body) -> Match | None:
     """The phrase, if it runs from one message into the next of the same role."""
-    finder = Finder(phrase)
+    finder = PhraseFinder(phrase)
     finder.add(1, earlier)
     finder.add(2, later)
     return finder.join(1, 2)

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from store.audit.block_history import FateReport, fate_report
-from store.audit.call_views import Sights
-from store.audit.visibility import Fate, Sight, weakest
+from store.audit.call_views import CallViews
+from store.audit.visibility import CallView, Fate, weakest
 from store.calls import views
 from store.calls.call_reports import StoredCall
 from store.context import ranges
@@ -48,7 +48,7 @@ class Changes(msgspec.Struct, kw_only=True):
     next_page: str | None
 
 
-class _Run(NamedTuple):
+class _ChangedRange(NamedTuple):
     first: tuple[int, int]
     last: tuple[int, int]
     blocks: int
@@ -65,7 +65,7 @@ async def between(earlier: StoredCall, later: StoredCall, query: Paging) -> Chan
     for shown in (old, new):
         if not shown.passes:
             raise InvalidInput(f"No model read {shown.call_id}, so it has no view to compare.")
-    runs, uncertain = _runs(*await Sights(snapshot).over([earlier, later]))
+    runs, uncertain = _runs(*await CallViews(snapshot).over([earlier, later]))
     start = query.position(paging.Number, 0)
     end = start + query.limit
     data = [
@@ -97,8 +97,8 @@ async def between(earlier: StoredCall, later: StoredCall, query: Paging) -> Chan
     )
 
 
-def _runs(earlier: Sight, later: Sight) -> tuple[list[_Run], int]:
-    runs: list[_Run] = []
+def _runs(earlier: CallView, later: CallView) -> tuple[list[_ChangedRange], int]:
+    runs: list[_ChangedRange] = []
     uncertain, previous = 0, None
     for place, before, after in _pairs(earlier, later):
         if _standing(before) == _standing(after):
@@ -107,12 +107,12 @@ def _runs(earlier: Sight, later: Sight) -> tuple[list[_Run], int]:
         elif previous == (before, after):
             runs[-1] = runs[-1]._replace(last=place, blocks=runs[-1].blocks + 1)
         else:
-            runs.append(_Run(place, place, 1, before, after))
+            runs.append(_ChangedRange(place, place, 1, before, after))
             previous = (before, after)
     return runs, uncertain
 
 
-def _pairs(earlier: Sight, later: Sight) -> Iterator[tuple[tuple[int, int], Fate, Fate]]:
+def _pairs(earlier: CallView, later: CallView) -> Iterator[tuple[tuple[int, int], Fate, Fate]]:
     messages = {earlier.place.reply, later.place.reply}
     messages.update(ranges.expand(earlier.recipe.messages), ranges.expand(later.recipe.messages))
     for message in sorted(messages - {0}):
@@ -122,9 +122,9 @@ def _pairs(earlier: Sight, later: Sight) -> Iterator[tuple[tuple[int, int], Fate
             yield (message, index), next(pair), next(pair)
 
 
-def _blocks(sight: Sight, message: int) -> list[Fate]:
+def _blocks(call_view: CallView, message: int) -> list[Fate]:
     """Reported and derived are equally certain, and telling them apart would split every run."""
-    fates = sight.blocks(message)
+    fates = call_view.blocks(message)
     return [each._replace(basis=weakest(each.basis, "derived")) for each in fates]
 
 

@@ -57,7 +57,7 @@ def weakest(*bases: str) -> str:
     return max(bases, key=BASES.index, default="derived")
 
 
-class Place(NamedTuple):
+class CallPosition(NamedTuple):
     """Where a call stands in its conversation."""
 
     call: int
@@ -68,10 +68,10 @@ class Place(NamedTuple):
     is_complete: bool = True  # It ended normally, and the model did not refuse.
 
 
-class Sight:
+class CallView:
     def __init__(
         self,
-        place: Place,
+        place: CallPosition,
         recipe: Recipe,
         view: View | Fate,
         shapes: Shapes,

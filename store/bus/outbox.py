@@ -10,7 +10,7 @@ Run = tuple[str, int, list[bytes]]  # A log, and consecutive frames with the num
 
 
 @dataclass(slots=True)
-class Write:
+class LogAppend:
     """Frames for a log, and how long the log lives from then on."""
 
     log: str
@@ -26,7 +26,7 @@ class Write:
 
 class Outbox:
     def __init__(self, max_bytes: int) -> None:
-        self.writes: deque[Write] = deque()
+        self.writes: deque[LogAppend] = deque()
         self.signals: deque[tuple[str, str]] = deque(maxlen=_MAX_SIGNALS)
         self._max_bytes = max_bytes
         self._size = 0
@@ -34,7 +34,7 @@ class Outbox:
     def __bool__(self) -> bool:
         return bool(self.writes or self.signals)
 
-    def add(self, write: Write) -> None:
+    def add(self, write: LogAppend) -> None:
         self.writes.append(write)
         self._size += write.size
         while self._size > self._max_bytes:

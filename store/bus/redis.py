@@ -22,7 +22,7 @@ from redis.exceptions import RedisError
 
 from store.bus import tails
 from store.bus.base import LIVE_SECONDS, RETIRED_SECONDS, Bus, logger
-from store.bus.outbox import Outbox, Run, Write
+from store.bus.outbox import LogAppend, Outbox, Run
 from store.errors import Misconfigured
 
 _FAULTS = (RedisError, OSError)
@@ -97,11 +97,11 @@ class RedisBus(Bus):
 
     def append(self, log: str, index: int, frames: list[bytes], *, topic: str) -> None:
         if frames:
-            self._outbox.add(Write(log, index, list(frames), topic, LIVE_SECONDS))
+            self._outbox.add(LogAppend(log, index, list(frames), topic, LIVE_SECONDS))
             self._has_work.set()
 
     def retire(self, log: str) -> None:
-        self._outbox.add(Write(log, 0, [], None, RETIRED_SECONDS))
+        self._outbox.add(LogAppend(log, 0, [], None, RETIRED_SECONDS))
         self._has_work.set()
 
     async def read(self, log: str, start: int, limit: int = 512) -> list[bytes] | None:

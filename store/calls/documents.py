@@ -37,7 +37,7 @@ def base(number: int) -> int:
 
 async def store(change: Change, kind: Kind, number: int, document: bytes) -> bytes:
     """What to put in the call's column."""
-    known = change.shelf.documents | change.documents
+    known = change.cached.documents | change.documents
     earlier = base(number)
     if earlier and (kind, earlier) not in known:
         known |= await _read(change, [earlier], known, {})

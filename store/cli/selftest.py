@@ -63,7 +63,7 @@ class Planted(NamedTuple):
         return state != "unknown" and (state == "seen") != self.repeated
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     planted: list[Planted]
     notes: list[str]
     simulated: bool
@@ -82,7 +82,7 @@ def notice(config: Config, model: str) -> str:
     )
 
 
-async def perform(config: Config, model: str) -> Outcome:
+async def perform(config: Config, model: str) -> TrialResult:
     with tempfile.TemporaryDirectory(prefix="onrecord-selftest-") as folder:
         scratch = {"data_dir": Path(folder), "database_url": None, "redis_url": None}
         # One attempt each, so that no retry spends more than was stated.
@@ -94,14 +94,14 @@ async def perform(config: Config, model: str) -> Outcome:
             direct = httpx2.AsyncHTTPTransport()  # A proxy is for the upstream, not for loopback.
             async with AsyncClient(serving.url, key, transport=direct) as client:
                 outcomes = [await _try(client, model, case) for case in _CASES]
-    return Outcome(
+    return TrialResult(
         [planted for each in outcomes for planted in each.planted],
         [note for each in outcomes for note in each.notes],
         any(each.simulated for each in outcomes),
     )
 
 
-def conclude(outcome: Outcome) -> int:
+def conclude(outcome: TrialResult) -> int:
     """Print the comparison, and give the exit code."""
     grid = terminal.table("Case", "Result", "First view", "Once measured", "Repeated", "")
     wrong = guesses = 0
@@ -131,7 +131,7 @@ def conclude(outcome: Outcome) -> int:
     return 0
 
 
-async def _try(client: AsyncClient, model: str, case: Case) -> Outcome:
+async def _try(client: AsyncClient, model: str, case: Case) -> TrialResult:
     messages, words = _history(case)
     edit = {
         "type": CLEAR_TOOL_USES,
@@ -167,7 +167,7 @@ async def _try(client: AsyncClient, model: str, case: Case) -> Outcome:
     ]
     measurement = measured["measurement"]
     note = f"{case.name}: {measurement['message']} {measurement['error'] or ''}"
-    return Outcome(planted, [note.strip()], first["simulated"])
+    return TrialResult(planted, [note.strip()], first["simulated"])
 
 
 def _history(case: Case) -> tuple[list[Json], dict[str, str]]:

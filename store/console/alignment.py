@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from store.audit.visibility import REPLY, Fate, Sight
+from store.audit.visibility import REPLY, CallView, Fate
 from store.calls.call_reports import StoredCall
 from store.console import content, wording
-from store.console.content import Piece
+from store.console.content import ShownBlock
 from store.context import ranges
 from store.context.blocks import read_facts
 from store.conversations import transcript
@@ -16,15 +16,15 @@ from store.conversations import transcript
 PAGE_MESSAGES = 60
 
 
-class Count(NamedTuple):
+class StateCount(NamedTuple):
     fate: Fate
     messages: int  # That have a block in this state.
     newest: int
 
 
 class Pair(NamedTuple):
-    said: Piece | None  # None if only the request has it.
-    sent: Piece
+    said: ShownBlock | None  # None if only the request has it.
+    sent: ShownBlock
     fate: Fate
 
 
@@ -49,7 +49,7 @@ class Passage:
 
     lines: list[Line]
     replacement: Fate | None
-    summary: Piece | None
+    summary: ShownBlock | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,16 +60,16 @@ class Alignment:
     earlier: int | None  # A message on the page before.
     later: int | None
     first: int
-    counts: list[Count]
+    counts: list[StateCount]
 
 
-async def align(call: StoredCall, sight: Sight, number: int | None, at: int) -> Alignment:
+async def align(call: StoredCall, call_view: CallView, number: int | None, at: int) -> Alignment:
     """The page that holds message `at`; by default the last, with the reply."""
     numbers = await _messages_of(call)
     place = min(bisect_left(numbers, at), len(numbers) - 1) if at else len(numbers) - 1
     end = len(numbers) - (len(numbers) - 1 - place) // PAGE_MESSAGES * PAGE_MESSAGES
     start = max(end - PAGE_MESSAGES, 0)
-    reader = _Reader(call, sight, number)
+    reader = _Aligner(call, call_view, number)
     lines = await reader.lines(numbers[start:end], is_last=end == len(numbers))
     passages = [
         Passage(list(group), fate, await reader.summary(fate.summary) if fate else None)
@@ -82,7 +82,7 @@ async def align(call: StoredCall, sight: Sight, number: int | None, at: int) -> 
         numbers[start - 1] if start else None,
         numbers[end] if end < len(numbers) else None,
         numbers[0] if numbers else 0,
-        _counts(sight, number, numbers),
+        _counts(call_view, number, numbers),
     )
 
 
@@ -92,32 +92,34 @@ async def _messages_of(call: StoredCall) -> list[int]:
     return sorted({*path, *ranges.expand(call.recipe.messages), call.row.reply} - {0})
 
 
-def _counts(sight: Sight, number: int | None, numbers: list[int]) -> list[Count]:
+def _counts(call_view: CallView, number: int | None, numbers: list[int]) -> list[StateCount]:
     found: dict[Fate, list[int]] = {}
     for message in numbers:
-        for fate in set(map(wording.look, sight.blocks(message, number))):
+        for fate in set(map(wording.look, call_view.blocks(message, number))):
             found.setdefault(fate, []).append(message)
     found.pop(REPLY, None)
-    return [Count(fate, len(each), each[-1]) for fate, each in sorted(found.items(), key=_order)]
+    return [
+        StateCount(fate, len(each), each[-1]) for fate, each in sorted(found.items(), key=_order)
+    ]
 
 
 def _order(counted: tuple[Fate, list[int]]) -> tuple[bool, Fate]:
     return counted[0].state != "seen", counted[0]
 
 
-class _Reader:
-    def __init__(self, call: StoredCall, sight: Sight, number: int | None) -> None:
-        self.call, self.sight, self.number = call, sight, number
+class _Aligner:
+    def __init__(self, call: StoredCall, call_view: CallView, number: int | None) -> None:
+        self.call, self.call_view, self.number = call, call_view, number
         self.snapshot = call.snapshot
         self.tools: dict[str, str] = {}
 
     async def lines(self, numbers: list[int], *, is_last: bool) -> list[Line]:
-        sight, added, lines = self.sight, self._added(), []
+        call_view, added, lines = self.call_view, self._added(), []
         async for node, message in transcript.scan(self.snapshot, numbers):
             said = sent = content.pieces(message.raw, self.tools)
-            if (body := sight.body_of(node.number)) not in (0, node.body):
+            if (body := call_view.body_of(node.number)) not in (0, node.body):
                 sent = content.pieces((await self.snapshot.bodies([body]))[body].raw, self.tools)
-            fates = sight.blocks(node.number, self.number)
+            fates = call_view.blocks(node.number, self.number)
             pairs = [
                 Pair(
                     said[index] if index < len(said) else None,
@@ -135,18 +137,20 @@ class _Reader:
             lines += added.get(0, [])
         if is_last and not self.call.row.reply and (reply := await self.call.reply()):
             written = zip(
-                content.pieces(reply.raw, self.tools), sight.reply_blocks(self.number), strict=False
+                content.pieces(reply.raw, self.tools),
+                call_view.reply_blocks(self.number),
+                strict=False,
             )
             lines.append(Line(0, "assistant", [Pair(None, *pair) for pair in written], True))
         return lines
 
-    async def summary(self, message: int) -> Piece | None:
+    async def summary(self, message: int) -> ShownBlock | None:
         """The summary in a message that this pass read. With 0, in a reply that is not stored."""
         if message:
             (stored,) = await self.snapshot.messages(await self.snapshot.nodes([message]))
-            raw, fates = stored.raw, self.sight.blocks(message, self.number)
+            raw, fates = stored.raw, self.call_view.blocks(message, self.number)
         elif reply := await self.call.reply():
-            raw, fates = reply.raw, self.sight.reply_blocks(self.number)
+            raw, fates = reply.raw, self.call_view.reply_blocks(self.number)
         else:
             return None
         read = [
@@ -161,9 +165,9 @@ class _Reader:
         sent = [*ranges.expand(self.call.recipe.messages), 0]
         added: dict[int, list[Line]] = {}
         for position, literal in sorted(self.call.recipe.literals.items()):
-            raw, start = literal.encode(), self.sight.layout.start(position)
+            raw, start = literal.encode(), self.call_view.layout.start(position)
             pairs = [
-                Pair(None, piece, self.sight.at(start + piece.index, self.number))
+                Pair(None, piece, self.call_view.at(start + piece.index, self.number))
                 for piece in content.pieces(raw, self.tools)
             ]
             follower = next((number for number in sent[position:] if number), 0)

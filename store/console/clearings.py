@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from store.audit import timeline
-from store.audit.call_views import Sights
+from store.audit.call_views import CallViews
 from store.audit.timeline import Step
 from store.calls.call_reports import StoredCall
 from store.console import edits
@@ -27,7 +27,7 @@ _AT_ONCE = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
+class ClearingEstimate:
     extra_cost: int  # Of writing again what would have been read from the cache.
     saving: int  # On the tokens that were no longer read.
 
@@ -48,7 +48,7 @@ class Clearing:
     rewritten_tokens: int  # Of those, the ones that were not new to the conversation.
     calls: int  # That read the smaller context: this one and those up to the next summary.
     was_cold: bool  # The cache may have expired anyway.
-    estimate: Estimate | None
+    estimate: ClearingEstimate | None
 
 
 async def find(
@@ -67,7 +67,7 @@ async def find(
         for start in range(skip, len(found), _AT_ONCE):
             batch = found[start : start + _AT_ONCE]
             numbers = {number for step, _ in batch for number in (step.number, step.previous)}
-            opened = {call.row.number: call for call in await Sights(snapshot).calls(numbers)}
+            opened = {call.row.number: call for call in await CallViews(snapshot).calls(numbers)}
             for step, calls in batch:
                 yield _weigh(opened[step.number], opened.get(step.previous), calls, store.prices)
         skip = max(skip - len(found), 0)
@@ -117,7 +117,7 @@ def _weigh(call: StoredCall, previous: StoredCall | None, calls: int, prices: Pr
         extra = rates.cost(0, 0, write_5m=rewritten) - rates.cost(0, 0, read=rewritten)
         is_cached = written or row.cache_read_input_tokens
         each = rates.cost(0, 0, read=freed) if is_cached else rates.cost(freed, 0)
-        estimate = Estimate(int(extra), int(each) * calls)
+        estimate = ClearingEstimate(int(extra), int(each) * calls)
     return Clearing(
         call_id=call.public_id,
         conversation_id=call.snapshot.public_id,

@@ -37,7 +37,7 @@ class Excerpt:
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class ShownBlock:
     index: int
     type: str
     name: str  # Of its tool.
@@ -73,12 +73,12 @@ class Piece:
         return Excerpt(parts, not start and not is_cut)
 
 
-def pieces(raw: bytes, tools: dict[str, str]) -> list[Piece]:
+def pieces(raw: bytes, tools: dict[str, str]) -> list[ShownBlock]:
     """A message's blocks. `tools` gathers the name of each call, to label its result later."""
     return [piece(index, block, tools) for index, block in enumerate(text.blocks_of(raw))]
 
 
-def piece(index: int, block: Json, tools: dict[str, str]) -> Piece:
+def piece(index: int, block: Json, tools: dict[str, str]) -> ShownBlock:
     facts = blocks.note_block(index, block)
     notes = [note for flag, note in _NOTES.items() if facts.flags & flag]
     if facts.name:
@@ -90,7 +90,7 @@ def piece(index: int, block: Json, tools: dict[str, str]) -> Piece:
     else:
         words = text.readable(block) or as_text(dig(block, "source", "url"))
     has_more = bool(facts.flags & (blocks.HAS_MEDIA | blocks.HAS_REMOTE)) or not (words or notes)
-    return Piece(index, facts.type, tools.get(facts.tool_use_id, ""), words, notes, has_more)
+    return ShownBlock(index, facts.type, tools.get(facts.tool_use_id, ""), words, notes, has_more)
 
 
 def images(value: Any) -> Iterator[str]:

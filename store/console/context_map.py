@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from store.audit import timeline
-from store.audit.call_views import Sights
+from store.audit.call_views import CallViews
 from store.audit.timeline import Step
-from store.audit.visibility import NOT_WRITTEN, OTHER_BRANCH, Fate, Sight
+from store.audit.visibility import NOT_WRITTEN, OTHER_BRANCH, CallView, Fate
 from store.calls.call_reports import StoredCall
 from store.console import charts, content, edits, formats, wording
 from store.console.charts import Bar, Chart
-from store.console.content import Piece
+from store.console.content import ShownBlock
 from store.console.rendering import block_link, link
 from store.console.zooming import Zoom, named, split, widened, within
 from store.records import ids, spans
@@ -36,10 +36,10 @@ class Stripe(NamedTuple):
     href: str
 
 
-class Label(NamedTuple):
+class RowLabel(NamedTuple):
     messages: range
     role: str
-    piece: Piece | None
+    piece: ShownBlock | None
     href: str
 
 
@@ -69,7 +69,7 @@ class ContextMap:
     messages: range
     columns: list[Column]
     rows: list[range]
-    labels: list[Label]
+    labels: list[RowLabel]
     rows_per_label: int
     context: Chart
     cost: Chart
@@ -111,9 +111,9 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
     steps = await timeline.read(snapshot)
     calls = within(zoom.first_call, zoom.last_call, row.calls)
     groups = split(calls, MAX_COLUMNS)
-    reader = Sights(snapshot)
+    reader = CallViews(snapshot)
     shown = await reader.calls([group[0] for group in groups])
-    sights = await reader.over(shown)
+    views_of_calls = await reader.over(shown)
     first, last = zoom.first_message, zoom.last_message
     if len(calls) < row.calls:
         (final,) = await reader.calls([calls[-1]])
@@ -126,8 +126,8 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
     labels = grid.bands(split(messages, BANDS)) if is_banded else await _labels(snapshot, messages)
     rows = [label.messages for label in labels]
     columns = [
-        grid.column(steps[group[0] - 1 : group[-1]], sight, rows)
-        for group, sight in zip(groups, sights, strict=True)
+        grid.column(steps[group[0] - 1 : group[-1]], call_view, rows)
+        for group, call_view in zip(groups, views_of_calls, strict=True)
     ]
     per_label = -(-len(rows) // MAX_LABELS) or 1
     if per_label > 1:  # The rows are too thin for a line of text each.
@@ -162,19 +162,19 @@ class _Grid:
     messages: range
     is_coarse: bool  # A cell then leads to a closer map, and otherwise to its block.
 
-    def column(self, steps: list[Step], sight: Sight, rows: list[range]) -> Column:
+    def column(self, steps: list[Step], call_view: CallView, rows: list[range]) -> Column:
         calls = range(steps[0].number, steps[-1].number + 1)
-        call_id = ids.call_id(self.snapshot.id, sight.call)
+        call_id = ids.call_id(self.snapshot.id, call_view.call)
         page = link("calls", call_id)
         if self.is_coarse:
             nearby = widened(calls, MAX_COLUMNS // 2, self.calls)
-            cells = [self._band(sight, nearby, band) for band in rows]
+            cells = [self._band(call_view, nearby, band) for band in rows]
         else:
-            cells = [_message(sight, band[0], call_id) for band in rows]
+            cells = [_message(call_view, band[0], call_id) for band in rows]
         return Column(steps, self._address(calls) if len(calls) > 1 else page, cells)
 
-    def bands(self, bands: list[range]) -> list[Label]:
-        return [Label(band, "", None, self._closer(self.calls, band)) for band in bands]
+    def bands(self, bands: list[range]) -> list[RowLabel]:
+        return [RowLabel(band, "", None, self._closer(self.calls, band)) for band in bands]
 
     def moves(self) -> dict[str, str | None]:
         calls, size, whole = self.calls, len(self.calls), range(1, self.snapshot.row.calls + 1)
@@ -190,17 +190,17 @@ class _Grid:
             "all": None if is_all else link("conversations", self.snapshot.public_id),
         }
 
-    def _band(self, sight: Sight, calls: range, band: range) -> list[Stripe]:
+    def _band(self, call_view: CallView, calls: range, band: range) -> list[Stripe]:
         # Other branches are left blank: within a band they cannot be told from unused numbers.
         fates = {
             NOT_WRITTEN if fate == OTHER_BRANCH else wording.look(fate)
-            for fate in sight.tally(band[0], band[-1])
+            for fate in call_view.tally(band[0], band[-1])
         }
         ordered = sorted(fates, key=lambda fate: (_ORDER_OF[fate.state], fate.basis))
         if ordered == [NOT_WRITTEN]:
             return []
         states = ", ".join(wording.label(fate).lower() for fate in ordered if fate != NOT_WRITTEN)
-        title = f"Call {sight.call:,}, {named('message', band)}: {states}"
+        title = f"Call {call_view.call:,}, {named('message', band)}: {states}"
         href = self._closer(calls, band)
         return [Stripe(fate.state, wording.grade(fate.basis), title, href) for fate in ordered]
 
@@ -214,7 +214,7 @@ class _Grid:
         return link("conversations", self.snapshot.public_id, **zoom)
 
 
-async def _labels(snapshot: Snapshot, messages: range) -> list[Label]:
+async def _labels(snapshot: Snapshot, messages: range) -> list[RowLabel]:
     """A number that was set aside for a reply which never came has no message, and no row."""
     found = await spans.overlapping(snapshot.database, snapshot.id, messages[0], messages[-1])
     nodes = [node for number in messages if (node := spans.node(found, number))]
@@ -223,20 +223,20 @@ async def _labels(snapshot: Snapshot, messages: range) -> list[Label]:
         number, role = message.number, message.facts.role
         telling = max(content.pieces(message.raw, tools), key=_tellingness, default=None)
         href = link("messages", snapshot.message_id(number))
-        labels.append(Label(range(number, number + 1), role, telling, href))
+        labels.append(RowLabel(range(number, number + 1), role, telling, href))
     return labels
 
 
-def _message(sight: Sight, message: int, call_id: str) -> list[Stripe]:
+def _message(call_view: CallView, message: int, call_id: str) -> list[Stripe]:
     """A stripe for each state among the message's blocks, leading to the first block in it."""
     firsts: dict[Fate, int] = {}
-    for index, fate in enumerate(sight.blocks(message)):
+    for index, fate in enumerate(call_view.blocks(message)):
         firsts.setdefault(wording.look(fate), index)
     return [
         Stripe(
             fate.state,
             wording.grade(fate.basis),
-            f"Call {sight.call:,}, message {message:,}: {wording.label(fate).lower()}",
+            f"Call {call_view.call:,}, message {message:,}: {wording.label(fate).lower()}",
             block_link(call_id, message, index),
         )
         for fate, index in firsts.items()
@@ -272,5 +272,5 @@ def _cost(column: Column) -> Bar:
     return Bar(title, column.href, {"compacted": cost, "spent": cost - compaction}, is_partial)
 
 
-def _tellingness(piece: Piece) -> tuple[bool, bool, bool]:
+def _tellingness(piece: ShownBlock) -> tuple[bool, bool, bool]:
     return piece.type == "compaction", piece.type == "text", bool(piece.name)

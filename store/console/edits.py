@@ -1,7 +1,7 @@
 """What a call's request and reports say about its context, in tokens."""
 
 from store.calls.call_reports import CallReport, StoredCall
-from store.context.billing.iterations import Report
+from store.context.billing.iterations import ReportedUsage
 from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.lenient import dig, objects
 from store.context.settings import CLEAR_TOOL_USES, COMPACT
@@ -32,5 +32,5 @@ def cleared_tokens(call: CallReport) -> int:
 
 def summarised_tokens(call: CallReport) -> int:
     """The largest prompt that a summariser read."""
-    iterations = Report({"usage": {"iterations": call.iterations}}, call.model).iterations
+    iterations = ReportedUsage({"usage": {"iterations": call.iterations}}, call.model).iterations
     return max((each.tokens.prompt for each in iterations if each.type == "compaction"), default=0)

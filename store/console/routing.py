@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from store.access import access_log, disclosures, refusal_log
-from store.api.routing import AUDITORS, Asking, NoFields, Roles, Service, read_body
+from store.api.routing import AUDITORS, NoFields, RequestContext, Roles, Service, read_body
 from store.console import cookies, rendering
 from store.console.rendering import link
 from store.conversations.conversations import ConversationSummary, summary
@@ -41,7 +41,7 @@ _MAX_FORM_BYTES = 2 * MAX_NOTE_LENGTH  # A pasted checkpoint is the largest fiel
 
 
 @dataclass(slots=True)
-class Visit(Asking):
+class PageContext(RequestContext):
     """One request from a browser that is signed in."""
 
     frame: dict[str, Any]  # What the layout around every page needs.
@@ -64,7 +64,7 @@ class Visit(Asking):
 
 
 @dataclass(frozen=True, slots=True)
-class Page:
+class PageRoute:
     method: str
     path: str
     roles: Roles  # With none, the handler is given the bare request.
@@ -93,7 +93,7 @@ class Page:
             cookies.check_origin(request)
             body = await read_body(request, _MAX_FORM_BYTES)
             fields = dict(parse_qsl(body.decode(errors="replace")))
-        visitor: Visit | Request = request
+        ctx: PageContext | Request = request
         if self.roles:
             session = await cookies.resume(service.store, request)
             caller = session.caller
@@ -102,7 +102,7 @@ class Page:
             check_role(caller, self.roles)
             if self.method == "POST":
                 cookies.check_form(session, fields.pop("form_token", ""))
-            visitor = Visit(request, service, service.store, caller, frame)
+            ctx = PageContext(request, service, service.store, caller, frame)
         arguments = dict(request.path_params)
         if self.query:
             arguments["query"] = _read(dict(request.query_params), self.query)
@@ -110,12 +110,12 @@ class Page:
             _read(dict(request.query_params), NoFields)
         if self.form:
             arguments["form"] = _read(fields, self.form)
-        if not isinstance(visitor, Visit):
-            return await self.handler(visitor, **arguments)
+        if not isinstance(ctx, PageContext):
+            return await self.handler(ctx, **arguments)
         kind, asked = disclosures.READ_CONVERSATION, f"{self.method} {self.path}"
         named = request.path_params.values()
-        async with disclosures.logged(service.store, visitor.caller, kind, asked, named):
-            return await self.handler(visitor, **arguments)
+        async with disclosures.logged(service.store, ctx.caller, kind, asked, named):
+            return await self.handler(ctx, **arguments)
 
     async def _log_refusal(
         self, request: Request, caller: Caller | None, error: OnRecordError
@@ -126,14 +126,14 @@ class Page:
             await refusal_log.record(store, caller, error, f"{self.method} {self.path}", named)
 
 
-PAGES: list[Page] = []
+PAGES: list[PageRoute] = []
 
 
 def page(method: str, path: str, roles: Roles = AUDITORS) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         hints = typing.get_type_hints(handler, include_extras=True)
         query, form = hints.get("query"), hints.get("form")
-        PAGES.append(Page(method, f"/console{path}", roles, handler, query, form))
+        PAGES.append(PageRoute(method, f"/console{path}", roles, handler, query, form))
         return handler
 
     return register

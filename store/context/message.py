@@ -44,7 +44,7 @@ class Message(msgspec.Struct, frozen=True, gc=False):
         return wire.decode(self.raw, dict).get("output_config") if is_system else None
 
 
-class Trail(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
+class BranchState(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
     """All that the next request needs to know of a path, so that nothing older has to be read.
 
     It is stored with the messages, so a branch inherits only what came before its own fork.
@@ -64,7 +64,7 @@ class Trail(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
     tool_changes_through: int = 0  # A signed summary stands in for those up to this message.
     relayed_through: int = 0  # The last message with markers from somebody else's request.
 
-    def frames_like(self, other: "Trail") -> bool:
+    def frames_like(self, other: "BranchState") -> bool:
         """Whether both send the same older messages in the same form."""
         return (
             self.start == other.start

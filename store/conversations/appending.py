@@ -12,7 +12,7 @@ from store.context.blocks import read_facts
 from store.context.history import markers, summaries
 from store.context.history.turns import Problem
 from store.context.history.window import Window
-from store.context.message import Body, Ending, Message, Origin, Trail
+from store.context.message import Body, BranchState, Ending, Message, Origin
 from store.context.requests import refusals, structure
 from store.db.statements import new
 from store.db.tables.conversations import Span
@@ -65,7 +65,7 @@ async def check_input(
     abandoned = [call for call in window.turn.pending if close and call not in answered]
     closing = [closure(abandoned)] if abandoned else []
     if closing:
-        window = window.extended(unplaced(closing, window), window.trail)
+        window = window.extended(unplaced(closing, window), window.branch_state)
     settings, raws = await change.settings(), [body.raw for body in bodies]
     if problem := await offload.for_messages(
         raws, lambda: refusals.find(settings, window, unplaced(bodies, window))
@@ -117,14 +117,14 @@ def _append(
             number = reserve(change)
             messages.append(Message(number, parent, depth, known[body.raw], body.raw, body.facts))
             parent, depth = number, depth + 1
-        trail = window.trail
+        branch_state = window.branch_state
         if origin in ("gateway", "import"):
             if any(map(markers.count, messages)):
-                trail = replace(trail, relayed_through=parent)
-            if trail.carried and "signed_compaction" in window.features:
+                branch_state = replace(branch_state, relayed_through=parent)
+            if branch_state.carried and "signed_compaction" in window.features:
                 # Its client sent no older system message, and later thinking is bound to that.
-                trail = replace(trail, carried={})
-        window = _place(change, window, messages, trail, origin, run=run)
+                branch_state = replace(branch_state, carried={})
+        window = _place(change, window, messages, branch_state, origin, run=run)
     return window
 
 
@@ -138,7 +138,7 @@ def append_reply(
     run: int = 0,
     number: int = 0,
     origin: Origin = "model",
-    trail: Trail | None = None,
+    branch_state: BranchState | None = None,
     keep_from: int | None = 0,
 ) -> Window:
     """Add a call's reply after `window`, without moving the head. `number` may be reserved.
@@ -148,8 +148,10 @@ def append_reply(
     body_number = _known_bodies(change, window, [body]).get(body.raw) or change.add_body(body)
     number = number or reserve(change)
     message = Message(number, window.head, window.depth, body_number, body.raw, body.facts, ending)
-    trail = trail or window.trail
-    return _place(change, window, [message], trail, origin, run=run, call=call, keep_from=keep_from)
+    branch_state = branch_state or window.branch_state
+    return _place(
+        change, window, [message], branch_state, origin, run=run, call=call, keep_from=keep_from
+    )
 
 
 def reserve(change: Change) -> int:
@@ -166,7 +168,7 @@ def _place(
     change: Change,
     window: Window,
     messages: list[Message],
-    trail: Trail,
+    branch_state: BranchState,
     origin: Origin,
     *,
     run: int,
@@ -175,16 +177,16 @@ def _place(
 ) -> Window:
     first = messages[0]
     covers = 0
-    if not trail.root:
-        trail = replace(trail, root=first.number, start=first.number)
+    if not branch_state.root:
+        branch_state = replace(branch_state, root=first.number, start=first.number)
     if summaries.holds_summary(first):
         if keep_from is not None:
-            trail = summaries.trail_after_summary(window, trail, first, keep_from)
+            branch_state = summaries.state_after_summary(window, branch_state, first, keep_from)
         covers = next((m.parent for m in window.messages if m.number == keep_from), first.parent)
     for start in range(0, len(messages), spans.MAX_MESSAGES):
         group = messages[start : start + spans.MAX_MESSAGES]
         steps = tuple(later.body - earlier.body for earlier, later in pairwise(group))
-        note = Note(trail, first.ending, covers, () if set(steps) <= {1} else steps)
+        note = Note(branch_state, first.ending, covers, () if set(steps) <= {1} else steps)
         span = new(
             Span,
             conversation=change.id,
@@ -200,12 +202,12 @@ def _place(
             note=spans.encode_note(note),
         )
         write_span(change, span, [message.raw for message in group])
-    return window.extended(messages, trail)
+    return window.extended(messages, branch_state)
 
 
 def _known_bodies(change: Change, window: Window, bodies: Sequence[Body]) -> dict[bytes, int]:
     """Bodies that equal one in this window, or in the one that a new branch leaves behind."""
-    left = change.shelf.window
+    left = change.cached.window
     windows = (
         [window, left] if left and left is not window and left.head > window.head else [window]
     )
@@ -227,7 +229,7 @@ def unplaced(bodies: Sequence[Body], window: Window) -> list[Message]:
 
 
 def _split_at_summaries(bodies: Sequence[Body]) -> Iterator[list[Body]]:
-    """A summary changes the trail, so it opens a span."""
+    """A summary changes the branch state, so it opens a span."""
     group: list[Body] = []
     for body in bodies:
         if group and summaries.holds_summary(body):

@@ -19,7 +19,7 @@ from store.records import spans
 from store.records.change import Change
 from store.records.snapshot import Snapshot
 
-_EARLIER_PREFIX = -1  # In a trail: a system prompt and tools that the fork has never had.
+_EARLIER_PREFIX = -1  # In a branch state: a system prompt and tools that the fork has never had.
 
 
 async def fork(change: Change, origin: Snapshot, head: int) -> None:
@@ -44,8 +44,10 @@ async def fork(change: Change, origin: Snapshot, head: int) -> None:
         bodies = [copies[message.body] for message in messages]
         steps = tuple(later - earlier for earlier, later in pairwise(bodies))
         note = spans.decode_note(span.note)
-        trail = replace(note.trail, prefix=prefixes.get(note.trail.prefix, _EARLIER_PREFIX))
-        note = replace(note, trail=trail, steps=() if set(steps) <= {1} else steps)
+        branch_state = replace(
+            note.branch_state, prefix=prefixes.get(note.branch_state.prefix, _EARLIER_PREFIX)
+        )
+        note = replace(note, branch_state=branch_state, steps=() if set(steps) <= {1} else steps)
         copy = changed(span, conversation=change.id, last=messages[-1].number, run=0, call=0)
         copy.body, copy.note = bodies[0], spans.encode_note(note)
         appending.write_span(change, copy, [message.raw for message in messages])

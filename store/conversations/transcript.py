@@ -51,8 +51,10 @@ def report(snapshot: Snapshot, node: Node, message: Message) -> MessageReport:
     del fields["role"]
     note = spans.decode_note(span.note)
     covers = None
-    if note.covers and node.number == note.trail.summary:
-        covers = Covered(snapshot.message_id(note.trail.root), snapshot.message_id(note.covers))
+    if note.covers and node.number == note.branch_state.summary:
+        covers = Covered(
+            snapshot.message_id(note.branch_state.root), snapshot.message_id(note.covers)
+        )
     return MessageReport(
         id=snapshot.message_id(node.number),
         parent_id=ids.optional_message_id(conversation, message.parent),

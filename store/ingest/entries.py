@@ -26,14 +26,14 @@ _Headers = dict[str, str | int | list[str] | None]
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class LoggedResponse:
     status: int
     headers: dict[str, str]
     body: bytes
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class LoggedRequest:
     """A request. Without `is_call` it stands only for its messages and settings."""
 
     line: int
@@ -41,7 +41,7 @@ class Entry:
     is_call: bool = False
     is_in_recording: bool = False
     headers: dict[str, str] = field(default_factory=dict)
-    answer: Answer | None = None
+    answer: LoggedResponse | None = None
     started_at: datetime | None = None
 
 
@@ -51,15 +51,15 @@ class LeftOut:
 
 
 @dataclass(frozen=True, slots=True)
-class Bad:
+class BadRecord:
     line: int
     message: str
 
 
-Item = Entry | LeftOut | Bad
+Item = LoggedRequest | LeftOut | BadRecord
 
 
-class _Pair(msgspec.Struct):
+class _PairFields(msgspec.Struct):
     request: msgspec.Raw
     response: msgspec.Raw = _NULL
     timestamp: datetime | Annotated[float, msgspec.Meta(ge=0, le=1e14)] | None = None
@@ -67,14 +67,14 @@ class _Pair(msgspec.Struct):
     conversation: str | None = None
 
 
-class _Request(msgspec.Struct):
+class _RequestFields(msgspec.Struct):
     body: msgspec.Raw
     path: str = "/v1/messages"
     url: str | None = None
     headers: _Headers | None = None
 
 
-class _Response(msgspec.Struct):
+class _ResponseFields(msgspec.Struct):
     body: msgspec.Raw
     status: Annotated[int, msgspec.Meta(ge=100, le=599)] | None = None
     status_code: Annotated[int, msgspec.Meta(ge=100, le=599)] | None = None
@@ -83,7 +83,7 @@ class _Response(msgspec.Struct):
 
 def read(records: Iterable[Record]) -> Iterator[Item]:
     """Messages that follow each other, on lines of their own or in an array, are one history."""
-    history = _History()
+    history = _HistoryBuilder()
     record = None
     for record in map(_as_object, records):
         try:
@@ -98,13 +98,13 @@ def read(records: Iterable[Record]) -> Iterator[Item]:
         try:
             yield from _items(record, fields)
         except InvalidInput as error:
-            yield Bad(record.line, str(error))
+            yield BadRecord(record.line, str(error))
     yield from history.close()
     if record is None:
-        yield Bad(1, "the file is empty.")
+        yield BadRecord(1, "the file is empty.")
 
 
-class _History:
+class _HistoryBuilder:
     """A history with a message missing would be a false one, so one bad message spoils it."""
 
     def __init__(self) -> None:
@@ -132,13 +132,13 @@ class _History:
         if self._array != record.array:
             yield from self.close()
         self._array, self._is_spoilt = record.array, True
-        yield Bad(record.line, message)
+        yield BadRecord(record.line, message)
 
     def close(self) -> Iterator[Item]:
         if self._line and self._is_spoilt:
             yield LeftOut("incomplete_history")
         elif self._line:
-            yield Entry(self._line, wire.encode({"messages": wire.array(self._raws)}))
+            yield LoggedRequest(self._line, wire.encode({"messages": wire.array(self._raws)}))
         self._line, self._raws, self._size, self._is_spoilt = 0, [], 0, False
 
 
@@ -161,21 +161,23 @@ def _items(record: Record, fields: dict[str, msgspec.Raw]) -> Iterator[Item]:
         pairs = wire.decode(fields["exchanges"], list[msgspec.Raw], "exchanges")
         for index, pair in enumerate(pairs):
             try:
-                yield _call(record.line, wire.decode(pair, _Pair, "pair"), is_in_recording=True)
+                yield _call(
+                    record.line, wire.decode(pair, _PairFields, "pair"), is_in_recording=True
+                )
             except InvalidInput as error:
-                yield Bad(record.line, f"exchanges.{index}: {error}")
+                yield BadRecord(record.line, f"exchanges.{index}: {error}")
     elif "request" in fields:
-        yield _call(record.line, wire.decode(record.data, _Pair, "record"))
+        yield _call(record.line, wire.decode(record.data, _PairFields, "record"))
     elif "messages" in fields:
-        yield Entry(record.line, _as_sent(record.data))
+        yield LoggedRequest(record.line, _as_sent(record.data))
     else:
         raise InvalidInput(_NO_ROLE_OR_REQUEST)
 
 
-def _call(line: int, pair: _Pair, *, is_in_recording: bool = False) -> Item:
-    request = _Request(pair.request)
+def _call(line: int, pair: _PairFields, *, is_in_recording: bool = False) -> Item:
+    request = _RequestFields(pair.request)
     if _is_wrapped(pair.request):
-        request = wire.decode(pair.request, _Request, "request")
+        request = wire.decode(pair.request, _RequestFields, "request")
     if request.body == _NULL:
         return LeftOut("no_request")
     if not (request.url or request.path).partition("?")[0].endswith("/messages"):
@@ -183,20 +185,26 @@ def _call(line: int, pair: _Pair, *, is_in_recording: bool = False) -> Item:
     named = {"onrecord-user": pair.user, "onrecord-conversation": pair.conversation}
     headers = _lowered(request.headers) | _lowered(dict(named))
     body, answer = _body(request.body), _answer(pair.response)
-    return Entry(line, body, True, is_in_recording, headers, answer, _moment(pair.timestamp))
+    return LoggedRequest(
+        line, body, True, is_in_recording, headers, answer, _moment(pair.timestamp)
+    )
 
 
-def _answer(given: msgspec.Raw) -> Answer | None:
+def _answer(given: msgspec.Raw) -> LoggedResponse | None:
     if given == _NULL:
         return None
-    response = wire.decode(given, _Response, "response") if _is_wrapped(given) else _Response(given)
+    response = (
+        wire.decode(given, _ResponseFields, "response")
+        if _is_wrapped(given)
+        else _ResponseFields(given)
+    )
     body, headers = _body(response.body), _lowered(response.headers)
     if _EVENT_STREAM.match(body):
         headers["content-type"] = "text/event-stream"
-        return Answer(response.status or response.status_code or 200, headers, body)
+        return LoggedResponse(response.status or response.status_code or 200, headers, body)
     headers.pop("content-type", None)
     status = response.status or response.status_code
-    return Answer(status or _status_of(wire.decode_object(body, "response")), headers, body)
+    return LoggedResponse(status or _status_of(wire.decode_object(body, "response")), headers, body)
 
 
 def _status_of(response: wire.Json) -> int:

@@ -15,7 +15,7 @@ from store.context.requests.recipe import Recipe
 from store.conversations import transcript
 from store.ingest import lookup, matching
 from store.ingest.incoming import Incoming
-from store.ingest.lookup import Anchor, Finder
+from store.ingest.lookup import Anchor, ConversationFinder
 from store.records.change import Change
 
 
@@ -76,7 +76,9 @@ async def _histories(
     latest = await _latest(change) if row.calls else History([])
     yield latest
     if row.calls and anchor is None:
-        anchor = await Finder(change.store, row.tenant, row.user).anchor(incoming, change.id)
+        anchor = await ConversationFinder(change.store, row.tenant, row.user).anchor(
+            incoming, change.id
+        )
     reaches_head = bool(latest.messages) and latest.messages[-1].number == row.head
     if anchor and not (anchor.call == row.calls and reaches_head):
         yield await of_call(change, anchor.call)
@@ -92,7 +94,7 @@ async def _histories(
 async def _latest(change: Change) -> History:
     """The last request, and what has followed it up to the head. Usually nothing has to be read."""
     number = change.row.calls
-    if document := change.shelf.documents.get(("request", number)):
+    if document := change.cached.documents.get(("request", number)):
         recipe = calls.decode_recipe(document)
     else:
         recipe = (await call_reports.numbered(change, number)).recipe

@@ -19,10 +19,10 @@ from store.db.statements import insert, new
 from store.db.tables.ingest import Imported
 from store.errors import InvalidInput, NotFound, OnRecordError, Unavailable
 from store.ingest import entries, logs, lookup, recording
-from store.ingest.entries import Answer, Bad, Entry, LeftOut
-from store.ingest.incoming import Incoming, Unreadable
-from store.ingest.placement import Placed
-from store.ingest.recording import Arrival
+from store.ingest.entries import BadRecord, LeftOut, LoggedRequest, LoggedResponse
+from store.ingest.incoming import Incoming, UnreadableMessages
+from store.ingest.placement import Placement
+from store.ingest.recording import IngestRequest
 from store.records import clock, offload
 from store.records.callers import Caller
 from store.records.change import Change
@@ -73,15 +73,15 @@ class Importer:
         items = entries.read(logs.records(file))
         # Any amount of the file may lie before the next item, and streams have to go on meanwhile.
         while item := await asyncio.to_thread(next, items, None):
-            outcome = await self._import(item) if isinstance(item, Entry) else item
+            outcome = await self._import(item) if isinstance(item, LoggedRequest) else item
             if outcome:
                 reason = outcome.reason if isinstance(outcome, LeftOut) else "bad_line"
                 self.report.left_out[reason] = self.report.left_out.get(reason, 0) + 1
-            if isinstance(outcome, Bad) and len(self.report.bad_lines) < MAX_LISTED:
+            if isinstance(outcome, BadRecord) and len(self.report.bad_lines) < MAX_LISTED:
                 self.report.bad_lines.append(BadLine(name, outcome.line, outcome.message))
             yield file.tell()
 
-    async def _import(self, entry: Entry) -> LeftOut | Bad | None:
+    async def _import(self, entry: LoggedRequest) -> LeftOut | BadRecord | None:
         try:
             await self._store_entry(entry)
         except _Repeated:
@@ -91,16 +91,16 @@ class Importer:
         except OnRecordError as error:
             if isinstance(error, NotFound) and error.code == "thread_not_found":
                 return LeftOut("unknown_thread")
-            return Bad(entry.line, str(error))
+            return BadRecord(entry.line, str(error))
         return None
 
-    async def _store_entry(self, entry: Entry) -> None:
+    async def _store_entry(self, entry: LoggedRequest) -> None:
         incoming = await offload.for_messages(
             [entry.body], lambda: Incoming.of(entry.body, entry.headers)
         )
         user = entry.headers.get("onrecord-user", self._user)
         name = entry.headers.get("onrecord-conversation", self._conversation)
-        arrival = Arrival.of(incoming, "import", user, name)
+        arrival = IngestRequest.of(incoming, "import", user, name)
         fingerprint = self._fingerprint(entry, arrival)
         await self._check_new(fingerprint)
         if not entry.is_call:
@@ -110,7 +110,7 @@ class Importer:
         started_at = clock.stored(entry.started_at) if entry.started_at else None
         tries = 0
 
-        async def work(change: Change, placed: Placed) -> Change:
+        async def work(change: Change, placed: Placement) -> Change:
             nonlocal tries
             if (tries := tries + 1) > 1:  # Another import of the same file may have got here first.
                 await self._check_new(fingerprint)
@@ -129,7 +129,7 @@ class Importer:
         if await self._store.database.get(Imported, fingerprint=fingerprint):
             raise _Repeated("It has been imported already.")
 
-    def _fingerprint(self, entry: Entry, arrival: Arrival) -> bytes:
+    def _fingerprint(self, entry: LoggedRequest, arrival: IngestRequest) -> bytes:
         answer = entry.answer
         parts = [arrival.user, arrival.conversation, entry.is_call, entry.started_at]
         parts += map(_digest, (entry.body, answer.body if answer else b""))
@@ -159,7 +159,9 @@ def _check_history(incoming: Incoming) -> None:
     for position in range(len(incoming.raws)):
         try:
             incoming.facts(position)
-        except Unreadable as error:  # Only the gateway has to record such a request regardless.
+        except (
+            UnreadableMessages
+        ) as error:  # Only the gateway has to record such a request regardless.
             raise InvalidInput(str(error)) from None
 
 
@@ -179,7 +181,7 @@ def _check_reply(exchange: Exchange) -> None:
                 raise InvalidInput(f"response.usage: {name} is {count!r:.40}, not a whole number.")
 
 
-def _exchange(answer: Answer | None) -> Exchange:
+def _exchange(answer: LoggedResponse | None) -> Exchange:
     capture = Capture()
     if answer:
         capture.begin_with(answer.status, answer.headers)

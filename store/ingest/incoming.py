@@ -31,15 +31,15 @@ _NOT_SETTINGS = frozenset(
 )
 
 
-class Unreadable(InvalidInput):
+class UnreadableMessages(InvalidInput):
     """An item of `messages` lacks a message's shape."""
 
 
-class _Messages(msgspec.Struct):
+class _MessagesField(msgspec.Struct):
     messages: list[msgspec.Raw] = []
 
 
-class _Role(msgspec.Struct):
+class _RoleField(msgspec.Struct):
     role: str
 
 
@@ -72,7 +72,7 @@ class Incoming:
     def _split(cls, body: bytes, frame: Recipe) -> Self:
         blank = cls(body, hashlib.sha256(body).digest(), [], frame, {})
         try:
-            raws = list(map(bytes, msgspec.json.decode(body, type=_Messages).messages))
+            raws = list(map(bytes, msgspec.json.decode(body, type=_MessagesField).messages))
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
             raws = []
         if not raws:
@@ -110,7 +110,7 @@ class Incoming:
             try:
                 self._facts[position] = read_facts(self.raws[position], f"messages.{position}")
             except InvalidInput as error:
-                raise Unreadable(str(error)) from None
+                raise UnreadableMessages(str(error)) from None
         return self._facts[position]
 
     def identity(self, position: int) -> bytes:
@@ -121,16 +121,18 @@ class Incoming:
 
     def is_reply(self, position: int) -> bool:
         try:
-            return wire.decode(self.raws[position], _Role).role == "assistant"
+            return wire.decode(self.raws[position], _RoleField).role == "assistant"
         except InvalidInput as error:
-            raise Unreadable(str(error)) from None
+            raise UnreadableMessages(str(error)) from None
 
     def lasting_settings(self, inherited: str = "") -> bytes:
         """The request's settings in the form that a native run can go on from."""
         given = wire.fields(inherited.encode() or b"{}") | _fields(self.frame)
         kept: Json = {name: raw for name, raw in given.items() if name not in _NOT_SETTINGS}
         container = self.settings.get("container")
-        kept.pop("container", None)  # Its id expires; the trail carries the one that is alive.
+        kept.pop(
+            "container", None
+        )  # Its id expires; the branch state carries the one that is alive.
         if isinstance(container, dict) and container.keys() - {"id"}:
             kept["container"] = {name: item for name, item in container.items() if name != "id"}
         if betas := [beta for beta in self.frame.betas if not beta.startswith("message-threads-")]:

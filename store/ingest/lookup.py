@@ -72,7 +72,7 @@ class Anchor(NamedTuple):
     is_distinctive: bool = True
 
 
-class Finder(msgspec.Struct, frozen=True):
+class ConversationFinder(msgspec.Struct, frozen=True):
     store: Resources
     tenant: int
     user: str
@@ -131,7 +131,7 @@ class Finder(msgspec.Struct, frozen=True):
 def mark_reply(change: Change, call: int, reply: bytes, prompt: bytes, held: Json | None) -> None:
     """Make a reply findable. `held` is its response, if the API holds a thread under that."""
     store, tenant = change.store, change.row.tenant
-    hashes = Finder(store, tenant, change.row.user).hashes(matching.gist(reply), prompt)
+    hashes = ConversationFinder(store, tenant, change.row.user).hashes(matching.gist(reply), prompt)
     thread = _thread_hash(store, tenant, as_text(held.get("id"))) if held else None
     row = new(ReplyMark, conversation=change.id, call=call, thread=thread, **hashes)
     change.writes.append(insert(row))

@@ -27,12 +27,12 @@ from store.records.change import Change
 _ANY_MARKERS = None
 
 
-class Placed(msgspec.Struct, frozen=True):
+class Placement(msgspec.Struct, frozen=True):
     request: Request
     window: Window  # It ends at the request's last message.
 
 
-async def place(change: Change, incoming: Incoming, overlap: Overlap, origin: Origin) -> Placed:
+async def place(change: Change, incoming: Incoming, overlap: Overlap, origin: Origin) -> Placement:
     """Add what is new in a request that carries its own history."""
     shared = overlap.shared
     parent = shared[-1].number if shared else 0
@@ -52,7 +52,7 @@ async def place(change: Change, incoming: Incoming, overlap: Overlap, origin: Or
 
 async def place_in_thread(
     change: Change, incoming: Incoming, thread: History, origin: Origin
-) -> Placed:
+) -> Placement:
     """Add a request's messages after those that the API holds for it."""
     parent = thread.messages[-1].number
     held = [known for known in thread.messages if known.facts.blocks or known.number != parent]
@@ -68,7 +68,7 @@ async def place_in_thread(
     return _placed(incoming, await _recipe(change, frame, sent, window, thread), sent, window)
 
 
-def place_nothing(incoming: Incoming) -> Placed:
+def place_nothing(incoming: Incoming) -> Placement:
     return _placed(incoming, incoming.frame, [], Window())
 
 
@@ -77,7 +77,7 @@ class _Stored:
 
     def __init__(self, change: Change) -> None:
         self._change = change
-        self._bodies = dict(change.shelf.bodies)
+        self._bodies = dict(change.cached.bodies)
         self.numbers = {body.raw: number for number, body in self._bodies.items()}
 
     def body(self, incoming: Incoming, position: int) -> Body:
@@ -109,17 +109,17 @@ async def _append(
 
 async def _window_at(change: Change, head: int) -> Window:
     """A client that drops blocks from each reply branches just behind the head, at every turn."""
-    cached = change.shelf.window or Window()
+    cached = change.cached.window or Window()
     later = cached.messages_from(head + 1)
-    if later and later[0].parent == head >= cached.trail.start:
+    if later and later[0].parent == head >= cached.branch_state.start:
         (node,) = await change.nodes([head])
-        trail = spans.decode_note(node.span.note).trail
-        if trail.frames_like(cached.trail):
-            return Window.of(cached.messages[: -len(later)], trail, _ANY_MARKERS)
+        branch_state = spans.decode_note(node.span.note).branch_state
+        if branch_state.frames_like(cached.branch_state):
+            return Window.of(cached.messages[: -len(later)], branch_state, _ANY_MARKERS)
     window = await change.window_at(head)
     if window.markers is _ANY_MARKERS:
         return window
-    return Window.of(window.messages, window.trail, _ANY_MARKERS)
+    return Window.of(window.messages, window.branch_state, _ANY_MARKERS)
 
 
 async def _recipe(
@@ -166,7 +166,7 @@ async def _omissions(
     return tuple(found)
 
 
-def _placed(incoming: Incoming, recipe: Recipe, sent: list[Known], window: Window) -> Placed:
+def _placed(incoming: Incoming, recipe: Recipe, sent: list[Known], window: Window) -> Placement:
     facts = [known.facts for known in sent]
     # A window's outline grows with it, so it need not be made anew for a long history.
     is_as_stored = facts == [message.facts for message in window.sent]
@@ -174,4 +174,4 @@ def _placed(incoming: Incoming, recipe: Recipe, sent: list[Known], window: Windo
     settings = decode(recipe.inherited.encode() or b"{}", dict) | incoming.settings
     raws = [known.raw for known in sent]
     request = Request(recipe, raws, incoming.digest, len(incoming.body), settings, outline)
-    return Placed(request, window)
+    return Placement(request, window)

@@ -25,9 +25,9 @@ from store.db import Stale, retry_stale
 from store.errors import Erased, InvalidInput, NotFound, OnRecordError, Unavailable
 from store.ingest import grouping, histories, lookup, matching, placement
 from store.ingest.histories import History, Overlap
-from store.ingest.incoming import Incoming, Unreadable
-from store.ingest.lookup import Anchor, Finder
-from store.ingest.placement import Placed
+from store.ingest.incoming import Incoming, UnreadableMessages
+from store.ingest.lookup import Anchor, ConversationFinder
+from store.ingest.placement import Placement
 from store.records import ids
 from store.records.callers import Caller
 from store.records.change import Change
@@ -43,7 +43,7 @@ _MAX_NAME = 256
 _CONTROL = re.compile(r"[\x00-\x1f]")
 
 
-class Arrival(msgspec.Struct, frozen=True):
+class IngestRequest(msgspec.Struct, frozen=True):
     """A request, and what its sender says about it."""
 
     incoming: Incoming
@@ -52,7 +52,9 @@ class Arrival(msgspec.Struct, frozen=True):
     conversation: str = ""  # An id, or the sender's own name for it.
 
     @classmethod
-    def of(cls, incoming: Incoming, source: Source, user: str, conversation: str) -> "Arrival":
+    def of(
+        cls, incoming: Incoming, source: Source, user: str, conversation: str
+    ) -> "IngestRequest":
         user = user or as_text(dig(incoming.settings, "metadata", "user_id"))
         for where, value in (("user", user), ("conversation", conversation)):
             if len(value) > _MAX_NAME or _CONTROL.search(value):
@@ -62,27 +64,27 @@ class Arrival(msgspec.Struct, frozen=True):
         return cls(incoming, source, user, conversation)
 
 
-class Begun(msgspec.Struct, frozen=True):
+class StartedCall(msgspec.Struct, frozen=True):
     call: OpenCall
-    placed: Placed
+    placed: Placement
     prefix: int  # Of the settings that it was made with.
 
 
-Work = Callable[[Change, Placed], Awaitable[T]]
+Work = Callable[[Change, Placement], Awaitable[T]]
 
 
 class _Doubt(OnRecordError):
     """The request may well be somebody else's, so it gets a conversation of its own."""
 
 
-async def take(store: Store, caller: Caller, arrival: Arrival, work: Work[T]) -> T:
+async def take(store: Store, caller: Caller, arrival: IngestRequest, work: Work[T]) -> T:
     """Place the request's messages and do `work`, as one change of its conversation."""
 
     async def attempt() -> T:
         """Stale if another request took the new conversation's name, or its place in a limit."""
         try:
             return await _Intake(store, caller, arrival).take(work)
-        except Unreadable:
+        except UnreadableMessages:
             whole = replace(arrival, incoming=arrival.incoming.in_one_piece())
             return await _Intake(store, caller, whole).take(work)
 
@@ -90,16 +92,16 @@ async def take(store: Store, caller: Caller, arrival: Arrival, work: Work[T]) ->
 
 
 async def begin(
-    change: Change, placed: Placed, source: Source, started_at: int | None = None
-) -> Begun:
+    change: Change, placed: Placement, source: Source, started_at: int | None = None
+) -> StartedCall:
     parent = placed.window.head
     call = await calls.begin(
         change, placed.request, source=source, parent=parent, started_at=started_at
     )
-    return Begun(call, placed, (await change.settings()).prefix)
+    return StartedCall(call, placed, (await change.settings()).prefix)
 
 
-async def end(change: Change, begun: Begun, exchange: Exchange) -> None:
+async def end(change: Change, begun: StartedCall, exchange: Exchange) -> None:
     """Record the outcome. Only a whole reply joins the transcript."""
     if await calls.has_ended(change, begun.call):
         return
@@ -108,10 +110,16 @@ async def end(change: Change, begun: Begun, exchange: Exchange) -> None:
     number = begun.call.row.number
     has_place = window.head and "unreadable_messages" not in request.recipe.adjustments
     if reply and exchange.outcome == "complete" and has_place and not change.row.erased_at:
-        trail = conclusions.trail_after(window.trail, reply, begun.prefix)
+        branch_state = conclusions.state_after_reply(window.branch_state, reply, begun.prefix)
         origin: Origin = "import" if begun.call.row.source == "import" else "model"
         answered = appending.append_reply(
-            change, window, reply.body, reply.ending, call=number, trail=trail, origin=origin
+            change,
+            window,
+            reply.body,
+            reply.ending,
+            call=number,
+            branch_state=branch_state,
+            origin=origin,
         )
         message = answered.messages[-1]
         if change.row.head == window.head and not change.open():
@@ -123,12 +131,12 @@ async def end(change: Change, begun: Begun, exchange: Exchange) -> None:
 
 
 async def finish(
-    store: Store, caller: Caller, arrival: Arrival, begun: Begun, exchange: Exchange
-) -> Begun:
+    store: Store, caller: Caller, arrival: IngestRequest, begun: StartedCall, exchange: Exchange
+) -> StartedCall:
     """Record a gateway call's outcome, and the call afresh if the database has lost it."""
     row = begun.call.row
 
-    async def again(change: Change, placed: Placed) -> Begun:
+    async def again(change: Change, placed: Placement) -> StartedCall:
         anew = await begin(change, placed, arrival.source, row.started_at)
         await end(change, anew, exchange)
         return anew
@@ -146,12 +154,12 @@ async def finish(
 
 
 class _Intake:
-    def __init__(self, store: Store, caller: Caller, arrival: Arrival) -> None:
+    def __init__(self, store: Store, caller: Caller, arrival: IngestRequest) -> None:
         self.store = store
         self.caller = caller
         self.arrival = arrival
         self.incoming = arrival.incoming
-        self.finder = Finder(store, caller.tenant, arrival.user)
+        self.finder = ConversationFinder(store, caller.tenant, arrival.user)
 
     async def take(self, work: Work[T]) -> T:
         if (parent := self.incoming.thread_parent) is not None:
@@ -213,13 +221,13 @@ class _Intake:
             code="thread_not_found",
         )
 
-    async def _place(self, change: Change, overlap: Overlap) -> Placed:
+    async def _place(self, change: Change, overlap: Overlap) -> Placement:
         if not self.incoming.raws:
             return await self._adopt(change, placement.place_nothing(self.incoming))
         placed = await placement.place(change, self.incoming, overlap, self.arrival.source)
         return await self._adopt(change, placed)
 
-    async def _adopt(self, change: Change, placed: Placed) -> Placed:
+    async def _adopt(self, change: Change, placed: Placement) -> Placement:
         """Make the request's history and settings the conversation's, unless a run is using it."""
         is_current = bool(placed.window.head) and not change.open()
         if is_current:

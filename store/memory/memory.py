@@ -89,7 +89,7 @@ Stretch = tuple[int, int, int]  # A version, and where a piece starts and ends i
 _decode_stretches = msgspec.msgpack.Decoder(list[Stretch]).decode
 
 
-class Place(NamedTuple):
+class FolderKey(NamedTuple):
     """Names a folder: a user's, or one conversation's own."""
 
     tenant: int
@@ -117,19 +117,19 @@ class File(NamedTuple):
         return sum(len(piece.text) for piece in self.pieces)
 
 
-async def place_of(snapshot: Snapshot) -> Place:
+async def place_of(snapshot: Snapshot) -> FolderKey:
     """The folder that a conversation uses. Conversations without a user never share one."""
     row = snapshot.row
     if row.user and (await snapshot.settings()).options.memory == "user":
-        return Place(row.tenant, user=row.user)
-    return Place(row.tenant, conversation=row.id)
+        return FolderKey(row.tenant, user=row.user)
+    return FolderKey(row.tenant, conversation=row.id)
 
 
-async def current(database: Database, place: Place) -> list[File]:
+async def current(database: Database, place: FolderKey) -> list[File]:
     return await read(database, place, _CURRENT)
 
 
-async def read(database: Database, place: Place, query: Query, **params: object) -> list[File]:
+async def read(database: Database, place: FolderKey, query: Query, **params: object) -> list[File]:
     """The versions that a narrowing of VERSIONS selects, each with its text."""
     found = await database.fetch(query, **place._asdict(), **params)
     rows = [row_type(MemoryVersion)(*values[:-1]) for values in found]
@@ -175,7 +175,9 @@ async def outliving(change: Change) -> list[MemoryVersion]:
 class Folder:
     """A folder as one change sees it. If another writes to it first, the change is done again."""
 
-    def __init__(self, change: Change, place: Place, latest: int, files: Iterable[File]) -> None:
+    def __init__(
+        self, change: Change, place: FolderKey, latest: int, files: Iterable[File]
+    ) -> None:
         self.files = {file.path: file for file in files}
         self._change = change
         self._place = place

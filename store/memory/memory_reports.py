@@ -10,7 +10,7 @@ from store.access import access_log
 from store.db.statements import Query, among, columns, param
 from store.db.tables.memory import MemoryVersion
 from store.memory import memory
-from store.memory.memory import File, Place
+from store.memory.memory import File, FolderKey
 from store.records import clock, ids, paging
 from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
@@ -24,7 +24,7 @@ _ALL = Query(_AFTER)
 _OF_PATH = Query(_AFTER.where(sa.bindparam("path", type_=sa.String) == memory.PATH))
 _WRITERS = Query(
     sa.select(columns(MemoryVersion).writer).where(
-        *(columns(MemoryVersion)[name] == param(name) for name in Place._fields),
+        *(columns(MemoryVersion)[name] == param(name) for name in FolderKey._fields),
         among(_number, "numbers"),
     )
 )
@@ -47,7 +47,9 @@ class MemoryFile(msgspec.Struct):
     created_at: datetime
 
 
-async def files(store: Store, caller: Caller, place: Place, query: MemoryQuery) -> Page[MemoryFile]:
+async def files(
+    store: Store, caller: Caller, place: FolderKey, query: MemoryQuery
+) -> Page[MemoryFile]:
     after = query.position(str, "")
     found = sorted(await memory.current(store.database, place), key=lambda file: file.path)
     found = [file for file in found if file.path > after and query.path in (None, file.path)]
@@ -57,7 +59,7 @@ async def files(store: Store, caller: Caller, place: Place, query: MemoryQuery) 
 
 
 async def versions(
-    store: Store, caller: Caller, place: Place, query: MemoryQuery
+    store: Store, caller: Caller, place: FolderKey, query: MemoryQuery
 ) -> Page[MemoryFile]:
     limit, after = min(query.limit, _MAX_VERSIONS), query.position(paging.Number, 0)
     statement = _ALL if query.path is None else _OF_PATH
@@ -69,7 +71,7 @@ async def versions(
 
 
 async def _disclose(
-    store: Store, caller: Caller, place: Place, shown: list[File]
+    store: Store, caller: Caller, place: FolderKey, shown: list[File]
 ) -> list[MemoryFile]:
     """Log the read, under each conversation that wrote a path or a piece of the text."""
     numbers = {piece.version for file in shown for piece in file.pieces}

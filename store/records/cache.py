@@ -2,7 +2,7 @@
 
 A read fetches the row afresh, and a write is guarded by it. Bodies, settings versions and call
 documents never change, so they hold for as long as the database has the row's last event. After a
-failover it may not, and then the whole shelf is discarded.
+failover it may not, and then the whole cache entry is discarded.
 """
 
 import time
@@ -17,12 +17,12 @@ from store.db.tables.conversations import Conversation, RunRow, Span
 # Erasure tells every process to forget at once. This bounds the wait for one that missed it.
 IDLE_SECONDS = 600
 _BYTES_PER_MESSAGE = 900  # Facts, indexes and Python's own overhead.
-_BYTES_PER_SHELF = 8000
+_BYTES_PER_CONVERSATION = 8000
 _RECENT_SPANS = 8
 
 
 @dataclass(slots=True)
-class Shelf:
+class CachedConversation:
     row: Conversation | None = None
     is_behind: bool = False  # The row is known to have changed since.
     is_discarded: bool = False  # It tells of a history that the database no longer has.
@@ -47,7 +47,7 @@ class Shelf:
         self.spans = spans[-_RECENT_SPANS:] or self.spans
 
     def keep_window(self, window: Window) -> None:
-        if self.window and self.window.trail.start != window.trail.start:
+        if self.window and self.window.branch_state.start != window.branch_state.start:
             self.bodies, self.body_bytes = {}, 0
             self.keep_bodies({m.body: Body(m.raw, m.facts) for m in window.messages})
         self.window = window
@@ -56,43 +56,43 @@ class Shelf:
         settings = 8 * len(self.settings.raw) if self.settings else 0
         window = self.window.size if self.window else 0
         documents = sum(map(len, self.documents.values()))
-        return _BYTES_PER_SHELF + max(self.body_bytes, window) + settings + documents
+        return _BYTES_PER_CONVERSATION + max(self.body_bytes, window) + settings + documents
 
 
 class Cache:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._shelves: OrderedDict[int, Shelf] = OrderedDict()
+        self._entries: OrderedDict[int, CachedConversation] = OrderedDict()
         self.bytes = 0
 
-    def shelf(self, conversation: int) -> Shelf:
-        """The conversation's shelf, or an empty one that is not held until it is settled."""
-        return self._shelves.get(conversation) or Shelf()
+    def get(self, conversation: int) -> CachedConversation:
+        """The conversation's cache entry, or an empty one that is not held until it is put."""
+        return self._entries.get(conversation) or CachedConversation()
 
-    def settle(self, conversation: int, shelf: Shelf) -> None:
-        """Account for what was put on a shelf, and make room for it."""
-        if shelf.is_discarded:
+    def put(self, conversation: int, cached: CachedConversation) -> None:
+        """Account for what was put on a cache entry, and make room for it."""
+        if cached.is_discarded:
             return
         self.forget(conversation)
-        shelf.weight, shelf.used_at = shelf.weigh(), time.monotonic()
-        if shelf.weight <= self._max_bytes:
-            self._shelves[conversation] = shelf
-            self.bytes += shelf.weight
+        cached.weight, cached.used_at = cached.weigh(), time.monotonic()
+        if cached.weight <= self._max_bytes:
+            self._entries[conversation] = cached
+            self.bytes += cached.weight
             self.sweep()
 
     def forget(self, conversation: int) -> None:
-        if shelf := self._shelves.pop(conversation, None):
-            self.bytes -= shelf.weight
+        if cached := self._entries.pop(conversation, None):
+            self.bytes -= cached.weight
 
-    def discard(self, conversation: int, shelf: Shelf) -> None:
-        """Forget a shelf for good: whoever is still reading from it cannot put it back."""
-        shelf.is_discarded = True
+    def discard(self, conversation: int, cached: CachedConversation) -> None:
+        """Forget a cache entry for good: whoever is still reading from it cannot put it back."""
+        cached.is_discarded = True
         self.forget(conversation)
 
     def sweep(self) -> None:
         idle = time.monotonic() - IDLE_SECONDS
-        while self._shelves:
-            conversation, oldest = next(iter(self._shelves.items()))
+        while self._entries:
+            conversation, oldest = next(iter(self._entries.items()))
             if self.bytes <= self._max_bytes and oldest.used_at > idle:
                 return
             self.forget(conversation)

@@ -19,7 +19,7 @@ from store.db.tables.conversations import Call, Conversation, RunInput, RunRow, 
 from store.errors import Corrupt
 from store.ledger import chain
 from store.records import clock, committed, ids, offload, packs
-from store.records.cache import Shelf
+from store.records.cache import CachedConversation
 from store.records.callers import Caller
 from store.records.resources import Resources
 from store.records.run_state import Run, decode_run, encode_run
@@ -60,8 +60,10 @@ def key_clash(conversation: int, error: KeyTaken) -> Corrupt:
 
 
 class Change(Snapshot):
-    def __init__(self, store: Resources, shelf: Shelf, row: Conversation, caller: Caller) -> None:
-        super().__init__(store, shelf, changed(row))
+    def __init__(
+        self, store: Resources, cached: CachedConversation, row: Conversation, caller: Caller
+    ) -> None:
+        super().__init__(store, cached, changed(row))
         self.before = row
         self.next_version = row.version + version_step()
         self.caller = caller
@@ -187,21 +189,21 @@ class Change(Snapshot):
         return writes, rows
 
     def _remember(self, run_rows: Sequence[RunRow]) -> None:
-        shelf = self.shelf
+        cached = self.cached
         if self.row.erased_at is not None:
             self.store.cache.forget(self.id)
             return
-        if shelf.row is None or shelf.row.version < self.row.version:
-            shelf.row = self.row
-            shelf.open_runs = [row for row in run_rows if row.ended_at is None]
-        shelf.ended_run = next((row for row in run_rows if row.ended_at), shelf.ended_run)
-        shelf.keep_spans(self.spans)
-        shelf.keep_bodies(self._bodies)
-        shelf.documents = self.documents or shelf.documents
-        shelf.settings = self.new_settings or shelf.settings
+        if cached.row is None or cached.row.version < self.row.version:
+            cached.row = self.row
+            cached.open_runs = [row for row in run_rows if row.ended_at is None]
+        cached.ended_run = next((row for row in run_rows if row.ended_at), cached.ended_run)
+        cached.keep_spans(self.spans)
+        cached.keep_bodies(self._bodies)
+        cached.documents = self.documents or cached.documents
+        cached.settings = self.new_settings or cached.settings
         if self._window:
-            shelf.keep_window(self._window)
-        self.settle()
+            cached.keep_window(self._window)
+        self.update_cache()
 
 
 def blank_conversation(tenant: int, salt: bytes) -> Conversation:

@@ -48,7 +48,11 @@ def messages(span: Span, raws: Iterable[bytes]) -> bytes:
 
 def messages_by_digest(span: Span, digests: list[str]) -> bytes:
     note = decode_note(span.note)
-    parts = {"ending": _named(note.ending), "covers": note.covers, "trail": _named(note.trail)}
+    parts = {
+        "ending": _named(note.ending),
+        "covers": note.covers,
+        "trail": _named(note.branch_state),
+    }
     return encode(_pick(span, _SPAN) | parts | {"bodies": bodies_of(span), "sha256": digests})
 
 

@@ -52,7 +52,7 @@ _WITH_RESERVATION = Query(
     .outerjoin(table(Reservation), columns(Reservation).tenant == columns(Tenant).id)
     .where(columns(Tenant).id == param("id"))
 )
-_turns: WeakValueDictionary[tuple[Database, int], asyncio.Lock] = WeakValueDictionary()
+_locks: WeakValueDictionary[tuple[Database, int], asyncio.Lock] = WeakValueDictionary()
 
 
 class TenantChange:
@@ -105,7 +105,7 @@ class TenantChange:
             await database.commit(self.writes, update(self.before, self.row, expect=("events",)))
 
 
-class Turn:
+class TenantWriter:
     """One writer's tries at a tenant's next change.
 
     Every logged read moves the chain, so a slower writer could lose the race for ever. After a few
@@ -143,10 +143,10 @@ class Turn:
 
 
 @asynccontextmanager
-async def turn(database: Database, tenant: int) -> AsyncIterator[Turn]:
+async def writer(database: Database, tenant: int) -> AsyncIterator[TenantWriter]:
     """Within a process, changes to a tenant go one at a time."""
-    async with _turns.setdefault((database, tenant), asyncio.Lock()):
-        tries = Turn(database, tenant)
+    async with _locks.setdefault((database, tenant), asyncio.Lock()):
+        tries = TenantWriter(database, tenant)
         try:
             yield tries
         finally:
@@ -169,5 +169,5 @@ async def change_tenant(
         await change.commit(database)
         return result
 
-    async with turn(database, tenant) as tries:
+    async with writer(database, tenant) as tries:
         return await retry_stale(attempt, "The tenant is being changed by many callers")

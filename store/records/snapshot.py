@@ -13,7 +13,7 @@ from store.db.tables.conversations import Conversation, RunRow, SettingsVersion
 from store.db.tables.ledger import Event
 from store.errors import Corrupt, Erased
 from store.records import ids, offload, packs, spans
-from store.records.cache import Shelf
+from store.records.cache import CachedConversation
 from store.records.resources import Resources
 from store.records.spans import Node
 
@@ -34,43 +34,45 @@ _NEWEST, _OPEN = len(_row.c), len(_row.c) + len(_newest.c)  # Where their column
 _FEW_MESSAGES = 8
 
 
-async def refresh(store: Resources, conversation: int, shelf: Shelf) -> Shelf:
-    """The shelf with the conversation's current row and runs, if there is such a conversation.
+async def refresh(
+    store: Resources, conversation: int, cached: CachedConversation
+) -> CachedConversation:
+    """Read the conversation's current row and runs into its cache entry, and give the entry.
 
-    It is a new shelf if the database has lost what the old one knew, as a promoted replica may.
+    It is a new entry if the database has lost what the old one knew, as a promoted replica may.
     """
-    known = shelf.row
+    known = cached.row
     last = {"seq": known.events, "hash": known.chain} if known else {"seq": 0, "hash": b""}
     rows = await store.database.fetch(_WITH_RUNS, id=conversation, **last)
     row = row_type(Conversation)(*rows[0][:_NEWEST]) if rows else None
     if known and not (row and rows[0][-1] and row.version >= known.version):
-        store.cache.discard(conversation, shelf)
-        shelf = Shelf()
-    elif row and shelf.row and shelf.row is not known:  # This process has moved it on meanwhile.
-        if shelf.row.version > row.version:
-            return shelf
-        if shelf.row.chain != row.chain:
-            return await refresh(store, conversation, shelf)
+        store.cache.discard(conversation, cached)
+        cached = CachedConversation()
+    elif row and cached.row and cached.row is not known:  # This process has moved it on meanwhile.
+        if cached.row.version > row.version:
+            return cached
+        if cached.row.chain != row.chain:
+            return await refresh(store, conversation, cached)
     if row is None:
-        return shelf
+        return cached
     newest = row_type(RunRow)(*rows[0][_NEWEST:_OPEN])
     if newest.ended_at is not None:
-        shelf.ended_run = newest
-    elif shelf.row and shelf.row.version != row.version:  # A run can end without an event.
-        shelf.ended_run = None
-    shelf.row, shelf.is_behind = row, False
-    shelf.open_runs = [row_type(RunRow)(*each[_OPEN:-1]) for each in rows if each[_OPEN]]
-    return shelf
+        cached.ended_run = newest
+    elif cached.row and cached.row.version != row.version:  # A run can end without an event.
+        cached.ended_run = None
+    cached.row, cached.is_behind = row, False
+    cached.open_runs = [row_type(RunRow)(*each[_OPEN:-1]) for each in rows if each[_OPEN]]
+    return cached
 
 
 class Snapshot:
-    def __init__(self, store: Resources, shelf: Shelf, row: Conversation) -> None:
+    def __init__(self, store: Resources, cached: CachedConversation, row: Conversation) -> None:
         self.store = store
         self.database = store.database
-        self.shelf = shelf
+        self.cached = cached
         self.row = row
         self.id = row.id
-        self.open_runs = shelf.open_runs
+        self.open_runs = cached.open_runs
 
     @property
     def public_id(self) -> str:
@@ -90,21 +92,21 @@ class Snapshot:
 
     async def settings(self, version: int | None = None) -> Settings:
         version = version or self.row.settings
-        cached = self.shelf.settings
-        if cached and cached.version == version:
-            return cached
+        known = self.cached.settings
+        if known and known.version == version:
+            return known
         row = await self.database.get(SettingsVersion, conversation=self.id, version=version)
         if row is None:
             raise await self.lost("settings")
         options = msgspec.json.decode(row.options, type=Options)
         settings = Settings(packs.decompress(row.data), options, version, row.prefix)
         if version == self.row.settings:
-            self.shelf.settings = settings
+            self.cached.settings = settings
         return settings
 
     async def bodies(self, numbers: Iterable[int], *, keep: bool = True) -> Mapping[int, Body]:
         """A mapping that holds at least these bodies. A scan should not `keep` them in memory."""
-        known = self.shelf.bodies
+        known = self.cached.bodies
         wanted = set(numbers)
         missing = wanted.difference(known, (0,))
         if not missing:
@@ -112,16 +114,16 @@ class Snapshot:
         found = await packs.read(self.database, self.id, missing)
         if not missing <= found.keys():
             raise await self.lost("messages")
-        if keep and known is self.shelf.bodies and max(missing) <= self.row.bodies:
+        if keep and known is self.cached.bodies and max(missing) <= self.row.bodies:
             # A pack may hold later bodies too, for which the row does not vouch.
-            self.shelf.keep_bodies({n: body for n, body in found.items() if n <= self.row.bodies})
-            self.settle()
+            self.cached.keep_bodies({n: body for n, body in found.items() if n <= self.row.bodies})
+            self.update_cache()
             return known
         return found | {number: known[number] for number in wanted if number in known}
 
     async def nodes(self, numbers: Collection[int]) -> list[Node]:
         """The tree's nodes for these messages, in the order given. NotFound if one is missing."""
-        recent = self.shelf.spans
+        recent = self.cached.spans
         if all(spans.node(recent, number) for number in numbers):
             return [node for number in numbers if (node := spans.node(recent, number))]
         found = []
@@ -141,9 +143,9 @@ class Snapshot:
     async def window(self) -> Window:
         """The window at the head."""
         window = await self.window_at(self.row.head)
-        if window is not self.shelf.window:
-            self.shelf.keep_window(window)
-            self.settle()
+        if window is not self.cached.window:
+            self.cached.keep_window(window)
+            self.update_cache()
         return window
 
     async def catch_up(self) -> None:
@@ -151,36 +153,40 @@ class Snapshot:
 
         The next turn needs that anyway, and until then the new messages are at hand.
         """
-        if self.shelf.window and 0 < self.row.head - self.shelf.window.head <= _FEW_MESSAGES:
+        if self.cached.window and 0 < self.row.head - self.cached.window.head <= _FEW_MESSAGES:
             await self.window()
 
     async def window_at(self, head: int) -> Window:
         """The window of the path that ends at `head`. It reads nothing before the last summary."""
-        cached = self.shelf.window or Window()
-        if cached.head == head:
-            return cached
+        known = self.cached.window or Window()
+        if known.head == head:
+            return known
         if not head:
             return Window()
         # Another process has usually added no more than a turn since this one last looked.
-        is_close = 0 < head - cached.head <= spans.MAX_MESSAGES
-        low = cached.head + 1 if is_close else head
+        is_close = 0 < head - known.head <= spans.MAX_MESSAGES
+        low = known.head + 1 if is_close else head
         found = await spans.overlapping(self.database, self.id, low, head)
         path = spans.ancestry(found, head, low)
         if not path:
             raise ids.missing("msg", self.message_id(head))
-        trail = spans.decode_note(path[-1].span.note).trail
-        if path[0].parent == cached.head:
-            self.shelf.keep_spans([span for span in found if span.last <= self.row.messages])
-            return cached.extended(await self.messages(path), trail)
-        found = await spans.overlapping(self.database, self.id, trail.start, head)
-        path = await self.nodes(trail.carried) + spans.ancestry(found, head, trail.start)
+        branch_state = spans.decode_note(path[-1].span.note).branch_state
+        if path[0].parent == known.head:
+            self.cached.keep_spans([span for span in found if span.last <= self.row.messages])
+            return known.extended(await self.messages(path), branch_state)
+        found = await spans.overlapping(self.database, self.id, branch_state.start, head)
+        path = await self.nodes(branch_state.carried) + spans.ancestry(
+            found, head, branch_state.start
+        )
         messages = await self.messages(path)
         raws = [message.raw for message in messages]
-        return await offload.for_messages(raws, lambda: Window.of(messages, trail, USUAL_MARKERS))
+        return await offload.for_messages(
+            raws, lambda: Window.of(messages, branch_state, USUAL_MARKERS)
+        )
 
-    def settle(self) -> None:
+    def update_cache(self) -> None:
         if self.row.erased_at is None:
-            self.store.cache.settle(self.id, self.shelf)
+            self.store.cache.put(self.id, self.cached)
 
     async def lost(self, what: str) -> Erased | Corrupt:
         """The error for content that should be there and is not."""

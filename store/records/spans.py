@@ -8,7 +8,7 @@ from itertools import accumulate
 import msgspec
 import sqlalchemy as sa
 
-from store.context.message import NO_ENDING, Body, Ending, Message, Trail
+from store.context.message import NO_ENDING, Body, BranchState, Ending, Message
 from store.context.ranges import Ranges
 from store.db import Database
 from store.db.statements import Query, columns, param, table
@@ -36,7 +36,7 @@ _FORKS = Query(
 class Note(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
     """What holds for every message of a span."""
 
-    trail: Trail
+    branch_state: BranchState
     ending: Ending = NO_ENDING
     covers: int = 0  # For a summary: the last message that it stands in for.
     steps: tuple[int, ...] = ()  # From each body's number to the next, unless they are consecutive.

@@ -13,7 +13,7 @@ from store.db import KeyTaken, Stale, retry_stale
 from store.db.tables.conversations import Conversation
 from store.errors import NotFound, OnRecordError, Unavailable
 from store.records import idempotency, ids, snapshot
-from store.records.cache import Shelf
+from store.records.cache import CachedConversation
 from store.records.callers import Caller
 from store.records.change import Change, blank_conversation, key_clash
 from store.records.resources import Resources
@@ -31,15 +31,15 @@ class Store(Resources):
         self, caller: Caller, conversation: int, *, erased_too: bool = False
     ) -> Snapshot:
         """The conversation as it stands now. Someone else's is as absent as one that never was."""
-        shelf = await snapshot.refresh(self, conversation, self.cache.shelf(conversation))
-        found = Snapshot(self, shelf, _owned(caller, conversation, shelf))
+        cached = await snapshot.refresh(self, conversation, self.cache.get(conversation))
+        found = Snapshot(self, cached, _owned(caller, conversation, cached))
         found.check_erasure(erased_too)
         return found
 
     def recall(self, caller: Caller, conversation: int) -> Snapshot | None:
         """The conversation as this process last saw it, which may be out of date."""
-        shelf = self.cache.shelf(conversation)
-        return Snapshot(self, shelf, _owned(caller, conversation, shelf)) if shelf.row else None
+        cached = self.cache.get(conversation)
+        return Snapshot(self, cached, _owned(caller, conversation, cached)) if cached.row else None
 
     async def read_part(
         self, caller: Caller, prefix: str, public_id: str, *, erased_too: bool = False
@@ -68,14 +68,14 @@ class Store(Resources):
 
         async def attempt() -> T:
             nonlocal is_retry
-            shelf = self.cache.shelf(conversation)
-            is_fresh, is_retry = is_retry or shelf.row is None or shelf.is_behind, True
+            cached = self.cache.get(conversation)
+            is_fresh, is_retry = is_retry or cached.row is None or cached.is_behind, True
             if is_fresh:
-                shelf = await snapshot.refresh(self, conversation, shelf)
+                cached = await snapshot.refresh(self, conversation, cached)
                 if earlier := await idempotency.earlier(self.database, caller):
                     return earlier.result  # type: ignore[no-any-return]
             try:
-                change = Change(self, shelf, _owned(caller, conversation, shelf), caller)
+                change = Change(self, cached, _owned(caller, conversation, cached), caller)
                 change.check_erasure(erased_too)
                 result = await work(change)
                 change.writes += idempotency.remember(caller, conversation, result)
@@ -107,7 +107,10 @@ class Store(Resources):
     async def create(self, caller: Caller, work: Callable[[Change], Awaitable[T]]) -> T:
         """Do `work` on a new conversation of the caller's tenant. Stale if its name is taken."""
         change = Change(
-            self, Shelf(), blank_conversation(caller.tenant, secrets.token_bytes(32)), caller
+            self,
+            CachedConversation(),
+            blank_conversation(caller.tenant, secrets.token_bytes(32)),
+            caller,
         )
         try:
             result = await work(change)
@@ -120,7 +123,7 @@ class Store(Resources):
         return result
 
 
-def _owned(caller: Caller, conversation: int, shelf: Shelf) -> Conversation:
-    if shelf.row is None or not caller.owns(shelf.row):
+def _owned(caller: Caller, conversation: int, cached: CachedConversation) -> Conversation:
+    if cached.row is None or not caller.owns(cached.row):
         raise ids.missing("conv", ids.conversation_id(conversation))
-    return shelf.row
+    return cached.row

@@ -166,7 +166,7 @@ async def conversation(
             memory.record(change, version, None)
         return entry
 
-    async with journal.turn(store.database, row.tenant) as tries:
+    async with journal.writer(store.database, row.tenant) as tries:
         return await store.change(caller, row.id, work, erased_too=True)
 
 

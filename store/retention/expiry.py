@@ -43,14 +43,14 @@ _RELEASED_SINCE = Query(
 )
 
 
-class _Mark(NamedTuple):
+class _Progress(NamedTuple):
     """When the tenant's chain stood at `seq`, all before `updated_at` was erased or held."""
 
     seq: int
     updated_at: int
 
 
-_marks: WeakKeyDictionary[Database, dict[int, _Mark]] = WeakKeyDictionary()
+_progress: WeakKeyDictionary[Database, dict[int, _Progress]] = WeakKeyDictionary()
 
 
 async def expire(store: Store) -> int:
@@ -65,7 +65,7 @@ async def expire(store: Store) -> int:
 
 
 async def _walk(store: Store, tenant: int, cutoff: int) -> int:
-    database, marks = store.database, _marks.setdefault(store.database, {})
+    database, marks = store.database, _progress.setdefault(store.database, {})
     (before,) = await database.find(Tenant, id=tenant)
     scope = {"tenant": tenant, "cutoff": cutoff, "updated_at": -(2**63), "id": 0}
     mark = marks.get(tenant)
@@ -80,5 +80,5 @@ async def _walk(store: Store, tenant: int, cutoff: int) -> int:
             else:
                 count += 1
         scope |= {"updated_at": rows[-1].updated_at, "id": rows[-1].id}
-    marks[tenant] = _Mark(before.events, done_before)
+    marks[tenant] = _Progress(before.events, done_before)
     return count

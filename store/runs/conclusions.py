@@ -9,7 +9,7 @@ from store.calls import calls
 from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.lenient import dig
-from store.context.message import Ending, Message, Trail
+from store.context.message import BranchState, Ending, Message
 from store.context.requests import blame, request
 from store.context.requests.envelope import BINDING_BETA
 from store.context.responses.exchange import Exchange, Reply, resumption_token
@@ -78,12 +78,12 @@ async def _place_reply(
         call=step.call.row.number,
         run=run.number,
         number=step.message,
-        trail=trail_after(step.window.trail, reply, settings.prefix),
+        branch_state=state_after_reply(step.window.branch_state, reply, settings.prefix),
         keep_from=keep_from,
     )
     message = await _adopt(change, run, settings, window, with_note=is_pause)
     run.summaries = run.summaries + 1 if is_pause else 0
-    run.unbinding = None  # The trail now remembers it.
+    run.unbinding = None  # The branch state now remembers it.
     if run.summaries >= _MAX_SUMMARIES_IN_A_ROW:
         run.fail("compaction_loop", "The API kept pausing to compact, without ever replying.")
     elif is_pause or resumes or stop_reason == "pause_turn" or window.turn.pending:
@@ -110,7 +110,7 @@ async def _place_summary(
         return None
     window = await change.window()
     arrived = window.messages_from(step.window.head + 1)
-    fitted = step.window.trail
+    fitted = step.window.branch_state
     window = appending.append_reply(
         change,
         window,
@@ -118,8 +118,8 @@ async def _place_summary(
         reply.ending,
         call=step.call.row.number,
         run=run.number,
-        trail=replace(
-            window.trail,
+        branch_state=replace(
+            window.branch_state,
             unbound_through=fitted.unbound_through,
             stripped_through=fitted.stripped_through,
         ),
@@ -173,7 +173,12 @@ async def _adopt(
     message = window.messages[-1]
     run.produced.append(message.number)
     note = settings.options.note_after_summary
-    if with_note and note and window.trail.summary == message.number and window.turn.is_settled:
+    if (
+        with_note
+        and note
+        and window.branch_state.summary == message.number
+        and window.turn.is_settled
+    ):
         bodies = [appending.user_message(note)]
         window = await appending.append(change, window, bodies, "note", run=run.number)
         run.produced.append(window.head)
@@ -181,16 +186,16 @@ async def _adopt(
     return message
 
 
-def trail_after(trail: Trail, reply: Reply, prefix: int) -> Trail:
-    """The trail with what a reply reported: the size of the context, and its container."""
-    trail = replace(trail, prefix=prefix, context_tokens=reply.context_tokens)
+def state_after_reply(branch_state: BranchState, reply: Reply, prefix: int) -> BranchState:
+    """The branch state with what a reply reported: the size of the context, and its container."""
+    branch_state = replace(branch_state, prefix=prefix, context_tokens=reply.context_tokens)
     container = dig(reply.values, "container", "id")
     try:
         expires = datetime.fromisoformat(dig(reply.values, "container", "expires_at"))
     except (TypeError, ValueError):
-        return trail
+        return branch_state
     expires_at = clock.stored(expires) / clock.SECOND
-    return replace(trail, container=str(container or ""), container_expires=expires_at)
+    return replace(branch_state, container=str(container or ""), container_expires=expires_at)
 
 
 async def _recover(

@@ -78,7 +78,7 @@ async def claim(store: Store, token: int, count: int, held: Collection[int]) -> 
         _CLAIM, now=now, count=count, token=token, until=until, step=version_step(), held=list(held)
     )
     for row in rows:
-        store.cache.shelf(row[0]).is_behind = True
+        store.cache.get(row[0]).is_behind = True
     return [row[0] for row in rows]
 
 

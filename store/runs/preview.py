@@ -52,7 +52,7 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
     await upstream.learn_about(tenant, settings.model)
     added = appending.unplaced(bodies, window)
     problem = refusals.find(settings, window, added)
-    window = window.extended(added, window.trail)
+    window = window.extended(added, window.branch_state)
     refusal = str(problem) if problem else None
     try:
         await runs.check_answerable(snapshot, window)
@@ -88,5 +88,5 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
 
 def _compaction(window: Window, trigger: int, tokens: Count | None) -> Compaction:
     if "signed_compaction" in window.features:
-        return Compaction("on_demand", trigger, window.trail.context_tokens >= trigger)
+        return Compaction("on_demand", trigger, window.branch_state.context_tokens >= trigger)
     return Compaction("threshold", trigger, tokens.after_edits > trigger if tokens else None)

@@ -50,7 +50,7 @@ class Diagnosis(msgspec.Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class RepairPlan:
     diagnosis: Diagnosis
     apply: Callable[[Change], Awaitable[Run | None]] | None = None
 
@@ -63,7 +63,7 @@ class _Refusal(NamedTuple):
     suspects: list[Suspect]
 
 
-async def examine(snapshot: Snapshot) -> Finding | None:
+async def examine(snapshot: Snapshot) -> RepairPlan | None:
     """What stands in the way of the next call."""
     settings, window = await snapshot.settings(), await snapshot.window()
     refusal = await _last_refusal(snapshot, window)
@@ -72,11 +72,11 @@ async def examine(snapshot: Snapshot) -> Finding | None:
     if finding and finding.apply:
         return finding
     if problem := refusals.in_settings(settings):
-        return Finding(Diagnosis(problem.code, str(problem)))
+        return RepairPlan(Diagnosis(problem.code, str(problem)))
     if window.turn.pending and snapshot.row.due_at is None:
         why = f"Tool calls {', '.join(window.turn.pending)} have no result."
         offer = Offer("append", "Close them with error results that say the outcome is unknown.")
-        return Finding(Diagnosis("tool_calls_pending", why, None, offer), _close)
+        return RepairPlan(Diagnosis("tool_calls_pending", why, None, offer), _close)
     return finding
 
 
@@ -124,7 +124,7 @@ async def _last_refusal(snapshot: Snapshot, window: Window) -> _Refusal | None:
 
 def _examine(
     snapshot: Snapshot, settings: Settings, window: Window, refusal: _Refusal | None
-) -> Finding | None:
+) -> RepairPlan | None:
     foreseen = _foresee(snapshot, settings, window)
     if foreseen is None:
         if problem := refusals.find(settings, window):
@@ -153,7 +153,7 @@ def _examine(
     mend_structure(draft)
     if not (draft.done or foreseen):
         # Content is the last thing to go. Settings that were answered before are not to blame.
-        is_new = window.trail.prefix == snapshot.row.settings or error.startswith("messages")
+        is_new = window.branch_state.prefix == snapshot.row.settings or error.startswith("messages")
         if not suspects and is_new and error and blame.may_be_about_messages(error):
             suspects = mending.new_content(window)
         mending.replace_refused(draft, error, suspects)
@@ -176,7 +176,7 @@ def _foresee(snapshot: Snapshot, settings: Settings, window: Window) -> Diagnosi
 
 def _shorten(
     snapshot: Snapshot, settings: Settings, window: Window, diagnosis: Diagnosis, share: float
-) -> Finding:
+) -> RepairPlan:
     """`share` is how much of the request the API would take."""
     size = len(settings.raw) + window.size
     draft, limit = Draft(window.sent), size * share * _FULLEST
@@ -191,13 +191,13 @@ def _shorten(
         return _offer(diagnosis, draft, compacts=True)
     if mending.shed_oldest(draft, excess) >= excess:
         return _offer(diagnosis, draft)
-    return Finding(Diagnosis(diagnosis.code, f"{diagnosis.message}. {_TOO_LONG}"))
+    return RepairPlan(Diagnosis(diagnosis.code, f"{diagnosis.message}. {_TOO_LONG}"))
 
 
-def _offer(diagnosis: Diagnosis, draft: Draft, *, compacts: bool = False) -> Finding:
+def _offer(diagnosis: Diagnosis, draft: Draft, *, compacts: bool = False) -> RepairPlan:
     changes = draft.changes() if draft.done else {}
     if not (changes or compacts):
-        return Finding(diagnosis)
+        return RepairPlan(diagnosis)
 
     async def apply(change: Change) -> Run | None:
         if changes:
@@ -207,7 +207,7 @@ def _offer(diagnosis: Diagnosis, draft: Draft, *, compacts: bool = False) -> Fin
         return await runs.submit_compaction(change, Summarising(fit=True)) if compacts else None
 
     diagnosis.repair = Offer("compact" if compacts else "branch", " ".join(draft.done))
-    return Finding(diagnosis, apply)
+    return RepairPlan(diagnosis, apply)
 
 
 async def _extend_system_prompt(change: Change, blocks: list[wire.Json]) -> None:

@@ -25,7 +25,7 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
     """
     current = await change.window()
     changes = _without_abandoned_calls(current, changes)
-    old, first = current.trail, min(changes)
+    old, first = current.branch_state, min(changes)
     numbers = [
         n for n in ranges.expand(await transcript.path(change, change.row.head)) if n >= first
     ]
@@ -39,8 +39,8 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
         return ends[bisect_right(numbers, number)] if number >= first else number
 
     window = await change.window_at(messages[0].parent)
-    trail = replace(
-        window.trail,
+    branch_state = replace(
+        window.branch_state,
         prefix=old.prefix,
         context_tokens=old.context_tokens,
         container=old.container,
@@ -49,11 +49,11 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
         stripped_through=through(old.stripped_through),
         relayed_through=through(old.relayed_through),
     )
-    window = window.extended([], trail)
+    window = window.extended([], branch_state)
     stored = {each.raw: each.body for each in messages}
     plain: list[Body] = []
     for node, message, new in zip(nodes, messages, bodies, strict=True):
-        was = spans.decode_note(node.span.note).trail
+        was = spans.decode_note(node.span.note).branch_state
         is_summary = was.summary == message.number
         is_ordinary = message.ending.stop_reason in _ORDINARY_STOPS and not is_summary
         if is_ordinary or not new or new[0].facts.role != "assistant":
@@ -93,10 +93,12 @@ async def _append(
 def _append_reply(
     change: Change, window: Window, old: Message, body: Body, is_summary: bool, keep_from: int
 ) -> Window:
-    number, trail = appending.reserve(change), window.trail
+    number, branch_state = appending.reserve(change), window.branch_state
     if is_summary and not summaries.holds_summary(body):
         # A summary that has become text still stands in for what came before it.
-        trail = summaries.trail_after_summary(window, trail, replace(old, number=number), keep_from)
+        branch_state = summaries.state_after_summary(
+            window, branch_state, replace(old, number=number), keep_from
+        )
     return appending.append_reply(
         change,
         window,
@@ -106,6 +108,6 @@ def _append_reply(
         call=0,
         number=number,
         origin="repair",
-        trail=trail,
+        branch_state=branch_state,
         keep_from=keep_from,
     )

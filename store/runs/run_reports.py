@@ -7,7 +7,7 @@ from datetime import datetime
 
 import msgspec
 
-from store.access.revocation import Watch
+from store.access.revocation import RevocationWatcher
 from store.context import wire
 from store.context.billing.prices import usd
 from store.context.settings import Notice
@@ -51,7 +51,7 @@ class RunReport(msgspec.Struct, kw_only=True):
 
 
 async def find(snapshot: Snapshot, number: int) -> RunRow:
-    known = (*snapshot.open_runs, snapshot.shelf.ended_run)
+    known = (*snapshot.open_runs, snapshot.cached.ended_run)
     row = next((row for row in known if row and row.number == number), None)
     row = row or await snapshot.database.get(RunRow, conversation=snapshot.id, number=number)
     if row is None:
@@ -125,7 +125,7 @@ async def wait(
 ) -> RunReport:
     """The run once it has ended, is held back by tool calls, or `seconds` have passed."""
     give_up_at = math.inf if seconds is None else time.monotonic() + seconds
-    async with store.shared(Watch).waiting(caller, conversation, number):
+    async with store.shared(RevocationWatcher).waiting(caller, conversation, number):
         with store.bus.listen(rest_topic(conversation)) as signal:
             # What this process has just written needs no second read.
             snapshot, row = store.recall(caller, conversation), None
@@ -147,7 +147,7 @@ async def look_again(
 ) -> Snapshot | None:
     """The conversation, as fresh as this run needs it; None while the database is away."""
     snapshot = store.recall(caller, conversation)
-    if snapshot and snapshot.shelf.ended_run and snapshot.shelf.ended_run.number == number:
+    if snapshot and snapshot.cached.ended_run and snapshot.cached.ended_run.number == number:
         return snapshot
     try:
         return await store.read(caller, conversation)

@@ -142,7 +142,7 @@ def check_compactable(change: Change, window: Window) -> None:
             " `context_management`'s trigger to compact sooner.",
             code="threshold_summary_in_window",
         )
-    if all(message.number == window.trail.summary for message in window.sent):
+    if all(message.number == window.branch_state.summary for message in window.sent):
         raise Conflict("There is nothing to summarise yet.", code="nothing_to_summarise")
     if window.problem:
         raise appending.refusal(change, window.problem[1].within("history"))

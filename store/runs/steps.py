@@ -226,7 +226,7 @@ def _summary_due(
     run: Run, window: Window, settings: Settings, trigger: int | None
 ) -> Summarising | None:
     """Beside a signed summary the threshold edit is forbidden, so the worker keeps the trigger."""
-    is_due = trigger is not None and window.trail.context_tokens >= trigger
+    is_due = trigger is not None and window.branch_state.context_tokens >= trigger
     if is_due and "signed_compaction" in window.features and not run.summaries:
         can_cut = next(summaries.cut_points(window), None) is not None
         return Summarising(settings.options.keep_last_turns) if can_cut else None

@@ -58,7 +58,7 @@ class Hit(msgspec.Struct):
     created_at: datetime
 
 
-class _Match(NamedTuple):
+class _FoundMessage(NamedTuple):
     owner: Conversation
     node: Node
     role: str
@@ -97,7 +97,12 @@ async def conversations(
 
 
 async def _log(
-    store: Store, caller: Caller, text: str, found: Page[_Match], user: str | None, within: int = 0
+    store: Store,
+    caller: Caller,
+    text: str,
+    found: Page[_FoundMessage],
+    user: str | None,
+    within: int = 0,
 ) -> None:
     named = [ids.conversation_id(match.owner.id) for match in found.data]
     await access_log.record(
@@ -113,13 +118,13 @@ async def _find(
     extra: Sequence[Any],
     *,
     distinct: bool,
-) -> Page[_Match]:
+) -> Page[_FoundMessage]:
     wanted = Wanted(text)
     start = scope.position(_Position, (2**63 - 1, 0, 0))
     if not wanted.terms:
         return Page([])
     candidates = await _candidates(store, caller, wanted, scope, extra, start)
-    found: list[_Match] = []
+    found: list[_FoundMessage] = []
     end = start
     for _, theirs in groupby(_joined(candidates), key=lambda candidate: candidate.owner.id):
         nodes: dict[int, Node] = {}
@@ -131,7 +136,7 @@ async def _find(
                 if body in nodes and candidate.position(body) < end:
                     if len(found) == scope.limit:
                         return Page(found, paging.token(end))
-                    found.append(_Match(candidate.owner, nodes[body], role, snippet))
+                    found.append(_FoundMessage(candidate.owner, nodes[body], role, snippet))
                     end = candidate.position(0 if distinct else body)
             end = min(end, candidate.position(candidate.first))
     return Page(found, paging.token(end) if len(candidates) == _MAX_CANDIDATES else None)
@@ -225,7 +230,7 @@ async def _nodes_by_body(store: Store, conversation: int) -> dict[int, Node]:
     }
 
 
-def _hit(match: _Match) -> Hit:
+def _hit(match: _FoundMessage) -> Hit:
     owner = match.owner
     return Hit(
         conversation_id=ids.conversation_id(owner.id),

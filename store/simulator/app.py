@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from store.simulator.blocks import Json
-from store.simulator.delivery import Delivery, Outcome
+from store.simulator.delivery import Delivery, ReadyResponse
 from store.simulator.engine import Engine, check_key, refuse
 from store.simulator.errors import ApiError
 from store.simulator.log import Received
@@ -23,7 +23,7 @@ class _Script(msgspec.Struct, forbid_unknown_fields=True):
     steps: list[str | list[Json] | Json]
 
 
-class _Config(msgspec.Struct, forbid_unknown_fields=True):
+class _ConfigUpdate(msgspec.Struct, forbid_unknown_fields=True):
     fault_rate: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     delay: Annotated[float, msgspec.Meta(ge=0)] | None = None
 
@@ -55,11 +55,11 @@ class App:
             outcome = refuse(received, ApiError(f"The simulator failed: {error!r}", 500))
         await Delivery(receive, send, self.stopping).deliver(outcome, received)
 
-    def _respond(self, method: str, received: Received) -> Outcome:
+    def _respond(self, method: str, received: Received) -> ReadyResponse:
         if method == "POST" and received.path in (MESSAGES_PATH, COUNT_PATH):
             return self._engine.handle(received)
         received.request_id = self._engine.new_id("req", received.path)
-        return Outcome.of(self._route(method, received))
+        return ReadyResponse.of(self._route(method, received))
 
     def _route(self, method: str, received: Received) -> Json:
         engine = self._engine
@@ -88,7 +88,7 @@ class App:
         return {"queued": len(steps)}
 
     def _configure(self, body: bytes) -> Json:
-        config, engine = msgspec.json.decode(body, type=_Config), self._engine
+        config, engine = msgspec.json.decode(body, type=_ConfigUpdate), self._engine
         if config.fault_rate is not None:
             engine.fault_rate = config.fault_rate
         if config.delay is not None:

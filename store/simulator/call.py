@@ -9,7 +9,7 @@ from collections.abc import Callable
 from store.simulator import default_model, resumption
 from store.simulator.blocks import CALL_TYPES, Block, Json, as_blocks, count_tokens
 from store.simulator.check_settings import BINDING_BETA, ON_DEMAND_BETA, THRESHOLD_BETA
-from store.simulator.context import Context
+from store.simulator.context import Prompt
 from store.simulator.errors import ApiError
 from store.simulator.log import Seen
 from store.simulator.memory import Memory, input_usage
@@ -19,8 +19,8 @@ from store.simulator.steps import Reply
 _ID_PREFIXES = {"tool_use": "toolu", "server_tool_use": "srvtoolu", "mcp_tool_use": "mcptoolu"}
 
 
-class Call:
-    def __init__(self, context: Context, memory: Memory, new_id: Callable[[str], str]) -> None:
+class SimulatedCall:
+    def __init__(self, context: Prompt, memory: Memory, new_id: Callable[[str], str]) -> None:
         self.context = context
         self.request = context.request
         self.passes: list[Seen] = []

@@ -20,15 +20,15 @@ from store.simulator.log import PassKind, Seen, State
 from store.simulator.models import Model
 from store.simulator.request import CLEAR_THINKING, CLEAR_TOOLS, Request, tool_name
 from store.simulator.rules import Rules
-from store.simulator.signatures import Prefix, Verdict
+from store.simulator.signatures import Prefix, SignatureCheck
 
 
-class Context:
+class Prompt:
     def __init__(self, request: Request, rules: Rules) -> None:
         self.request = request
         self.rules = rules
         self.blocks = list(request.blocks)
-        self._verdicts: dict[Block, Verdict] = {}
+        self._verdicts: dict[Block, SignatureCheck] = {}
         self._prefix: Prefix | None = None
         self._prefix_length = last_summary(self.blocks)
         self._clears: dict[Block, Clear] = {}
@@ -128,7 +128,7 @@ class Context:
         changes = (change for block in self.blocks for change in _changes_in(block))
         return list({tool_name(_changed_tool(change)): change for change in changes}.values())
 
-    def _check_binding(self, block: Block, verdict: Verdict) -> None:
+    def _check_binding(self, block: Block, verdict: SignatureCheck) -> None:
         kind, reason = "thinking_dropped", "prefix_binding_mismatch"
         thinking = self.request.fields.thinking
         binding = thinking.block_binding if thinking else None

@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.005
 
 
 @dataclass
-class Outcome:
+class ReadyResponse:
     """A response that is ready to go out, as `body` or as a stream of `events`."""
 
     status: int
@@ -31,7 +31,7 @@ class Outcome:
     fault: Fault | None = None
 
     @classmethod
-    def of(cls, value: object, status: int = 200) -> "Outcome":
+    def of(cls, value: object, status: int = 200) -> "ReadyResponse":
         return cls(status, msgspec.json.encode(value))
 
 
@@ -47,7 +47,7 @@ class Delivery:
         self._start: Json | None = None
         self._pending: list[bytes] = []
 
-    async def deliver(self, outcome: Outcome, received: Received) -> None:
+    async def deliver(self, outcome: ReadyResponse, received: Received) -> None:
         headers = {
             "content-type": "text/event-stream" if outcome.events else "application/json",
             "request-id": received.request_id,
@@ -65,7 +65,7 @@ class Delivery:
         finally:
             self._left.cancel()
 
-    async def _play(self, outcome: Outcome) -> bool:
+    async def _play(self, outcome: ReadyResponse) -> bool:
         """Queue the response piece by piece. False if a fault ends it early."""
         events, fault = outcome.events, outcome.fault
         half = len(outcome.body) // 2

@@ -10,13 +10,13 @@ from itertools import count
 import msgspec
 
 from store.simulator.blocks import Json, digest_of
-from store.simulator.call import Call
+from store.simulator.call import SimulatedCall
 from store.simulator.check_carried import check_carried
 from store.simulator.check_counting import check_countable
 from store.simulator.check_history import check_history
 from store.simulator.check_settings import check_betas, check_settings
-from store.simulator.context import Context
-from store.simulator.delivery import Outcome
+from store.simulator.context import Prompt
+from store.simulator.delivery import ReadyResponse
 from store.simulator.errors import ERROR_TYPES, ApiError
 from store.simulator.events import events_of
 from store.simulator.log import Received, Seen
@@ -70,7 +70,7 @@ class Engine:
         unique = digest_of(f"{self._seed} {next(self._serial)} {salt}".encode())
         return f"{prefix}_sim{unique.hex()[:21]}"
 
-    def handle(self, received: Received) -> Outcome:
+    def handle(self, received: Received) -> ReadyResponse:
         with self._lock:
             received.request_id = self.new_id("req", received.sha256)
             self.requests.append(received)
@@ -83,7 +83,7 @@ class Engine:
                 received.forget_content()
             return outcome
 
-    def _respond(self, received: Received) -> Outcome:
+    def _respond(self, received: Received) -> ReadyResponse:
         head = self._steps[0] if self._steps else None
         replay = head if isinstance(head, Replay) and head.path == received.path else None
         try:
@@ -101,12 +101,14 @@ class Engine:
             if context.request.fields.context_management:
                 original = {"original_input_tokens": context.original_tokens()}
                 received.response["context_management"] = original
-            return Outcome.of(received.response)
-        call = Call(context, self._memory, lambda prefix: self.new_id(prefix, received.sha256))
+            return ReadyResponse.of(received.response)
+        call = SimulatedCall(
+            context, self._memory, lambda prefix: self.new_id(prefix, received.sha256)
+        )
         call.check_size(self.context_tokens)
         return self._perform(self._next_step(call), call, received)
 
-    def _accept(self, received: Received) -> Context:
+    def _accept(self, received: Received) -> Prompt:
         check_key(received.headers)
         check_betas(received.betas, self.refused_betas)
         version = received.headers.get("anthropic-version", "2023-06-01")
@@ -119,9 +121,9 @@ class Engine:
             check_token(request, self._memory.paused)
         check_history(request, self._memory.paused)
         check_carried(request)
-        return Context(request, self.rules)
+        return Prompt(request, self.rules)
 
-    def _next_step(self, call: Call) -> Step:
+    def _next_step(self, call: SimulatedCall) -> Step:
         if self._steps:
             return self._steps.popleft()
         if self._random.random() < self.fault_rate:
@@ -130,7 +132,7 @@ class Engine:
         step = self.responder(call.preview()) if self.responder else None
         return Reply() if step is None else step
 
-    def _perform(self, step: Step, call: Call, received: Received) -> Outcome:
+    def _perform(self, step: Step, call: SimulatedCall, received: Received) -> ReadyResponse:
         if isinstance(step, Replay):
             return _replay(received, step)
         request = call.request
@@ -146,7 +148,7 @@ class Engine:
         received.passes = call.passes
         if request.fields.thread:
             self._memory.hold_thread(request, message)
-        outcome = Outcome(200, delay=reply.delay or self.delay, hold=reply.hold, fault=fault)
+        outcome = ReadyResponse(200, delay=reply.delay or self.delay, hold=reply.hold, fault=fault)
         if request.fields.stream:
             outcome.events = list(events_of(message, call.opening, call.iterations[0]))
         else:
@@ -170,13 +172,13 @@ def _parse(body: bytes) -> Json:
         raise ApiError(f"The request body is not valid JSON: {error}") from None
 
 
-def refuse(received: Received, error: ApiError) -> Outcome:
+def refuse(received: Received, error: ApiError) -> ReadyResponse:
     received.status, received.error = error.status, str(error)
     received.response = error.body(received.request_id)
-    return Outcome.of(received.response, error.status)
+    return ReadyResponse.of(received.response, error.status)
 
 
-def _fail(received: Received, fault: Fault) -> Outcome:
+def _fail(received: Received, fault: Fault) -> ReadyResponse:
     status = int(fault.kind)
     message = fault.message or f"Simulated {ERROR_TYPES[status]}"
     outcome = refuse(received, ApiError(message, status, fault.error_code))
@@ -185,8 +187,8 @@ def _fail(received: Received, fault: Fault) -> Outcome:
     return outcome
 
 
-def _replay(received: Received, replay: Replay) -> Outcome:
+def _replay(received: Received, replay: Replay) -> ReadyResponse:
     headers = {name.lower(): value for name, value in replay.headers.items()}
     received.request_id = headers.get("request-id", received.request_id)
     body = replay.body.encode() if isinstance(replay.body, str) else replay.body
-    return Outcome(replay.status, body, headers)
+    return ReadyResponse(replay.status, body, headers)

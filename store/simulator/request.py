@@ -39,7 +39,7 @@ class Trigger(Struct):
     value: Positive
 
 
-class Tokens(Struct):
+class Threshold(Struct):
     type: Literal["input_tokens"]
     value: Count
 
@@ -57,7 +57,7 @@ class Turns(Struct):
 class ClearTools(Struct):
     trigger: Trigger = msgspec.field(default_factory=lambda: Trigger("input_tokens", 100_000))
     keep: Uses = msgspec.field(default_factory=lambda: Uses("tool_uses", 3))
-    clear_at_least: Tokens | None = None
+    clear_at_least: Threshold | None = None
     exclude_tools: list[str] | None = None
     clear_tool_inputs: bool | list[str] | None = None
 
@@ -71,7 +71,7 @@ class ClearThinking(Struct):
 
 
 class Compact(Struct):
-    trigger: Tokens | None = None
+    trigger: Threshold | None = None
     pause_after_compaction: bool = False
     instructions: str | None = None
 

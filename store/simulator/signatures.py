@@ -21,7 +21,7 @@ _PLAUSIBLE = re.compile(r"(?!gAAAA)[\w+/-]+=*")
 
 
 @dataclass(frozen=True)
-class Verdict:
+class SignatureCheck:
     writer: Model
     fits_prefix: bool
 
@@ -38,7 +38,7 @@ class Prefix:
         self._efforts = deque((at, m.output_config) for at, m in numbered if m.output_config)
         self._end = request.sent_messages
 
-    def add(self, block: Block) -> Verdict | None:
+    def add(self, block: Block) -> SignatureCheck | None:
         """Move past a block, and judge it if it is thinking that a simulator signed."""
         self._add_efforts(block.message)
         if block.type in THINKING_TYPES:
@@ -70,7 +70,7 @@ class Prefix:
     def _position(self) -> str:
         return _short(self._head, self._history.encode())
 
-    def _add_thinking(self, block: Block) -> Verdict | None:
+    def _add_thinking(self, block: Block) -> SignatureCheck | None:
         signature = block.data["signature" if block.type == "thinking" else "data"]
         invalid = ApiError(f"{block.path}: Invalid `signature` in `{block.type}` block")
         if _MARK not in signature and not _PLAUSIBLE.fullmatch(signature):
@@ -88,7 +88,7 @@ class Prefix:
         fits = position == self._position() and self._last_thinking in ("", previous)
         if fits:
             self._last_thinking = _hash(signature)
-        return Verdict(Model.named(writer), fits)
+        return SignatureCheck(Model.named(writer), fits)
 
 
 def read_summary(block: Block) -> str | None:

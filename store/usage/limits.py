@@ -90,7 +90,7 @@ _QUERIES = {per_user: _queries(per_user) for per_user in (False, True)}
 
 
 @dataclass(frozen=True, slots=True)
-class _Scope:
+class _LimitScope:
     user: str  # Empty for the tenant as a whole.
     limits: Limits
 
@@ -156,19 +156,19 @@ async def _take_place(change: Change) -> None:
         gates.enter(change, scope.user, "concurrency", admitted, limit - runs - relays)
 
 
-async def _scopes(change: Change) -> list[_Scope]:
+async def _scopes(change: Change) -> list[_LimitScope]:
     tenant, user = await change.store.tenants.get(change.row.tenant), change.row.user
-    scopes = [_Scope("", tenant.policy.limits)]
+    scopes = [_LimitScope("", tenant.policy.limits)]
     if user:
         own = None
         if tenant.has_user_overrides:
             own = await change.database.get(UserLimits, tenant=tenant.id, user=user)
         limits = msgspec.json.decode(own.limits, type=Limits) if own else tenant.policy.user_limits
-        scopes.append(_Scope(user, limits))
+        scopes.append(_LimitScope(user, limits))
     return scopes
 
 
-def _check_priced(change: Change, scope: _Scope, settings: Json) -> None:
+def _check_priced(change: Change, scope: _LimitScope, settings: Json) -> None:
     model = str(settings.get("model"))
     others = [*as_list(settings.get("fallbacks")), *objects(settings.get("tools"))]
     for name in [model, *filter(None, (as_text(dig(each, "model") or each) for each in others))]:
@@ -181,7 +181,7 @@ def _check_priced(change: Change, scope: _Scope, settings: Json) -> None:
 
 
 async def _room(
-    change: Change, scope: _Scope, *, for_call: bool
+    change: Change, scope: _LimitScope, *, for_call: bool
 ) -> list[tuple[_Budget, int | None, int]]:
     """Each budget with its gate's count and what is left of it. LimitReached if nothing is."""
     limits = scope.limits

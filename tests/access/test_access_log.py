@@ -79,7 +79,7 @@ async def test_a_read_that_cannot_be_logged_is_not_answered(world, monkeypatch):
         raise Unavailable("The database went away.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(journal.Turn, "begin", away)
+        patch.setattr(journal.TenantWriter, "begin", away)
         await world.get(f"/v1/calls/{call}/request", status=503)
         await world.get(f"/v1/calls/{call}9", status=404)
     await world.get(f"/v1/calls/{call}/request")

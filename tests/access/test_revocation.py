@@ -8,7 +8,7 @@ import pytest
 
 from store.access import revocation, tokens
 from store.access.keys import ApiKeys
-from store.access.revocation import Watch
+from store.access.revocation import RevocationWatcher
 from store.context.settings import Settings
 from store.context.wire import encode
 from store.records.callers import COMMAND_LINE
@@ -73,7 +73,7 @@ async def test_a_wait_for_a_run_is_broken_off_and_names_the_run(world, monkeypat
 
 @sqlite_only
 async def test_a_token_expires_while_the_database_does_not_answer(world, monkeypatch):
-    keys, watch = world.store.shared(ApiKeys), world.store.shared(Watch)
+    keys, watch = world.store.shared(ApiKeys), world.store.shared(RevocationWatcher)
     told, asked = [], asyncio.Event()
     caller = await keys.authenticate((await world.mint(expires_in=60)).key)
     back = asyncio.Event()
@@ -95,7 +95,10 @@ async def test_a_token_expires_while_the_database_does_not_answer(world, monkeyp
 async def test_among_many_tokens_just_those_that_ended_are_told_and_only_once(world, monkeypatch):
     monkeypatch.setattr(revocation, "LOOK_SECONDS", 0.01)
     monkeypatch.setattr(tokens, "until_every_process_knows", lambda: asyncio.sleep(0))
-    database, keys, watch = world.store.database, *map(world.store.shared, (ApiKeys, Watch))
+    database, keys, watch = (
+        world.store.database,
+        *map(world.store.shared, (ApiKeys, RevocationWatcher)),
+    )
     admin, settings, told = await keys.authenticate(world.key), Settings(encode(SETTINGS)), []
     with ExitStack() as stack:
         for number in range(110):

@@ -4,7 +4,7 @@ import threading
 
 from redis.asyncio import Redis
 
-from store.api.run_events import Reader
+from store.api.run_events import EventReader
 from store.records import ids
 from store.records.callers import WORKER
 from store.records.change import run_topic
@@ -187,7 +187,9 @@ async def test_a_reader_that_stops_reading_holds_nothing_up(world):
     long = "word " * 5000
     with held(world, long) as release:
         run = await world.run(conversation, "Talk.", background=True)
-        stream = Reader(world.store, WORKER, *ids.parse("run", run["id"]), None, False).stream()
+        stream = EventReader(
+            world.store, WORKER, *ids.parse("run", run["id"]), None, False
+        ).stream()
         chunks = [await anext(stream), await anext(stream)]
         release.set()
         assert (await world.ended(run))["status"] == "completed"

@@ -6,10 +6,10 @@ import pytest
 
 from store.context import wire
 from store.context.blocks import read_facts
-from store.context.history.summaries import holds_summary, trail_after_summary
-from store.context.history.turns import Turn
+from store.context.history.summaries import holds_summary, state_after_summary
+from store.context.history.turns import TurnState
 from store.context.history.window import Window
-from store.context.message import Ending, Message, Trail
+from store.context.message import BranchState, Ending, Message
 from store.context.requests import refusals, request
 from store.context.requests.request import Account
 from store.context.settings import Settings
@@ -41,12 +41,12 @@ def stored(number, message, **more):
     return Message(number, number - 1, number - 1, number, raw, read_facts(raw), **more)
 
 
-def window_of(*messages, **trail):
-    window = Window(trail=Trail(root=1, start=1, **trail))
+def window_of(*messages, **branch_state):
+    window = Window(branch_state=BranchState(root=1, start=1, **branch_state))
     for number, each in enumerate(messages, 1):
-        message, after = stored(number, each), window.trail
+        message, after = stored(number, each), window.branch_state
         if holds_summary(message):
-            after = trail_after_summary(window, after, message, 0)
+            after = state_after_summary(window, after, message, 0)
         window = window.extended([message], after)
     return window
 
@@ -131,7 +131,7 @@ def test_a_failed_summary_is_never_all_that_a_message_holds(rest, unfinished, is
 
 
 def test_a_refusal_names_only_the_first_of_many_unanswered_calls():
-    turn = Turn()
+    turn = TurnState()
     turn.take(1, stored(1, assistant(*(use(f"t{n}") for n in range(1_000)))).facts)
     reason = turn.take(2, stored(2, user()).facts).reason
     assert "t0, t1" in reason

@@ -80,7 +80,7 @@ async def test_searching_twenty_thousand_messages_holds_few_of_them(world):
     conversation = await world.create(messages=history, **RECALL)
     snapshot = await world.store.read(WORKER, ids.parse_conversation(conversation))
     tool = recall.Recall(snapshot, await snapshot.window())
-    snapshot.shelf.bodies = {}
+    snapshot.cached.bodies = {}
 
     tracemalloc.start()
     found = await tool.answer({"query": "common entry17."})

@@ -30,7 +30,7 @@ class Command(msgspec.Struct, tag_field="command"):
     pass
 
 
-class View(Command, tag="view"):
+class ViewCommand(Command, tag="view"):
     path: str
     view_range: tuple[int, int] | None = None
 
@@ -61,15 +61,15 @@ class Rename(Command, tag="rename"):
     new_path: str
 
 
-class _Call(msgspec.Struct):
-    input: View | Create | Replace | Insert | Delete | Rename
+class _ToolCall(msgspec.Struct):
+    input: ViewCommand | Create | Replace | Insert | Delete | Rename
 
 
 def answer(folder: Folder, given: object) -> str:
     """Carry out one command. InvalidInput says what the model has to do differently."""
-    command = wire.decode(wire.encode({"input": given}), _Call, "memory").input
+    command = wire.decode(wire.encode({"input": given}), _ToolCall, "memory").input
     match command:
-        case View():
+        case ViewCommand():
             return _view(folder, _clean(command.path), command.view_range)
         case Create():
             return _create(folder, _clean(command.path), command.file_text)

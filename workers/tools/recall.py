@@ -34,14 +34,14 @@ Given = Annotated[str, msgspec.Meta(max_length=500)]
 Terms = dict[str, re.Pattern[str]]
 
 
-class Question(msgspec.Struct):
+class RecallInput(msgspec.Struct):
     query: Given = ""
     message_id: Given = ""
     tool_use_id: Given = ""
     offset: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
-class Hit(NamedTuple):
+class RecallHit(NamedTuple):
     """The greater, the better."""
 
     score: int
@@ -51,7 +51,7 @@ class Hit(NamedTuple):
     snippet: str
 
 
-class _Passage(NamedTuple):
+class _RecallPassage(NamedTuple):
     block: Block
     label: str
     words: str
@@ -65,7 +65,7 @@ class Recall:
 
     async def answer(self, given: object) -> str:
         """Search or read. InvalidInput says what the model has to do differently."""
-        asked = wire.decode(wire.encode(given), Question, "recall")
+        asked = wire.decode(wire.encode(given), RecallInput, "recall")
         self._calls += 1
         if self._calls > MAX_CALLS:
             raise InvalidInput(f"At most {MAX_CALLS} recalls are run at once. Call it again.")
@@ -75,9 +75,9 @@ class Recall:
             raise InvalidInput("Give `query`, `message_id` or `tool_use_id`.")
         return await self._search(asked.query, asked.offset)
 
-    async def _read(self, asked: Question) -> str:
+    async def _read(self, asked: RecallInput) -> str:
         numbers, unread = await self._branch(), set[str]()
-        passages: list[_Passage] = []
+        passages: list[_RecallPassage] = []
         if call := asked.tool_use_id:
             for message in await self._back_to({call}, numbers):
                 passages += (p for p in _passages(message, unread) if p.block.tool_use_id == call)
@@ -117,7 +117,7 @@ class Recall:
         phrase = " ".join(query.lower().split())
         words = sorted(set(re.findall(r"\w+", phrase)), key=lambda word: (-len(word), word))
         terms = {term: _as_whole_word(term) for term in (phrase, *words[:_MAX_TERMS])}
-        best: list[Hit] = []
+        best: list[RecallHit] = []
         unread: set[str] = set()
         async for _, message in transcript.scan(self._snapshot, await self._branch()):
             for hit in self._hits(message, unread, terms):
@@ -132,18 +132,20 @@ class Recall:
             rows.append(f"[More matches follow. Search again with `offset` {skip + HITS_AT_ONCE}.]")
         return "\n\n".join(rows) or "Nothing matches."
 
-    def _hits(self, message: Message, unread: set[str], terms: Terms) -> list[Hit]:
+    def _hits(self, message: Message, unread: set[str], terms: Terms) -> list[RecallHit]:
         hits, offset = [], 0
         for block, label, words in _passages(message, unread):
             lowered = words.lower()
             if found := [term for term in terms if term in lowered]:
                 start = max(lowered.index(found[0]) - _BEFORE_HIT, 0)
-                forgotten = message.number < self._window.trail.start or bool(block.tool_use_id)
+                forgotten = message.number < self._window.branch_state.start or bool(
+                    block.tool_use_id
+                )
                 snippet = label + words[start : start + _SNIPPET].rstrip()
                 at = offset + len(label) + start if start else offset
                 # Longer terms are rarer, so they count for more. A whole word counts double.
                 score = sum(len(t) * (2 if terms[t].search(lowered) else 1) for t in found)
-                hits.append(Hit(score, forgotten, message.number, at, snippet))
+                hits.append(RecallHit(score, forgotten, message.number, at, snippet))
             offset += len(label) + len(words)
         return hits
 
@@ -151,7 +153,7 @@ class Recall:
         return ranges.expand(await transcript.path(self._snapshot, self._window.head))
 
 
-def _passages(message: Message, unread: set[str]) -> list[_Passage]:
+def _passages(message: Message, unread: set[str]) -> list[_RecallPassage]:
     """The blocks that have text and may be read again.
 
     Given messages oldest first, `unread` gathers recall's own calls and those made from code.
@@ -166,7 +168,7 @@ def _passages(message: Message, unread: set[str]) -> list[_Passage]:
             continue
         if block.tool_use_id not in unread and (words := text.readable(content[block.index])):
             label = f"{facts.role} {block.type} {block.tool_use_id}".rstrip()
-            passages.append(_Passage(block, f"[{label[:200]}]\n", f"{words}\n"))
+            passages.append(_RecallPassage(block, f"[{label[:200]}]\n", f"{words}\n"))
     return passages
 
 

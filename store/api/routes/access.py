@@ -9,7 +9,7 @@ from store.access import administration, tokens
 from store.access.administration import TenantReport, UserLimitsReport
 from store.access.keys import ApiKeys, KeyReport, key_report
 from store.access.tokens import Minted
-from store.api.routing import ADMINS, AUDITORS, WRITERS, Asking, route
+from store.api.routing import ADMINS, AUDITORS, WRITERS, RequestContext, route
 from store.api.shapes import Input, RawSettings
 from store.context import wire
 from store.context.settings import Options, Settings
@@ -61,14 +61,14 @@ class NewUserLimits(Input):
 
 
 @route("POST", "/v1/tokens", WRITERS, repeatable=False)
-async def create_token(asking: Asking, body: NewToken) -> Minted:
+async def create_token(ctx: RequestContext, body: NewToken) -> Minted:
     """Mint a token with which a browser reaches one user's conversations.
 
     The token is not stored, so a repeated request mints another.
     """
     return await tokens.mint(
-        asking.store,
-        asking.caller,
+        ctx.store,
+        ctx.caller,
         body.user,
         Settings(bytes(body.settings), body.options),
         body.expires_in,
@@ -77,26 +77,26 @@ async def create_token(asking: Asking, body: NewToken) -> Minted:
 
 
 @route("DELETE", "/v1/tokens", WRITERS, repeatable=False)
-async def revoke_tokens(asking: Asking, query: OneUser) -> OneUser:
+async def revoke_tokens(ctx: RequestContext, query: OneUser) -> OneUser:
     """End all of a user's tokens."""
-    await tokens.revoke(asking.store.database, asking.caller.tenant, query.user)
+    await tokens.revoke(ctx.store.database, ctx.caller.tenant, query.user)
     return query
 
 
 @route("POST", "/v1/keys", ADMINS, repeatable=False)
-async def create_key(asking: Asking, body: NewKey) -> CreatedKey:
+async def create_key(ctx: RequestContext, body: NewKey) -> CreatedKey:
     """Create a key. It is shown only in this answer, so a repeated request creates another."""
-    caller = asking.caller
-    key, secret = await asking.store.shared(ApiKeys).create(
+    caller = ctx.caller
+    key, secret = await ctx.store.shared(ApiKeys).create(
         caller, caller.tenant, body.role, body.name
     )
     return CreatedKey(**msgspec.structs.asdict(key_report(key)), key=secret)
 
 
 @route("GET", "/v1/keys", AUDITORS)
-async def list_keys(asking: Asking, query: Paging) -> Page[KeyReport]:
+async def list_keys(ctx: RequestContext, query: Paging) -> Page[KeyReport]:
     """List the tenant's keys, revoked ones too, oldest first."""
-    keys = await asking.store.shared(ApiKeys).of_tenant(asking.caller.tenant)
+    keys = await ctx.store.shared(ApiKeys).of_tenant(ctx.caller.tenant)
     start = query.position(paging.Number, 0)
     end = start + query.limit
     next_page = paging.token(end) if end < len(keys) else None
@@ -104,33 +104,33 @@ async def list_keys(asking: Asking, query: Paging) -> Page[KeyReport]:
 
 
 @route("DELETE", "/v1/keys/{key_id}", ADMINS)
-async def revoke_key(asking: Asking, key_id: str) -> KeyReport:
+async def revoke_key(ctx: RequestContext, key_id: str) -> KeyReport:
     """Revoke a key and the tokens that it minted. Once this answers, no process accepts them."""
-    return key_report(await asking.store.shared(ApiKeys).revoke(asking.caller, key_id))
+    return key_report(await ctx.store.shared(ApiKeys).revoke(ctx.caller, key_id))
 
 
 @route("GET", "/v1/tenant", AUDITORS)
-async def get_tenant(asking: Asking) -> TenantReport:
+async def get_tenant(ctx: RequestContext) -> TenantReport:
     """Read the tenant's policy."""
-    return await administration.report(asking.store, asking.caller)
+    return await administration.report(ctx.store, ctx.caller)
 
 
 @route("PATCH", "/v1/tenant", ADMINS)
-async def update_tenant(asking: Asking, body: TenantUpdate) -> TenantReport:
+async def update_tenant(ctx: RequestContext, body: TenantUpdate) -> TenantReport:
     """Change the policy field by field, or set the tenant's upstream key (null removes it)."""
     wire.check_depth(body.policy, "policy")
-    await administration.configure(asking.store, asking.caller, body.policy, body.upstream_key)
-    return await administration.report(asking.store, asking.caller)
+    await administration.configure(ctx.store, ctx.caller, body.policy, body.upstream_key)
+    return await administration.report(ctx.store, ctx.caller)
 
 
 @route("GET", "/v1/user_limits", AUDITORS | WRITERS)
-async def get_user_limits(asking: Asking, query: OneUser) -> UserLimitsReport:
+async def get_user_limits(ctx: RequestContext, query: OneUser) -> UserLimitsReport:
     """Read the limits that apply to one user."""
-    return await administration.user_limits(asking.store, asking.caller, query.user)
+    return await administration.user_limits(ctx.store, ctx.caller, query.user)
 
 
 @route("POST", "/v1/user_limits", ADMINS, repeatable=False)
-async def set_user_limits(asking: Asking, body: NewUserLimits) -> UserLimitsReport:
+async def set_user_limits(ctx: RequestContext, body: NewUserLimits) -> UserLimitsReport:
     """Give one user limits in place of the policy's `user_limits`; null goes back to those."""
-    await administration.set_user_limits(asking.store, asking.caller, body.user, body.limits)
-    return await administration.user_limits(asking.store, asking.caller, body.user)
+    await administration.set_user_limits(ctx.store, ctx.caller, body.user, body.limits)
+    return await administration.user_limits(ctx.store, ctx.caller, body.user)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from store.api.routing import READERS, Asking, route
+from store.api.routing import READERS, RequestContext, route
 from store.audit import questions
 from store.audit.block_history import BlockHistory, HistoryQuery
 from store.audit.measurement import measuring
@@ -20,40 +20,40 @@ class OnePhrase(msgspec.Struct):
 
 @route("GET", "/v1/conversations/{conversation_id}/messages/{message_id}/history", READERS)
 async def get_block_history(
-    asking: Asking, conversation_id: str, message_id: str, query: HistoryQuery
+    ctx: RequestContext, conversation_id: str, message_id: str, query: HistoryQuery
 ) -> BlockHistory:
     """Read which calls saw a block, when it left, why, and which summary replaced it."""
     ids.parse_message(ids.parse_conversation(conversation_id), message_id)
-    return await questions.about_block(asking.store, asking.caller, message_id, query)
+    return await questions.about_block(ctx.store, ctx.caller, message_id, query)
 
 
 @route("GET", "/v1/calls/{call_id}/ask", READERS)
-async def ask_call(asking: Asking, call_id: str, query: OnePhrase) -> CallAnswer:
+async def ask_call(ctx: RequestContext, call_id: str, query: OnePhrase) -> CallAnswer:
     """Ask whether the model had a phrase in front of it during a call."""
-    return await questions.about_call(asking.store, asking.caller, call_id, query.phrase)
+    return await questions.about_call(ctx.store, ctx.caller, call_id, query.phrase)
 
 
 @route("GET", "/v1/conversations/{conversation_id}/ask", READERS)
 async def ask_conversation(
-    asking: Asking, conversation_id: str, query: PhraseQuery
+    ctx: RequestContext, conversation_id: str, query: PhraseQuery
 ) -> PhraseHistory:
     """Ask which calls had a phrase in view, and where it left."""
-    return await questions.about_conversation(asking.store, asking.caller, conversation_id, query)
+    return await questions.about_conversation(ctx.store, ctx.caller, conversation_id, query)
 
 
 @route("GET", "/v1/calls/{call_id}/changes", READERS)
-async def get_changes(asking: Asking, call_id: str, query: ChangesQuery) -> Changes:
+async def get_changes(ctx: RequestContext, call_id: str, query: ChangesQuery) -> Changes:
     """Read what came into view, and what left it, since another call of the conversation."""
-    return await questions.about_changes(asking.store, asking.caller, call_id, query)
+    return await questions.about_changes(ctx.store, ctx.caller, call_id, query)
 
 
 @route("GET", "/v1/scan", READERS)
-async def scan(asking: Asking, query: ScanQuery) -> ScanPage:
+async def scan(ctx: RequestContext, query: ScanQuery) -> ScanPage:
     """Find a phrase in all that is stored for a user or a period."""
-    return await questions.scan(asking.store, asking.caller, query)
+    return await questions.scan(ctx.store, ctx.caller, query)
 
 
 @route("POST", "/v1/calls/{call_id}/measure", READERS)
-async def measure_call(asking: Asking, call_id: str) -> ViewReport:
+async def measure_call(ctx: RequestContext, call_id: str) -> ViewReport:
     """Find out by token counts which tool results were cleared, then give the view."""
-    return await measuring.measure(asking.store, asking.service.upstream, asking.caller, call_id)
+    return await measuring.measure(ctx.store, ctx.service.upstream, ctx.caller, call_id)

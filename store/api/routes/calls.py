@@ -10,7 +10,7 @@ import msgspec
 from starlette.responses import Response
 
 from store.access import access_log
-from store.api.routing import READERS, Asking, json_response, route
+from store.api.routing import READERS, RequestContext, json_response, route
 from store.calls import call_reports, views
 from store.calls.call_reports import CallReport, StoredCall
 from store.calls.views import ClearedReport, ViewReport
@@ -26,63 +26,63 @@ class PassQuery(msgspec.Struct, rename={"number": "pass"}):
 
 
 @route("GET", "/v1/conversations/{conversation_id}/calls", READERS)
-async def list_calls(asking: Asking, conversation_id: str, query: Paging) -> Page[CallReport]:
+async def list_calls(ctx: RequestContext, conversation_id: str, query: Paging) -> Page[CallReport]:
     """List every attempt, failed ones too, oldest first."""
-    snapshot = await asking.conversation(conversation_id)
+    snapshot = await ctx.conversation(conversation_id)
     found = await call_reports.page(snapshot, query)
     await access_log.record(
-        asking.store, asking.caller, "read_call", {"part": "list"}, conversation=snapshot.id
+        ctx.store, ctx.caller, "read_call", {"part": "list"}, conversation=snapshot.id
     )
     return found
 
 
 @route("GET", "/v1/calls/{call_id}", READERS)
-async def get_call(asking: Asking, call_id: str) -> CallReport:
+async def get_call(ctx: RequestContext, call_id: str) -> CallReport:
     """Read a call's reports, usage, cost and adjustments."""
-    async with _reading(asking, call_id, "read_call", "report") as call:
+    async with _reading(ctx, call_id, "read_call", "report") as call:
         return call.report()
 
 
 @route("GET", "/v1/calls/{call_id}/request", READERS, answer=Json)
-async def get_request(asking: Asking, call_id: str) -> Response:
+async def get_request(ctx: RequestContext, call_id: str) -> Response:
     """Read the exact bytes that were sent."""
-    async with _reading(asking, call_id, "read_call", "request") as call:
+    async with _reading(ctx, call_id, "read_call", "request") as call:
         return json_response(await call.request())
 
 
 @route("GET", "/v1/calls/{call_id}/response", READERS, answer=Json)
-async def get_response(asking: Asking, call_id: str) -> Response:
+async def get_response(ctx: RequestContext, call_id: str) -> Response:
     """Read the response as one JSON message, or the error."""
-    async with _reading(asking, call_id, "read_call", "response") as call:
+    async with _reading(ctx, call_id, "read_call", "response") as call:
         return json_response(await call.response())
 
 
 @route("GET", "/v1/calls/{call_id}/view", READERS)
-async def get_view(asking: Asking, call_id: str, query: PassQuery) -> ViewReport:
+async def get_view(ctx: RequestContext, call_id: str, query: PassQuery) -> ViewReport:
     """Read what the model saw in one pass, by default the last."""
-    async with _reading(asking, call_id, "read_view", "view") as call:
+    async with _reading(ctx, call_id, "read_view", "view") as call:
         return await views.report(call, query.number, query.version)
 
 
 @route("GET", "/v1/calls/{call_id}/cleared", READERS)
-async def get_cleared(asking: Asking, call_id: str, query: PassQuery) -> ClearedReport:
+async def get_cleared(ctx: RequestContext, call_id: str, query: PassQuery) -> ClearedReport:
     """Read each block that was sent and removed, with what removed it."""
-    async with _reading(asking, call_id, "read_view", "cleared") as call:
+    async with _reading(ctx, call_id, "read_view", "cleared") as call:
         return await views.cleared(call, query.number, query.version)
 
 
 @route("GET", "/v1/usage", READERS)
-async def get_usage(asking: Asking, query: UsageQuery) -> UsageReport:
+async def get_usage(ctx: RequestContext, query: UsageQuery) -> UsageReport:
     """Read true usage and cost by day, user, model or conversation."""
-    return await totals.report(asking.store, asking.caller, query)
+    return await totals.report(ctx.store, ctx.caller, query)
 
 
 @asynccontextmanager
-async def _reading(asking: Asking, call_id: str, kind: str, part: str) -> AsyncIterator[StoredCall]:
+async def _reading(
+    ctx: RequestContext, call_id: str, kind: str, part: str
+) -> AsyncIterator[StoredCall]:
     """The call. The read is logged once the block has succeeded."""
-    call = await call_reports.read(asking.store, asking.caller, call_id)
+    call = await call_reports.read(ctx.store, ctx.caller, call_id)
     yield call
     detail = {"call": call.public_id, "part": part}
-    await access_log.record(
-        asking.store, asking.caller, kind, detail, conversation=call.snapshot.id
-    )
+    await access_log.record(ctx.store, ctx.caller, kind, detail, conversation=call.snapshot.id)

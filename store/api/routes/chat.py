@@ -7,7 +7,7 @@ import msgspec
 from store.access import disclosures
 from store.api import forms
 from store.api.displayed import DisplayConversation
-from store.api.routing import READERS, USERS, WRITERS, Asking, route
+from store.api.routing import READERS, USERS, WRITERS, RequestContext, route
 from store.api.shapes import Input
 from store.conversations import branches, conversations, forks
 from store.conversations.branches import Branching, BranchQuery
@@ -19,7 +19,7 @@ from store.search import search
 from store.search.search import Hit, SearchQuery
 
 
-class Fork(Input):
+class NewFork(Input):
     """The title and the metadata are the origin's unless they are given."""
 
     message_id: (
@@ -31,18 +31,18 @@ class Fork(Input):
 
 
 @route("GET", "/v1/search", READERS | USERS)
-async def search_messages(asking: Asking, query: SearchQuery) -> Page[Hit]:
+async def search_messages(ctx: RequestContext, query: SearchQuery) -> Page[Hit]:
     """Find messages in which the user or the assistant said all the words of `q`."""
-    asking.allow_users(query, "q", "conversation_id", "distinct", "limit", "page")
-    return await search.messages(asking.store, asking.caller, query)
+    ctx.allow_users(query, "q", "conversation_id", "distinct", "limit", "page")
+    return await search.messages(ctx.store, ctx.caller, query)
 
 
 @route("GET", "/v1/conversations/{conversation_id}/branches", READERS | USERS)
 async def list_branches(
-    asking: Asking, conversation_id: str, query: BranchQuery
+    ctx: RequestContext, conversation_id: str, query: BranchQuery
 ) -> Page[Branching]:
     """List each message that has several children, with the newest leaf under each child."""
-    return await branches.page(await asking.conversation(conversation_id), query)
+    return await branches.page(await ctx.conversation(conversation_id), query)
 
 
 @route(
@@ -52,19 +52,19 @@ async def list_branches(
     logged_as=disclosures.READ_TRANSCRIPT,
 )
 async def fork_conversation(
-    asking: Asking, conversation_id: str, body: Fork
+    ctx: RequestContext, conversation_id: str, body: NewFork
 ) -> ConversationReport | DisplayConversation:
     """Copy the transcript up to a message into a new conversation."""
-    asking.allow_users(body, "message_id", "title")
+    ctx.allow_users(body, "message_id", "title")
 
     async def fork(change: Change) -> int:
-        origin = await asking.conversation(conversation_id)
+        origin = await ctx.conversation(conversation_id)
         at = body.message_id
         head = origin.row.head if at is None else ids.parse_message(origin.id, at)
         await forks.fork(change, origin, head)
         conversations.describe(change, title=body.title, metadata=body.metadata)
         return change.id
 
-    made = await asking.store.create(asking.caller, fork)
+    made = await ctx.store.create(ctx.caller, fork)
     disclosures.opened(made)
-    return await forms.conversation(asking, ids.conversation_id(made))
+    return await forms.conversation(ctx, ids.conversation_id(made))

@@ -9,7 +9,7 @@ from store.access import disclosures
 from store.access.disclosures import READ_TRANSCRIPT
 from store.api import displayed, forms
 from store.api.displayed import DisplayConversation, DisplayMessage
-from store.api.routing import READERS, USERS, WRITERS, Asking, route
+from store.api.routing import READERS, USERS, WRITERS, RequestContext, route
 from store.api.shapes import Form, Input, RawMessage, RawSettings
 from store.context.settings import Notice, Options
 from store.conversations import conversations, listing, transcript
@@ -70,61 +70,61 @@ class Appended(msgspec.Struct):
 
 @route("POST", "/v1/conversations", WRITERS | USERS)
 async def create_conversation(
-    asking: Asking, body: NewConversation
+    ctx: RequestContext, body: NewConversation
 ) -> ConversationReport | DisplayConversation:
     """Create a conversation, with any history that it starts from."""
-    asking.allow_users(body, "user", "title", "messages")
-    if asking.is_user and body.user not in (None, asking.caller.user):
+    ctx.allow_users(body, "user", "title", "messages")
+    if ctx.is_user and body.user not in (None, ctx.caller.user):
         raise Forbidden("user: a user token creates conversations for its own user alone.")
-    if not (asking.is_user or body.settings):
+    if not (ctx.is_user or body.settings):
         raise InvalidInput("settings: is required, with at least `model` and `max_tokens`.")
-    bodies = await forms.read_messages(asking, body.messages)
+    bodies = await forms.read_messages(ctx, body.messages)
     made: set[int] = set()
 
     async def create(change: Change) -> tuple[int, list[Notice]]:
         made.add(change.id)
-        change.row.user = asking.caller.user or body.user or ""
+        change.row.user = ctx.caller.user or body.user or ""
         conversations.describe(change, title=body.title, metadata=body.metadata)
         notices = []
-        if asking.is_user:
+        if ctx.is_user:
             await conversations.use_token_settings(change)
         else:
             notices = await conversations.configure(change, bytes(body.settings), body.options)
         await conversations.append(change, bodies)
         return change.id, notices
 
-    conversation, notices = await asking.store.create(asking.caller, create)
+    conversation, notices = await ctx.store.create(ctx.caller, create)
     if conversation not in made:  # A repeated request is shown the conversation as it is now.
         disclosures.opened(conversation)
-    return await forms.conversation(asking, ids.conversation_id(conversation), notices)
+    return await forms.conversation(ctx, ids.conversation_id(conversation), notices)
 
 
 @route("GET", "/v1/conversations", READERS | USERS)
 async def list_conversations(
-    asking: Asking, query: ListQuery
+    ctx: RequestContext, query: ListQuery
 ) -> Page[ConversationSummary] | Page[DisplayConversation]:
     """List conversations, most recently changed first."""
-    asking.allow_users(query, "limit", "page", "user", "hidden", "since", "until")
-    page = await listing.page(asking.store, asking.caller, query)
-    if asking.is_user:
+    ctx.allow_users(query, "limit", "page", "user", "hidden", "since", "until")
+    page = await listing.page(ctx.store, ctx.caller, query)
+    if ctx.is_user:
         return Page([displayed.conversation(each) for each in page.data], page.next_page)
     return page
 
 
 @route("GET", "/v1/conversations/{conversation_id}", READERS | USERS)
 async def get_conversation(
-    asking: Asking, conversation_id: str
+    ctx: RequestContext, conversation_id: str
 ) -> ConversationReport | DisplayConversation:
     """Read a conversation's settings and details."""
-    return await forms.conversation(asking, conversation_id)
+    return await forms.conversation(ctx, conversation_id)
 
 
 @route("PATCH", "/v1/conversations/{conversation_id}", WRITERS | USERS)
 async def update_conversation(
-    asking: Asking, conversation_id: str, body: ConversationUpdate
+    ctx: RequestContext, conversation_id: str, body: ConversationUpdate
 ) -> ConversationReport | DisplayConversation:
     """Change the settings (as a new version), the details or the branch, or hide or restore."""
-    asking.allow_users(body, "title", "hidden", "head")
+    ctx.allow_users(body, "title", "hidden", "head")
 
     async def update(change: Change) -> list[Notice]:
         conversations.describe(change, title=body.title, metadata=body.metadata)
@@ -137,22 +137,22 @@ async def update_conversation(
             return await conversations.configure(change, bytes(body.settings), body.options)
         return []
 
-    notices = await asking.change(conversation_id, update)
-    return await forms.conversation(asking, conversation_id, notices)
+    notices = await ctx.change(conversation_id, update)
+    return await forms.conversation(ctx, conversation_id, notices)
 
 
 @route("DELETE", "/v1/conversations/{conversation_id}", WRITERS | USERS)
 async def hide_conversation(
-    asking: Asking, conversation_id: str
+    ctx: RequestContext, conversation_id: str
 ) -> ConversationReport | DisplayConversation:
     """Hide a conversation from lists. Nothing is erased."""
-    return await update_conversation(asking, conversation_id, ConversationUpdate(hidden=True))
+    return await update_conversation(ctx, conversation_id, ConversationUpdate(hidden=True))
 
 
 @route("POST", "/v1/conversations/{conversation_id}/messages", WRITERS, logged_as=None)
-async def append_messages(asking: Asking, conversation_id: str, body: NewMessages) -> Appended:
+async def append_messages(ctx: RequestContext, conversation_id: str, body: NewMessages) -> Appended:
     """Add messages without calling the model."""
-    bodies = await forms.read_messages(asking, body.messages)
+    bodies = await forms.read_messages(ctx, body.messages)
 
     async def append(change: Change) -> tuple[int, list[int]]:
         numbers = await conversations.append(
@@ -165,8 +165,8 @@ async def append_messages(asking: Asking, conversation_id: str, body: NewMessage
         await runs.schedule(change)  # A run may have been waiting for this.
         return change.row.head, numbers
 
-    head, numbers = await asking.change(conversation_id, append)
-    snapshot = await asking.conversation(conversation_id)
+    head, numbers = await ctx.change(conversation_id, append)
+    snapshot = await ctx.conversation(conversation_id)
     added = await transcript.reports(snapshot, numbers)
     return Appended(ids.optional_message_id(snapshot.id, head), added)
 
@@ -178,22 +178,22 @@ async def append_messages(asking: Asking, conversation_id: str, body: NewMessage
     logged_as=READ_TRANSCRIPT,
 )
 async def list_messages(
-    asking: Asking, conversation_id: str, query: MessagesQuery
+    ctx: RequestContext, conversation_id: str, query: MessagesQuery
 ) -> Page[MessageReport] | Page[DisplayMessage]:
     """Read the transcript, oldest first. `head` chooses another branch.
 
     The display form leaves out messages with nothing to show, so a page may be short or empty and
     still have a `next_page`.
     """
-    page = await transcript.page(await asking.conversation(conversation_id), query)
-    if forms.is_display(asking, query.form):
+    page = await transcript.page(await ctx.conversation(conversation_id), query)
+    if forms.is_display(ctx, query.form):
         return Page(displayed.messages(page.data), page.next_page)
     return page
 
 
 @route("GET", "/v1/conversations/{conversation_id}/context", READERS, logged_as=READ_TRANSCRIPT)
-async def get_context(asking: Asking, conversation_id: str) -> Context:
+async def get_context(ctx: RequestContext, conversation_id: str) -> Context:
     """Read all that resuming needs: the next request, pending tool calls and the active run."""
-    snapshot = await asking.conversation(conversation_id)
-    await asking.service.upstream.learn_about(snapshot.row.tenant, snapshot.row.model)
+    snapshot = await ctx.conversation(conversation_id)
+    await ctx.service.upstream.learn_about(snapshot.row.tenant, snapshot.row.model)
     return await resume.context(snapshot)

@@ -8,7 +8,7 @@ from typing import IO
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from store.api.routing import AUDITORS, Asking, route
+from store.api.routing import AUDITORS, RequestContext, route
 from store.evidence import bundles, sealing, verification
 from store.evidence.bundles import Scope
 from store.evidence.sealing import CheckpointReport
@@ -31,32 +31,32 @@ class ExportQuery(Scope, kw_only=True):
 
 
 @route("GET", "/v1/checkpoint", AUDITORS)
-async def get_checkpoint(asking: Asking) -> CheckpointReport:
+async def get_checkpoint(ctx: RequestContext) -> CheckpointReport:
     """Read a signed checkpoint of everything up to now, to keep elsewhere."""
-    return await sealing.latest(asking.store, asking.caller.tenant)
+    return await sealing.latest(ctx.store, ctx.caller.tenant)
 
 
 @route("POST", "/v1/verify", AUDITORS, repeatable=False)
-async def verify_tenant(asking: Asking, body: VerifyTenant) -> Verification:
+async def verify_tenant(ctx: RequestContext, body: VerifyTenant) -> Verification:
     """Check all of the tenant's records against its ledger. Findings are still a 200."""
-    return await verification.verify_tenant(asking.store, asking.caller.tenant, body.checkpoint)
+    return await verification.verify_tenant(ctx.store, ctx.caller.tenant, body.checkpoint)
 
 
 @route(
     "POST", "/v1/conversations/{conversation_id}/verify", AUDITORS, repeatable=False, logged_as=None
 )
-async def verify_conversation(asking: Asking, conversation_id: str) -> Verification:
+async def verify_conversation(ctx: RequestContext, conversation_id: str) -> Verification:
     """Check one conversation against the ledger. Findings are still a 200."""
     conversation = ids.parse_conversation(conversation_id)
-    return await verification.verify_conversation(asking.store, asking.caller, conversation)
+    return await verification.verify_conversation(ctx.store, ctx.caller, conversation)
 
 
 @route("GET", "/v1/export", AUDITORS, other_media={_ZIP: "The bundle."})
-async def export(asking: Asking, query: ExportQuery) -> Response:
+async def export(ctx: RequestContext, query: ExportQuery) -> Response:
     """Download the records and proofs of a conversation, a user or a period, as one zip file."""
     values = msgspec.structs.asdict(query)
     from_size = values.pop("from_size")
-    return await download(asking.store, asking.caller, Scope(**values), from_size)
+    return await download(ctx.store, ctx.caller, Scope(**values), from_size)
 
 
 async def download(

@@ -7,15 +7,15 @@ from starlette.responses import Response
 
 from store.api import relay, shapes
 from store.api.relay import Outgoing, Relay
-from store.api.routing import WRITERS, Asking, read_body, route
+from store.api.routing import WRITERS, RequestContext, read_body, route
 from store.context.headers import API_VERSION, VERSION, WORKSPACE
 from store.context.requests.envelope import BINDING_BETA
 from store.context.wire import Json
 from store.errors import Forbidden, InvalidInput, NotFound
 from store.ingest import recording
 from store.ingest.incoming import Incoming, read_betas
-from store.ingest.placement import Placed
-from store.ingest.recording import Arrival, Begun
+from store.ingest.placement import Placement
+from store.ingest.recording import IngestRequest, StartedCall
 from store.records import offload
 from store.records.change import Change
 from store.upstream.capture import Capture
@@ -43,55 +43,55 @@ _passing = partial(route, repeatable=False, logged_as=None, passes_query=True)
     raw_body=_REQUEST,
     headers=_HEADERS,
 )
-async def create_message(asking: Asking) -> Response:
+async def create_message(ctx: RequestContext) -> Response:
     """Send a Messages request to the model API unchanged, and record the call.
 
     The response has two more headers: `onrecord-call-id` and `onrecord-conversation-id`.
     """
-    body = await read_body(asking.request)
-    headers = await _forwarded(asking)
+    body = await read_body(ctx.request)
+    headers = await _forwarded(ctx)
     betas = read_betas(headers.get("anthropic-beta", ""))
-    policy = (await asking.store.tenants.get(asking.caller.tenant)).policy
+    policy = (await ctx.store.tenants.get(ctx.caller.tenant)).policy
     adjustments = []
     if policy.gateway_binding_report and BINDING_BETA not in betas:
         adjustments.append("binding_report_added")
         headers["anthropic-beta"] = ",".join([*betas, BINDING_BETA])
     split = partial(Incoming.of, body, headers, adjustments)
     incoming = await offload.for_messages([body], split)
-    user, name = _text(asking, "onrecord-user"), _text(asking, "onrecord-conversation")
+    user, name = _text(ctx, "onrecord-user"), _text(ctx, "onrecord-conversation")
 
-    async def begin(change: Change, placed: Placed) -> Begun:
+    async def begin(change: Change, placed: Placement) -> StartedCall:
         await limits.admit(change, placed.request)
         return await recording.begin(change, placed, "gateway")
 
-    arrival = Arrival.of(incoming, "gateway", user, name)
-    outgoing = Outgoing(_with_query(asking, MESSAGES), body, headers)
-    begun = await recording.take(asking.store, asking.caller, arrival, begin)
-    return Relay(asking.service, asking.caller, arrival, begun, outgoing)
+    arrival = IngestRequest.of(incoming, "gateway", user, name)
+    outgoing = Outgoing(_with_query(ctx, MESSAGES), body, headers)
+    begun = await recording.take(ctx.store, ctx.caller, arrival, begin)
+    return Relay(ctx.service, ctx.caller, arrival, begun, outgoing)
 
 
 @_passing("POST", f"{MESSAGES}/count_tokens", WRITERS, answer=Json, raw_body=_REQUEST)
-async def count_message_tokens(asking: Asking) -> Response:
+async def count_message_tokens(ctx: RequestContext) -> Response:
     """Have the model API count a request's tokens. No model reads it, so it is not recorded."""
-    return await _pass_on(asking, f"{MESSAGES}/count_tokens", await read_body(asking.request))
+    return await _pass_on(ctx, f"{MESSAGES}/count_tokens", await read_body(ctx.request))
 
 
 @_passing("GET", "/v1/models", WRITERS, answer=Json)
-async def list_models(asking: Asking) -> Response:
+async def list_models(ctx: RequestContext) -> Response:
     """List the model API's models."""
-    return await _pass_on(asking, "/v1/models")
+    return await _pass_on(ctx, "/v1/models")
 
 
 @_passing("GET", "/v1/models/{model_id}", WRITERS, answer=Json)
-async def get_model(asking: Asking, model_id: str) -> Response:
+async def get_model(ctx: RequestContext, model_id: str) -> Response:
     """Read what the model API says of a model."""
     if not model_id.strip("."):
         raise NotFound(f"There is no model named {model_id[:80]!r}.")
-    return await _pass_on(asking, f"/v1/models/{quote(model_id, safe='')}")
+    return await _pass_on(ctx, f"/v1/models/{quote(model_id, safe='')}")
 
 
 @_passing("POST", f"{MESSAGES}/batches", WRITERS)
-async def refuse_batch(asking: Asking) -> Response:
+async def refuse_batch(ctx: RequestContext) -> Response:
     """Always refused: the requests of a batch would reach a model unrecorded."""
     raise Forbidden(
         "OnRecord does not pass on batches, because their requests would reach a model without"
@@ -100,37 +100,35 @@ async def refuse_batch(asking: Asking) -> Response:
     )
 
 
-async def _pass_on(asking: Asking, path: str, body: bytes | None = None) -> Response:
-    upstream, headers, capture = asking.service.upstream, await _forwarded(asking), Capture()
+async def _pass_on(ctx: RequestContext, path: str, body: bytes | None = None) -> Response:
+    upstream, headers, capture = ctx.service.upstream, await _forwarded(ctx), Capture()
     with capture.faults():
-        response = await upstream.open(
-            asking.caller.tenant, _with_query(asking, path), body, headers
-        )
+        response = await upstream.open(ctx.caller.tenant, _with_query(ctx, path), body, headers)
         return relay.whole(response, await response.aread())
     return relay.failure(capture.exchange())
 
 
-async def _forwarded(asking: Asking) -> dict[str, str]:
+async def _forwarded(ctx: RequestContext) -> dict[str, str]:
     """The `anthropic-*` headers. Nothing else goes upstream, least of all the client's key."""
-    given = asking.request.headers
+    given = ctx.request.headers
     headers = {
         name: ",".join(given.getlist(name)) for name in given if name.startswith("anthropic-")
     }
     for name, value in headers.items():
         if not value.isascii():
             raise InvalidInput(f"{name}: a header for the model API must be plain ASCII.")
-    tenant = await asking.store.tenants.get(asking.caller.tenant)
+    tenant = await ctx.store.tenants.get(ctx.caller.tenant)
     tenant.policy.check_workspace(headers.get(WORKSPACE))
     return {VERSION: API_VERSION} | headers
 
 
-def _with_query(asking: Asking, path: str) -> str:
-    query = asking.request.scope["query_string"].decode()
+def _with_query(ctx: RequestContext, path: str) -> str:
+    query = ctx.request.scope["query_string"].decode()
     return f"{path}?{query}" if query else path
 
 
-def _text(asking: Asking, name: str) -> str:
+def _text(ctx: RequestContext, name: str) -> str:
     try:
-        return asking.request.headers.get(name, "").encode("latin-1").decode()
+        return ctx.request.headers.get(name, "").encode("latin-1").decode()
     except UnicodeDecodeError:
         raise InvalidInput(f"{name}: must be ASCII or UTF-8.") from None

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from store.api.routing import PUBLIC, Asking, route
+from store.api.routing import PUBLIC, RequestContext, route
 from store.errors import Unavailable
 
 _WAIT_SECONDS = 2
@@ -16,19 +16,19 @@ class Readiness(msgspec.Struct):
 
 
 @route("GET", "/healthz", PUBLIC)
-async def health(asking: Asking) -> dict[str, str]:
+async def health(ctx: RequestContext) -> dict[str, str]:
     """Answers as long as the process does."""
     return {"status": "ok"}
 
 
 @route("GET", "/readyz", PUBLIC)
-async def readiness(asking: Asking) -> Readiness:
+async def readiness(ctx: RequestContext) -> Readiness:
     """A 503 while nothing can be stored or the process is stopping. Without Redis, degraded."""
-    if asking.service.is_closing:
+    if ctx.service.is_closing:
         raise Unavailable("This process is stopping.")
     try:
         async with asyncio.timeout(_WAIT_SECONDS):
-            is_writable = await asking.store.database.is_writable()
+            is_writable = await ctx.store.database.is_writable()
     except (Unavailable, TimeoutError):
         # Anyone may ask, and the driver's own reason names hosts and accounts.
         raise Unavailable("The database does not answer.") from None
@@ -36,6 +36,6 @@ async def readiness(asking: Asking) -> Readiness:
         raise Unavailable("The database takes no writes: it is read-only, or its disk is full.")
     try:
         async with asyncio.timeout(_WAIT_SECONDS / 4):
-            return Readiness("ok" if await asking.store.bus.healthy() else "degraded")
+            return Readiness("ok" if await ctx.store.bus.healthy() else "degraded")
     except TimeoutError:
         return Readiness("degraded")

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from store.api.routing import WRITERS, Asking, json_response, route
+from store.api.routing import WRITERS, RequestContext, json_response, route
 from store.context import wire
 from store.context.responses import sse
 from store.context.responses.exchange import error_body
@@ -37,15 +37,15 @@ class ImportQuery(msgspec.Struct):
     raw_body=_FILE,
     repeatable=False,
 )
-async def import_file(asking: Asking, query: ImportQuery) -> Response:
+async def import_file(ctx: RequestContext, query: ImportQuery) -> Response:
     """Import the body: messages, request bodies or logged calls, as JSON or JSON Lines.
 
     What has been imported before is skipped. Bad lines are listed, and the rest is imported.
     """
-    importer = Importer(asking.store, asking.caller, query.user, query.conversation)
+    importer = Importer(ctx.store, ctx.caller, query.user, query.conversation)
     with ExitStack() as stack:
         file = stack.enter_context(tempfile.TemporaryFile())
-        size = await _receive(asking, file)
+        size = await _receive(ctx, file)
         if query.stream:
             events = _events(importer, file, size, stack.pop_all())
             return StreamingResponse(events, media_type="text/event-stream")
@@ -58,14 +58,14 @@ async def import_file(asking: Asking, query: ImportQuery) -> Response:
     return json_response(wire.encode(report))
 
 
-async def _receive(asking: Asking, file: BinaryIO) -> int:
+async def _receive(ctx: RequestContext, file: BinaryIO) -> int:
     too_large = TooLarge(
         f"An upload has at most {MAX_UPLOAD_BYTES:,} bytes. Split it, or use `onrecord import`."
     )
-    if int(asking.request.headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
+    if int(ctx.request.headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
         raise too_large
     size = 0
-    async for chunk in asking.request.stream():
+    async for chunk in ctx.request.stream():
         if (size := size + file.write(chunk)) > MAX_UPLOAD_BYTES:
             raise too_large
     file.seek(0)

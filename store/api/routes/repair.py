@@ -3,7 +3,7 @@
 import msgspec
 
 from store.access.disclosures import READ_TRANSCRIPT
-from store.api.routing import READERS, WRITERS, Asking, route
+from store.api.routing import READERS, WRITERS, RequestContext, route
 from store.api.shapes import Input, RawMessage
 from store.conversations import appending
 from store.records import ids
@@ -40,36 +40,32 @@ class Repaired(Health):
     repeatable=False,
     logged_as=READ_TRANSCRIPT,
 )
-async def preview_request(asking: Asking, conversation_id: str, body: PreviewInput) -> Preview:
+async def preview_request(ctx: RequestContext, conversation_id: str, body: PreviewInput) -> Preview:
     """Read the next request, and its tokens before and after clearing. Nothing is stored."""
     bodies = await appending.read_bodies(body.messages)
-    snapshot = await asking.conversation(conversation_id)
-    return await preview.preview(asking.service.upstream, snapshot, bodies)
+    snapshot = await ctx.conversation(conversation_id)
+    return await preview.preview(ctx.service.upstream, snapshot, bodies)
 
 
 @route("GET", "/v1/conversations/{conversation_id}/repair", READERS)
-async def diagnose(asking: Asking, conversation_id: str) -> Health:
+async def diagnose(ctx: RequestContext, conversation_id: str) -> Health:
     """Read why the API would refuse this conversation, and the repair on offer."""
-    snapshot = await asking.conversation(conversation_id)
-    await asking.service.upstream.learn_about(snapshot.row.tenant, snapshot.row.model)
+    snapshot = await ctx.conversation(conversation_id)
+    await ctx.service.upstream.learn_about(snapshot.row.tenant, snapshot.row.model)
     finding = await repairs.examine(snapshot)
     head = ids.optional_message_id(snapshot.id, snapshot.row.head)
     return Health(head, finding.diagnosis if finding else None)
 
 
 @route("POST", "/v1/conversations/{conversation_id}/repair", WRITERS)
-async def repair(asking: Asking, conversation_id: str, body: RepairInput) -> Repaired:
+async def repair(ctx: RequestContext, conversation_id: str, body: RepairInput) -> Repaired:
     """Apply the repair on offer: an appended message, a branch or a summary."""
-    row = (await asking.conversation(conversation_id)).row
-    await asking.service.upstream.learn_about(row.tenant, row.model)
-    mended, number = await asking.change(
+    row = (await ctx.conversation(conversation_id)).row
+    await ctx.service.upstream.learn_about(row.tenant, row.model)
+    mended, number = await ctx.change(
         conversation_id, lambda change: repairs.repair(change, body.expected_head)
     )
     conversation = ids.parse_conversation(conversation_id)
-    run = (
-        await run_reports.wait(asking.store, asking.caller, conversation, number)
-        if number
-        else None
-    )
-    after = await diagnose(asking, conversation_id)
+    run = await run_reports.wait(ctx.store, ctx.caller, conversation, number) if number else None
+    after = await diagnose(ctx, conversation_id)
     return Repaired(after.head, after.problem, mended, run)

@@ -2,7 +2,7 @@
 
 from store.access import access_log
 from store.access.access_log import LogEntry, LogQuery
-from store.api.routing import ADMINS, AUDITORS, Asking, route
+from store.api.routing import ADMINS, AUDITORS, RequestContext, route
 from store.records import ids
 from store.records.paging import Page
 from store.retention import erasure, holds
@@ -12,56 +12,54 @@ from store.retention.receipts import Receipt
 
 
 @route("POST", "/v1/holds", ADMINS)
-async def place_hold(asking: Asking, body: NewHold) -> HoldReport:
+async def place_hold(ctx: RequestContext, body: NewHold) -> HoldReport:
     """Place a legal hold on a conversation, a user or the tenant, future data included."""
-    return await holds.place(asking.store, asking.caller, body)
+    return await holds.place(ctx.store, ctx.caller, body)
 
 
 @route("GET", "/v1/holds", AUDITORS)
-async def list_holds(asking: Asking, query: HoldQuery) -> Page[HoldReport]:
+async def list_holds(ctx: RequestContext, query: HoldQuery) -> Page[HoldReport]:
     """List the holds in force, or those released, newest first."""
-    return await holds.page(asking.store, asking.caller, query)
+    return await holds.page(ctx.store, ctx.caller, query)
 
 
 @route("GET", "/v1/holds/{hold_id}", AUDITORS)
-async def get_hold(asking: Asking, hold_id: str) -> HoldReport:
+async def get_hold(ctx: RequestContext, hold_id: str) -> HoldReport:
     """Read a hold."""
-    return await holds.get(asking.store, asking.caller, hold_id)
+    return await holds.get(ctx.store, ctx.caller, hold_id)
 
 
 @route("POST", "/v1/holds/{hold_id}/release", ADMINS)
-async def release_hold(asking: Asking, hold_id: str, body: Release) -> HoldReport:
+async def release_hold(ctx: RequestContext, hold_id: str, body: Release) -> HoldReport:
     """Release one hold. Any other on the same data stays in force."""
-    return await holds.release(asking.store, asking.caller, hold_id, body.reason)
+    return await holds.release(ctx.store, ctx.caller, hold_id, body.reason)
 
 
 @route(
     "POST", "/v1/conversations/{conversation_id}/erase", ADMINS, repeatable=False, logged_as=None
 )
-async def erase_conversation(asking: Asking, conversation_id: str, body: Erasure) -> Receipt:
+async def erase_conversation(ctx: RequestContext, conversation_id: str, body: Erasure) -> Receipt:
     """Erase a conversation's content for good. A 409 if it is held or must be retained."""
     conversation = ids.parse_conversation(conversation_id)
     return await erasure.erase_conversation(
-        asking.store, asking.caller, conversation, body.reason, body.dry_run
+        ctx.store, ctx.caller, conversation, body.reason, body.dry_run
     )
 
 
 @route("GET", "/v1/conversations/{conversation_id}/receipt", AUDITORS, logged_as=None)
-async def get_receipt(asking: Asking, conversation_id: str) -> Receipt:
+async def get_receipt(ctx: RequestContext, conversation_id: str) -> Receipt:
     """Read the receipt of a conversation that was erased or has expired."""
     conversation = ids.parse_conversation(conversation_id)
-    return await erasure.receipt(asking.store, asking.caller, conversation)
+    return await erasure.receipt(ctx.store, ctx.caller, conversation)
 
 
 @route("POST", "/v1/users/erase", ADMINS, repeatable=False)
-async def erase_user(asking: Asking, body: UserErasure) -> Receipt:
+async def erase_user(ctx: RequestContext, body: UserErasure) -> Receipt:
     """Erase a user's conversations and other data. The receipt names whatever had to stay."""
-    return await erasure.erase_user(
-        asking.store, asking.caller, body.user, body.reason, body.dry_run
-    )
+    return await erasure.erase_user(ctx.store, ctx.caller, body.user, body.reason, body.dry_run)
 
 
 @route("GET", "/v1/access-log", AUDITORS)
-async def list_access_log(asking: Asking, query: LogQuery) -> Page[LogEntry]:
+async def list_access_log(ctx: RequestContext, query: LogQuery) -> Page[LogEntry]:
     """List reads, searches, exports, refusals, holds, erasures and key changes, newest first."""
-    return await access_log.page(asking.store, asking.caller, query)
+    return await access_log.page(ctx.store, ctx.caller, query)

@@ -9,7 +9,7 @@ from starlette.responses import Response, StreamingResponse
 from store.access.disclosures import READ_TRANSCRIPT
 from store.api import displayed, forms, run_events
 from store.api.displayed import DisplayRun
-from store.api.routing import READERS, USERS, WRITERS, Asking, json_response, route
+from store.api.routing import READERS, USERS, WRITERS, RequestContext, json_response, route
 from store.api.shapes import Form, Input, RawMessage
 from store.context import headers, wire
 from store.context.history import summaries
@@ -33,14 +33,14 @@ _RESUMING = {"Last-Event-ID": "The id of the last event that was received."}
 CANCEL_SECONDS = 5  # How long a cancel waits for the worker to stop, before it answers anyway.
 
 
-class Delivery(Input, kw_only=True):
+class AnswerMode(Input, kw_only=True):
     """By default the answer waits for the run to end."""
 
     stream: bool = False
     background: bool = False
 
 
-class NewRun(Delivery, kw_only=True):
+class NewRun(AnswerMode, kw_only=True):
     messages: list[RawMessage] = []
     expected_head: str | None = None
     parent_id: str | None = None
@@ -48,7 +48,7 @@ class NewRun(Delivery, kw_only=True):
     close_tool_calls: bool = False
 
 
-class NewCompaction(Delivery, kw_only=True):
+class NewCompaction(AnswerMode, kw_only=True):
     instructions: Annotated[str, msgspec.Meta(max_length=summaries.MAX_INSTRUCTIONS)] | None = None
     preserve: Preserve = []
     keep_last_turns: Turns | None = None
@@ -75,20 +75,20 @@ class Cursor(FormQuery):
     logged_as=None,
 )
 async def create_run(
-    asking: Asking, conversation_id: str, body: NewRun, query: FormQuery
+    ctx: RequestContext, conversation_id: str, body: NewRun, query: FormQuery
 ) -> Response:
     """Have a worker answer. A run that fails is still a 200."""
-    bodies = await forms.read_messages(asking, body.messages)
+    bodies = await forms.read_messages(ctx, body.messages)
     asked = Submission(
         bodies, body.expected_head, body.parent_id, body.on_busy, body.close_tool_calls
     )
 
     async def submit(change: Change) -> Run:
-        if asking.is_user:
+        if ctx.is_user:
             await conversations.use_token_settings(change, interrupting=body.on_busy == "interrupt")
         return await runs.submit(change, asked)
 
-    return await start(asking, conversation_id, body, submit, query.form)
+    return await start(ctx, conversation_id, body, submit, query.form)
 
 
 @route(
@@ -98,7 +98,7 @@ async def create_run(
     answer=RunReport,
     other_media=EVENTS,
 )
-async def compact(asking: Asking, conversation_id: str, body: NewCompaction) -> Response:
+async def compact(ctx: RequestContext, conversation_id: str, body: NewCompaction) -> Response:
     """Summarise the conversation now. Messages that arrive meanwhile are kept."""
     if body.instructions and body.preserve:
         raise InvalidInput("instructions: give either this or `preserve`.")
@@ -111,28 +111,28 @@ async def compact(asking: Asking, conversation_id: str, body: NewCompaction) -> 
             change, Summarising(turns, body.instructions or composed)
         )
 
-    return await start(asking, conversation_id, body, submit)
+    return await start(ctx, conversation_id, body, submit)
 
 
 @route(
     "GET", "/v1/conversations/{conversation_id}/runs", READERS | USERS, logged_as=READ_TRANSCRIPT
 )
 async def list_runs(
-    asking: Asking, conversation_id: str, query: RunsQuery
+    ctx: RequestContext, conversation_id: str, query: RunsQuery
 ) -> Page[RunReport] | Page[DisplayRun]:
     """List a conversation's runs, oldest first."""
-    page = await run_reports.page(await asking.conversation(conversation_id), query)
-    if forms.is_display(asking, query.form):
+    page = await run_reports.page(await ctx.conversation(conversation_id), query)
+    if forms.is_display(ctx, query.form):
         return Page([displayed.run(each) for each in page.data], page.next_page)
     return page
 
 
 @route("GET", "/v1/runs/{run_id}", READERS | USERS, logged_as=READ_TRANSCRIPT)
-async def get_run(asking: Asking, run_id: str, query: FormQuery) -> RunReport | DisplayRun:
+async def get_run(ctx: RequestContext, run_id: str, query: FormQuery) -> RunReport | DisplayRun:
     """Read a run as it stands."""
-    snapshot, number = await asking.store.read_part(asking.caller, "run", run_id)
+    snapshot, number = await ctx.store.read_part(ctx.caller, "run", run_id)
     report = await run_reports.report(snapshot, await run_reports.find(snapshot, number))
-    return forms.run(asking, report, query.form)
+    return forms.run(ctx, report, query.form)
 
 
 @route(
@@ -143,33 +143,31 @@ async def get_run(asking: Asking, run_id: str, query: FormQuery) -> RunReport | 
     headers=_RESUMING,
     logged_as=READ_TRANSCRIPT,
 )
-async def follow_run(asking: Asking, run_id: str, query: Cursor) -> Response:
+async def follow_run(ctx: RequestContext, run_id: str, query: Cursor) -> Response:
     """Follow a run, from its start or from `Last-Event-ID`."""
-    snapshot, number = await asking.store.read_part(asking.caller, "run", run_id)
+    snapshot, number = await ctx.store.read_part(ctx.caller, "run", run_id)
     run = decode_run((await run_reports.find(snapshot, number)).state)
-    cursor = asking.request.headers.get("last-event-id") or query.after
-    after = run_events.Position.parse(cursor, run) if cursor else None
-    return _stream(asking, snapshot.id, number, query.form, after)
+    cursor = ctx.request.headers.get("last-event-id") or query.after
+    after = run_events.EventPosition.parse(cursor, run) if cursor else None
+    return _stream(ctx, snapshot.id, number, query.form, after)
 
 
 @route("POST", "/v1/runs/{run_id}/cancel", WRITERS | USERS, logged_as=READ_TRANSCRIPT)
-async def cancel_run(asking: Asking, run_id: str, query: FormQuery) -> RunReport | DisplayRun:
+async def cancel_run(ctx: RequestContext, run_id: str, query: FormQuery) -> RunReport | DisplayRun:
     """Stop a run. The text so far joins the transcript, marked as cancelled."""
     conversation, number = ids.parse("run", run_id)
     try:
-        await asking.store.change(asking.caller, conversation, lambda c: runs.cancel(c, number))
+        await ctx.store.change(ctx.caller, conversation, lambda c: runs.cancel(c, number))
     except NotFound:
         raise ids.missing("run", run_id) from None
-    report = await run_reports.wait(
-        asking.store, asking.caller, conversation, number, CANCEL_SECONDS
-    )
-    return forms.run(asking, report, query.form)
+    report = await run_reports.wait(ctx.store, ctx.caller, conversation, number, CANCEL_SECONDS)
+    return forms.run(ctx, report, query.form)
 
 
 async def start(
-    asking: Asking,
+    ctx: RequestContext,
     conversation_id: str,
-    delivery: Delivery,
+    delivery: AnswerMode,
     submit: Callable[[Change], Awaitable[Run]],
     form: Form = "full",
 ) -> Response:
@@ -177,33 +175,33 @@ async def start(
     if delivery.stream and delivery.background:
         raise InvalidInput("background: give either this or `stream`.")
     for field, name in headers.FIELDS.items():
-        if name != headers.VERSION and name in asking.request.headers:
+        if name != headers.VERSION and name in ctx.request.headers:
             raise InvalidInput(f"{name}: a run takes this from `settings.{field}`. Put it there.")
 
     async def work(change: Change) -> int:
         run = await submit(change)
-        if asking.service.worker:
-            await asking.service.worker.offer(change)
+        if ctx.service.worker:
+            await ctx.service.worker.offer(change)
         return run.number
 
-    number = await asking.change(conversation_id, work)
+    number = await ctx.change(conversation_id, work)
     conversation = ids.parse_conversation(conversation_id)
     if delivery.stream:
-        return _stream(asking, conversation, number, form)
+        return _stream(ctx, conversation, number, form)
     patience = 0 if delivery.background else None
-    report = await run_reports.wait(asking.store, asking.caller, conversation, number, patience)
-    return json_response(wire.encode(forms.run(asking, report, form)))
+    report = await run_reports.wait(ctx.store, ctx.caller, conversation, number, patience)
+    return json_response(wire.encode(forms.run(ctx, report, form)))
 
 
 def _stream(
-    asking: Asking,
+    ctx: RequestContext,
     conversation: int,
     number: int,
     form: Form,
-    after: run_events.Position | None = None,
+    after: run_events.EventPosition | None = None,
 ) -> Response:
-    is_display = forms.is_display(asking, form)
-    reader = run_events.Reader(asking.store, asking.caller, conversation, number, after, is_display)
+    is_display = forms.is_display(ctx, form)
+    reader = run_events.EventReader(ctx.store, ctx.caller, conversation, number, after, is_display)
     headers = {
         "onrecord-run-id": ids.run_id(conversation, number),
         "cache-control": "no-store",

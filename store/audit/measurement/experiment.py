@@ -11,14 +11,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from store.audit.measurement import group_testing
-from store.audit.measurement.group_testing import Sizes, Suspect, Trial
+from store.audit.measurement.group_testing import DoubtfulResult, Sizes, Trial
 from store.context import wire
-from store.context.billing.iterations import Report
+from store.context.billing.iterations import ReportedUsage
 from store.context.blocks import HAS_REMOTE, read_facts
 from store.context.lenient import as_object
 from store.context.models import traits
 from store.context.settings import CLEAR_TOOL_USES
-from store.context.view.evidence import Tally, read_edits, read_report
+from store.context.view.evidence import ClearedCount, read_edits, read_report
 from store.context.view.marks import MARKS, code, codes, count
 from store.context.view.outline import LIKELY_LONG, Outline
 from store.context.view.reading import Sent
@@ -57,7 +57,7 @@ class Variant(NamedTuple):
     stand_ins: bool
 
 
-class Finding(NamedTuple):
+class ExperimentResult(NamedTuple):
     view: View
     cleared: list[str]
     seen: list[str]
@@ -65,7 +65,7 @@ class Finding(NamedTuple):
 
 def conduct(
     view: View, settings: Json, messages: Sequence[Sent], response: Json
-) -> Generator[Variant, Sizes, Finding]:
+) -> Generator[Variant, Sizes, ExperimentResult]:
     """Yields each request to count, and is sent its sizes. Raises Inconclusive.
 
     `view` is the first version, whose doubts are the ones to settle.
@@ -87,7 +87,7 @@ def conduct(
         raise Inconclusive("other_pass")
     if not (edit and edit.understood) or noted.intersection(_NOT_REPEATABLE):
         raise Inconclusive("not_repeatable")
-    call = _Call(view, settings, response, report.tools, report.thinking)
+    call = _MeasuredCall(view, settings, response, report.tools, report.thinking)
     written = len(view.passes[-1].marks) - sum(len(each.facts.blocks) for each in messages)
     on_request = _Experiment(call, 0, messages)
     # Stand-ins could set off in one pass a clearing that came only after a later server result.
@@ -114,18 +114,18 @@ def _last_pass_is_reported(view: View, response: Json, written: int) -> bool:
     return only_answers and not is_followed and bool(count(view.passes[-1].marks, _IN_DOUBT))
 
 
-class _Call(NamedTuple):
+class _MeasuredCall(NamedTuple):
     view: View
     settings: Json
     response: Json
-    tools: Tally
-    thinking: Tally | None
+    tools: ClearedCount
+    thinking: ClearedCount | None
 
 
 class _Experiment:
     """On one pass, which read exactly `messages`."""
 
-    def __init__(self, call: _Call, number: int, messages: Sequence[Sent]) -> None:
+    def __init__(self, call: _MeasuredCall, number: int, messages: Sequence[Sent]) -> None:
         self._call, self._number = call, number
         self._view = call.view
         self._messages = messages
@@ -136,7 +136,7 @@ class _Experiment:
         self._results = {result.position: result for result in self._outline.results}
         self._marks = call.view.passes[number].marks
 
-    def run(self) -> Generator[Variant, Sizes, Finding]:
+    def run(self) -> Generator[Variant, Sizes, ExperimentResult]:
         doubtful = (position for position, mark in enumerate(self._marks) if mark in _IN_DOUBT)
         suspects = [each for each in map(self._suspect, doubtful) if each.directions]
         if not suspects:
@@ -165,9 +165,11 @@ class _Experiment:
         is_strict = self.has_stand_ins and not self._frees_exactly(plain, tally)
         is_whole = self._check_count(found, tally, is_strict) and tally == self._call.tools.summed()
         cleared, seen = ([p for p in sorted(found) if found[p] == each] for each in (True, False))
-        return Finding(self._measured(found, is_whole), self._ids(cleared), self._ids(seen))
+        return ExperimentResult(
+            self._measured(found, is_whole), self._ids(cleared), self._ids(seen)
+        )
 
-    def _suspect(self, position: int) -> Suspect:
+    def _suspect(self, position: int) -> DoubtfulResult:
         """A result, or a call whose arguments may have been cleared with it."""
         block, result = self._copier.block(position), self._results.get(position)
         # Padding could lift such a result over the length from which results seem to be cleared.
@@ -175,9 +177,9 @@ class _Experiment:
         order = (-1, 1) if is_near_threshold else (1, -1)
         directions = tuple(each for each in order if padding.resized(block, 2 * each))
         guess = MARKS[self._marks[position]].state == "cleared"
-        return Suspect(position, guess, result.doubts if result else None, directions)
+        return DoubtfulResult(position, guess, result.doubts if result else None, directions)
 
-    def _reproduced(self, plain: Sizes) -> Tally:
+    def _reproduced(self, plain: Sizes) -> ClearedCount:
         """The reported clearing that the plain count repeats."""
         call, freed = self._call, self._freed(plain)
         # Whether several entries of a report add up is not documented.
@@ -194,7 +196,7 @@ class _Experiment:
     @property
     def _prompt(self) -> int:
         """The size of this pass after edits, as the call reported it."""
-        prompts = [each.tokens.prompt for each in Report(self._call.response, "").answering]
+        prompts = [each.tokens.prompt for each in ReportedUsage(self._call.response, "").answering]
         return prompts[self._number] if self._number < len(prompts) else 0
 
     def _freed(self, plain: Sizes) -> int:
@@ -205,7 +207,7 @@ class _Experiment:
             freed -= call.thinking.tokens
         return freed
 
-    def _frees_exactly(self, plain: Sizes, tally: Tally) -> bool:
+    def _frees_exactly(self, plain: Sizes, tally: ClearedCount) -> bool:
         """Whether the tokens alone show that a count with stand-ins cleared the same set.
 
         Nearly as many may be another set, and a stand-in within a result was sized to match.
@@ -219,7 +221,7 @@ class _Experiment:
         bound, model = self._outline.bound, self._view.passes[0].model
         return bool(bound) and bound[-1] > altered and traits(model).binds_thinking is not False
 
-    def _size_stand_ins(self) -> Generator[Variant, Sizes, tuple[Replaced, Sizes, Tally]]:
+    def _size_stand_ins(self) -> Generator[Variant, Sizes, tuple[Replaced, Sizes, ClearedCount]]:
         """Find sizes for the stand-ins with which the count repeats the reported clearing.
 
         The call reported its own size, so what the stand-ins lack in all is known. Where it is
@@ -277,7 +279,7 @@ class _Experiment:
             raise Inconclusive("thinking_interfered")
         return texts, edited
 
-    def _check_count(self, found: Mapping[int, bool], tally: Tally, is_strict: bool) -> bool:
+    def _check_count(self, found: Mapping[int, bool], tally: ClearedCount, is_strict: bool) -> bool:
         """Whether the set is the whole count. Results that no padding reaches may make it up."""
         cleared, unreachable = set(), set()
         for result in self._outline.results:

@@ -17,7 +17,7 @@ class Sizes(NamedTuple):
     after_edits: int
 
 
-class Suspect(NamedTuple):
+class DoubtfulResult(NamedTuple):
     position: int
     guessed_cleared: bool
     kind: Hashable  # Results of one kind are likely to be treated alike.
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 
 
 def search(
-    suspects: Sequence[Suspect], plain: Sizes, *, twice: bool
+    suspects: Sequence[DoubtfulResult], plain: Sizes, *, twice: bool
 ) -> Generator[Trial, Sizes, dict[int, bool] | None]:
     """Whether each suspect is cleared, by position. None if one cannot be resized undisturbed."""
     found: dict[int, bool] = {}
@@ -68,16 +68,16 @@ def _read(trial: Trial, plain: Sizes, sizes: Sizes) -> bool | None:
     return kept == 0
 
 
-def _split(group: list[Suspect]) -> list[list[Suspect]]:
+def _split(group: list[DoubtfulResult]) -> list[list[DoubtfulResult]]:
     by_kind = _grouped(group, lambda each: each.kind)
     middle = len(group) // 2
     return by_kind if len(by_kind) > 1 else [group[:middle], group[middle:]]
 
 
 def _grouped(
-    suspects: Sequence[Suspect], key: Callable[[Suspect], Hashable]
-) -> list[list[Suspect]]:
-    groups: dict[Hashable, list[Suspect]] = {}
+    suspects: Sequence[DoubtfulResult], key: Callable[[DoubtfulResult], Hashable]
+) -> list[list[DoubtfulResult]]:
+    groups: dict[Hashable, list[DoubtfulResult]] = {}
     for each in suspects:
         groups.setdefault(key(each), []).append(each)
     return list(groups.values())

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from store.access import access_log
 from store.audit.measurement import experiment
-from store.audit.measurement.experiment import Finding, Inconclusive, Variant
+from store.audit.measurement.experiment import ExperimentResult, Inconclusive, Variant
 from store.audit.measurement.group_testing import Sizes
 from store.calls import call_reports, view_versions, views
 from store.calls.call_reports import StoredCall
@@ -85,9 +85,9 @@ async def _conduct(
     upstream: Upstream,
     caller: Caller,
     call: StoredCall,
-    steps: Generator[Variant, Sizes, Finding],
+    steps: Generator[Variant, Sizes, ExperimentResult],
     probes: list[Probe],
-) -> Finding:
+) -> ExperimentResult:
     variant = next(steps)
     betas = call.recipe.betas or await _needed_betas(call)
     headers = replace(call.recipe, betas=betas).all_headers()

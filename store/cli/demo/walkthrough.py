@@ -72,8 +72,8 @@ async def run(port: int | None) -> None:
 async def _narrate(console: Console, store: Store, caller: Caller, conversation: str) -> None:
     snapshot = await store.read(caller, ids.parse_conversation(conversation))
     calls = await call_reports.after(snapshot, 0, snapshot.row.calls)
-    sight = [await _had_in_view(call, story.FACT) for call in calls]
-    left = next(n for n, (had, has) in enumerate(pairwise(sight), 1) if had and not has)
+    in_view = [await _had_in_view(call, story.FACT) for call in calls]
+    left = next(n for n, (had, has) in enumerate(pairwise(in_view), 1) if had and not has)
     swap = await anext(call for call in calls if story.MISTAKE in await _said(call))
 
     console.print(
@@ -84,10 +84,10 @@ async def _narrate(console: Console, store: Store, caller: Caller, conversation:
     console.print(await viewing.side_by_side(swap, await views.report(swap), console.width))
 
     _heading(console, "2. The moment a fact left the model's sight")
-    marks = [("●", "green") if had else ("○", "yellow") for had in sight]
+    marks = [("●", "green") if had else ("○", "yellow") for had in in_view]
     console.print(Text.assemble(f'"{story.FACT}" in calls 1 to {len(calls)}:  ', *marks))
     console.print(
-        f"It was in view from call {sight.index(True) + 1} to call {left}. The API cleared it in"
+        f"It was in view from call {in_view.index(True) + 1} to call {left}. The API cleared it in"
         f" call {left + 1}, and reported only a count. In call {swap.row.number} the agent said:"
     )
     console.print(terminal.plain(f"  {await _said(swap)}", "italic"))

@@ -52,7 +52,7 @@ class Kept(TypedDict):
     until: str | None
 
 
-class StoreRetentionReceiptsFork(TypedDict):
+class Fork(TypedDict):
     conversation_id: str
     forked_from: str
 
@@ -68,7 +68,7 @@ class Receipt(TypedDict):
     erased: NotRequired[list[ErasedConversation]]
     user_data: NotRequired[dict[str, int]]
     kept: NotRequired[list[Kept]]
-    forks: NotRequired[list[StoreRetentionReceiptsFork]]
+    forks: NotRequired[list[Fork]]
     pending: NotRequired[list[str]]
     may_remain: NotRequired[list[str]]
 

@@ -8,35 +8,35 @@ from store.audit import phrase_questions, questions, timeline
 from store.audit.call_views import say_more_than_headline
 from store.audit.phrase_questions import PhraseQuery
 from store.audit.scans import ScanQuery
-from store.console.routing import Visit, page
+from store.console.routing import PageContext, page
 from store.conversations.conversations import summary
 from store.errors import InvalidInput
 from store.records.callers import User
 from store.records.paging import Paging
 
 
-class Question(Paging, kw_only=True):
+class AskQuery(Paging, kw_only=True):
     phrase: str = ""
 
 
-class WideQuestion(Question, kw_only=True):
+class WideQuestion(AskQuery, kw_only=True):
     user: User | None = None
     since: date | None = None
     until: date | None = None
 
 
 @page("GET", "/conversations/{conversation_id}/ask")
-async def ask_conversation(visit: Visit, conversation_id: str, query: Question) -> Response:
-    snapshot = await visit.conversation(conversation_id)
+async def ask_conversation(ctx: PageContext, conversation_id: str, query: AskQuery) -> Response:
+    snapshot = await ctx.conversation(conversation_id)
     history, problem = None, ""
     if query.phrase:
         asked = PhraseQuery(phrase=query.phrase, limit=query.limit, page=query.page)
         try:
             history = await phrase_questions.in_conversation(snapshot, asked)
-            await visit.log("ask", snapshot, phrase=query.phrase)
+            await ctx.log("ask", snapshot, phrase=query.phrase)
         except InvalidInput as error:
             problem = str(error)
-    return visit.render(
+    return ctx.render(
         "ask.html",
         conversation=summary(snapshot.row),
         query=query,
@@ -47,7 +47,7 @@ async def ask_conversation(visit: Visit, conversation_id: str, query: Question) 
 
 
 @page("GET", "/ask")
-async def ask_widely(visit: Visit, query: WideQuestion) -> Response:
+async def ask_widely(ctx: PageContext, query: WideQuestion) -> Response:
     found, problem = None, ""
     if query.phrase and not (query.user or query.since):
         problem = "This reads everything in its scope. Give a user, a first day, or both."
@@ -61,5 +61,5 @@ async def ask_widely(visit: Visit, query: WideQuestion) -> Response:
             limit=query.limit,
             page=query.page,
         )
-        found = await questions.scan(visit.store, visit.caller, asked)
-    return visit.render("scan.html", query=query, found=found, problem=problem)
+        found = await questions.scan(ctx.store, ctx.caller, asked)
+    return ctx.render("scan.html", query=query, found=found, problem=problem)

@@ -6,14 +6,14 @@ import msgspec
 from starlette.responses import Response
 
 from store.audit import phrase_questions
-from store.audit.call_views import Sights
+from store.audit.call_views import CallViews
 from store.audit.measurement import measuring
 from store.audit.visibility import Fate
 from store.calls import call_reports, views
 from store.calls.call_reports import StoredCall
 from store.console import alignment, context_map, formats
 from store.console.rendering import link
-from store.console.routing import Visit, page, redirect
+from store.console.routing import PageContext, page, redirect
 from store.context import text
 from store.context.blocks import tool_key
 from store.context.lenient import objects
@@ -34,11 +34,11 @@ class CallQuery(msgspec.Struct, rename={"number": "pass"}):
 
 
 @page("GET", "/calls/{call_id}")
-async def show_call(visit: Visit, call_id: str, query: CallQuery) -> Response:
-    call = await call_reports.read(visit.store, visit.caller, call_id)
+async def show_call(ctx: PageContext, call_id: str, query: CallQuery) -> Response:
+    call = await call_reports.read(ctx.store, ctx.caller, call_id)
     snapshot, number = call.snapshot, call.row.number
     is_view = query.tab in ("view", "prompt")
-    await visit.log("read_view" if is_view else "read_call", snapshot, call=call_id)
+    await ctx.log("read_view" if is_view else "read_call", snapshot, call=call_id)
     has_ended = call.row.status != "running"
     values: dict[str, Any]
     if query.tab == "request" or (query.tab == "response" and has_ended):
@@ -49,8 +49,8 @@ async def show_call(visit: Visit, call_id: str, query: CallQuery) -> Response:
         source = formats.indented(body) if len(body) <= MAX_SHOWN_BYTES else None
         values = {"source": source, "size": len(body)}
     else:
-        values = await _reading(visit, call, query)
-    return visit.render(
+        values = await _reading(ctx, call, query)
+    return ctx.render(
         f"call/{'exchange' if query.tab in ('request', 'response') else query.tab}.html",
         conversation=summary(snapshot.row),
         call=call.report(),
@@ -63,21 +63,21 @@ async def show_call(visit: Visit, call_id: str, query: CallQuery) -> Response:
 
 
 @page("POST", "/calls/{call_id}/measure")
-async def measure(visit: Visit, call_id: str) -> Response:
-    view = await measuring.measure(visit.store, visit.service.upstream, visit.caller, call_id)
+async def measure(ctx: PageContext, call_id: str) -> Response:
+    view = await measuring.measure(ctx.store, ctx.service.upstream, ctx.caller, call_id)
     if view.measured_at:  # It is on record, so the call's own page tells of it.
         return redirect(link("calls", call_id))
-    return visit.render("call/unmeasured.html", call_id=call_id, measurement=view.measurement)
+    return ctx.render("call/unmeasured.html", call_id=call_id, measurement=view.measurement)
 
 
-async def _reading(visit: Visit, call: StoredCall, query: CallQuery) -> dict[str, Any]:
+async def _reading(ctx: PageContext, call: StoredCall, query: CallQuery) -> dict[str, Any]:
     view = await views.report(call, query.number) if call.row.status != "running" else None
-    (sight,) = await Sights(call.snapshot).over([call])
-    values: dict[str, Any] = {"view": view, "passes": sight.view.passes, "answer": None}
+    (call_view,) = await CallViews(call.snapshot).over([call])
+    values: dict[str, Any] = {"view": view, "passes": call_view.view.passes, "answer": None}
     if query.tab == "view":
-        values["aligned"] = await alignment.align(call, sight, query.number, query.at)
+        values["aligned"] = await alignment.align(call, call_view, query.number, query.at)
         if query.phrase:
-            await visit.log("ask", call.snapshot, call=call.public_id, phrase=query.phrase)
+            await ctx.log("ask", call.snapshot, call=call.public_id, phrase=query.phrase)
             values["answer"] = await phrase_questions.in_call(call, query.phrase)
     elif query.tab == "prompt":
         settings = call.recipe.settings()

@@ -10,7 +10,7 @@ from store.audit.block_history import HistoryQuery
 from store.audit.call_views import say_more_than_headline
 from store.console import content, context_map, formats
 from store.console.rendering import link
-from store.console.routing import Visit, page, redirect
+from store.console.routing import PageContext, page, redirect
 from store.console.zooming import Zoom
 from store.context import ranges, text
 from store.conversations import transcript
@@ -29,18 +29,18 @@ class BlockQuery(HistoryQuery, kw_only=True):
     phrase: str = ""
 
 
-class Position(msgspec.Struct):
+class TranscriptPageQuery(msgspec.Struct):
     start: Number = 0
 
 
 @page("GET", "/conversations/{conversation_id}")
-async def show_map(visit: Visit, conversation_id: str, query: Zoom) -> Response:
+async def show_map(ctx: PageContext, conversation_id: str, query: Zoom) -> Response:
     try:
-        snapshot = await visit.conversation(conversation_id)
+        snapshot = await ctx.conversation(conversation_id)
     except Erased:
         return redirect(link("evidence", conversation=conversation_id))
-    await visit.log("read_view", snapshot, page="context map")
-    return visit.render(
+    await ctx.log("read_view", snapshot, page="context map")
+    return ctx.render(
         "map.html",
         conversation=summary(snapshot.row),
         row=snapshot.row,
@@ -50,9 +50,11 @@ async def show_map(visit: Visit, conversation_id: str, query: Zoom) -> Response:
 
 
 @page("GET", "/conversations/{conversation_id}/transcript")
-async def show_transcript(visit: Visit, conversation_id: str, query: Position) -> Response:
-    snapshot = await visit.conversation(conversation_id)
-    await visit.log("read_transcript", snapshot)
+async def show_transcript(
+    ctx: PageContext, conversation_id: str, query: TranscriptPageQuery
+) -> Response:
+    snapshot = await ctx.conversation(conversation_id)
+    await ctx.log("read_transcript", snapshot)
     numbers = ranges.expand(await transcript.path(snapshot, snapshot.row.head))
     shown = numbers[query.start : query.start + PAGE_MESSAGES]
     tools: dict[str, str] = {}
@@ -60,7 +62,7 @@ async def show_transcript(visit: Visit, conversation_id: str, query: Position) -
         (transcript.report(snapshot, node, message), content.pieces(message.raw, tools))
         async for node, message in transcript.scan(snapshot, shown)
     ]
-    return visit.render(
+    return ctx.render(
         "transcript.html",
         conversation=summary(snapshot.row),
         messages=messages,
@@ -71,17 +73,17 @@ async def show_transcript(visit: Visit, conversation_id: str, query: Position) -
 
 
 @page("GET", "/messages/{message_id}")
-async def show_block(visit: Visit, message_id: str, query: BlockQuery) -> Response:
-    snapshot, number = await visit.store.read_part(visit.caller, "msg", message_id)
+async def show_block(ctx: PageContext, message_id: str, query: BlockQuery) -> Response:
+    snapshot, number = await ctx.store.read_part(ctx.caller, "msg", message_id)
     (node,) = await snapshot.nodes([number])
     (message,) = await snapshot.messages([node], keep=False)
-    await visit.log("ask", snapshot, message=message_id, index=query.index)
+    await ctx.log("ask", snapshot, message=message_id, index=query.index)
     blocks = text.blocks_of(message.raw)
     history = block = None
     if blocks:
         history = await block_history.history(snapshot, number, query)
         block = blocks[query.index]
-    return visit.render(
+    return ctx.render(
         "block.html",
         conversation=summary(snapshot.row),
         message=transcript.report(snapshot, node, message),

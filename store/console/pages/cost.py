@@ -13,7 +13,7 @@ from store.access import access_log
 from store.console import charts, clearings, formats, spreadsheet
 from store.console.charts import Bar, Chart
 from store.console.rendering import link
-from store.console.routing import Visit, page
+from store.console.routing import PageContext, page
 from store.console.spreadsheet import Cell
 from store.context.billing.prices import PICODOLLARS, dollars
 from store.conversations import listing
@@ -50,22 +50,22 @@ _CLEARINGS_HEADER = (
 
 
 @page("GET", "/cost")
-async def show_totals(visit: Visit, query: UsageQuery) -> Response:
-    report = await totals.report(visit.store, visit.caller, query)
+async def show_totals(ctx: PageContext, query: UsageQuery) -> Response:
+    report = await totals.report(ctx.store, ctx.caller, query)
     titles = {}
     if query.group_by == "conversation":
         keys = [row.key for row in report.data if row.key]
-        titles = {c.id: c.title for c in await listing.named(visit.store, visit.caller, keys)}
+        titles = {c.id: c.title for c in await listing.named(ctx.store, ctx.caller, keys)}
     days = []
     if query.group_by == "day":  # A reader wants the newest first, and the report has it last.
-        used = [row async for row in _totals(visit, query)]
+        used = [row async for row in _totals(ctx, query)]
         days, start = _days(used, query.since), query.position(paging.Number, 0)
         end = start + query.limit
         report.data = used[::-1][start:end]
         report.next_page = paging.token(end) if end < len(used) else None
-    return visit.render(
+    return ctx.render(
         "cost/totals.html",
-        conversation=await visit.scope(query.conversation),
+        conversation=await ctx.scope(query.conversation),
         query=query,
         report=report,
         titles=titles,
@@ -76,43 +76,43 @@ async def show_totals(visit: Visit, query: UsageQuery) -> Response:
 
 
 @page("GET", "/cost/clearings")
-async def show_clearings(visit: Visit, query: UsageQuery) -> Response:
+async def show_clearings(ctx: PageContext, query: UsageQuery) -> Response:
     start, next_page = query.position(paging.Number, 0), None
     found: list[clearings.Clearing] = []
-    async with aclosing(clearings.find(visit.store, visit.caller, query, start)) as all_found:
+    async with aclosing(clearings.find(ctx.store, ctx.caller, query, start)) as all_found:
         async for clearing in all_found:
             if len(found) == query.limit:
                 next_page = paging.token(start + query.limit)
                 break
             found.append(clearing)
-    return visit.render(
+    return ctx.render(
         "cost/clearings.html",
-        conversation=await visit.scope(query.conversation),
+        conversation=await ctx.scope(query.conversation),
         query=query,
-        report=await totals.report(visit.store, visit.caller, replace(query, limit=1, page=None)),
+        report=await totals.report(ctx.store, ctx.caller, replace(query, limit=1, page=None)),
         clearings=found,
         next_page=next_page,
     )
 
 
 @page("GET", "/cost.csv")
-async def export_totals(visit: Visit, query: UsageQuery) -> Response:
+async def export_totals(ctx: PageContext, query: UsageQuery) -> Response:
     async def rows() -> AsyncIterator[list[Cell]]:
-        async for row in _totals(visit, query):
+        async for row in _totals(ctx, query):
             left_out = row.left_out_of_top_level.cost_usd
             amounts = (row.cost_usd, row.top_level_cost_usd, left_out, row.compaction_cost_usd)
             counts = [row.calls, *msgspec.structs.astuple(row.usage)]
             yield [row.key, *counts, *map(Decimal, amounts), row.lower_bound, row.simulated_calls]
 
-    await _log_export(visit, query, f"cost by {query.group_by}")
+    await _log_export(ctx, query, f"cost by {query.group_by}")
     header = (query.group_by, *_TOTALS_HEADER)
     return await spreadsheet.download(f"cost-by-{query.group_by}", header, rows())
 
 
 @page("GET", "/cost/clearings.csv")
-async def export_clearings(visit: Visit, query: UsageQuery) -> Response:
+async def export_clearings(ctx: PageContext, query: UsageQuery) -> Response:
     async def rows() -> AsyncIterator[list[Cell]]:
-        async for each in clearings.find(visit.store, visit.caller, query):
+        async for each in clearings.find(ctx.store, ctx.caller, query):
             amounts: list[Cell] = [None] * 3
             if estimate := each.estimate:
                 amounts = list(map(dollars, (estimate.extra_cost, estimate.saving, estimate.net)))
@@ -120,14 +120,14 @@ async def export_clearings(visit: Visit, query: UsageQuery) -> Response:
             counts = (each.freed_tokens, each.cache_write_tokens, each.rewritten_tokens, each.calls)
             yield [*names, *counts, *amounts, each.was_cold, each.simulated]
 
-    await _log_export(visit, query, "clearings")
+    await _log_export(ctx, query, "clearings")
     return await spreadsheet.download("clearings", _CLEARINGS_HEADER, rows())
 
 
-async def _totals(visit: Visit, query: UsageQuery) -> AsyncIterator[Total]:
+async def _totals(ctx: PageContext, query: UsageQuery) -> AsyncIterator[Total]:
     query = replace(query, limit=1000, page=None)
     while True:
-        report = await totals.report(visit.store, visit.caller, query)
+        report = await totals.report(ctx.store, ctx.caller, query)
         for row in report.data:
             yield row
         if not report.next_page:
@@ -159,11 +159,11 @@ def _bar(query: UsageQuery, day: date, total: Total | None) -> Bar:
     )
 
 
-async def _log_export(visit: Visit, query: UsageQuery, table: str) -> None:
-    scope = await visit.scope(query.conversation)
+async def _log_export(ctx: PageContext, query: UsageQuery, table: str) -> None:
+    scope = await ctx.scope(query.conversation)
     await access_log.record(
-        visit.store,
-        visit.caller,
+        ctx.store,
+        ctx.caller,
         "export",
         {"table": table, "since": query.since, "until": query.until},
         conversation=ids.parse_conversation(scope.id) if scope else 0,

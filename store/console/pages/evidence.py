@@ -14,7 +14,7 @@ from store.api.routes import evidence
 from store.api.routing import ADMINS
 from store.audit import timeline
 from store.console.rendering import link
-from store.console.routing import Visit, page, redirect
+from store.console.routing import PageContext, page, redirect
 from store.errors import Corrupt, InvalidInput, Misconfigured
 from store.evidence import sealing, verification
 from store.evidence.bundles import Scope
@@ -34,17 +34,17 @@ class Subject(Paging, kw_only=True):
     released: bool = False
 
 
-class Check(msgspec.Struct):
+class VerifyForm(msgspec.Struct):
     conversation: str | None = None
     checkpoint: str | None = None
 
 
-class Release(msgspec.Struct):
+class ReleaseForm(msgspec.Struct):
     conversation: str | None = None  # The page to return to.
     reason: Reason = ""
 
 
-class Erasure(msgspec.Struct):
+class ErasureForm(msgspec.Struct):
     reason: Reason
     conversation: str | None = None
     user: User | None = None
@@ -61,43 +61,43 @@ class LogFilters(Paging, kw_only=True):
 
 
 @page("GET", "/evidence")
-async def show_evidence(visit: Visit, query: Subject) -> Response:
-    return await _evidence(visit, query, None)
+async def show_evidence(ctx: PageContext, query: Subject) -> Response:
+    return await _evidence(ctx, query, None)
 
 
 @page("POST", "/evidence")
-async def verify(visit: Visit, query: Subject, form: Check) -> Response:
-    return await _evidence(visit, replace(query, conversation=form.conversation), form)
+async def verify(ctx: PageContext, query: Subject, form: VerifyForm) -> Response:
+    return await _evidence(ctx, replace(query, conversation=form.conversation), form)
 
 
 @page("GET", "/checkpoint.txt")
-async def download_checkpoint(visit: Visit) -> Response:
-    checkpoint = await sealing.latest(visit.store, visit.caller.tenant)
+async def download_checkpoint(ctx: PageContext) -> Response:
+    checkpoint = await sealing.latest(ctx.store, ctx.caller.tenant)
     headers = {"content-disposition": f'attachment; filename="checkpoint-{checkpoint.size}.txt"'}
     return Response(checkpoint.note, headers=headers, media_type="text/plain")
 
 
 @page("POST", "/bundle")
-async def download_bundle(visit: Visit, form: Scope) -> Response:
-    return await evidence.download(visit.store, visit.caller, form)
+async def download_bundle(ctx: PageContext, form: Scope) -> Response:
+    return await evidence.download(ctx.store, ctx.caller, form)
 
 
 @page("POST", "/holds", ADMINS)
-async def place_hold(visit: Visit, form: NewHold) -> Response:
-    await holds.place(visit.store, visit.caller, form)
+async def place_hold(ctx: PageContext, form: NewHold) -> Response:
+    await holds.place(ctx.store, ctx.caller, form)
     return redirect(link("evidence", conversation=form.conversation_id) + "#holds")
 
 
 @page("POST", "/holds/{hold_id}/release", ADMINS)
-async def release_hold(visit: Visit, hold_id: str, form: Release) -> Response:
-    await holds.release(visit.store, visit.caller, hold_id, form.reason)
+async def release_hold(ctx: PageContext, hold_id: str, form: ReleaseForm) -> Response:
+    await holds.release(ctx.store, ctx.caller, hold_id, form.reason)
     return redirect(link("evidence", conversation=form.conversation) + "#holds")
 
 
 @page("POST", "/erase", ADMINS)
-async def erase(visit: Visit, form: Erasure) -> Response:
+async def erase(ctx: PageContext, form: ErasureForm) -> Response:
     """A dry run, until the form that it leads to is confirmed."""
-    store, caller, dry_run = visit.store, visit.caller, not form.confirmed
+    store, caller, dry_run = ctx.store, ctx.caller, not form.confirmed
     if form.conversation and not form.user:
         conversation = ids.parse_conversation(form.conversation)
         receipt = await erasure.erase_conversation(
@@ -107,14 +107,14 @@ async def erase(visit: Visit, form: Erasure) -> Response:
         receipt = await erasure.erase_user(store, caller, form.user, form.reason, dry_run)
     else:
         raise InvalidInput("An erasure is of one conversation or of one user.")
-    return visit.render("evidence/erasure.html", form=form, receipt=receipt)
+    return ctx.render("evidence/erasure.html", form=form, receipt=receipt)
 
 
 @page("GET", "/access")
-async def show_access_log(visit: Visit, query: LogFilters) -> Response:
+async def show_access_log(ctx: PageContext, query: LogFilters) -> Response:
     if query.conversation is not None:  # For the 404. The page shows nothing of it.
         conversation = ids.parse_conversation(query.conversation)
-        await visit.store.read(visit.caller, conversation, erased_too=True)
+        await ctx.store.read(ctx.caller, conversation, erased_too=True)
     since, until = timeline.period(query.since, query.until)
     asked = LogQuery(
         kind=query.kind,
@@ -126,19 +126,17 @@ async def show_access_log(visit: Visit, query: LogFilters) -> Response:
         limit=query.limit,
         page=query.page,
     )
-    return visit.render(
+    return ctx.render(
         "evidence/access.html",
         query=query,
-        found=await access_log.page(visit.store, visit.caller, asked),
-        keys={
-            key.id: key for key in await visit.store.shared(ApiKeys).of_tenant(visit.caller.tenant)
-        },
+        found=await access_log.page(ctx.store, ctx.caller, asked),
+        keys={key.id: key for key in await ctx.store.shared(ApiKeys).of_tenant(ctx.caller.tenant)},
     )
 
 
-async def _evidence(visit: Visit, query: Subject, check: Check | None) -> Response:
-    store, caller = visit.store, visit.caller
-    conversation = await visit.scope(query.conversation)
+async def _evidence(ctx: PageContext, query: Subject, check: VerifyForm | None) -> Response:
+    store, caller = ctx.store, ctx.caller
+    conversation = await ctx.scope(query.conversation)
     values: dict[str, Any] = {"checkpoint": None, "unsealable": None, "receipt": None}
     is_small = False
     try:
@@ -160,7 +158,7 @@ async def _evidence(visit: Visit, query: Subject, check: Check | None) -> Respon
         kept = check and check.checkpoint and check.checkpoint.replace("\r\n", "\n") + "\n"
         verified = await verification.verify_tenant(store, caller.tenant, kept or None)
     asked = HoldQuery(conversation_id=query.conversation, released=query.released, page=query.page)
-    return visit.render(
+    return ctx.render(
         "evidence/overview.html",
         conversation=conversation,
         query=query,

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from store.audit import timeline
 from store.console.rendering import link
-from store.console.routing import Visit, page, redirect
+from store.console.routing import PageContext, page, redirect
 from store.conversations import listing
 from store.conversations.conversations import ConversationSummary
 from store.conversations.listing import ListQuery
@@ -36,7 +36,7 @@ class Filters(Paging, kw_only=True):
 
 
 @page("GET", "")
-async def find(visit: Visit, query: Filters) -> Response:
+async def find(ctx: PageContext, query: Filters) -> Response:
     if pasted := _ID.fullmatch(query.text):
         return redirect(link(_PAGE_OF[pasted[1]], query.text))
     since, until = timeline.period(query.since, query.until)
@@ -54,20 +54,20 @@ async def find(visit: Visit, query: Filters) -> Response:
     )
     extra = [holds.ON_HOLD] * query.on_hold
     if query.text:
-        found = await search.conversations(visit.store, visit.caller, query.text, wanted, *extra)
+        found = await search.conversations(ctx.store, ctx.caller, query.text, wanted, *extra)
     else:
-        found = await listing.page(visit.store, visit.caller, wanted, *extra)
-    return visit.render(
+        found = await listing.page(ctx.store, ctx.caller, wanted, *extra)
+    return ctx.render(
         "find.html",
         query=query,
         is_filtered=query != Filters(),
         found=found,
-        held=await _meeting(visit, found.data, holds.ON_HOLD),
-        partly_priced=await _meeting(visit, found.data, totals.PARTLY_PRICED),
+        held=await _meeting(ctx, found.data, holds.ON_HOLD),
+        partly_priced=await _meeting(ctx, found.data, totals.PARTLY_PRICED),
     )
 
 
-async def _meeting(visit: Visit, listed: list[ConversationSummary], condition: Any) -> set[str]:
+async def _meeting(ctx: PageContext, listed: list[ConversationSummary], condition: Any) -> set[str]:
     """The ids of those that meet a condition."""
-    found = await listing.named(visit.store, visit.caller, [each.id for each in listed], condition)
+    found = await listing.named(ctx.store, ctx.caller, [each.id for each in listed], condition)
     return {each.id for each in found}

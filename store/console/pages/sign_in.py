@@ -11,7 +11,7 @@ from store.access.keys import ApiKeys
 from store.api.routing import AUDITORS, PUBLIC
 from store.console import cookies, rendering
 from store.console.rendering import link
-from store.console.routing import Visit, check_role, page, redirect
+from store.console.routing import PageContext, check_role, page, redirect
 from store.errors import Forbidden, NotFound, Unauthenticated
 from store.records.store import Store
 
@@ -19,7 +19,7 @@ _ASSETS = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
 _OURS = re.compile(r"/console([/?][!-~]*)?")
 
 
-class Arrival(msgspec.Struct):
+class SignInQuery(msgspec.Struct):
     next: str = ""
     ticket: str = ""
 
@@ -30,7 +30,7 @@ class SignIn(msgspec.Struct):
 
 
 @page("GET", "/sign-in", PUBLIC)
-async def arrive(request: Request, query: Arrival) -> Response:
+async def arrive(request: Request, query: SignInQuery) -> Response:
     if not query.ticket:
         return _form(query.next)
     return await _admit(request, query.next, ticket=query.ticket)
@@ -42,9 +42,9 @@ async def sign_in(request: Request, form: SignIn) -> Response:
 
 
 @page("POST", "/sign-out")
-async def sign_out(visit: Visit) -> Response:
+async def sign_out(ctx: PageContext) -> Response:
     response = redirect(link("sign-in"))
-    await cookies.end(visit.store, visit.request, response)
+    await cookies.end(ctx.store, ctx.request, response)
     return response
 
 
@@ -57,7 +57,7 @@ async def static(request: Request, name: str) -> Response:
 
 
 @page("GET", "/{rest:path}")
-async def elsewhere(visit: Visit, rest: str) -> Response:
+async def elsewhere(ctx: PageContext, rest: str) -> Response:
     if not rest:
         return redirect(link())
     raise NotFound("The console has no page at this address.")

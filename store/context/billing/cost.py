@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import msgspec
 
-from store.context.billing.iterations import Iteration, Report, Tokens
+from store.context.billing.iterations import Iteration, ReportedUsage, Tokens
 from store.context.billing.prices import PICODOLLARS, Price, Prices, Rates
 from store.context.blocks import SERVER_CALLS
 from store.context.lenient import as_text
@@ -73,7 +73,7 @@ def bill(
     """
     if response is None or response.get("type") == "error":
         return Bill(lower_bound=not complete)
-    report = Report(response, request_model, tools)
+    report = ReportedUsage(response, request_model, tools)
     meter = _Meter(report, prices, day)
     served = meter.charge(report.model)
     counted, counted_cost = Tokens(), 0
@@ -103,7 +103,7 @@ def bill(
 class _Meter:
     """Prices the parts of one report, and marks it doubtful where a price is not known."""
 
-    def __init__(self, report: Report, prices: Prices, day: date) -> None:
+    def __init__(self, report: ReportedUsage, prices: Prices, day: date) -> None:
         self.report = report
         self.prices = prices
         self.day = day

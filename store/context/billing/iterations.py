@@ -51,7 +51,7 @@ class Iteration:
         return self.type in ("message", "fallback_message")
 
 
-class Report:
+class ReportedUsage:
     """What one response says it used. `doubtful` is set once a part of that is unknown."""
 
     def __init__(self, response: Json, request_model: str, tools: object = None) -> None:

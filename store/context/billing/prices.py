@@ -88,7 +88,7 @@ class Price(Rates, frozen=True, kw_only=True):
         return tier if tier and prompt_tokens > tier.over else self
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _PriceFile(msgspec.Struct, forbid_unknown_fields=True):
     price: list[Price] = []
 
 
@@ -136,7 +136,7 @@ class Prices:
 
 def _parse(text: bytes) -> _Table:
     document = tomllib.loads(text.decode("utf-8-sig"), parse_float=Decimal)
-    prices = msgspec.convert(document, _File).price
+    prices = msgspec.convert(document, _PriceFile).price
     table: _Table = defaultdict(list)
     for price in sorted(prices, key=lambda price: price.since or date.min, reverse=True):
         for model in price.models:

@@ -8,7 +8,7 @@ import msgspec
 from store.context import wire
 from store.context.blocks import NESTED_FIELDS
 from store.context.lenient import objects
-from store.context.message import Message, Trail
+from store.context.message import BranchState, Message
 from store.context.settings import Settings
 
 MAX_CACHE_MARKERS = 4
@@ -23,12 +23,12 @@ class Allowance(msgspec.Struct, frozen=True):
     ends_long: bool | None = None  # Of the request's own marker, which goes on its last block.
 
     @classmethod
-    def of(cls, settings: Settings, trail: Trail) -> Self:
+    def of(cls, settings: Settings, branch_state: BranchState) -> Self:
         own = settings.values.get("cache_control")
         prompt = [*settings.tools, *objects(settings.values.get("system"))]
         return cls(
             MAX_CACHE_MARKERS - settings.markers,
-            trail.relayed_through,
+            branch_state.relayed_through,
             all(_is_long(each["cache_control"]) for each in prompt if each.get("cache_control")),
             _is_long(own) if own else None,
         )

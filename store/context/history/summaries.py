@@ -6,9 +6,9 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from store.context.blocks import SIGNED, THINKING, TOOL_CHANGES, is_summary
-from store.context.history.turns import Turn
+from store.context.history.turns import TurnState
 from store.context.history.window import Window
-from store.context.message import Body, Message, Trail
+from store.context.message import Body, BranchState, Message
 
 MAX_INSTRUCTIONS = 16_384
 DEFAULT_TRIGGER = 150_000
@@ -32,11 +32,14 @@ def compose_instructions(preserve: list[str]) -> str:
 
 def cut_points(window: Window) -> Iterator[Message]:
     """The messages, oldest first, at which turns kept after a summary could begin."""
-    turn = Turn()
+    turn = TurnState()
     has_content = False
     for message in window.sent:
         role = message.facts.role
-        is_plain = message.number >= window.trail.start and message.number != window.trail.summary
+        is_plain = (
+            message.number >= window.branch_state.start
+            and message.number != window.branch_state.summary
+        )
         if is_plain and has_content and turn.is_settled and role not in (turn.role, "system"):
             yield message
         turn.take(message.number, message.facts)
@@ -69,18 +72,20 @@ def before(window: Window, keep_from: int) -> Window:
     """The part of a window that a summary covers when messages from `keep_from` on are kept."""
     if not keep_from:
         return window
-    summary = window.trail.summary
+    summary = window.branch_state.summary
     covered = [m for m in window.messages if m.number < keep_from or m.number == summary]
-    return Window.of(covered, window.trail, window.markers)
+    return Window.of(covered, window.branch_state, window.markers)
 
 
-def trail_after_summary(window: Window, trail: Trail, summary: Message, keep_from: int) -> Trail:
-    """The trail once `summary` follows `window`, with the messages from `keep_from` on kept."""
+def state_after_summary(
+    window: Window, branch_state: BranchState, summary: Message, keep_from: int
+) -> BranchState:
+    """The branch state once `summary` follows `window`, keeping messages from `keep_from` on."""
     blocks = summary.facts.blocks
     signed = any(block.flags & SIGNED for block in blocks)
     if not signed and not keep_from and (not window.turn.is_settled or window.turn.running):
         # An open call is still needed. The API skips to the block by itself.
-        return trail
+        return branch_state
     start = keep_from or summary.number
     # The API records tool changes in a signed block only under some betas. If it did the last
     # time, a block without any says that they have cancelled out.
@@ -89,13 +94,15 @@ def trail_after_summary(window: Window, trail: Trail, summary: Message, keep_fro
         or any(block.tools for block in blocks if is_summary(block))
     )
     if has_tool_changes:
-        trail = replace(trail, tool_changes_through=start - 1)
+        branch_state = replace(branch_state, tool_changes_through=start - 1)
     carried = {
-        message.number: trail.carried.get(message.number, following.number)
+        message.number: branch_state.carried.get(message.number, following.number)
         for message, following in pairwise([*window.messages, summary])
         if message.number < start and _stays_in_force(message, has_tool_changes)
     }
-    trail = replace(trail, start=start, summary=summary.number, carried=carried, context_tokens=0)
+    branch_state = replace(
+        branch_state, start=start, summary=summary.number, carried=carried, context_tokens=0
+    )
     keeps_thinking = any(
         block.type in THINKING
         for message in window.messages
@@ -104,8 +111,8 @@ def trail_after_summary(window: Window, trail: Trail, summary: Message, keep_fro
     )
     # Only a signed block, with the kept turns directly behind it, leaves their thinking valid.
     if keeps_thinking and (not signed or carried):
-        return replace(trail, stripped_through=summary.number - 1)
-    return trail
+        return replace(branch_state, stripped_through=summary.number - 1)
+    return branch_state
 
 
 def holds_summary(message: Message | Body) -> bool:

@@ -35,7 +35,7 @@ class Problem:
 
 
 @dataclass(slots=True)
-class Turn:
+class TurnState:
     role: str = ""
     pending: dict[str, int] = field(default_factory=dict)  # The caller's to answer: id -> message.
     running: set[str] = field(default_factory=set)  # Async calls that may get more results.
@@ -45,8 +45,8 @@ class Turn:
     used_ids: set[str] = field(default_factory=set)
     after_server_result: bool = False
 
-    def copy(self) -> "Turn":
-        return Turn(
+    def copy(self) -> "TurnState":
+        return TurnState(
             self.role,
             self.pending.copy(),
             self.running.copy(),

@@ -27,8 +27,8 @@ from store.context.history import markers as cache_markers
 from store.context.history import resend
 from store.context.history.markers import Allowance
 from store.context.history.resend import Cut
-from store.context.history.turns import Problem, Turn, in_current_version
-from store.context.message import NO_ENDING, Message, Trail
+from store.context.history.turns import Problem, TurnState, in_current_version
+from store.context.message import NO_ENDING, BranchState, Message
 from store.context.ranges import Ranges
 from store.context.view import Outline
 
@@ -42,7 +42,7 @@ class Window:
     def __init__(
         self,
         messages: Sequence[Message] = (),
-        trail: Trail | None = None,
+        branch_state: BranchState | None = None,
         markers: Allowance | None = USUAL_MARKERS,
         abandoned: frozenset[str] = frozenset(),
         answered: frozenset[str] = frozenset(),
@@ -50,9 +50,9 @@ class Window:
     ) -> None:
         """`messages` are in transcript order; with no `markers`, all their markers stay."""
         self.messages = list(messages)
-        self.trail = trail or Trail()
+        self.branch_state = branch_state or BranchState()
         self.markers = markers
-        self.turn = Turn()
+        self.turn = TurnState()
         self.problem: tuple[Message, Problem] | None = None
         self.version_problem: tuple[Message, Problem] | None = None  # 2023-06-01 takes it.
         self.sent: list[Message] = []  # With `raw` and `facts` as sent.
@@ -75,25 +75,27 @@ class Window:
         self._add(self._in_sending_order())
 
     @classmethod
-    def of(cls, path: Sequence[Message], trail: Trail, markers: Allowance | None) -> "Window":
+    def of(
+        cls, path: Sequence[Message], branch_state: BranchState, markers: Allowance | None
+    ) -> "Window":
         """The window at the end of `path`, which may hold older messages than are needed."""
         needed = [
             message
             for message in path
-            if message.number >= trail.start or message.number in trail.carried
+            if message.number >= branch_state.start or message.number in branch_state.carried
         ]
-        window = cls(needed, trail, markers)
+        window = cls(needed, branch_state, markers)
         answered: frozenset[str] = frozenset()
         # A gateway's client may have answered a call in a reply that was cut short or void.
         if window.problem:
             blocks = (block for message in needed for block in message.facts.blocks)
             answered = frozenset(each.tool_use_id for each in blocks if each.type == "tool_result")
-            window = cls(needed, trail, markers, answered=answered)
+            window = cls(needed, branch_state, markers, answered=answered)
         # That a server call was abandoned shows only after the message that made it.
         if abandoned := frozenset(window.turn.abandoned):
-            window = cls(needed, trail, markers, abandoned, answered)
+            window = cls(needed, branch_state, markers, abandoned, answered)
         if markers and window.marked and (lost := cache_markers.left_out(window.sent, markers)):
-            return cls(needed, trail, markers, abandoned, answered, lost)
+            return cls(needed, branch_state, markers, abandoned, answered, lost)
         return window
 
     @property
@@ -110,11 +112,11 @@ class Window:
         """The last message sent, passing over any that only set the effort."""
         return next((each for each in reversed(self.sent) if not is_effort_only(each.facts)), None)
 
-    def extended(self, messages: Sequence[Message], trail: Trail) -> "Window":
-        if trail.frames_like(self.trail) and self.turn.role != "system":
+    def extended(self, messages: Sequence[Message], branch_state: BranchState) -> "Window":
+        if branch_state.frames_like(self.branch_state) and self.turn.role != "system":
             window = self._copy()
             window.messages += messages
-            window.trail = trail
+            window.branch_state = branch_state
             window._add(messages)
             # A new marker may displace older ones, and the one that was last is so no longer.
             ends = [*self.messages[-1:], *messages]
@@ -122,7 +124,7 @@ class Window:
             reaches_back = moves_markers or window.problem is not self.problem
             if not reaches_back and window.turn.abandoned <= self._abandoned:
                 return window
-        return Window.of([*self.messages, *messages], trail, self.markers)
+        return Window.of([*self.messages, *messages], branch_state, self.markers)
 
     def messages_from(self, number: int) -> list[Message]:
         return self.messages[bisect_left(self.messages, number, key=lambda each: each.number) :]
@@ -178,15 +180,15 @@ class Window:
 
     def _in_sending_order(self) -> list[Message]:
         """The summary goes before the turns that were kept verbatim, though written after them."""
-        trail = self.trail
-        summary = [message for message in self.messages if message.number == trail.summary]
+        branch_state = self.branch_state
+        summary = [message for message in self.messages if message.number == branch_state.summary]
         if not summary:
             return self.messages
-        rest = [message for message in self.messages if message.number != trail.summary]
+        rest = [message for message in self.messages if message.number != branch_state.summary]
         # Nothing may precede a signed block. Before a threshold block, system messages stay put.
-        place = 0 if _is_signed(summary[0]) else len(trail.carried)
-        if trail.carried:
-            self.adjusted["system_message_carried"] = ranges.extend((), trail.carried)
+        place = 0 if _is_signed(summary[0]) else len(branch_state.carried)
+        if branch_state.carried:
+            self.adjusted["system_message_carried"] = ranges.extend((), branch_state.carried)
         return rest[:place] + summary + rest[place:]
 
     def _add(self, messages: Sequence[Message]) -> None:
@@ -208,7 +210,11 @@ class Window:
 
     def _needs_filler(self, message: Message) -> bool:
         if is_effort_only(message.facts):  # A summary must not leave it at the very front.
-            return not self.sent and message.number != self.trail.root and bool(self.trail.summary)
+            return (
+                not self.sent
+                and message.number != self.branch_state.root
+                and bool(self.branch_state.summary)
+            )
         return message.facts.role == "system" and not self.turn.takes_system_message
 
     def _send(self, message: Message) -> None:
@@ -260,20 +266,20 @@ class Window:
         reasons = resend.withheld(message)
         if reasons and any(block.tool_use_id in self._answered for block in message.facts.blocks):
             reasons = resend.withheld(replace(message, ending=NO_ENDING))
-        trail = self.trail
-        is_recent = message.number > max(trail.summary, trail.stripped_through)
+        branch_state = self.branch_state
+        is_recent = message.number > max(branch_state.summary, branch_state.stripped_through)
         if is_recent and not self._abandoned and not self._has_signed_summary:
             return reasons
         for block in message.facts.blocks:
             if block.tool_use_id and block.tool_use_id in self._abandoned:
                 reasons[block.index] = "abandoned_server_call"
-            elif block.type in THINKING and message.number <= trail.stripped_through:
+            elif block.type in THINKING and message.number <= branch_state.stripped_through:
                 reasons[block.index] = "thinking_stripped"
-            elif is_summary(block) and message.number < trail.summary:
+            elif is_summary(block) and message.number < branch_state.summary:
                 reasons[block.index] = "superseded_summary"
             elif block.type == "compaction" and block.flags & EMPTY and self._has_signed_summary:
                 reasons[block.index] = "empty_block"
-            elif block.type in TOOL_CHANGES and message.number <= trail.tool_changes_through:
+            elif block.type in TOOL_CHANGES and message.number <= branch_state.tool_changes_through:
                 reasons[block.index] = "tool_change_in_summary"
         return reasons
 

@@ -11,7 +11,7 @@ from store.context.blocks import SIGNED, TOOL_CHANGES, Facts, is_effort_only
 from store.context.history import resend
 from store.context.history.markers import MAX_CACHE_MARKERS
 from store.context.history.summaries import MIN_TRIGGER, holds_summary
-from store.context.history.turns import Problem, Turn, in_current_version
+from store.context.history.turns import Problem, TurnState, in_current_version
 from store.context.history.window import Window
 from store.context.lenient import dig
 from store.context.message import Body, Message
@@ -128,7 +128,7 @@ def _problems(settings: Settings, window: Window, added: Sequence[Message]) -> I
         yield from _too_large(settings, window, added)
 
 
-def _take(turn: Turn, message: Message) -> Problem | None:
+def _take(turn: TurnState, message: Message) -> Problem | None:
     facts = message.facts
     if any(block.flags & SIGNED for block in facts.blocks[1:]):
         return Problem("misplaced_block", "content", "a signed compaction block must come first.")

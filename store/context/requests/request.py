@@ -12,7 +12,7 @@ from store.context.history.markers import Allowance
 from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.history.window import FILLER, OPENING, Window
 from store.context.lenient import as_text, dig
-from store.context.message import Message, Trail
+from store.context.message import BranchState, Message
 from store.context.models import traits
 from store.context.requests.envelope import BETAS, Needs, envelope
 from store.context.requests.recipe import Omission, Recipe
@@ -92,14 +92,18 @@ def frame(
     window: Window, settings: Settings, account: Account, unbinding: Unbinding | None = None
 ) -> Window:
     """Fit a window to the settings: its cache markers, its container, and its bound thinking."""
-    trail = _unbind(window, settings, account, unbinding)
-    if trail.container and trail.prefix != settings.prefix and not _may_run_code(window, settings):
+    branch_state = _unbind(window, settings, account, unbinding)
+    if (
+        branch_state.container
+        and branch_state.prefix != settings.prefix
+        and not _may_run_code(window, settings)
+    ):
         # The tools have changed, and the API refuses a container that none of them can use.
-        trail = replace(trail, container="", container_expires=0)
-    markers = Allowance.of(settings, trail)
+        branch_state = replace(branch_state, container="", container_expires=0)
+    markers = Allowance.of(settings, branch_state)
     if markers != window.markers:
-        return Window.of(window.messages, trail, markers)
-    return window if trail == window.trail else window.extended([], trail)
+        return Window.of(window.messages, branch_state, markers)
+    return window if branch_state == window.branch_state else window.extended([], branch_state)
 
 
 def build(
@@ -115,13 +119,13 @@ def build(
     resumption_token: str = "",
 ) -> Request:
     """The request for a window that `frame` has fitted. A summary leaves `kept` messages alone."""
-    trail = window.trail
-    container_lives = trail.container_expires > now + _CONTAINER_MARGIN_SECONDS
+    branch_state = window.branch_state
+    container_lives = branch_state.container_expires > now + _CONTAINER_MARGIN_SECONDS
     needs = Needs(
         features=_FEATURES & window.features,
         history_is_marked=bool(window.marked),
         history_was_marked="earlier_cache_marker" in window.adjusted,
-        container=trail.container if container_lives else "",
+        container=branch_state.container if container_lives else "",
         compacts=account.compacts,
         binding_report=account.binding_report,
         on_mismatch=_on_mismatch(window, settings, account),
@@ -132,9 +136,9 @@ def build(
     )
     wrapping = envelope(settings, needs)
     adjustments = dict.fromkeys(wrapping.adjustments, ()) | window.adjusted
-    if trail.summary:
-        name = "turns_kept" if trail.start < trail.summary else "starts_at_summary"
-        adjustments[name] = ((trail.summary, trail.summary),)
+    if branch_state.summary:
+        name = "turns_kept" if branch_state.start < branch_state.summary else "starts_at_summary"
+        adjustments[name] = ((branch_state.summary, branch_state.summary),)
     recipe = Recipe(
         before=OPENING.decode(),
         after=wrapping.closing.decode(),
@@ -144,8 +148,8 @@ def build(
         literals=dict.fromkeys(window.fillers, FILLER.raw.decode()),
         betas=wrapping.betas,
         adjustments=adjustments,
-        omitted=omissions(window) + _kept(kept, trail),
-        summary=trail.summary,
+        omitted=omissions(window) + _kept(kept, branch_state),
+        summary=branch_state.summary,
         headers=headers.from_settings(settings.values),
     )
     digest = window.digest(wrapping.closing)
@@ -173,10 +177,10 @@ def omissions(window: Window) -> tuple[Omission, ...]:
     return tuple(sorted(found, key=lambda omission: omission.first))
 
 
-def _kept(messages: Sequence[Message], trail: Trail) -> tuple[Omission, ...]:
+def _kept(messages: Sequence[Message], branch_state: BranchState) -> tuple[Omission, ...]:
     """The messages that a summary request leaves out, on either side of the previous summary."""
-    earlier = [message for message in messages if message.number < trail.summary]
-    later = [message for message in messages if message.number > trail.summary]
+    earlier = [message for message in messages if message.number < branch_state.summary]
+    later = [message for message in messages if message.number > branch_state.summary]
     return tuple(
         Omission(part[0].number, part[-1].number, len(part), "kept_verbatim")
         for part in (earlier, later)
@@ -187,11 +191,11 @@ def _kept(messages: Sequence[Message], trail: Trail) -> tuple[Omission, ...]:
 def _compacted(window: Window) -> list[Omission]:
     """The stretches before the window, around any system messages that are carried."""
     found = []
-    first, depth = window.trail.root, 0
-    for message in window.messages[: len(window.trail.carried) + 1]:
+    first, depth = window.branch_state.root, 0
+    for message in window.messages[: len(window.branch_state.carried) + 1]:
         if message.depth > depth:
             found.append(Omission(first, message.parent, message.depth - depth, "compacted"))
-        first, depth = window.trail.carried.get(message.number, 0), message.depth + 1
+        first, depth = window.branch_state.carried.get(message.number, 0), message.depth + 1
     return found
 
 
@@ -203,29 +207,31 @@ def _may_run_code(window: Window, settings: Settings) -> bool:
 
 def _unbind(
     window: Window, settings: Settings, account: Account, unbinding: Unbinding | None
-) -> Trail:
-    trail = window.trail
+) -> BranchState:
+    branch_state = window.branch_state
     if not window.first_thinking:
-        return trail
-    if unbinding or (trail.prefix and trail.prefix != settings.prefix):
-        trail = replace(trail, unbound_through=window.head)
-    if window.first_thinking > trail.unbound_through:
-        return trail
+        return branch_state
+    if unbinding or (branch_state.prefix and branch_state.prefix != settings.prefix):
+        branch_state = replace(branch_state, unbound_through=window.head)
+    if window.first_thinking > branch_state.unbound_through:
+        return branch_state
     binds = traits(settings.model).binds_thinking
     drops = settings.options.on_thinking_mismatch == "drop"
     if drops and (unbinding == "strip" or (binds and not _can_choose(settings, account))):
-        return replace(trail, stripped_through=window.head)
-    return trail
+        return replace(branch_state, stripped_through=window.head)
+    return branch_state
 
 
 def _on_mismatch(
     window: Window, settings: Settings, account: Account
 ) -> Literal["drop_block", "error"] | None:
-    trail = window.trail
+    branch_state = window.branch_state
     # Whatever is cut from, or summarised before, a thinking block may change what it is bound to.
-    is_altered = trail.start < trail.summary or not _REACHES_BACK.isdisjoint(window.adjusted)
+    is_altered = branch_state.start < branch_state.summary or not _REACHES_BACK.isdisjoint(
+        window.adjusted
+    )
     is_unbound = window.first_thinking and (
-        is_altered or window.first_thinking <= trail.unbound_through
+        is_altered or window.first_thinking <= branch_state.unbound_through
     )
     chosen_by_caller = dig(settings.values, "thinking", "block_binding")
     if not is_unbound or chosen_by_caller or not _can_choose(settings, account):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from store.context import wire
-from store.context.billing.iterations import Report
+from store.context.billing.iterations import ReportedUsage
 from store.context.blocks import CALLS, read_facts
 from store.context.lenient import as_text, dig
 from store.context.message import Body, Ending
@@ -57,7 +57,7 @@ class Reply:
     @property
     def context_tokens(self) -> int:
         """The size of the conversation once this reply is added, as the API last counted it."""
-        answering = Report(self.values, "").answering
+        answering = ReportedUsage(self.values, "").answering
         return answering[-1].tokens.prompt + answering[-1].tokens.output_tokens if answering else 0
 
     def text_so_far(self) -> Body | None:

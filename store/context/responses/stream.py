@@ -23,29 +23,29 @@ class _Text(msgspec.Struct, tag="text_delta", gc=False):
     text: str
 
 
-class _Thinking(msgspec.Struct, tag="thinking_delta", gc=False):
+class _ThinkingDelta(msgspec.Struct, tag="thinking_delta", gc=False):
     thinking: str
 
 
-class _Input(msgspec.Struct, tag="input_json_delta", gc=False):
+class _InputDelta(msgspec.Struct, tag="input_json_delta", gc=False):
     partial_json: str
 
 
-class _Piece(msgspec.Struct, gc=False):
+class _StringDelta(msgspec.Struct, gc=False):
     """A delta that extends a string: nearly every event of a stream."""
 
     index: int
-    delta: _Text | _Thinking | _Input
+    delta: _Text | _ThinkingDelta | _InputDelta
 
 
-_decode_piece = msgspec.json.Decoder(_Piece).decode
+_decode_piece = msgspec.json.Decoder(_StringDelta).decode
 _decode_string = msgspec.json.Decoder(str).decode
 _decode_index = msgspec.json.Decoder(int).decode
 _PIECE_START = b"event: content_block_delta\ndata: "
 _PIECE_TYPES = ("text_delta", "thinking_delta", "input_json_delta")
 
 
-class _Block:
+class _OpenBlock:
     def __init__(self, start: Raw, *, stopped: bool = False) -> None:
         self.start = start
         self.fields = fields(start)
@@ -110,8 +110,8 @@ class Fold:
         self.error: bytes | None = None
         self._splitter = Splitter()
         self._message: dict[str, Raw] = {}
-        self._blocks: list[_Block] = []
-        self._open: dict[int, _Block] = {}
+        self._blocks: list[_OpenBlock] = []
+        self._open: dict[int, _OpenBlock] = {}
         self._unfolded: list[Json] = []
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -157,7 +157,7 @@ class Fold:
             if block.input and (text := block.cut_input())
         ]
 
-    def _is_cut(self, block: _Block) -> bool:
+    def _is_cut(self, block: _OpenBlock) -> bool:
         if any(block.input):
             return not block.stopped or block.cut_input() is not None
         # A call cut before its first byte of input looks like a call without arguments.
@@ -194,7 +194,7 @@ class Fold:
         elif kind.startswith(("message_", "content_block_")) and not self.started:
             raise ValueError(kind)
         elif kind == "content_block_start":
-            self._start_block(_decode_index(event["index"]), _Block(event["content_block"]))
+            self._start_block(_decode_index(event["index"]), _OpenBlock(event["content_block"]))
         elif kind == "content_block_delta":
             self._change_block(event, data)
         elif kind == "content_block_stop":
@@ -211,10 +211,10 @@ class Fold:
             raise ValueError("message_start")
         self._message = fields(message)
         content = items(self._message.get("content", Raw(b"[]")))
-        self._blocks = [_Block(block, stopped=True) for block in content]
+        self._blocks = [_OpenBlock(block, stopped=True) for block in content]
         self.started = True
 
-    def _start_block(self, index: int, block: _Block) -> None:
+    def _start_block(self, index: int, block: _OpenBlock) -> None:
         if index in self._open:
             raise ValueError(index)
         if block.type == "fallback":  # message_start named the model that declined.
@@ -224,11 +224,11 @@ class Fold:
         self._open[index] = block
         self._blocks.append(block)
 
-    def _extend(self, piece: _Piece) -> None:
+    def _extend(self, piece: _StringDelta) -> None:
         block, delta = self._open[piece.index], piece.delta
         if isinstance(delta, _Text):
             block.strings["text"].append(delta.text)
-        elif isinstance(delta, _Input):
+        elif isinstance(delta, _InputDelta):
             block.input.append(delta.partial_json)
         else:
             block.strings["thinking"].append(delta.thinking)

@@ -40,7 +40,7 @@ class Edits(msgspec.Struct):
     unknown: bool = False
 
 
-class Tally(msgspec.Struct, frozen=True):
+class ClearedCount(msgspec.Struct, frozen=True):
     """What one kind of edit removed, by the API's account."""
 
     count: int = 0  # Of several entries, the largest.
@@ -48,8 +48,8 @@ class Tally(msgspec.Struct, frozen=True):
     entries: int = 0
     sums: tuple[int, int] = (0, 0)  # Of every entry's count, and of their tokens.
 
-    def summed(self) -> "Tally":
-        return Tally(*self.sums, self.entries, self.sums)
+    def summed(self) -> "ClearedCount":
+        return ClearedCount(*self.sums, self.entries, self.sums)
 
 
 class Transformation(msgspec.Struct, frozen=True):
@@ -58,11 +58,11 @@ class Transformation(msgspec.Struct, frozen=True):
     path: tuple[int, int] | None
 
 
-class Report(msgspec.Struct):
+class EditReport(msgspec.Struct):
     """None stands for a report that did not arrive or cannot be read."""
 
-    tools: Tally | None = None
-    thinking: Tally | None = None
+    tools: ClearedCount | None = None
+    thinking: ClearedCount | None = None
     unknown_edit: bool | None = None
     transformations: list[Transformation] | None = None
 
@@ -90,9 +90,9 @@ def read_edits(settings: Json) -> Edits:
     return edits
 
 
-def read_report(response: Json, ended: bool) -> Report:
+def read_report(response: Json, ended: bool) -> EditReport:
     """`ended` tells whether the response came as far as the event that carries `applied_edits`."""
-    report = Report()
+    report = EditReport()
     applied = as_object(response.get("context_management")).get("applied_edits")
     if ended and isinstance(applied, list):
         entries = [as_object(entry) for entry in applied]
@@ -126,7 +126,7 @@ def _read_thinking_edit(entry: Json) -> ThinkingEdit:
     return ThinkingEdit(turns, understood=True) if turns else ThinkingEdit()
 
 
-def _tally(entries: list[Json], kind: str) -> Tally | None:
+def _tally(entries: list[Json], kind: str) -> ClearedCount | None:
     tallies = []
     for entry in entries:
         if entry.get("type") == kind:
@@ -136,7 +136,7 @@ def _tally(entries: list[Json], kind: str) -> Tally | None:
                 return None
             tallies.append((count, tokens))
     sums = (sum(each[0] for each in tallies), sum(each[1] for each in tallies))
-    return Tally(*max(tallies), len(tallies), sums) if tallies else Tally()
+    return ClearedCount(*max(tallies), len(tallies), sums) if tallies else ClearedCount()
 
 
 def _read_transformation(entry: Json) -> Transformation:

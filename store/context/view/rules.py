@@ -16,8 +16,8 @@ from store.context.lenient import as_list, as_object, as_text, dig
 from store.context.models import traits
 from store.context.view import thinking
 from store.context.view.evidence import (
+    EditReport,
     Edits,
-    Report,
     ThinkingEdit,
     ToolEdit,
     read_edits,
@@ -44,11 +44,11 @@ _SEEN_TO_UNKNOWN = translation(
 )
 
 
-class _Call(msgspec.Struct):
+class _CallEvidence(msgspec.Struct):
     sent: Outline
     settings: Json
     edits: Edits
-    report: Report
+    report: EditReport
     reply: tuple[Block, ...]
     readings: list[Reading]
     lost_summary: bool  # Usage shows a compaction that the reply does not.
@@ -73,7 +73,9 @@ def derive(
     iterations = iteration_kinds(response)
     summarisers = sum(reading.kind == "compaction" for reading in readings)
     lost_summary = iterations.count("compaction") > summarisers
-    call = _Call(outline, settings, read_edits(settings), report, reply, readings, lost_summary)
+    call = _CallEvidence(
+        outline, settings, read_edits(settings), report, reply, readings, lost_summary
+    )
 
     caveats = _call_caveats(call, iterations)
     if not ended:
@@ -93,11 +95,11 @@ def _unanswered(outline: Outline, settings: Json) -> View:
     return View(RULES_VERSION, (only,), caveats=(Caveat("no_response"),))
 
 
-def _derive_pass(call: _Call, reading: Reading) -> Pass:
+def _derive_pass(call: _CallEvidence, reading: Reading) -> Pass:
     outline = call.sent
     if reading.written:
         outline = outline.extended([Facts("assistant", call.reply[: reading.written])])
-    report = Report() if reading.superseded else call.report
+    report = EditReport() if reading.superseded else call.report
     marks = bytearray(outline.size)
     caveats = _clear_results(marks, call, outline, report)
     caveats += _clear_thinking(marks, call, outline, reading, report)
@@ -126,7 +128,9 @@ def _derive_pass(call: _Call, reading: Reading) -> Pass:
     return Pass(reading.kind, reading.model, bytes(marks), tools, tuple(caveats), inline_tools)
 
 
-def _clear_results(marks: bytearray, call: _Call, outline: Outline, report: Report) -> list[Caveat]:
+def _clear_results(
+    marks: bytearray, call: _CallEvidence, outline: Outline, report: EditReport
+) -> list[Caveat]:
     edit, tally = call.edits.tools, report.tools
     if edit is None and not (tally and tally.count):
         return []
@@ -147,7 +151,7 @@ def _clear_results(marks: bytearray, call: _Call, outline: Outline, report: Repo
 
 
 def _clear_thinking(
-    marks: bytearray, call: _Call, outline: Outline, reading: Reading, report: Report
+    marks: bytearray, call: _CallEvidence, outline: Outline, reading: Reading, report: EditReport
 ) -> list[Caveat]:
     # Thinking written during this call is of the turn in progress, which nothing clears.
     sent, edit, tally = call.sent, call.edits.thinking, report.thinking
@@ -175,7 +179,7 @@ def _clear_thinking(
     return caveats
 
 
-def _compact(marks: bytearray, call: _Call, outline: Outline) -> list[Caveat]:
+def _compact(marks: bytearray, call: _CallEvidence, outline: Outline) -> list[Caveat]:
     summary = outline.summary
     if summary < 0:
         return []
@@ -200,12 +204,12 @@ def _compact(marks: bytearray, call: _Call, outline: Outline) -> list[Caveat]:
     return caveats
 
 
-def _answers(call: _Call) -> int:
+def _answers(call: _CallEvidence) -> int:
     """How many passes may each have cleared for themselves. A first summariser is not one."""
     return len(call.readings) - (call.readings[0].kind == "compaction")
 
 
-def _call_caveats(call: _Call, iterations: list[str]) -> list[str]:
+def _call_caveats(call: _CallEvidence, iterations: list[str]) -> list[str]:
     settings = call.settings
     sampled = sum(kind != "advisor_message" for kind in iterations)
     applies = {

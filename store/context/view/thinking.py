@@ -11,7 +11,7 @@ import msgspec
 
 from store.context.models import Traits
 from store.context.settings import CLEAR_THINKING, COMPACT
-from store.context.view.evidence import KEEP_ALL, Tally, ThinkingEdit, Transformation
+from store.context.view.evidence import KEEP_ALL, ClearedCount, ThinkingEdit, Transformation
 from store.context.view.marks import (
     ANY_SEEN,
     DROP_REASONS,
@@ -30,7 +30,7 @@ _LIKELY_SEEN = code("seen", "inferred", CLEAR_THINKING)
 _LIKELY_CLEARED = code("cleared", "inferred", CLEAR_THINKING)
 
 
-class _Cut(msgspec.Struct, frozen=True, gc=False):
+class _ThinkingCutoff(msgspec.Struct, frozen=True, gc=False):
     position: int
     counts: tuple[int, ...]  # What the API might report if it cut here.
     takes_redacted: bool = True
@@ -57,7 +57,7 @@ def mark_edit(
     outline: Outline,
     edit: ThinkingEdit,
     model: Traits,
-    tally: Tally | None,
+    tally: ClearedCount | None,
     exact: bool,
 ) -> list[Caveat]:
     """Apply the thinking edit. `exact` tells whether the count is known to be this pass's own."""
@@ -151,7 +151,7 @@ def replace_seen(marks: bytearray, outline: Outline, mark: int) -> bool:
     return bool(seen) and seen[-1] > outline.summary
 
 
-def _cuts(outline: Outline, edit: ThinkingEdit, model: Traits) -> Iterator[_Cut]:
+def _cuts(outline: Outline, edit: ThinkingEdit, model: Traits) -> Iterator[_ThinkingCutoff]:
     """Where the edit cuts under each reading, the likeliest first."""
     if not edit.understood:
         return
@@ -174,9 +174,9 @@ def _cuts(outline: Outline, edit: ThinkingEdit, model: Traits) -> Iterator[_Cut]
                 # Turns before a summary may go uncounted, and one turn may lie on both sides.
                 uncounted = (0, summarised, summarised - 1) if summarised else (0,)
                 counts = tuple(max(gone - each, 0) for each in uncounted)
-                yield _Cut(position, counts, takes_redacted)
+                yield _ThinkingCutoff(position, counts, takes_redacted)
         if not edit.keep and not model.keeps_thinking:
-            yield _Cut(turn_start, (0,))  # The default at work, which reports nothing.
+            yield _ThinkingCutoff(turn_start, (0,))  # The default at work, which reports nothing.
 
 
 def _mark_by_count_alone(

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from store.context.settings import CLEAR_TOOL_USES
 from store.context.view import outline as doubt
-from store.context.view.evidence import Tally, ToolEdit
+from store.context.view.evidence import ClearedCount, ToolEdit
 from store.context.view.marks import SEEN_REPORTED, code, unknown
 from store.context.view.outline import Outline, Result
 from store.context.view.record import Caveat
@@ -41,7 +41,7 @@ _KINDS = (
 
 
 def mark_results(
-    marks: bytearray, outline: Outline, edit: ToolEdit, tally: Tally | None, scope: str
+    marks: bytearray, outline: Outline, edit: ToolEdit, tally: ClearedCount | None, scope: str
 ) -> list[Caveat]:
     """Mark the results, and the calls that go with them, for one pass.
 

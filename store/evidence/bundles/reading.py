@@ -18,7 +18,7 @@ from store.evidence.bundles import layout
 from store.evidence.bundles.archive import Archive
 from store.evidence.bundles.layout import About, BodyLine, ConversationLine, ProofLine, RecordLine
 from store.evidence.findings import MAX_LISTED, CheckedTree, Progress, Verification, reason
-from store.evidence.history.replay import Replay, check_journal_event
+from store.evidence.history.replay import HistoryCheck, check_journal_event
 from store.evidence.history.shapes import JournalEvent, LoggedEvent
 from store.ledger import checkpoints, merkle, signers
 from store.ledger.checkpoints import Checkpoint, VerifierKey
@@ -60,11 +60,11 @@ async def verify_bundle(
         closing(sqlite3.connect("")) as scratch,
     ):
         scratch.executescript(_SCRATCH)
-        await _Reader(archive, scratch, result, progress).run(key, checkpoints)
+        await _BundleReader(archive, scratch, result, progress).run(key, checkpoints)
     return result
 
 
-class _Reader:
+class _BundleReader:
     def __init__(
         self,
         archive: Archive,
@@ -77,7 +77,7 @@ class _Reader:
         self._result = result
         self._progress = progress
         self._checkpoint: Checkpoint | None = None
-        self._replay: Replay | None = None
+        self._replay: HistoryCheck | None = None
 
     async def run(self, pinned: VerifierKey | None, kept: Sequence[str]) -> None:
         archive, result = self._archive, self._result
@@ -174,14 +174,14 @@ class _Reader:
                 case ConversationLine(), _:
                     self._end_conversation()
                     salt = bytes.fromhex(line.salt)
-                    self._replay = Replay(int(line.chain, 16), salt, self._body, self._result)
+                    self._replay = HistoryCheck(int(line.chain, 16), salt, self._body, self._result)
                 case JournalEvent(), _:
                     self._end_conversation()
                     check_journal_event(line, self._result)
                     self._check_proof(f"journal entry {line.seq}", line.chain, line.seq, line.hash)
-                case BodyLine(), Replay() as replay:
+                case BodyLine(), HistoryCheck() as replay:
                     self._add_body(line, replay)
-                case LoggedEvent(), Replay() as replay if int(line.chain, 16) == replay.id:
+                case LoggedEvent(), HistoryCheck() as replay if int(line.chain, 16) == replay.id:
                     await replay.take(line)
                 case _:
                     message = "A line stands outside the conversation that it belongs to."
@@ -192,7 +192,7 @@ class _Reader:
             message = f"Event {seq} of chain {chain} has a proof, and is not where it should be."
             self._result.find("missing", layout.RECORDS, message)
 
-    def _add_body(self, line: BodyLine, replay: Replay) -> None:
+    def _add_body(self, line: BodyLine, replay: HistoryCheck) -> None:
         try:
             self._scratch.execute(
                 "INSERT INTO bodies VALUES (?, ?)", (line.number, line.json.encode())

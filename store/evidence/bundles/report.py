@@ -31,13 +31,13 @@ _MAX_REPEATED = 40
 _SURELY_SEEN = marks.codes(lambda mark: mark.state == "seen" and mark.certain)
 
 
-class Place(NamedTuple):
+class BlockReference(NamedTuple):
     message: int
     block: int
     type: str
 
 
-class Report:
+class ReportPage:
     def __init__(self, file: IO[bytes], scratch: IO[bytes]) -> None:
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters |= {"usd": usd, "time": _time, "json": _json}
@@ -59,7 +59,7 @@ class Report:
         self._types: dict[int, list[str]] = {}  # By body: the types of its blocks.
         self._recipes: dict[int, Recipe] = {}
         self._settings = ""  # Those of the last request, as it was sent.
-        self._listed: tuple[str, dict[Place, Mark]] = ("", {})
+        self._listed: tuple[str, dict[BlockReference, Mark]] = ("", {})
         self._head = 0
         self._folder = FolderReplay(self._scratch)
         self._contents.append(self._name)
@@ -69,11 +69,11 @@ class Report:
         tip = self._head
         for record in records:
             match record:
-                case shapes.Details():
+                case shapes.DetailsRecord():
                     self._write("details", event, record)
                 case shapes.SettingsRecord():
                     self._write("settings", event, record)
-                case shapes.Messages():
+                case shapes.MessagesRecord():
                     await self._add_messages(record, tip)
                     tip = record.last
                 case shapes.RequestRecord():
@@ -95,7 +95,7 @@ class Report:
                 case shapes.MemoryPath():
                     self._users_folder.paths[record.file] = record.path
                     self._write("memory_path", record)
-                case shapes.Erasure():
+                case shapes.ErasureRecord():
                     self._write("erasure", event)
         for kind, masked_kind in masking.KINDS.items():
             if subjects := [item.subject for item in event.entries if item.kind == masked_kind]:
@@ -125,7 +125,7 @@ class Report:
         conversation = entry.conversation and ids.conversation_id(entry.conversation)
         self._write("entry", entry, conversation, detail)
 
-    async def _add_messages(self, span: shapes.Messages, tip: int) -> None:
+    async def _add_messages(self, span: shapes.MessagesRecord, tip: int) -> None:
         for offset, body in enumerate(span.bodies):
             message = await self._message(body)
             branch = span.parent if not offset and span.parent != tip else None
@@ -161,7 +161,7 @@ class Report:
                 rows = {place: MARKS[mark] for place, mark in placed if mark not in _SURELY_SEEN}
             label = f"call {call}" + f", reading {number}" * (len(view.passes) > 1)
             (since, before), self._listed = self._listed, (label, rows)
-            listed: dict[Place, Mark | None] = dict(rows)
+            listed: dict[BlockReference, Mark | None] = dict(rows)
             if is_difference := bool(before) and len(rows) > _MAX_REPEATED:
                 listed = {place: mark for place, mark in rows.items() if before.get(place) != mark}
                 listed |= dict.fromkeys(sorted(before.keys() - rows.keys()))
@@ -169,7 +169,7 @@ class Report:
             since = since if is_difference else ""
             self._write("view", self._name, label, one, len(rows), since, listed, notes)
 
-    async def _places(self, call: int) -> list[Place]:
+    async def _places(self, call: int) -> list[BlockReference]:
         """Each block that the call sent, in order."""
         recipe, places = self._recipes[call], []
         sent = zip(ranges.expand(recipe.messages), ranges.expand(recipe.bodies), strict=True)
@@ -181,7 +181,9 @@ class Report:
             else:
                 types = self._types[body] = _types(await self._message(body))
             cut = recipe.cuts[position].blocks if position in recipe.cuts else ()
-            places += [Place(message, n, kind) for n, kind in enumerate(types) if n not in cut]
+            places += [
+                BlockReference(message, n, kind) for n, kind in enumerate(types) if n not in cut
+            ]
         return places
 
     async def _message(self, body: int) -> wire.Json:

@@ -29,10 +29,10 @@ from store.errors import Conflict, Corrupt, InvalidInput, NotFound
 from store.evidence import sealing
 from store.evidence.bundles import layout
 from store.evidence.bundles.layout import About, BodyLine, ConversationLine, ProofLine, Scope
-from store.evidence.bundles.report import Report
+from store.evidence.bundles.report import ReportPage
 from store.evidence.findings import Verification
 from store.evidence.history import stored
-from store.evidence.history.replay import Replay, check_journal_event
+from store.evidence.history.replay import HistoryCheck, check_journal_event
 from store.evidence.trees import Prover
 from store.ledger import chain, checkpoints
 from store.records import clock, ids
@@ -164,7 +164,7 @@ class _Writer:
         self._tenant = tenant
         self._archive = archive
         self._pages = pages
-        self._report = Report(pages, scratch)
+        self._report = ReportPage(pages, scratch)
         self._is_whole_user = scope.is_whole_user
         self._result = Verification()
         self._digests: dict[str, str] = {}
@@ -188,7 +188,7 @@ class _Writer:
     async def _add_conversation(self, conversation: int, records: _Member) -> None:
         (row,) = await self._database.find(Conversation, id=conversation)
         history = stored.StoredHistory(self._store, row, self._result)
-        replay = Replay(row.id, row.salt, history.bodies.get, self._result)
+        replay = HistoryCheck(row.id, row.salt, history.bodies.get, self._result)
         records.line(ConversationLine(f"{row.id:016x}", row.salt.hex()))
         self._report.begin_conversation(row.id, history.bodies.get)
         written = 0

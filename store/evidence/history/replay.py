@@ -15,7 +15,7 @@ from store.evidence.history.shapes import (
     Item,
     JournalEvent,
     LoggedEvent,
-    Messages,
+    MessagesRecord,
     Record,
     RequestRecord,
     ResponseRecord,
@@ -67,7 +67,7 @@ class Links:
         self._result.find("chain", self._subject, message)
 
 
-class Replay:
+class HistoryCheck:
     """An empty salt claims that the conversation was erased, which its chain must then show."""
 
     def __init__(
@@ -111,7 +111,7 @@ class Replay:
             elif self._must_have_record(item):
                 message = f"{what} is missing or damaged, and no erasure was logged."
                 self._result.find("missing", subject, message)
-        await self._check_joined([each for each in records if isinstance(each, Messages)])
+        await self._check_joined([each for each in records if isinstance(each, MessagesRecord)])
         return records
 
     def finish(self) -> None:
@@ -160,7 +160,7 @@ class Replay:
             message = f"Event {event.seq} masked a record, which is not as that event left it."
             self._result.find("altered", self.name, message)
 
-    async def _check_joined(self, spans: list[Messages]) -> None:
+    async def _check_joined(self, spans: list[MessagesRecord]) -> None:
         """Input that has waited must join the transcript as it was given."""
         for run in {span.run for span in spans if span.origin == "caller"} & self._joining.keys():
             item = self._joining.pop(run)
@@ -181,7 +181,7 @@ class Replay:
 
     async def _check_content(self, record: Record) -> None:
         match record:
-            case Messages():
+            case MessagesRecord():
                 pairs = zip(record.bodies, record.sha256, strict=True)
                 for number, (body, digest) in enumerate(pairs, record.first):
                     await self._check_body(ids.message_id(self.id, number), body, digest)

@@ -67,7 +67,7 @@ class JournalEvent(LoggedEvent, tag="journal"):
     salt: Salt
 
 
-class Details(msgspec.Struct):
+class DetailsRecord(msgspec.Struct):
     created_at: int
     source: str
     user: str
@@ -84,7 +84,7 @@ class SettingsRecord(msgspec.Struct):
     options: msgspec.Raw
 
 
-class Messages(msgspec.Struct):
+class MessagesRecord(msgspec.Struct):
     first: int
     last: int
     parent: int
@@ -155,27 +155,27 @@ class MemoryPath(msgspec.Struct):
     path: str
 
 
-class Erasure(msgspec.Struct):
+class ErasureRecord(msgspec.Struct):
     erased_at: int
 
 
 Record = (
-    Details
+    DetailsRecord
     | SettingsRecord
-    | Messages
+    | MessagesRecord
     | RequestRecord
     | ResponseRecord
     | ViewRecord
     | InputRecord
     | MemoryWrite
     | MemoryPath
-    | Erasure
+    | ErasureRecord
 )
 
 DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
-    "details": msgspec.json.Decoder(Details),
+    "details": msgspec.json.Decoder(DetailsRecord),
     "settings": msgspec.json.Decoder(SettingsRecord),
-    "messages": msgspec.json.Decoder(Messages),
+    "messages": msgspec.json.Decoder(MessagesRecord),
     "request": msgspec.json.Decoder(RequestRecord),
     "response": msgspec.json.Decoder(ResponseRecord),
     "unknown": msgspec.json.Decoder(ResponseRecord),
@@ -184,5 +184,5 @@ DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "memory": msgspec.json.Decoder(MemoryWrite),
     "user_memory": msgspec.json.Decoder(UserMemoryWrite),
     "memory_path": msgspec.json.Decoder(MemoryPath),
-    "erasure": msgspec.json.Decoder(Erasure),
+    "erasure": msgspec.json.Decoder(ErasureRecord),
 }

@@ -29,7 +29,7 @@ from store.ledger import chain
 from store.ledger.chain import Entry
 from store.memory import memory
 from store.records import committed, ids, packs, spans
-from store.records.cache import Shelf
+from store.records.cache import CachedConversation
 from store.records.snapshot import Snapshot
 from store.records.store import Store
 from store.usage.tallies import AMOUNTS, Tallies
@@ -87,7 +87,7 @@ class StoredHistory:
         self.bodies = StoredBodies(store.database, row.id, result)
         # What calls that several models answered moved from one model's tally to another's.
         self.shifts = Tallies()
-        self._snapshot = Snapshot(store, Shelf(), row)
+        self._snapshot = Snapshot(store, CachedConversation(), row)
         self._database = store.database
         self._result = result
         self._has_content = row.erased_at is None

@@ -30,8 +30,14 @@ from store.db.tables.conversations import (
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryText, MemoryVersion
 from store.evidence.findings import Code, Verification
-from store.evidence.history.replay import Replay
-from store.evidence.history.shapes import Details, MemoryWrite, Messages, Record, SettingsRecord
+from store.evidence.history.replay import HistoryCheck
+from store.evidence.history.shapes import (
+    DetailsRecord,
+    MemoryWrite,
+    MessagesRecord,
+    Record,
+    SettingsRecord,
+)
 from store.evidence.history.stored import StoredHistory
 from store.memory import memory
 from store.records import ids, journal, spans
@@ -124,7 +130,7 @@ async def check(
     result = Verification()
     history = StoredHistory(store, census.row, result)
     with result.reading(ids.conversation_id(census.row.id), "The conversation"):
-        await _Check(store.database, history, census, result).run(tick)
+        await _ConversationCheck(store.database, history, census, result).run(tick)
     if not result.ok and census.row.erased_at is None:
         for now in await take_census(store.database, [census.row.id]):
             if now.row.erased_at is not None:  # It was erased while it was being read.
@@ -132,7 +138,7 @@ async def check(
     return result, history.shifts
 
 
-class _Check:
+class _ConversationCheck:
     def __init__(
         self, database: Database, history: StoredHistory, census: Census, result: Verification
     ) -> None:
@@ -140,7 +146,7 @@ class _Check:
         self.history = history
         self.row, self.sums, self.counts = census
         self.result = result
-        self.replay = Replay(self.row.id, self.row.salt, history.bodies.get, result)
+        self.replay = HistoryCheck(self.row.id, self.row.salt, history.bodies.get, result)
         self.expected: dict[str, object] = {"head": 0}
         self.last_message = 0
         self.memory_writes = 0
@@ -167,9 +173,9 @@ class _Check:
 
     def _note(self, record: Record) -> None:
         match record:
-            case Details():
+            case DetailsRecord():
                 self.expected.setdefault("updated_at", record.created_at)
-            case Messages():
+            case MessagesRecord():
                 self.last_message = max(self.last_message, record.last)
             case MemoryWrite():
                 self.memory_writes += 1
