@@ -15,7 +15,7 @@ from store.records.store import Store
 from store.runs import conclusions, live, prefix_fit, steps
 from store.runs.steps import AskAboutModel, FindFit, Send, Step, UseTools
 from store.upstream.capture import Capture
-from store.upstream.client import Upstream
+from store.upstream.client import MESSAGES, Outgoing, Upstream
 from workers import duties, tools
 
 _COMPACTING = frame("compacting", {"type": "compacting"})
@@ -94,12 +94,18 @@ class Driver:
 
     async def _send(self, step: Send) -> Step | None:
         capture, log = Capture(), _LiveLog(self._store, step)
+        request = step.call.request
+        outgoing = Outgoing(MESSAGES, request.unmasked(step.tokens), request.recipe.all_headers())
         self.seen_version = step.call.version
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as scope:
                 self._in_flight = (step, scope)
                 try:
-                    await self._upstream.send(step.call, step.tokens, capture, log.publish)
+                    # Pings keep a stream from stalling, but the API gives up within the hour.
+                    async with asyncio.timeout(self._store.config.gateway_deadline_seconds):
+                        await self._upstream.send(step.call.tenant, outgoing, capture, log)
+                except TimeoutError:
+                    capture.time_out()
                 finally:
                     self._in_flight = None
         exchange = capture.exchange(stopped=scope.expired())
@@ -150,7 +156,16 @@ class _LiveLog:
         self._is_reply = bool(step.message)
         self._count = 0
 
-    def publish(self, frames: list[bytes]) -> None:
+    async def on_start(self, response: object) -> None:
+        pass
+
+    async def on_data(self, chunk: bytes, events: list[bytes]) -> None:
+        self._publish(events)
+
+    def on_end(self, events: list[bytes]) -> None:
+        self._publish(events)
+
+    def _publish(self, frames: list[bytes]) -> None:
         shown = []
         for each in frames if self._is_reply else ():
             if each.startswith(b"event: content_block_start") and b'"compaction"' in each[:120]:

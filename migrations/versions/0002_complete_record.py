@@ -11,6 +11,30 @@ from store.upgrades import recount
 revision = "0002"
 down_revision = "0001"
 
+_CHECKS = {
+    "conversations": {
+        "conversations_erased_are_empty": (
+            "erased_at IS NULL OR (length(salt) = 0 AND \"user\" || name || title = '')"
+        ),
+        "conversations_leased_are_due": "lease = 0 OR due_at IS NOT NULL",
+    },
+    "spans": {
+        "spans_follow_their_parent": "parent < first AND first <= last",
+    },
+    "runs": {
+        "runs_open_until_ended": "(ended_at IS NULL) = (status IN ('queued', 'running'))",
+    },
+    "calls": {
+        "calls_running_have_a_deadline": "(deadline IS NOT NULL) = (status = 'running')",
+    },
+    "holds": {
+        "holds_have_one_scope": "conversation = 0 OR \"user\" = ''",
+    },
+    "api_keys": {
+        "api_keys_have_a_role": "role IN ('admin', 'app', 'auditor')",
+    },
+}
+
 
 def upgrade() -> None:
     _max_tokens()
@@ -19,6 +43,18 @@ def upgrade() -> None:
     _binding_refusals()
     _memory_by_writer()
     _disclosures()
+    _checks()
+
+
+def _checks() -> None:
+    """Rows that are there already are not checked: a damaged one is for `verify` to name."""
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    if is_sqlite:
+        op.execute("PRAGMA ignore_check_constraints = ON")
+    for table, checks in _CHECKS.items():
+        with op.batch_alter_table(table) as batch:
+            for name, condition in checks.items():
+                batch.create_check_constraint(name, condition, postgresql_not_valid=True)
 
 
 def _memory_by_writer() -> None:

@@ -4,12 +4,10 @@ The end of a response waits until the outcome is committed, so whoever has read 
 """
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import suppress
 from itertools import takewhile
 
 import httpx2
-import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -22,6 +20,7 @@ from store.ingest.recording import IngestRequest, StartedCall
 from store.records import ids
 from store.records.callers import Caller
 from store.upstream.capture import Capture
+from store.upstream.client import Outgoing
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -32,12 +31,6 @@ _NOT_RELAYED = frozenset(
     b"connection keep-alive transfer-encoding content-length content-encoding trailer upgrade"
     b" date server set-cookie alt-svc strict-transport-security".split()
 )
-
-
-class Outgoing(msgspec.Struct, frozen=True):
-    path: str
-    body: bytes | None
-    headers: Mapping[str, str]
 
 
 class Relay(Response):
@@ -66,7 +59,8 @@ class Relay(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         in_flight = self._service.store.shared(CallsInFlight)
-        work = self._call_and_record(receive, send)
+        self._send = send
+        work = self._call_and_record(receive)
         exchange = await in_flight.run(self._begun.call.row, work, self._stop)
         if self._is_streaming:
             # A stream that broke off is left unfinished, so that the client sees it break too.
@@ -89,10 +83,10 @@ class Relay(Response):
             (b"onrecord-conversation-id", ids.conversation_id(row.conversation).encode()),
         ]
 
-    async def _call_and_record(self, receive: Receive, send: Send) -> Exchange:
+    async def _call_and_record(self, receive: Receive) -> Exchange:
         store, is_stopped = self._service.store, True
         try:
-            is_stopped = store.shared(CallsInFlight).is_stopping or await self._call(receive, send)
+            is_stopped = store.shared(CallsInFlight).is_stopping or await self._call(receive)
         finally:
             exchange = self._capture.exchange(stopped=is_stopped)
             # The answer has been paid for, so it waits for a database that is away.
@@ -102,7 +96,7 @@ class Relay(Response):
                 )
         return exchange
 
-    async def _call(self, receive: Receive, send: Send) -> bool:
+    async def _call(self, receive: Receive) -> bool:
         """True if it was cut short here: the client left, time ran out or the process stops."""
         with suppress(TimeoutError):
             async with asyncio.timeout(
@@ -111,45 +105,35 @@ class Relay(Response):
                 self._limit = limit
                 watch = asyncio.create_task(self._stop_on_hang_up(receive))
                 try:
-                    with self._capture.faults():
-                        await self._exchange(send, limit)
+                    tenant, upstream = self._caller.tenant, self._service.upstream
+                    await upstream.send(tenant, self._outgoing, self._capture, self)
                 finally:
                     self._limit = None
                     watch.cancel()
-                    if self._response:
-                        await self._response.aclose()
         return limit.expired() and not self._has_ended
 
-    async def _exchange(self, send: Send, limit: asyncio.Timeout) -> None:
-        request, capture, unsent = self._outgoing, self._capture, self._unsent
-        is_silent_for_long = not self._begun.call.request.settings.get("stream")
-        self._response = response = await self._service.upstream.open(
-            self._caller.tenant,
-            request.path,
-            request.body,
-            request.headers,
-            self._service.store.config.gateway_deadline_seconds if is_silent_for_long else None,
-        )
-        capture.begin(response)
+    async def on_start(self, response: httpx2.Response) -> None:
+        self._response = response
         kind = response.headers.get("content-type", "")
         if response.status_code == 200 and "text/event-stream" in kind:
             self._is_streaming = True
             headers = relayed(response) + self._ids()
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-        async for chunk in response.aiter_bytes():
-            unsent += chunk
-            frames = capture.feed(chunk)
-            if self._has_ended:
-                continue
-            ready = list(takewhile(lambda frame: not frame.startswith(_LAST_EVENTS), frames))
-            if events := b"".join(ready):
-                del unsent[: len(events)]
-                await _write(send, events, more=True)
-            if len(ready) < len(frames):
-                self._has_ended = True
-                limit.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+
+    async def on_data(self, chunk: bytes, events: list[bytes]) -> None:
+        self._unsent += chunk
+        if self._has_ended:
+            return
+        ready = list(takewhile(lambda event: not event.startswith(_LAST_EVENTS), events))
+        if data := b"".join(ready):
+            del self._unsent[: len(data)]
+            await _write(self._send, data, more=True)
+        if self._limit and len(ready) < len(events):
+            self._has_ended = True
+            self._limit.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
+
+    def on_end(self, events: list[bytes]) -> None:
         self._has_ended = True
-        capture.finish()
 
     async def _stop_on_hang_up(self, receive: Receive) -> None:
         """Leaving a stream is how a client cancels. An unstreamed call is seen to its end."""

@@ -8,9 +8,10 @@ Unless a route says otherwise, each conversation that it names or lists gets an 
 import codecs
 import inspect
 import typing
-from collections.abc import Awaitable, Callable, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -113,9 +114,8 @@ class Route:
         service: Service = request.app.state.service
         caller = await _authenticate(service.store, request) if self.roles else _NOBODY
         request.state.caller = caller
-        if self.roles and caller.role not in self.roles:
-            allowed = " or ".join(sorted(self.roles))
-            raise Forbidden(f"The role {caller.role} may not do this. It takes {allowed}.")
+        if self.roles:
+            check_role(caller, self.roles)
         try:
             return await self._handle(request, service, caller)
         except OnRecordError as error:
@@ -133,9 +133,9 @@ class Route:
                 raise InvalidInput("body: JSON must be encoded as UTF-8, and this is UTF-16.")
             arguments["body"] = wire.decode(data or b"{}", self.body)
         if self.query:
-            arguments["query"] = _read_query(request, self.query)
+            arguments["query"] = read_fields(request.query_params.multi_items(), self.query)
         elif request.scope["query_string"] and not self.passes_query:
-            _read_query(request, NoFields)
+            read_fields(request.query_params.multi_items(), NoFields)
         if self.is_repeatable and (key := request.headers.get("idempotency-key")) is not None:
             route = f"{self.method} {request.scope['path']} {request.scope['query_string']}"
             caller = replace(
@@ -212,19 +212,26 @@ async def read_body(request: Request, limit: int = wire.MAX_BODY_BYTES) -> bytes
     return await offload.for_messages(chunks, lambda: b"".join(chunks))
 
 
-def _read_query(request: Request, shape: type[msgspec.Struct]) -> msgspec.Struct:
-    given = dict(request.query_params) if request.scope["query_string"] else {}
+def check_role(caller: Caller, roles: Roles) -> None:
+    if caller.role not in roles:
+        allowed = " or ".join(sorted(roles))
+        raise Forbidden(f"The role {caller.role} may not do this. It takes {allowed}.")
+
+
+def read_fields(pairs: Sequence[tuple[str, str]], shape: type[T], where: str = "query") -> T:
+    """Decode the fields of a query or a form into a struct."""
+    given, known = dict(pairs), cast(msgspec.Struct, shape).__struct_encode_fields__
     # A misspelt filter would otherwise return everything, as if it had matched.
-    if unknown := set(given).difference(shape.__struct_encode_fields__):
-        known = ", ".join(shape.__struct_encode_fields__)
-        problem = f"is not one of {known}" if known else "is not known: this route takes no fields"
-        raise InvalidInput(f"query: {min(unknown)[:80]!r} {problem}.")
-    if repeated := [name for name in given if len(request.query_params.getlist(name)) > 1]:
-        raise InvalidInput(f"query: {repeated[0]!r} is given more than once.")
+    if unknown := set(given).difference(known):
+        problem = f"is not one of {', '.join(known)}" if known else "is not known: none is taken"
+        raise InvalidInput(f"{where}: {min(unknown)[:80]!r} {problem}.")
+    if len(given) < len(pairs):
+        ((repeated, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise InvalidInput(f"{where}: {repeated!r} is given more than once.")
     try:
         return msgspec.convert(given, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise InvalidInput(f"query: {error}") from None
+        raise InvalidInput(f"{where}: {error}") from None
 
 
 async def _authenticate(store: Store, request: Request) -> Caller:

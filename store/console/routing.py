@@ -5,21 +5,29 @@ annotated type, and any other parameter comes from the path.
 """
 
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
-import msgspec
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from store.access import access_log, disclosures, refusal_log
-from store.api.routing import AUDITORS, NoFields, RequestContext, Roles, Service, read_body
+from store.api.routing import (
+    AUDITORS,
+    NoFields,
+    RequestContext,
+    Roles,
+    Service,
+    check_role,
+    read_body,
+    read_fields,
+)
 from store.console import cookies, rendering
 from store.console.rendering import link
 from store.conversations.conversations import ConversationSummary, summary
-from store.errors import Forbidden, InvalidInput, OnRecordError, Unauthenticated
+from store.errors import OnRecordError, Unauthenticated
 from store.ledger.checkpoints import MAX_NOTE_LENGTH
 from store.records import ids
 from store.records.callers import Caller
@@ -105,11 +113,11 @@ class PageRoute:
             ctx = PageContext(request, service, service.store, caller, frame)
         arguments = dict(request.path_params)
         if self.query:
-            arguments["query"] = _read(dict(request.query_params), self.query)
+            arguments["query"] = _read(request.query_params, self.query)
         elif self.roles:
-            _read(dict(request.query_params), NoFields)
+            _read(request.query_params, NoFields)
         if self.form:
-            arguments["form"] = _read(fields, self.form)
+            arguments["form"] = _read(fields, self.form, "form")
         if not isinstance(ctx, PageContext):
             return await self.handler(ctx, **arguments)
         kind, asked = disclosures.READ_CONVERSATION, f"{self.method} {self.path}"
@@ -139,24 +147,12 @@ def page(method: str, path: str, roles: Roles = AUDITORS) -> Callable[[Handler],
     return register
 
 
-def check_role(caller: Caller, roles: Roles) -> None:
-    if caller.role not in roles:
-        allowed = " or ".join(sorted(roles))
-        yours = "a user token" if caller.token else f"an {caller.role} key"
-        raise Forbidden(f"This takes an {allowed} key, and yours is {yours}.")
-
-
 def redirect(path: str) -> Response:
     return RedirectResponse(path, 303)
 
 
-def _read(given: dict[str, str], shape: type[msgspec.Struct]) -> msgspec.Struct:
+def _read(given: Mapping[str, str], shape: Any, where: str = "query") -> Any:
     """A field left blank counts as absent, and space pasted around a value is dropped."""
-    # A misspelt filter would otherwise show everything, as if it had matched.
-    if unknown := given.keys() - set(shape.__struct_encode_fields__):
-        raise InvalidInput(f"This page has no field named {min(unknown)[:80]!r}.")
-    filled = {name: value.strip() for name, value in given.items() if value.strip()}
-    try:
-        return msgspec.convert(filled, shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidInput(f"A field has a value that cannot be used: {error}") from None
+    known = shape.__struct_encode_fields__
+    pairs = [(name, value.strip()) for name, value in given.items()]
+    return read_fields([each for each in pairs if each[1] or each[0] not in known], shape, where)

@@ -1,7 +1,8 @@
 """SQLAlchemy Core statements on the SQLModel tables, compiled once and run by the bare driver.
 
 A row is a plain struct with its model's fields: building ORM objects would cost more than the
-query. Every write carries GUARDED, so that a batch can make it depend on its first statement.
+query. SQLAlchemy's type conversions do not run, so a type that needs them is refused. Every write
+carries GUARDED, so that a batch can make it depend on its first statement.
 """
 
 from collections.abc import Callable
@@ -16,11 +17,14 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
-from sqlmodel import SQLModel
+from sqlalchemy.types import NullType, TypeEngine
+from sqlmodel import AutoString, SQLModel
 
 Row = TypeVar("Row", bound=SQLModel)
 
 GUARDED = sa.text("'guarded' = 'guarded'")
+# Values of these types are the same to Python and to both drivers.
+_PLAIN_TYPES = {sa.Integer, sa.BigInteger, sa.String, sa.Text, AutoString, sa.LargeBinary, NullType}
 _UPSERTS: dict[str, Any] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
 
 
@@ -41,6 +45,8 @@ class Query:
         statement = self._statement(dialect.name) if callable(self._statement) else self._statement
         self.writes = isinstance(statement, sa.UpdateBase)
         compiled = cast(SQLCompiler, statement.compile(dialect=dialect))
+        for bind, name in compiled.bind_names.items():
+            _check_type(bind.type, f"The parameter {name}")
         fixed = {
             name: bind.value for bind, name in compiled.bind_names.items() if not bind.required
         }
@@ -53,8 +59,20 @@ class Write(NamedTuple):
     params: dict[str, Any]
 
 
+@cache
 def table(model: type[SQLModel]) -> sa.Table:
-    return cast(sa.Table, model.__table__)  # type: ignore[attr-defined]
+    found: sa.Table = model.__table__  # type: ignore[attr-defined]
+    for column in found.c:
+        _check_type(column.type, f"The column {column}")
+    return found
+
+
+def _check_type(kind: TypeEngine[Any], subject: str) -> None:
+    if type(kind) not in _PLAIN_TYPES:
+        raise TypeError(
+            f"{subject} has the type {type(kind).__name__}, whose conversions would be skipped."
+            " Use an integer, text or bytes, and convert the value yourself."
+        )
 
 
 def columns(model: type[SQLModel]) -> Any:
@@ -71,7 +89,7 @@ class among(FunctionElement[bool]):  # noqa: N801 (SQL functions are named in lo
     inherit_cache = True
 
     def __init__(self, column: sa.ColumnElement[Any], name: str) -> None:
-        super().__init__(column, sa.bindparam(name, type_=sa.types.NullType()))
+        super().__init__(column, sa.bindparam(name, type_=NullType()))
 
 
 @compiles(among, "postgresql")
@@ -97,7 +115,16 @@ def row_type(model: type[Row]) -> type[Row]:
     return cast(type[Row], msgspec.defstruct(model.__name__, fields, namespace={"_model": model}))
 
 
+@cache
+def _required(model: type[SQLModel]) -> frozenset[str]:
+    return frozenset(name for name, field in model.model_fields.items() if field.is_required())
+
+
 def new(model: type[Row], /, **values: Any) -> Row:
+    """Make a row: a struct with the model's fields, and none of its methods."""
+    if not values.keys() >= _required(model):
+        missing = ", ".join(sorted(_required(model) - values.keys()))
+        raise TypeError(f"A new {model.__name__} needs {missing}.")
     return cast(Row, row_type(model)(**values))
 
 

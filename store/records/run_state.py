@@ -10,9 +10,16 @@ from store.context.requests.request import Unbinding
 
 Status = Literal["queued", "running", "completed", "requires_action", "failed", "cancelled"]
 
-NEXT: dict[Status, set[Status]] = {
-    "queued": {"running", "failed", "cancelled"},
-    "running": {"completed", "requires_action", "failed", "cancelled"},
+Move = Literal["start", "finish", "hand_to_caller", "fail", "cancel"]
+
+OPEN: tuple[Status, ...] = ("queued", "running")
+# Every move of a run: the states that it can be made from, and the state that it leads to.
+MOVES: dict[Move, tuple[tuple[Status, ...], Status]] = {
+    "start": (("queued",), "running"),  # Its input joins the transcript.
+    "finish": (("running",), "completed"),  # The model has stopped, or the summary is written.
+    "hand_to_caller": (("running",), "requires_action"),  # The caller's tools were called.
+    "fail": (OPEN, "failed"),
+    "cancel": (OPEN, "cancelled"),  # A running one first has `cancel` set, for its worker to see.
 }
 
 
@@ -64,12 +71,13 @@ class Run(msgspec.Struct, array_like=True, omit_defaults=True):
 
     @property
     def is_open(self) -> bool:
-        return self.status in NEXT
+        return self.status in OPEN
 
-    def move(self, status: Status) -> None:
-        if status not in NEXT.get(self.status, ()):
-            raise AssertionError(f"A {self.status} run cannot become {status}.")
-        self.status = status
+    def move(self, move: Move) -> None:
+        allowed, following = MOVES[move]
+        if self.status not in allowed:
+            raise AssertionError(f"A {self.status} run cannot {move}.")
+        self.status = following
 
     def add(self, bill: Bill) -> None:
         self.tokens += bill.tokens
@@ -79,7 +87,7 @@ class Run(msgspec.Struct, array_like=True, omit_defaults=True):
 
     def fail(self, kind: str, message: str) -> None:
         self.error = RunError(kind, message)
-        self.move("failed")
+        self.move("fail")
 
 
 encode_run = msgspec.msgpack.Encoder().encode

@@ -91,7 +91,7 @@ async def _place_reply(
     elif stop_reason == "server_timeout":
         run.fail("server_timeout", _TIMED_OUT)
     else:
-        run.move("completed")
+        run.move("finish")
     return message
 
 
@@ -131,7 +131,7 @@ async def _place_summary(
     if is_still_long and next(summaries.cut_points(window), None):
         run.summarising = Summarising(fit=True)
     elif run.kind == "compact":
-        run.move("completed")
+        run.move("finish")
     return summary
 
 

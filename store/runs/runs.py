@@ -84,7 +84,7 @@ async def cancel(change: Change, number: int) -> None:
     elif run.status == "running":
         _flag(change, run)
     else:
-        run.move("cancelled")
+        run.move("cancel")
     await schedule(change)
 
 

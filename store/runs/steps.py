@@ -131,10 +131,10 @@ async def _step(change: Change, run: Run) -> Step | None:
     if run.kind == "reply" and own_calls:
         return UseTools(run.number)
     if run.cancel:
-        run.move("cancelled")
+        run.move("cancel")
     elif run.kind == "reply" and window.turn.pending:
         run.pending = list(window.turn.pending)
-        run.move("requires_action")
+        run.move("hand_to_caller")
     elif run.steps > MAX_STEPS:
         message = f"The run went on by itself {MAX_STEPS} times. Start a new run to continue it."
         run.fail("step_limit", message)
@@ -164,7 +164,7 @@ async def _start(change: Change, run: Run) -> None:
         run.has_input = False
         change.move_head(window)
     change.row.lapses = 0
-    run.move("running")
+    run.move("start")
 
 
 async def _input(change: Change, run: Run) -> list[Body]:

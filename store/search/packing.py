@@ -20,10 +20,10 @@ from store.db.statements import (
     Query,
     Write,
     among,
+    changed,
     columns,
     guarded,
     insert,
-    new,
     param,
     table,
     update,
@@ -160,7 +160,7 @@ def _rewrite(owner: Conversation, old: Sequence[_Extent], bodies: Sequence[Body]
     for pack in packs.make(owner.id, first, bodies, None, compressor):
         if pack.last in gone:  # One batch cannot both delete and insert a key.
             gone.remove(pack.last)
-            replaced = new(Pack, conversation=owner.id, last=pack.last, loose_since=0)
+            replaced = changed(pack, first=0, data=b"", loose_since=0)  # So that all are written.
             writes.append(update(replaced, pack))
         else:
             writes.append(insert(pack))

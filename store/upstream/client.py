@@ -3,15 +3,15 @@
 import asyncio
 import importlib
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from functools import cache
+from typing import NamedTuple, Protocol
 from urllib.parse import quote
 
 import anthropic
 import httpx2
 
-from store.calls.calls import OpenCall
 from store.context import wire
 from store.context.headers import WORKSPACE
 from store.context.lenient import dig
@@ -34,6 +34,25 @@ _PART_BYTES = 1 << 20
 _POOL = httpx2.Limits(max_connections=0)
 
 
+class Outgoing(NamedTuple):
+    path: str
+    body: bytes | Request | None  # Without one, it is a GET.
+    headers: Mapping[str, str]
+    silent_seconds: float | None = None  # In place of ONRECORD_STALL_SECONDS.
+
+
+class ResponseListener(Protocol):
+    """Whoever passes a response on while it arrives."""
+
+    async def on_start(self, response: httpx2.Response) -> None: ...
+
+    async def on_data(self, chunk: bytes, events: list[bytes]) -> None:
+        """Take more of the body, with the events that it completes."""
+
+    def on_end(self, events: list[bytes]) -> None:
+        """Take the body's clean end, with the events of a message that came unstreamed."""
+
+
 class Upstream:
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -47,18 +66,12 @@ class Upstream:
         for client in self._clients.values():
             await client.close()
 
-    async def open(
-        self,
-        tenant: int,
-        path: str,
-        body: bytes | Request | None,
-        headers: Mapping[str, str],
-        timeout: float | None = None,
-    ) -> httpx2.Response:
-        """POST `body`, or GET without one. Any status is returned; the caller closes the response.
+    async def open(self, tenant: int, request: Outgoing) -> httpx2.Response:
+        """Send a request. Any status is returned; the caller closes the response.
 
         Raises anthropic.APIConnectionError if there is no response.
         """
+        path, body, headers, timeout = request
         client = await self._client(tenant)
         url = self._url + path  # The SDK takes longer to join them.
         limit = httpx2.Timeout(timeout or self.store.config.stall_seconds, connect=_CONNECT_SECONDS)
@@ -76,27 +89,16 @@ class Upstream:
             return error.response
 
     async def send(
-        self,
-        call: OpenCall,
-        tokens: list[str],
-        capture: Capture,
-        on_frames: Callable[[list[bytes]], None],
+        self, tenant: int, request: Outgoing, capture: Capture, listener: ResponseListener
     ) -> None:
         """Make a recorded call. `capture` holds all that arrived, even if this is cancelled."""
-        request = call.request.unmasked(tokens)
-        headers = call.request.recipe.all_headers()
-        try:
-            # Pings keep a stream from stalling, but the API itself gives up within the hour.
-            async with asyncio.timeout(self.store.config.gateway_deadline_seconds):
-                with capture.faults():
-                    response = await self.open(call.tenant, MESSAGES, request, headers)
-                    async with aclosing(response):
-                        capture.begin(response)
-                        async for chunk in response.aiter_bytes():
-                            on_frames(capture.feed(chunk))
-                        on_frames(capture.finish())
-        except TimeoutError:
-            capture.time_out()
+        with capture.faults():
+            async with aclosing(await self.open(tenant, request)) as response:
+                capture.begin(response)
+                await listener.on_start(response)
+                async for chunk in response.aiter_bytes():
+                    await listener.on_data(chunk, capture.feed(chunk))
+                listener.on_end(capture.finish())
 
     async def count_tokens(self, tenant: int, body: bytes, headers: Mapping[str, str]) -> Json:
         """The API's count of a request. It reaches no model, so it is not a call."""
@@ -129,7 +131,7 @@ class Upstream:
         self, tenant: int, path: str, body: bytes | None, headers: Mapping[str, str]
     ) -> Json:
         try:
-            response = await self.open(tenant, path, body, headers)
+            response = await self.open(tenant, Outgoing(path, body, headers))
             data = await response.aread()
             if response.status_code == 200:
                 return wire.decode_object(data, "response")

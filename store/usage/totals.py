@@ -12,7 +12,7 @@ from store.context.billing.prices import usd
 from store.context.models import base_name
 from store.conversations import listing
 from store.db import sums
-from store.db.statements import Query, among, columns, new
+from store.db.statements import Query, among, columns, row_type
 from store.db.tables.conversations import Call, Conversation
 from store.db.tables.usage import Amounts, ConversationTally, Tally
 from store.records import clock, ids, paging
@@ -213,7 +213,7 @@ def _shown(group_by: Grouping, key: Any) -> str | None:
 
 
 def _total(key: str | None, values: Sequence[Any]) -> Total:
-    row = new(Tally, **sums.read(COUNTED, values))
+    row = row_type(Tally)(**sums.read(COUNTED, values))
     return Total(
         key=key,
         calls=row.calls,

@@ -3,12 +3,25 @@
 from contextlib import asynccontextmanager
 
 import sqlalchemy as sa
+from sqlmodel import SQLModel
 
-from store.db.statements import Query, insert, table
+from store.db.statements import Query, Write, insert, table
 
 
 async def execute(world, statement):
     await world.store.database.fetch(Query(statement))
+
+
+async def drop_checks(world):
+    """Whoever can write to the tables can also switch their constraints off."""
+    database = world.store.database
+    if database.dialect.name == "sqlite":
+        pragma = "PRAGMA ignore_check_constraints = ON"
+        await database.commit([Write(Query(sa.text(pragma)), {})])
+        return
+    for each in SQLModel.metadata.sorted_tables:
+        for check in (c for c in each.constraints if isinstance(c, sa.CheckConstraint)):
+            await execute(world, sa.text(f"ALTER TABLE {each.name} DROP CONSTRAINT {check.name}"))
 
 
 @asynccontextmanager

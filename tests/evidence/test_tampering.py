@@ -25,7 +25,7 @@ from store.evidence import sealing
 from store.evidence.verification import verify_conversation, verify_store
 from store.records import ids, journal, packs
 from store.records.callers import WORKER
-from tests.evidence.meddling import execute, named, restoring
+from tests.evidence.meddling import drop_checks, execute, named, restoring
 from tests.evidence.scenes import STILL, add_events, fill, with_fallback
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
@@ -51,7 +51,7 @@ UNAUDITED = {
     Tally: {"shard"},
     TreeHead: {"signed_at"},
     ApiKey: {"created_at", "digest"},
-    Tenant: {"created_at", "upstream_key"},
+    Tenant: {"created_at", "upstream_key", "no_binding_report_until"},
 }
 
 
@@ -90,6 +90,7 @@ def owner(row):
 async def test_each_altered_deleted_or_reordered_row_is_named(new_world, backend):
     world = await new_world(**STILL)
     conversation = await fill(world)
+    await drop_checks(world)
     elsewhere = await world.caller("app", "other")
     database, number = world.store.database, ids.parse_conversation(conversation)
 

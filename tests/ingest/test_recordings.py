@@ -1,7 +1,9 @@
 """Real traffic, through the gateway and through import."""
 
 import json
+import re
 
+from store.context.credentials import MASK
 from store.context.responses.stream import Fold
 from store.simulator import Replay
 from tests.support.recordings import TOKENS, exchanges_in, true_totals
@@ -54,7 +56,8 @@ async def test_every_exchange_passes_unchanged_and_is_recorded_exactly(world, re
             if "count_tokens" in request["path"]:
                 continue
             call = await world.get(f"/v1/calls/{response.headers['onrecord-call-id']}")
-            assert await world.rebuilt(call["id"]) == body, path.name
+            masked = re.sub(rb'("authorization_token": )"[^"]+"', rb'\1"%b"' % MASK.encode(), body)
+            assert await world.rebuilt(call["id"]) == masked, path.name
             assert call["usage"] == true_usage(recorded), path.name
             await world.get(f"/v1/calls/{call['id']}/view")
             if previous and grows(previous[0], request["body"]):

@@ -182,7 +182,7 @@ async def test_the_callers_own_tools_stay_pending_and_only_the_lease_holder_answ
     async def use_without_the_lease(change):
         run = change.add_run()
         await tools.use(change, 12345, run.number)
-        run.move("cancelled")
+        run.move("cancel")
         await tools.use(change, change.row.lease, run.number)
 
     await world.store.change(WORKER, ids.parse_conversation(conversation), use_without_the_lease)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from starlette.responses import Response
 
 from store.api import relay, shapes
-from store.api.relay import Outgoing, Relay
+from store.api.relay import Relay
 from store.api.routing import WRITERS, RequestContext, read_body, route
 from store.context.headers import API_VERSION, VERSION, WORKSPACE
 from store.context.requests.envelope import BINDING_BETA
@@ -19,7 +19,7 @@ from store.ingest.recording import IngestRequest, StartedCall
 from store.records import offload
 from store.records.change import Change
 from store.upstream.capture import Capture
-from store.upstream.client import MESSAGES
+from store.upstream.client import MESSAGES, Outgoing
 from store.usage import limits
 
 _REQUEST = {"application/json": shapes.MESSAGES_REQUEST}
@@ -65,7 +65,9 @@ async def create_message(ctx: RequestContext) -> Response:
         return await recording.begin(change, placed, "gateway")
 
     arrival = IngestRequest.of(incoming, "gateway", user, name)
-    outgoing = Outgoing(_with_query(ctx, MESSAGES), body, headers)
+    # An unstreamed call is silent until its whole answer is ready.
+    silence = None if incoming.settings.get("stream") else ctx.store.config.gateway_deadline_seconds
+    outgoing = Outgoing(_with_query(ctx, MESSAGES), body, headers, silence)
     begun = await recording.take(ctx.store, ctx.caller, arrival, begin)
     return Relay(ctx.service, ctx.caller, arrival, begun, outgoing)
 
@@ -103,7 +105,9 @@ async def refuse_batch(ctx: RequestContext) -> Response:
 async def _pass_on(ctx: RequestContext, path: str, body: bytes | None = None) -> Response:
     upstream, headers, capture = ctx.service.upstream, await _forwarded(ctx), Capture()
     with capture.faults():
-        response = await upstream.open(ctx.caller.tenant, _with_query(ctx, path), body, headers)
+        response = await upstream.open(
+            ctx.caller.tenant, Outgoing(_with_query(ctx, path), body, headers)
+        )
         return relay.whole(response, await response.aread())
     return relay.failure(capture.exchange())
 

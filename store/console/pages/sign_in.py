@@ -8,10 +8,10 @@ from starlette.responses import Response
 
 from store.access import refusal_log
 from store.access.keys import ApiKeys
-from store.api.routing import AUDITORS, PUBLIC
+from store.api.routing import AUDITORS, PUBLIC, check_role
 from store.console import cookies, rendering
 from store.console.rendering import link
-from store.console.routing import PageContext, check_role, page, redirect
+from store.console.routing import PageContext, page, redirect
 from store.errors import Forbidden, NotFound, Unauthenticated
 from store.records.store import Store
 

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
-from store.db.tables.base import big, key
+from store.db.tables.base import big, check, key
 
 
 class UserToken(SQLModel, table=True):
@@ -31,7 +31,10 @@ class ConsoleSession(SQLModel, table=True):
 
 class ApiKey(SQLModel, table=True):
     __tablename__ = "api_keys"
-    __table_args__ = (sa.Index("api_keys_by_tenant", "tenant"),)
+    __table_args__ = (
+        check("api_keys_have_a_role", "role IN ('admin', 'app', 'auditor')"),
+        sa.Index("api_keys_by_tenant", "tenant"),
+    )
 
     id: str = key()
     tenant: int = big()

@@ -31,6 +31,10 @@ def belongs_to_conversation(table: str) -> bool:
     return first.name in ("conversation", "chain")
 
 
+def check(name: str, condition: str) -> sa.CheckConstraint:
+    return sa.CheckConstraint(condition, name=name)
+
+
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> sa.Index:
     condition = sa.text(where)
     return sa.Index(

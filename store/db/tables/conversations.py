@@ -7,13 +7,18 @@ that row's `version`.
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
-from store.db.tables.base import big, key, partial_index
+from store.db.tables.base import big, check, key, partial_index
 from store.db.tables.usage import Amounts
 
 
 class Conversation(SQLModel, table=True):
     __tablename__ = "conversations"
     __table_args__ = (
+        check(
+            "conversations_erased_are_empty",
+            "erased_at IS NULL OR (length(salt) = 0 AND \"user\" || name || title = '')",
+        ),
+        check("conversations_leased_are_due", "lease = 0 OR due_at IS NOT NULL"),
         # The columns after `id` let a filter that seldom holds be tested without reading rows.
         sa.Index(
             "conversations_by_recency",
@@ -105,6 +110,7 @@ class Span(SQLModel, table=True):
 
     __tablename__ = "spans"
     __table_args__ = (
+        check("spans_follow_their_parent", "parent < first AND first <= last"),
         partial_index("spans_that_fork", "conversation", "first", where="parent + 1 <> first"),
     )
 
@@ -139,6 +145,7 @@ class Pack(SQLModel, table=True):
 class RunRow(SQLModel, table=True):
     __tablename__ = "runs"
     __table_args__ = (
+        check("runs_open_until_ended", "(ended_at IS NULL) = (status IN ('queued', 'running'))"),
         partial_index("runs_open", "conversation", "number", where="ended_at IS NULL"),
     )
 
@@ -162,7 +169,10 @@ class RunInput(SQLModel, table=True):
 
 class Call(Amounts, table=True):
     __tablename__ = "calls"
-    __table_args__ = (partial_index("calls_in_flight", "deadline", where="deadline IS NOT NULL"),)
+    __table_args__ = (
+        check("calls_running_have_a_deadline", "(deadline IS NOT NULL) = (status = 'running')"),
+        partial_index("calls_in_flight", "deadline", where="deadline IS NOT NULL"),
+    )
 
     conversation: int = big(key=True)
     started_at: int = big()

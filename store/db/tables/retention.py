@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
-from store.db.tables.base import big, partial_index
+from store.db.tables.base import big, check, partial_index
 
 
 class Hold(SQLModel, table=True):
@@ -11,6 +11,7 @@ class Hold(SQLModel, table=True):
 
     __tablename__ = "holds"
     __table_args__ = (
+        check("holds_have_one_scope", "conversation = 0 OR \"user\" = ''"),
         partial_index(
             "holds_in_force", "tenant", "conversation", "user", where="released_at IS NULL"
         ),

@@ -24,7 +24,7 @@ class Amounts(SQLModel):
 
 
 class Totals(Amounts):
-    """Amounts added up over calls. Each sum of money is in two parts: see `calling.sums`."""
+    """Amounts added up over calls. Each sum of money is in two parts: see `store.db.sums`."""
 
     calls: int = big(0)
     cost_mills: int = big(0)
