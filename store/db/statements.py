@@ -24,7 +24,16 @@ Row = TypeVar("Row", bound=SQLModel)
 
 GUARDED = sa.text("'guarded' = 'guarded'")
 # Values of these types are the same to Python and to both drivers.
-_PLAIN_TYPES = {sa.Integer, sa.BigInteger, sa.String, sa.Text, AutoString, sa.LargeBinary, NullType}
+_PLAIN_TYPES = {
+    sa.Integer,
+    sa.BigInteger,
+    sa.String,
+    sa.Text,
+    sa.Unicode,
+    AutoString,
+    sa.LargeBinary,
+    NullType,
+}
 _UPSERTS: dict[str, Any] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
 
 

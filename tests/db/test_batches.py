@@ -3,7 +3,7 @@
 import pytest
 import sqlalchemy as sa
 
-from store.db import Stale
+from store.db import Stale, base
 from store.db.statements import Query, Write, changed, insert, new, table, update
 from store.db.tables.conversations import SettingsVersion
 from store.db.tables.tenants import Instance
@@ -28,7 +28,7 @@ async def test_a_taken_key_of_the_conversation_itself_is_no_race(world):
 
 
 async def test_a_shared_key_is_tried_again_but_not_for_ever(world, monkeypatch):
-    monkeypatch.setattr(store, "_MAX_TRIES", 3)
+    monkeypatch.setattr(base, "_MAX_TRIES", 3)
     monkeypatch.setattr(store, "_AWAY_SECONDS", 0)
     number, names = ids.parse_conversation(await world.create()), ["keys"] * 4 + ["free"]
 
