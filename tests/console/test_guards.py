@@ -2,6 +2,7 @@
 
 import pytest
 
+from store.access import sessions
 from store.access.keys import ApiKeys
 from store.api.routing import ADMINS
 from store.console import cookies, sign_in_link
@@ -161,7 +162,7 @@ async def test_a_session_never_holds_the_key_and_ends_with_it(world, monkeypatch
         patch.setattr(clock, "now", lambda: clock.after(cookies.TICKET_SECONDS, now))
         assert (await http.get(link)).status_code == 401
         await visitor.get("/console")
-        patch.setattr(clock, "now", lambda: clock.after(cookies.SESSION_SECONDS, now))
+        patch.setattr(clock, "now", lambda: clock.after(sessions.SESSION_SECONDS, now))
         await visitor.get("/console", 303)
 
     await world.store.shared(ApiKeys).revoke(COMMAND_LINE, await key_id(world, auditor.key))
