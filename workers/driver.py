@@ -93,7 +93,7 @@ class Driver:
                 return await self._find_fit(step)
 
     async def _send(self, step: Send) -> Step | None:
-        capture, log = Capture(), _LiveLog(self._store, step)
+        capture, log = Capture(step.tokens), _LiveLog(self._store, step)
         request = step.call.request
         outgoing = Outgoing(MESSAGES, request.unmasked(step.tokens), request.recipe.all_headers())
         self.seen_version = step.call.version

@@ -44,6 +44,8 @@ def upgrade() -> None:
     _memory_by_writer()
     _disclosures()
     _checks()
+    # No process is making these gateway calls any more, so they hold no place in a limit.
+    op.execute("UPDATE calls SET deadline = started_at WHERE deadline IS NOT NULL AND run = 0")
 
 
 def _checks() -> None:

@@ -50,7 +50,7 @@ class Relay(Response):
         self._arrival = arrival
         self._begun = begun
         self._outgoing = outgoing
-        self._capture = Capture()
+        self._capture = Capture(arrival.incoming.tokens)
         self._response: httpx2.Response | None = None
         self._limit: asyncio.Timeout | None = None
         self._unsent = bytearray()

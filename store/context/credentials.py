@@ -12,12 +12,14 @@ MASK = "[OnRecord: credential removed]"
 
 # Decoding would lose the formatting, and all but the last of a repeated key.
 _LEXEME = re.compile(rb'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}\[\]]')
+_ESCAPED_LETTER = re.compile(rb"\\u00[5-7]")  # A key may be spelt with these.
+_CONTENT = ("messages", "tools", "output_config")  # What these hold is for the model to read.
 
 
 def mask(data: bytes) -> tuple[bytes, list[str]]:
     """A JSON object with MASK in the place of each token, and the tokens in their order."""
     tokens = [msgspec.json.decode(found[0]) for found in _tokens(data)]
-    return unmask(data, [MASK] * len(tokens)), tokens
+    return unmask(data, [MASK] * len(tokens)) if tokens else data, tokens
 
 
 def unmask(data: bytes, tokens: Sequence[str]) -> bytes:
@@ -42,12 +44,13 @@ def servers(settings: Json) -> list[tuple[str, str]]:
 
 
 def _tokens(data: bytes) -> Iterator[re.Match[bytes]]:
-    depth, field, key = 0, "", ""
+    if b"authorization_token" not in data and not _ESCAPED_LETTER.search(data):
+        return
+    path: list[str] = []  # The key that is being read at each depth.
     for found in _LEXEME.finditer(data):
         if found[2]:
-            key = msgspec.json.decode(found[1]) if depth == 1 or field == "mcp_servers" else ""
-            field = key if depth == 1 else field
+            path[-1] = msgspec.json.decode(found[1])
         elif not found[1]:
-            depth += 1 if found[0] in b"{[" else -1
-        elif (field, key) == ("mcp_servers", "authorization_token") and found[1] != b'""':
-            yield found
+            path = [*path, ""] if found[0] in b"{[" else path[:-1]
+        elif path[-1] == "authorization_token" and "mcp_servers" in path:
+            yield from [found] if found[1] != b'""' and path[0] not in _CONTENT else []

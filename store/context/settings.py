@@ -51,9 +51,9 @@ class Settings:
     envelopes: dict[Any, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.values, self.tokens = wire.decode_object(self.raw, "settings"), []
-        if "mcp_servers" in self.values:
-            self.raw, self.tokens = credentials.mask(self.raw)
+        self.values = wire.decode_object(self.raw, "settings")
+        self.raw, self.tokens = credentials.mask(self.raw)
+        if self.tokens:
             self.values = wire.decode(self.raw, dict)
         places = [self.values, *objects(self.values.get("system")), *self.tools]
         self.markers = sum(bool(place.get("cache_control")) for place in places)

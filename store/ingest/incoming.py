@@ -62,9 +62,9 @@ class Incoming:
         betas = tuple(read_betas(sent.get("anthropic-beta", "")))
         frame = Recipe("", "", (), (), betas=betas, headers=headers.recorded(sent))
         found = cls._split(body, replace(frame, adjustments=dict.fromkeys(adjustments, ())))
-        if "mcp_servers" not in found.settings:
-            return found
         frame, tokens = found.frame.masked()
+        if not tokens:
+            return found
         body = frame.join(found.raws)
         return cls(body, hashlib.sha256(body).digest(), found.raws, frame, frame.settings(), tokens)
 

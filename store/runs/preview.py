@@ -38,6 +38,7 @@ class Preview(msgspec.Struct, kw_only=True):
     request_bytes: int
     request_sha256: str
     betas: list[str]
+    headers: dict[str, str]  # The others that it is sent with.
     adjustments: list[Adjustment]
     refusal: str | None  # Why a run would be refused, where that is certain.
     tokens: Count | None
@@ -78,6 +79,7 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
         request_bytes=len(body),
         request_sha256=built.digest.hex(),
         betas=list(built.recipe.betas),
+        headers=built.recipe.headers,
         adjustments=call_reports.adjustments(snapshot, built.recipe),
         refusal=refusal,
         tokens=tokens,

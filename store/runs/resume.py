@@ -21,6 +21,7 @@ from store.upstream.accounts import Accounts
 class Context(msgspec.Struct, kw_only=True):
     request: msgspec.Raw  # What the next call would send, without `stream`.
     betas: list[str]
+    headers: dict[str, str]  # The others that it is sent with.
     adjustments: list[Adjustment]
     head: str | None
     pending_tool_uses: list[Json]
@@ -50,6 +51,7 @@ async def context(snapshot: Snapshot) -> Context:
     return Context(
         request=msgspec.Raw(msgspec.structs.replace(built.recipe, after=after).join(built.raws)),
         betas=list(built.recipe.betas),
+        headers=built.recipe.headers,
         adjustments=call_reports.adjustments(snapshot, built.recipe),
         head=ids.optional_message_id(snapshot.id, window.head),
         pending_tool_uses=pending_tool_uses(window),

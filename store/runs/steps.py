@@ -6,6 +6,7 @@ lease has been taken over can record its call's outcome, and nothing else.
 
 import msgspec
 
+from store.access import mcp_tokens
 from store.calls import calls
 from store.calls.calls import OpenCall
 from store.context.blocks import is_effort_only
@@ -141,6 +142,7 @@ async def _step(change: Change, run: Run) -> Step | None:
     elif change.spans and paused_turns.may_have_token(window, settings):
         run.not_before = change.now + 1  # The token is read from the record, once it is there.
     elif run.kind == "reply" and (paused := await paused_turns.find(change, window)):
+        await mcp_tokens.inherit(change, paused.settings, settings)
         return await _call(change, run, paused.settings, window, paused)
     else:
         return await _call(change, run, settings, window)

@@ -19,6 +19,8 @@ from store.context import ranges, wire
 from store.context.credentials import mask
 from store.context.message import Body
 from store.context.requests.recipe import Recipe
+from store.context.settings import Settings
+from store.conversations.conversations import add_settings
 from store.db import Stale
 from store.db.statements import (
     Query,
@@ -87,6 +89,16 @@ async def _mask_conversation(store: Store, conversation: int) -> None:
     # From the last, so that no call is still stored against a recipe by the time that it changes.
     for after in reversed(range(0, row.calls, CALLS_AT_A_TIME)):
         await conversations.change(store, conversation, partial(_mask_calls, logged, after))
+    await conversations.change(store, conversation, _drop_fallback_token)
+
+
+async def _drop_fallback_token(change: Change) -> None:
+    """Give the conversation settings without this value, which was valid for one request."""
+    with suppress(*_DAMAGED):
+        old = await change.settings()
+        fields = wire.fields(old.raw)
+        if fields.pop("fallback_credit_token", None) is not None:
+            await add_settings(change, Settings(wire.encode(fields), old.options), old)
 
 
 async def _mask_settings(logged: LoggedEntries, after: int, change: Change) -> None:
@@ -94,7 +106,7 @@ async def _mask_settings(logged: LoggedEntries, after: int, change: Change) -> N
     for row in await change.database.rows(SettingsVersion, _SETTINGS, id=change.id, after=after):
         with suppress(*_DAMAGED):
             raw = packs.decompress(row.data)
-            masked, tokens = mask(raw) if _may_have_token(raw) else (raw, [])
+            masked, tokens = mask(raw)
             if masked == raw:
                 continue
             change.writes.append(update(row, changed(row, data=packs.compress(masked))))
@@ -137,14 +149,8 @@ async def _mask_calls(logged: LoggedEntries, after: int, change: Change) -> None
     await _log(change, logged, "request", records)
 
 
-def _may_have_token(data: bytes) -> bool:
-    return b"authorization_token" in data or b"\\u00" in data  # A key may be written with escapes.
-
-
 def _masked_recipe(document: bytes) -> bytes:
     """The very same bytes if it holds no token."""
-    if not _may_have_token(document):
-        return document
     recipe = _decode_recipe(document)
     masked = replace(recipe.masked()[0], inherited=mask(recipe.inherited.encode())[0].decode())
     return document if masked == recipe else wire.encode(masked)

@@ -1,12 +1,13 @@
 """Turning a response, however it ends, into what is recorded of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import aiohttp
 import anthropic
 import httpx2
 
+from store.context.credentials import MASK
 from store.context.responses.exchange import CallStatus, Exchange, Reply, error_body
 from store.context.responses.replay import unfold
 from store.context.responses.stream import Fold
@@ -25,7 +26,8 @@ _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
 class Capture:
-    def __init__(self) -> None:
+    def __init__(self, tokens: Sequence[str] = ()) -> None:
+        self._tokens = tokens  # The request's MCP tokens, which an error may repeat.
         self._http_status: int | None = None
         self._headers: dict[str, str] = {}
         self._fold: Fold | None = None
@@ -88,10 +90,10 @@ class Capture:
         fold = self._fold
         message = fold.message() if fold else b"".join(self._chunks)
         if self._http_status != 200:
-            result.status, result.outcome, result.error = "failed", "refused", message or b""
+            result.status, result.outcome, result.error = "failed", "refused", self._masked(message)
             return result
         result.fragments = fold.fragments if fold else []
-        result.error = (fold.error if fold else None) or self._fault
+        result.error = self._masked(fold.error if fold else None) or self._fault
         try:
             result.reply = Reply.of(message, fold.cut_blocks if fold else []) if message else None
         except InvalidInput as error:
@@ -105,3 +107,9 @@ class Capture:
         if result.error is None and not stopped:
             result.error = error_body("api_error", "The response ended before it was complete.")
         return result
+
+    def _masked(self, error: bytes | None) -> bytes:
+        error = error or b""
+        for token in self._tokens:
+            error = error.replace(token.encode(), MASK.encode())
+        return error

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import threading
 import zipfile
 
 import pytest
@@ -10,8 +11,9 @@ import pytest
 from store.context import credentials
 from store.context.credentials import MASK
 from store.db.tables.conversations import Credentials
+from store.simulator import Fault, Reply
 from tests.support import traces
-from tests.support.api import code_of
+from tests.support.api import code_of, eventually
 from tests.support.messages import SETTINGS, user
 from tests.support.world import sqlite_only
 
@@ -144,6 +146,33 @@ async def test_a_value_for_one_request_never_becomes_a_setting(world):
         assert (await world.get(f"/v1/conversations/{conversation}"))["settings"] == SETTINGS
 
 
+@sqlite_only
+async def test_a_token_in_the_wrong_place_or_in_an_error_is_not_stored(world):
+    await world.post(
+        "/v1/conversations", {"settings": SETTINGS | {"extra_body": mcp()}}, status=400
+    )
+    await world.request("POST", "/v1/imports", {"settings": mcp(), "messages": [user("Hi")]})
+    world.sim.script(*[Fault("400", message=f"The server refused {SECRET}.")] * 2)
+    run = await world.run(await world.create(mcp()), "Hello")
+    assert f"The server refused {MASK}." in run["error"]["message"]
+    body = SETTINGS | mcp() | {"messages": [user("Hi")]}
+    assert SECRET in (await world.request("POST", "/v1/messages", body, headers=BETA)).text
+    assert SECRET.encode() not in await traces.in_tables(world)
+
+
+@sqlite_only
+async def test_a_paused_turn_goes_on_with_the_latest_token(world):
+    settings = SETTINGS | {"resumption": {"type": "enabled"}}
+    conversation, hold = await world.create(settings | mcp("older")), threading.Event()
+    world.sim.script(Reply("Half", stop_reason="server_timeout", hold=hold), "Done")
+    run = await world.run(conversation, "Hello", background=True)
+    await eventually(lambda: world.sent)
+    await world.patch(f"/v1/conversations/{conversation}", {"settings": settings | mcp()})
+    hold.set()
+    assert ((await world.ended(run))["status"], last_token(world)) == ("completed", SECRET)
+    assert "token" in world.sent[-1].json["resumption"]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -151,6 +180,7 @@ async def test_a_value_for_one_request_never_becomes_a_setting(world):
         '{"mcp_servers":[{"name":"a\\"{","authorization_t\\u006fken":"$"},{"name":"b"}]}',
         '{"mcp_servers":[{"authorization_token":"$","authorization_token":"$"}]}',
         '{"mcp_servers":[{"authorization_token":"$"}],"mcp_servers":null}',
+        '{"settings":{"mcp_servers":[{"authorization_token":"$"}]},"authorization_token":"other"}',
         '{"mcp_servers":{"crm":{"authorization_token":"$"}}}',
         '{"mcp_servers":[{"authorization_token":null,"url":"u"}],"system":"authorization_token"}',
         '{"tools":[{"mcp_servers":[{"authorization_token":"an example"}]}],"mcp_servers":[]}',

@@ -32,7 +32,9 @@ async def test_a_call_records_its_headers_and_native_runs_carry_them_on(world):
     await world.set_policy(workspaces=["wrkspc_a"])
     response = await world.request("POST", "/v1/messages", BODY, headers=HEADERS)
     conversation = response.headers["onrecord-conversation-id"]
-    await world.post(f"/v1/conversations/{conversation}/preview", {"messages": [user("More")]})
+    here = f"/v1/conversations/{conversation}"
+    preview = await world.post(f"{here}/preview", {"messages": [user("More")]})
+    assert preview["headers"] == (await world.get(f"{here}/context"))["headers"] == HEADERS
     assert (await world.run(conversation, "More"))["status"] == "completed"
     assert [call["headers"] for call in await world.calls(conversation)] == [HEADERS, HEADERS]
     posted = [each for each in world.sim.requests if each.body]

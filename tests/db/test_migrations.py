@@ -1,5 +1,6 @@
 """The migrations build the schema that the models describe."""
 
+import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -11,6 +12,8 @@ from tests.support.commands import onrecord
 from tests.support.world import sqlite_only
 
 
+# SQLAlchemy warns of its own argument when it reflects a NOT VALID check constraint.
+@pytest.mark.filterwarnings("ignore:Can't validate argument 'dialect_options'")
 async def test_the_migrated_schema_equals_the_models(world):
     differences = []
 

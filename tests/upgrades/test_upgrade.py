@@ -33,7 +33,7 @@ from tests.evidence.scenes import STILL
 from tests.evidence.test_bundles import signed_again
 from tests.evidence.test_memory_and_input import NOTES, SHARED, exported, files_in, queue
 from tests.support import traces
-from tests.support.api import Api
+from tests.support.api import Api, eventually
 from tests.support.bundles import download, files_of, zipped
 from tests.support.commands import onrecord, variables_for
 from tests.support.messages import SETTINGS, user
@@ -244,3 +244,22 @@ async def test_later_starts_read_once_and_a_newer_releases_data_is_refused(new_w
     await database.commit([update(progress, changed(progress, value="99 "))])
     with pytest.raises(Misconfigured, match="newer OnRecord"):
         await world.serve()
+
+
+@sqlite_only
+async def test_what_the_first_release_left_behind_stops_no_later_run(released, new_world):
+    async with released.serve() as old:
+        await old.set_policy(limits={"concurrency": 1})
+        body = SETTINGS | {"messages": [user("Hello")], "fallback_credit_token": "once"}
+        response = await old.request("POST", "/v1/messages", body)
+    with closing(sqlite3.connect(released.environment["data_dir"] / "onrecord.db")) as db, db:
+        db.execute("UPDATE calls SET status = 'running', ended_at = NULL, deadline = 4e15")
+    world = await new_world(released.sim, lease_seconds=1)
+    conversation = response.headers["onrecord-conversation-id"]
+
+    async def is_given_up():
+        return (await world.calls(conversation))[0]["status"] == "unknown"
+
+    await eventually(is_given_up)
+    assert (await world.run(conversation, "More"))["status"] == "completed"
+    assert "fallback_credit_token" not in world.sent[-1].json

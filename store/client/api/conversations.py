@@ -116,6 +116,7 @@ class Adjustment(TypedDict):
 class Context(TypedDict):
     request: Any
     betas: list[str]
+    headers: dict[str, str]
     adjustments: list[Adjustment]
     head: str | None
     pending_tool_uses: list[Json]

@@ -30,6 +30,7 @@ class Preview(TypedDict):
     request_bytes: int
     request_sha256: str
     betas: list[str]
+    headers: dict[str, str]
     adjustments: list[Adjustment]
     refusal: str | None
     tokens: Count | None
