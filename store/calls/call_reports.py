@@ -122,7 +122,7 @@ class StoredCall:
         return (outcome.error or "").encode() or error_body("api_error", "There was no response.")
 
     async def reply(self) -> Sent | None:
-        """The response's content. One that never joined the transcript goes by the call's id."""
+        """The response's content. If it never joined the transcript, it has the call's id."""
         if self.outcome is None or not self.outcome.body:
             return None
         body = (await self.snapshot.bodies([self.outcome.body]))[self.outcome.body]
@@ -130,7 +130,7 @@ class StoredCall:
         return Sent(name, body.raw, body.facts)
 
     async def sent(self) -> list[Sent]:
-        """The messages as the view names them. A filler goes by the call's id."""
+        """The messages that were sent, with their ids. A filler message has the call's id."""
         prefix = self.snapshot.message_id(0)[:-1]
         names = [
             f"{prefix}{number}" if number else self.public_id
@@ -234,12 +234,12 @@ async def numbered(snapshot: Snapshot, number: int) -> StoredCall:
     rows = await documents.with_bases(snapshot, number)
     if number not in rows:
         raise ids.missing("call", ids.call_id(snapshot.id, number))
-    return await _stored(snapshot, rows[number], await documents.load(snapshot, rows.values()))
+    return await _decode(snapshot, rows[number], await documents.load(snapshot, rows.values()))
 
 
 async def opened(snapshot: Snapshot, rows: list[Call]) -> list[StoredCall]:
     found = await documents.load(snapshot, rows)
-    return [await _stored(snapshot, row, found) for row in rows]
+    return [await _decode(snapshot, row, found) for row in rows]
 
 
 async def after(snapshot: Snapshot, number: int, limit: int) -> list[StoredCall]:
@@ -255,7 +255,7 @@ async def page(snapshot: Snapshot, query: Paging) -> Page[CallReport]:
     return Page([call.report() for call in found], next_page)
 
 
-async def _stored(snapshot: Snapshot, row: Call, found: documents.Documents) -> StoredCall:
+async def _decode(snapshot: Snapshot, row: Call, found: documents.Documents) -> StoredCall:
     recipe, outcome = found.get(("request", row.number)), found.get(("outcome", row.number))
     if recipe is None:
         raise await snapshot.lost("a call's request")

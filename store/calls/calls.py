@@ -34,7 +34,7 @@ _OVERDUE = Query(sa.select(_call.conversation, _call.number).where(_call.deadlin
 
 
 class CallLost(NotFound):
-    """The database went back to before a call in flight. Its number may be another's by now."""
+    """A failover lost a call that was in flight. Its number may be another call's by now."""
 
 
 class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -104,7 +104,7 @@ async def end(
     change: Change, call: OpenCall, exchange: Exchange, message: Message | None = None
 ) -> Bill | None:
     """Record the outcome, and `message` as the reply. None if that has been done already."""
-    before = await _current(change, call)
+    before = await _unfinished_row(change, call)
     if before is None:
         return None
     if was_given_up(before):
@@ -141,7 +141,7 @@ async def end(
     else:
         record = committed.response(row, None, None)
     change.record("response", row.number, record)
-    _close(change, before, row, charges)
+    _store_and_count(change, before, row, charges)
     return charges
 
 
@@ -152,11 +152,11 @@ async def give_up(change: Change, number: int) -> None:
         row = changed(before, status="unknown", deadline=None, lower_bounds=1, uncertain=1)
         row.estimate, row.estimated_tokens = estimates.abandoned(change.store.prices, before)
         change.record("unknown", number, committed.response(row, None, None))
-        _close(change, before, row, None)
+        _store_and_count(change, before, row, None)
 
 
 def was_given_up(call: Call) -> bool:
-    """As against a call whose own process recorded that no response came, which is unknown too."""
+    """Whether `give_up` closed the call. One that got no response is `unknown` too, but ended."""
     return call.status == "unknown" and call.ended_at is None
 
 
@@ -176,10 +176,10 @@ async def give_up_overdue(store: Store) -> None:
 
 async def has_ended(change: Change, call: OpenCall) -> bool:
     """Whether its outcome is on record, as it is after a commit that only seemed to fail."""
-    return await _current(change, call) is None
+    return await _unfinished_row(change, call) is None
 
 
-async def _current(change: Change, call: OpenCall) -> Call | None:
+async def _unfinished_row(change: Change, call: OpenCall) -> Call | None:
     number = call.row.number
     if change.before.version == call.version or number in change.calls:
         return call.row
@@ -190,7 +190,7 @@ async def _current(change: Change, call: OpenCall) -> Call | None:
 
 
 def _deadline(change: Change, run: int) -> int:
-    """A run's call is watched through its conversation's lease, and any other by heartbeats."""
+    """When to give a new call up. A lease watches a run's call, and heartbeats any other."""
     if run:
         return clock.after(change.store.config.gateway_deadline_seconds, change.now)
     return change.store.shared(CallsInFlight).deadline(change.now)
@@ -216,7 +216,7 @@ def _outcome(
     )
 
 
-def _close(change: Change, before: Call, row: Call, charges: Bill | None) -> None:
+def _store_and_count(change: Change, before: Call, row: Call, charges: Bill | None) -> None:
     stored, _ = change.calls.get(row.number, (before, row))
     change.calls[row.number] = (stored, row)
     change.part(Tallies).add(change.row, row, charges)

@@ -21,7 +21,6 @@ Kind = Literal["request", "outcome"]
 Documents = dict[tuple[str, int], bytes]
 
 _ALONE, _DIFFERENCE = b"\x00", b"\x01"
-_KINDS: tuple[Kind, ...] = ("request", "outcome")
 _call = columns(Call)
 _STORED = Query(
     sa.select(table(Call)).where(
@@ -36,7 +35,7 @@ def base(number: int) -> int:
 
 
 async def store(change: Change, kind: Kind, number: int, document: bytes) -> bytes:
-    """What to put in the call's column."""
+    """Compress a call's document against its base's, and give the bytes for its column."""
     known = change.cached.documents | change.documents
     earlier = base(number)
     if earlier and (kind, earlier) not in known:
@@ -49,7 +48,7 @@ async def store(change: Change, kind: Kind, number: int, document: bytes) -> byt
 
 
 def compress(document: bytes, earlier: bytes | None) -> bytes:
-    """As a difference from its base's document, or alone."""
+    """Compress a document as a difference from `earlier`, or alone without one."""
     if earlier is None:
         return _ALONE + packs.compress(document)
     compressor = zstandard.ZstdCompressor(level=1, dict_data=_dictionary(earlier))
@@ -58,14 +57,13 @@ def compress(document: bytes, earlier: bytes | None) -> bytes:
 
 async def with_bases(snapshot: Snapshot, number: int) -> dict[int, Call]:
     """A call and those that it is stored against, by number, in one read."""
-    params = {"conversation": snapshot.id, "numbers": list(_lineage(number))}
-    return {row.number: row for row in await snapshot.database.rows(Call, _STORED, **params)}
+    return await _rows(snapshot, _lineage(number))
 
 
 async def load(snapshot: Snapshot, calls: Iterable[Call]) -> Documents:
     """The documents that these calls have, by kind and call number."""
-    stored = {call.number: (call.request, call.outcome) for call in calls}
-    return await _read(snapshot, list(stored), {}, stored)
+    rows = {call.number: call for call in calls}
+    return await _read(snapshot, rows, {}, rows)
 
 
 def expand(stored: bytes, earlier: bytes | None) -> bytes:
@@ -77,21 +75,20 @@ def expand(stored: bytes, earlier: bytes | None) -> bytes:
         raise Corrupt(f"A call's record is damaged ({error}). Run `onrecord verify`.") from None
 
 
+async def _rows(snapshot: Snapshot, numbers: Iterable[int]) -> dict[int, Call]:
+    params = {"conversation": snapshot.id, "numbers": list(numbers)}
+    return {row.number: row for row in await snapshot.database.rows(Call, _STORED, **params)}
+
+
 async def _read(
-    snapshot: Snapshot,
-    numbers: list[int],
-    known: Documents,
-    stored: dict[int, tuple[bytes | None, bytes | None]],
+    snapshot: Snapshot, numbers: Iterable[int], known: Documents, rows: dict[int, Call]
 ) -> Documents:
     wanted = {each for number in numbers for each in _lineage(number)}
-    if missing := sorted(wanted - stored.keys()):
-        rows = await snapshot.database.rows(
-            Call, _STORED, conversation=snapshot.id, numbers=missing
-        )
-        stored = stored | {row.number: (row.request, row.outcome) for row in rows}
+    if missing := sorted(wanted - rows.keys()):
+        rows = rows | await _rows(snapshot, missing)
     found = dict(known)
-    for number in sorted(stored):
-        for kind, data in zip(_KINDS, stored[number], strict=True):
+    for number in sorted(rows):
+        for kind, data in (("request", rows[number].request), ("outcome", rows[number].outcome)):
             if data is not None and (kind, number) not in found:
                 found[kind, number] = expand(data, found.get((kind, base(number))))
     return found

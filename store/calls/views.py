@@ -58,7 +58,7 @@ class ClearedReport(msgspec.Struct, kw_only=True, rename={"number": "pass"}):
     withheld: list[Withheld]
 
 
-class _Chosen(msgspec.Struct):
+class _SelectedVersion(msgspec.Struct):
     view: View
     version: int
     versions: int
@@ -70,7 +70,7 @@ async def report(
     call: StoredCall, number: int | None = None, version: int | None = None
 ) -> ViewReport:
     sent = await call.sent()
-    chosen = await _choose(call, sent, version)
+    chosen = await _select_version(call, sent, version)
     settings, reply = call.recipe.settings(), await call.reply()
     shown = await offload.for_size(
         _BYTES_PER_MESSAGE * len(sent),
@@ -94,7 +94,7 @@ async def cleared(
     call: StoredCall, number: int | None = None, version: int | None = None
 ) -> ClearedReport:
     sent = await call.sent()
-    chosen = await _choose(call, sent, version)
+    chosen = await _select_version(call, sent, version)
     reply, raws = await call.reply(), [message.raw for message in sent]
     return ClearedReport(
         call_id=call.public_id,
@@ -128,14 +128,16 @@ async def _withheld(call: StoredCall) -> list[Withheld]:
     ]
 
 
-async def _choose(call: StoredCall, sent: list[Sent], version: int | None) -> _Chosen:
+async def _select_version(
+    call: StoredCall, sent: list[Sent], version: int | None
+) -> _SelectedVersion:
     later = await view_versions.of_calls(call.snapshot, [call.row.number])
     versions = later[-1].version if later else view_versions.FIRST
     version = versions if version is None else version
     if version == view_versions.FIRST:
-        return _Chosen(call.first_view(sent), version, versions)
+        return _SelectedVersion(call.first_view(sent), version, versions)
     for row in later:
         if row.version == version:
             found, at = view_versions.opened(row), clock.shown(row.created_at)
-            return _Chosen(found.view, version, versions, found.measurement.shown(), at)
+            return _SelectedVersion(found.view, version, versions, found.measurement.shown(), at)
     raise NotFound(f"This call's view has no version {version}. The latest is {versions}.")

@@ -1,7 +1,7 @@
-"""Reads are single statements, and writes are single batches. No transaction waits on Python.
+"""The database interface. A read is one statement, and a write is one batch.
 
-So a process that is suspended or killed holds no row lock. A batch is worked out from what was
-read, and its guard checks that what was read still stands.
+No transaction waits on Python, so a process that is suspended or killed holds no row lock. A batch
+is worked out from what was read, and its guard checks that what was read still stands.
 """
 
 import asyncio
@@ -16,12 +16,10 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from store.db.statements import Query, Row, Write, lookup, row_type
 from store.errors import Unavailable
 
-# After a write has found no room, a database is writable again once it takes this much.
-ROOM_BYTES = 1 << 20
-
-
 T = TypeVar("T")
 
+# After a write has found no room, a database is writable again once it takes this much.
+ROOM_BYTES = 1 << 20
 _MAX_TRIES = 40
 
 
@@ -65,7 +63,7 @@ class Database(ABC):
 
     @abstractmethod
     async def is_writable(self) -> bool:
-        """False while it is read-only or its disk is full. Unavailable if it does not answer."""
+        """Whether it takes writes: not if read-only or full. Unavailable if it does not answer."""
 
     @abstractmethod
     async def close(self) -> None: ...

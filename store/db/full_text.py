@@ -40,7 +40,7 @@ def inserting(table: sa.Table) -> Query:
 def holds(
     dialect: str, scope: str, terms: Iterable[tuple[str, bool]], stand_in: str
 ) -> sa.TextClause:
-    """That a row of `search_terms` has `scope`, and either all the terms or their stand-in.
+    """The condition that a row has `scope`, and either all the terms or their stand-in.
 
     Each term comes with whether it need only be the beginning of one.
     """
@@ -56,7 +56,7 @@ def holds(
 
 
 def start_purge(db: sqlite3.Connection) -> bool:
-    """FTS5 keeps deleted terms until all its segments are merged. True if there is more to do."""
+    """Start merging FTS5's segments, which drops deleted terms. True if there is more to do."""
     # Each full merge adds a level to FTS5's structure record, and SQLite 3.40 calls an index with
     # 2,000 of them malformed. Rebuilding takes longer, but starts the record afresh.
     (size,) = db.execute("SELECT length(block) FROM search_index_data WHERE id = 10").fetchone()

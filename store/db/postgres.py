@@ -21,7 +21,7 @@ from store.errors import Misconfigured, Unavailable
 _MAX_COMBINED = 32
 _SCHEMA_LOCK = 0x6F6E7265636F7264
 _PARAMETER = re.compile(r"\$(\d+)")
-_AWAY = (
+_UNAVAILABLE = (
     OSError,
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
@@ -41,7 +41,7 @@ _BAD_PARAMETER = (
     asyncpg.PostgresSyntaxError,
 )
 # A new table, since a write to an old one may find room in the pages that it already has.
-_TAKE_ROOM = (
+_PROBE_DISK_SPACE = (
     "CREATE TEMPORARY TABLE room ON COMMIT DROP AS"
     f" SELECT repeat('x', 1024) FROM generate_series(1, {ROOM_BYTES // 1024})"
 )
@@ -65,7 +65,7 @@ class Postgres(Database):
     async def connect(cls, url: sa.URL, pool_size: int) -> Self:
         database = cls(PostgresUrl.of(url), pool_size)
         await database._pool
-        async with database._translated():
+        async with database._translate_errors():
             await database._pool.execute("SELECT")  # A bad URL is reported here, in plain words.
         return database
 
@@ -106,7 +106,7 @@ class Postgres(Database):
 
     async def fetch(self, query: Query, /, **params: Any) -> Sequence[Sequence[Any]]:
         sql, arguments = query.bind(self.dialect, params)
-        async with self._translated():
+        async with self._translate_errors():
             rows: list[Any] = await self._pool.fetch(sql, *arguments)
         return rows
 
@@ -115,7 +115,7 @@ class Postgres(Database):
         bound = [write.query.bind(self.dialect, write.params) for write in batch]
         shape = tuple((sql, len(values)) for sql, values in bound)
         sql = _combine(shape, guard is not None) if len(bound) <= _MAX_COMBINED else None
-        async with self._translated():
+        async with self._translate_errors():
             if sql is None:
                 await self._commit_one_by_one(bound, guard is not None)
             elif bound:
@@ -133,14 +133,14 @@ class Postgres(Database):
                     raise Stale
 
     async def is_writable(self) -> bool:
-        async with self._translated():
+        async with self._translate_errors():
             if await self._pool.fetchval("SHOW transaction_read_only") == "on":
                 await self._pool.expire_connections()
                 return False
             if self._was_full:
                 with suppress(asyncpg.DiskFullError):
                     with suppress(asyncpg.InsufficientPrivilegeError):  # The next write will tell.
-                        await self._pool.execute(_TAKE_ROOM)
+                        await self._pool.execute(_PROBE_DISK_SPACE)
                     self._was_full = False
         return not self._was_full
 
@@ -151,7 +151,7 @@ class Postgres(Database):
         return False
 
     async def with_schema_lock(self, work: Callable[[sa.Connection], None]) -> None:
-        async with self._translated():
+        async with self._translate_errors():
             try:
                 await super().with_schema_lock(work)
             except sa.exc.DBAPIError as error:  # SQLAlchemy wraps asyncpg's own error twice.
@@ -175,7 +175,7 @@ class Postgres(Database):
         return engine
 
     @asynccontextmanager
-    async def _translated(self) -> AsyncIterator[None]:
+    async def _translate_errors(self) -> AsyncIterator[None]:
         try:
             yield
         except asyncpg.UniqueViolationError as error:
@@ -184,7 +184,7 @@ class Postgres(Database):
             raise Stale from error
         except asyncpg.DataError:
             raise
-        except _AWAY as error:
+        except _UNAVAILABLE as error:
             self._was_full |= isinstance(error, asyncpg.DiskFullError)
             if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
                 await self._pool.expire_connections()  # The name may lead to a new primary by now.
@@ -194,7 +194,7 @@ class Postgres(Database):
 
 
 async def _keep_session(connection: asyncpg.Connection) -> None:
-    """No statement leaves state behind, and asyncpg's own reset would add a round trip to each."""
+    """Skip asyncpg's reset, which adds a round trip. No statement leaves state behind."""
 
 
 @lru_cache(maxsize=1000)

@@ -37,28 +37,28 @@ class PostgresUrl:
         given |= {name: values[-1] for name, values in url.normalized_query.items()}
         for name in _UNSUPPORTED:
             if name in given:
-                raise _refusal(name, "is not supported. Use sslmode=verify-full in its place")
-        _take(given, "gssencmode", ("disable", "prefer"))
-        pooled = _take(given, "pgbouncer", ("true", "false"))
+                raise _bad_parameter(name, "is not supported. Use sslmode=verify-full in its place")
+        _pop_choice(given, "gssencmode", ("disable", "prefer"))
+        pooled = _pop_choice(given, "pgbouncer", ("true", "false"))
         if (schema := given.pop("schema", "public")) != "public":
             given["search_path"] = '"{}"'.format(schema.replace('"', '""'))
         seconds = given.pop("connect_timeout", str(_CONNECT_SECONDS))
         if not seconds.isdecimal():
-            raise _refusal("connect_timeout", "must be a whole number of seconds")
-        note = _settle_tls(given)
+            raise _bad_parameter("connect_timeout", "must be a whole number of seconds")
+        note = _normalize_tls(given)
         query = {name: value for name, value in given.items() if name not in _IGNORED}
         dsn = url.set(drivername="postgresql", query=query).render_as_string(hide_password=False)
         return cls(dsn, int(seconds) or None, None if pooled is None else pooled == "true", note)
 
 
-def _settle_tls(given: dict[str, str]) -> str:
+def _normalize_tls(given: dict[str, str]) -> str:
     """Leave only the TLS parameters that asyncpg reads, and say which one asks for TLS."""
-    short = _take(given, "ssl", ("true", "false", *_SSL_MODES))
-    mode = _take(given, "sslmode", _SSL_MODES)
+    short = _pop_choice(given, "ssl", ("true", "false", *_SSL_MODES))
+    mode = _pop_choice(given, "sslmode", _SSL_MODES)
     if mode := mode or {"true": "require", "false": "disable"}.get(short or "", short):
         given["sslmode"] = mode
     note = f"The URL has sslmode={mode}." if mode else ""
-    if _take(given, "channel_binding", ("disable", "prefer", "require")) == "require":
+    if _pop_choice(given, "channel_binding", ("disable", "prefer", "require")) == "require":
         # asyncpg cannot bind. Checking the certificate also keeps out a server in the middle.
         given["sslmode"] = "verify-full"
         given.setdefault("sslrootcert", "system")
@@ -71,16 +71,16 @@ def _settle_tls(given: dict[str, str]) -> str:
         given["sslrootcert"] = ssl.get_default_verify_paths().cafile or "system"
     for name in ("sslrootcert", "sslcert", "sslkey", "sslcrl"):
         if name in given and not Path(given[name]).is_file():
-            raise _refusal(name, f"must name a file, and {given[name]!r} is not one")
+            raise _bad_parameter(name, f"must name a file, and {given[name]!r} is not one")
     return note
 
 
-def _take(given: dict[str, str], name: str, allowed: tuple[str, ...]) -> str | None:
+def _pop_choice(given: dict[str, str], name: str, allowed: tuple[str, ...]) -> str | None:
     value = given.pop(name, None)
     if value is not None and value not in allowed:
-        raise _refusal(name, f"must be one of {', '.join(allowed)}")
+        raise _bad_parameter(name, f"must be one of {', '.join(allowed)}")
     return value
 
 
-def _refusal(name: str, problem: str) -> Misconfigured:
+def _bad_parameter(name: str, problem: str) -> Misconfigured:
     return Misconfigured(f"ONRECORD_DATABASE_URL: the parameter {name} {problem}.")

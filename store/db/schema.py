@@ -29,7 +29,7 @@ def _upgrade(connection: sa.Connection) -> None:
 
 
 def _is_current(connection: sa.Connection) -> bool:
-    """A migration's file name starts with its revision, and revisions count up."""
+    """Whether the newest migration has run. Each file's name starts with its revision number."""
     latest = max(path.name.partition("_")[0] for path in _migrations().glob("versions/[0-9]*.py"))
     if not sa.inspect(connection).has_table("alembic_version"):
         return False
@@ -37,7 +37,7 @@ def _is_current(connection: sa.Connection) -> bool:
 
 
 def _migrations() -> Path:
-    """Inside the package in a wheel, and beside it in a checkout."""
+    """The migrations folder: inside the package in a wheel, and beside it in a checkout."""
     package = Path(store.__file__).parent
     installed = package / "_migrations"
     return installed if installed.is_dir() else package.parent / "migrations"

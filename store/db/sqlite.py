@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 _BUSY_SECONDS = 30
 _CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
-_AWAY = ("SQLITE_BUSY", "SQLITE_CANTOPEN", *_CANNOT_WRITE)
+_UNAVAILABLE = ("SQLITE_BUSY", "SQLITE_CANTOPEN", *_CANNOT_WRITE)
 _KEY_TAKEN = ("SQLITE_CONSTRAINT_PRIMARYKEY", "SQLITE_CONSTRAINT_UNIQUE")
 # secure_delete zeroes freed pages, so that erased content does not linger in the file.
 _PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;"
@@ -40,7 +40,7 @@ class Sqlite(Database):
         self._writer = ThreadPoolExecutor(1, "sqlite-write")
         self._readers = ThreadPoolExecutor(4, "sqlite-read")
         self._connections: dict[int, sqlite3.Connection] = {}
-        self._has_refused = False
+        self._write_failed = False
 
     @classmethod
     async def connect(cls, file: str) -> Self:
@@ -83,11 +83,11 @@ class Sqlite(Database):
 
         if not await self._run(self._readers, has_room):
             return False
-        if self._has_refused:  # A quota or a fault, which the free space does not show.
+        if self._write_failed:  # A quota or a fault, which the free space does not show.
             with suppress(Unavailable):
                 await self._run(self._writer, probe)
-                self._has_refused = False
-        return not self._has_refused
+                self._write_failed = False
+        return not self._write_failed
 
     async def close(self) -> None:
         for threads in (self._writer, self._readers):
@@ -140,8 +140,8 @@ class Sqlite(Database):
             if name in _KEY_TAKEN:
                 # The message ends with the columns, each after its table and a dot.
                 raise KeyTaken(str(error).partition(": ")[2].partition(".")[0]) from error
-            self._has_refused |= name.startswith(_CANNOT_WRITE)
-            if name.startswith(_AWAY):
+            self._write_failed |= name.startswith(_CANNOT_WRITE)
+            if name.startswith(_UNAVAILABLE):
                 raise Unavailable(f"SQLite is not available ({error}). Try again.") from error
             raise
 

@@ -115,12 +115,8 @@ def _among_json(element: among, compiler: SQLCompiler, **options: Any) -> str:
 
 @cache
 def row_type(model: type[Row]) -> type[Row]:
-    fields: list[Any] = [
-        (column.name, Any, field.default)
-        if not (field := model.model_fields[column.name]).is_required()
-        else (column.name, Any, None)
-        for column in table(model).columns
-    ]
+    declared = [(column.name, model.model_fields[column.name]) for column in table(model).columns]
+    fields: list[Any] = [(n, Any, None if f.is_required() else f.default) for n, f in declared]
     return cast(type[Row], msgspec.defstruct(model.__name__, fields, namespace={"_model": model}))
 
 
@@ -178,7 +174,7 @@ def delete(model: type[SQLModel], /, **equal: Any) -> Write:
 
 
 def guarded(statement: sa.Update | sa.Delete) -> Query:
-    """Any other update or delete, made fit for a batch."""
+    """Add GUARDED to a hand-written update or delete, so that it can go into a batch."""
     return Query(statement.where(GUARDED))
 
 
@@ -194,6 +190,15 @@ def following(model: type[SQLModel]) -> Query:
     number = columns(model).number
     rows = sa.select(table(model)).where(*_equal(model, ("conversation",)), number > param("after"))
     return Query(rows.order_by(number).limit(param("limit")))
+
+
+@cache
+def overlapping_ranges(model: type[SQLModel]) -> Query:
+    """Select a `conversation`'s rows whose `first` to `last` overlaps `low` to `high`, in order."""
+    row = columns(model)
+    bounded = row.last.between(param("low"), param("limit"))  # `limit` ends the index scan.
+    ours = sa.select(table(model)).where(*_equal(model, ("conversation",)))
+    return Query(ours.where(bounded, row.first <= param("high")).order_by(row.last))
 
 
 def _equal(model: type[SQLModel], names: tuple[str, ...], prefix: str = "") -> list[Any]:

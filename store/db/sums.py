@@ -62,7 +62,7 @@ def stored(amounts: Mapping[str, int]) -> dict[str, int]:
 
 
 def total(part: Any) -> Any:
-    """PostgreSQL's own sum is a decimal, which does not divide as an integer does."""
+    """SUM as an integer. PostgreSQL's own is a decimal, which divides differently."""
     return sa.cast(sa.func.sum(part), sa.BigInteger)
 
 

@@ -25,16 +25,16 @@ _RECENT_SPANS = 8
 class CachedConversation:
     row: Conversation | None = None
     is_behind: bool = False  # The row is known to have changed since.
-    is_discarded: bool = False  # It tells of a history that the database no longer has.
+    is_discarded: bool = False  # The database has lost this history, in a failover.
     open_runs: list[RunRow] = field(default_factory=list)
     ended_run: RunRow | None = None  # The last to end, which its caller is about to ask for.
-    spans: list[Span] = field(default_factory=list)  # The newest, likewise.
+    spans: list[Span] = field(default_factory=list)  # The newest, for the same reason.
     settings: Settings | None = None
     window: Window | None = None
     bodies: dict[int, Body] = field(default_factory=dict)
     body_bytes: int = 0
     documents: dict[tuple[str, int], bytes] = field(default_factory=dict)
-    weight: int = 0
+    size: int = 0
     used_at: float = 0
 
     def keep_bodies(self, bodies: dict[int, Body]) -> None:
@@ -52,7 +52,7 @@ class CachedConversation:
             self.keep_bodies({m.body: Body(m.raw, m.facts) for m in window.messages})
         self.window = window
 
-    def weigh(self) -> int:
+    def estimate_size(self) -> int:
         settings = 8 * len(self.settings.raw) if self.settings else 0
         window = self.window.size if self.window else 0
         documents = sum(map(len, self.documents.values()))
@@ -70,19 +70,19 @@ class Cache:
         return self._entries.get(conversation) or CachedConversation()
 
     def put(self, conversation: int, cached: CachedConversation) -> None:
-        """Account for what was put on a cache entry, and make room for it."""
+        """Store an entry, or update its size, and evict others to make room."""
         if cached.is_discarded:
             return
         self.forget(conversation)
-        cached.weight, cached.used_at = cached.weigh(), time.monotonic()
-        if cached.weight <= self._max_bytes:
+        cached.size, cached.used_at = cached.estimate_size(), time.monotonic()
+        if cached.size <= self._max_bytes:
             self._entries[conversation] = cached
-            self.bytes += cached.weight
+            self.bytes += cached.size
             self.sweep()
 
     def forget(self, conversation: int) -> None:
         if cached := self._entries.pop(conversation, None):
-            self.bytes -= cached.weight
+            self.bytes -= cached.size
 
     def discard(self, conversation: int, cached: CachedConversation) -> None:
         """Forget a cache entry for good: whoever is still reading from it cannot put it back."""

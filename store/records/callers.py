@@ -47,7 +47,7 @@ def invalid_token() -> Unauthenticated:
     return Unauthenticated(message, code="token_expired")
 
 
-# Whoever can open the database itself.
+# Operators: processes that open the database directly, and so reach every tenant.
 WORKER = Caller(0, "operator", "worker")
 COMMAND_LINE = Caller(0, "operator", "cli")
 

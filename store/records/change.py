@@ -27,7 +27,7 @@ from store.records.snapshot import Snapshot
 
 
 class ChangePart(Protocol):
-    """A feature's share of a change, such as its totals or its index."""
+    """A feature's extra writes in a change, such as its totals or its index."""
 
     def writes(self, change: "Change") -> Iterable[Write]:
         """What to commit with the change, worked out once the change is complete."""
@@ -42,12 +42,12 @@ def version_step() -> int:
 
 
 def run_topic(conversation: int) -> str:
-    """Notified whenever a run of the conversation moves on."""
+    """The bus topic that is notified whenever a run of the conversation changes."""
     return f"runs:{conversation:x}"
 
 
 def rest_topic(conversation: int) -> str:
-    """Notified only when one of its runs ends, or none is left that can go on."""
+    """The bus topic that is notified when a run ends, or none is left that can go on."""
     return f"rest:{conversation:x}"
 
 
@@ -150,7 +150,7 @@ class Change(Snapshot):
             if belongs_to_conversation(error.table):  # The guard held, so nobody else came first.
                 raise key_clash(self.id, error) from error
             raise
-        self._remember(run_rows)
+        self._cache_committed(run_rows)
         for action in self.afterwards:
             action()
         if run_writes or row.erased_at != self.before.erased_at:
@@ -188,7 +188,7 @@ class Change(Snapshot):
             writes.append(insert(new(RunInput, conversation=self.id, run=number, data=data)))
         return writes, rows
 
-    def _remember(self, run_rows: Sequence[RunRow]) -> None:
+    def _cache_committed(self, run_rows: Sequence[RunRow]) -> None:
         cached = self.cached
         if self.row.erased_at is not None:
             self.store.cache.forget(self.id)

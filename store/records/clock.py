@@ -25,7 +25,7 @@ def shown_if(at: int | None) -> datetime | None:
 
 
 def stored(moment: datetime) -> int:
-    """A moment without a zone is taken to be in UTC."""
+    """A datetime as microseconds since 1970. One without a zone is taken to be in UTC."""
     aware = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return (aware - _EPOCH) // timedelta(microseconds=1)
 

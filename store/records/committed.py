@@ -12,12 +12,7 @@ from sqlmodel import SQLModel
 
 from store.context.wire import Json, encode
 from store.db.statements import new, values_of
-from store.db.tables.conversations import (
-    Call,
-    Conversation,
-    SettingsVersion,
-    Span,
-)
+from store.db.tables.conversations import Call, Conversation, SettingsVersion, Span
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryText, MemoryVersion
 from store.db.tables.tenants import Tenant
@@ -32,9 +27,16 @@ _REQUEST = ("number", "started_at", "source", "run", "settings", "parent", "mode
 _ENDED = ("number", "status", "ended_at", "reply", "context_tokens", "cleared", "compacted")
 _RESPONSE = (*_ENDED, "uncertain", *Amounts.model_fields)
 
+encode_entries = msgspec.msgpack.Encoder().encode
+decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+
 
 def details(row: Conversation) -> bytes:
     return encode(_pick(row, DETAILS) | {"metadata": msgspec.Raw(row.labels)})
+
+
+def details_differ(row: Conversation, before: Conversation) -> bool:
+    return any(getattr(row, name) != getattr(before, name) for name in ("labels", *DETAILS))
 
 
 def settings(row: SettingsVersion, raw: bytes) -> bytes:
@@ -49,9 +51,9 @@ def messages(span: Span, raws: Iterable[bytes]) -> bytes:
 def messages_by_digest(span: Span, digests: list[str]) -> bytes:
     note = decode_note(span.note)
     parts = {
-        "ending": _named(note.ending),
+        "ending": _nonempty_fields(note.ending),
         "covers": note.covers,
-        "trail": _named(note.branch_state),
+        "trail": _nonempty_fields(note.branch_state),  # The stored name of the branch state.
     }
     return encode(_pick(span, _SPAN) | parts | {"bodies": bodies_of(span), "sha256": digests})
 
@@ -67,7 +69,7 @@ def request(call: Call, recipe: bytes) -> bytes:
 
 
 def response(call: Call, outcome: bytes | None, body: bytes | None) -> bytes:
-    """Without an outcome: a call given up as unknown, or one that ended after an erasure."""
+    """A call's response record. `outcome` is None if it was given up, or ended after erasure."""
     parts = {"sha256": body and sha256(body), "outcome": outcome and msgspec.Raw(outcome)}
     return encode(_pick(call, _RESPONSE) | parts)
 
@@ -102,24 +104,6 @@ def journal(entry: JournalEntry) -> bytes:
     return encode(_pick(entry, ("at", "actor", "conversation", "user")) | parts)
 
 
-def _pick(row: SQLModel, names: tuple[str, ...]) -> Json:
-    values = values_of(row)
-    return {name: values[name] for name in names}
-
-
-def _named(struct: msgspec.Struct) -> Json:
-    """Without its empty fields, so that a field which is added later changes no earlier record."""
-    return {name: value for name, value in msgspec.structs.asdict(struct).items() if value}
-
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-encode_entries = msgspec.msgpack.Encoder().encode
-decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
-
-
 def next_event(
     owner: Conversation | Tenant,
     tenant: int,
@@ -128,7 +112,7 @@ def next_event(
     entries: Sequence[Entry],
     head: int = 0,
 ) -> Event:
-    """The next event of a conversation's or a tenant's chain. It moves the owner's row on."""
+    """Make the next event of a conversation's or tenant's chain, and advance the owner's row."""
     owner.events += 1
     text = chain.event_text(owner.id, owner.events, at, actor, head, owner.chain, entries)
     owner.chain = chain.event_hash(text)
@@ -145,5 +129,15 @@ def next_event(
     )
 
 
-def details_differ(row: Conversation, before: Conversation) -> bool:
-    return any(getattr(row, name) != getattr(before, name) for name in ("labels", *DETAILS))
+def _pick(row: SQLModel, names: tuple[str, ...]) -> Json:
+    values = values_of(row)
+    return {name: values[name] for name in names}
+
+
+def _nonempty_fields(struct: msgspec.Struct) -> Json:
+    """A struct's non-empty fields, so that a field added later changes no earlier record."""
+    return {name: value for name, value in msgspec.structs.asdict(struct).items() if value}
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

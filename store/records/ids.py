@@ -47,7 +47,7 @@ def parse(prefix: str, public_id: str) -> tuple[int, int]:
 
 
 def among(values: Iterable[str]) -> list[tuple[int, str]]:
-    """Each of the values that is an id, after the conversation to which it belongs."""
+    """The values that are public ids, each as (its conversation, the id)."""
     found = filter(None, map(_ID.fullmatch, values))
     return [(int(each[2], 16), each[0]) for each in found if each[1] in _NOUNS]
 

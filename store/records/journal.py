@@ -1,4 +1,4 @@
-"""The tenant's own chain: what happened to it outside any conversation.
+"""The journal: a tenant's own chain of what happened outside any conversation.
 
 An entry can lose its content, but only to an erasure whose own entry lists it under `entries`.
 """
@@ -44,7 +44,7 @@ USER_ERASED = "user_erased"
 ERASURES = (CONVERSATION_ERASED, USER_ERASED)  # The kinds of entry that are never erased.
 ERASED = {"salt": b"", "user": "", "detail": b"null"}  # What erasure leaves of an entry's content.
 
-_UNRESERVED_TRIES = 2
+_UNRESERVED_ATTEMPTS = 2
 _RESERVED_SECONDS = 3
 _WAIT_SECONDS = 0.005
 _WITH_RESERVATION = Query(
@@ -56,7 +56,7 @@ _locks: WeakValueDictionary[tuple[Database, int], asyncio.Lock] = WeakValueDicti
 
 
 class TenantChange:
-    """Like a conversation's Change: guarded by the length of the chain, and redone if stale."""
+    """One change to a tenant. It is guarded by the length of the chain, and redone if stale."""
 
     def __init__(self, row: Tenant, caller: Caller) -> None:
         self.before = row
@@ -106,7 +106,7 @@ class TenantChange:
 
 
 class TenantWriter:
-    """One writer's tries at a tenant's next change.
+    """Begins each attempt of one writer to change a tenant.
 
     Every logged read moves the chain, so a slower writer could lose the race for ever. After a few
     losses it reserves the chain, and other processes wait. Only progress depends on that.
@@ -115,11 +115,11 @@ class TenantWriter:
     def __init__(self, database: Database, tenant: int) -> None:
         self._database = database
         self._tenant = tenant
-        self._tries = 0
+        self._attempts = 0
         self.reservation: Reservation | None = None
 
     async def begin(self, caller: Caller) -> TenantChange:
-        self._tries += 1
+        self._attempts += 1
         while True:
             found = await self._database.fetch(_WITH_RESERVATION, id=self._tenant)
             if not found:
@@ -128,7 +128,7 @@ class TenantWriter:
             is_ours = self.reservation is not None and self.reservation.until == until
             if until is not None and until > clock.now() and not is_ours:
                 await asyncio.sleep(_WAIT_SECONDS)
-            elif self._tries > _UNRESERVED_TRIES and not (is_ours and until > clock.now()):
+            elif self._attempts > _UNRESERVED_ATTEMPTS and not (is_ours and until > clock.now()):
                 await self._reserve(until)
             else:
                 return TenantChange(row_type(Tenant)(*values), caller)
@@ -144,15 +144,15 @@ class TenantWriter:
 
 @asynccontextmanager
 async def writer(database: Database, tenant: int) -> AsyncIterator[TenantWriter]:
-    """Within a process, changes to a tenant go one at a time."""
+    """Yield a TenantWriter. Within a process, changes to a tenant go one at a time."""
     async with _locks.setdefault((database, tenant), asyncio.Lock()):
-        tries = TenantWriter(database, tenant)
+        attempts = TenantWriter(database, tenant)
         try:
-            yield tries
+            yield attempts
         finally:
-            if tries.reservation:
+            if attempts.reservation:
                 with suppress(Stale, Unavailable):  # It lapses by itself.
-                    await database.commit([delete(Reservation, **values_of(tries.reservation))])
+                    await database.commit([delete(Reservation, **values_of(attempts.reservation))])
 
 
 async def change_tenant(
@@ -161,7 +161,7 @@ async def change_tenant(
     """Do `work`, which must record what it does, and commit it as the tenant's next change."""
 
     async def attempt() -> T:
-        change = await tries.begin(caller)
+        change = await attempts.begin(caller)
         if earlier := await idempotency.earlier(database, caller):
             return earlier.result  # type: ignore[no-any-return]
         result = await work(change)
@@ -169,5 +169,5 @@ async def change_tenant(
         await change.commit(database)
         return result
 
-    async with writer(database, tenant) as tries:
+    async with writer(database, tenant) as attempts:
         return await retry_stale(attempt, "The tenant is being changed by many callers")

@@ -1,4 +1,4 @@
-"""Work that grows with a request. On a large one it is done in a thread, so that streams go on."""
+"""Running CPU work in a thread when its input is large, so that streams go on."""
 
 import asyncio
 from collections.abc import Callable, Collection, Sized
@@ -11,7 +11,7 @@ _BYTES_PER_MESSAGE = 2000  # What handling a message costs, however short it is.
 
 
 async def for_messages(messages: Collection[Sized], work: Callable[[], T]) -> T:
-    """`work` must change nothing that another task can see."""
+    """Run `work`, in a thread if the messages are large. It must change nothing shared."""
     return await for_size(sum(map(len, messages)) + _BYTES_PER_MESSAGE * len(messages), work)
 
 

@@ -4,12 +4,11 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
-import sqlalchemy as sa
 import zstandard
 
 from store.context.message import Body
 from store.db import Database
-from store.db.statements import Query, columns, new, param, table
+from store.db.statements import new, overlapping_ranges
 from store.db.tables.conversations import Pack
 from store.errors import Corrupt
 from store.records import offload
@@ -18,20 +17,12 @@ MAX_BODIES = 128
 MAX_BYTES = 1 << 20  # Only a single body makes a pack larger than this.
 _EXPANSION = 4  # What text usually grows by when it is decompressed.
 
-_pack = columns(Pack)
-_OVERLAPPING = Query(
-    sa.select(table(Pack)).where(
-        _pack.conversation == param("conversation"),
-        _pack.last.between(param("low"), param("limit")),
-        _pack.first <= param("high"),
-    )
-)
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Body]).decode
 
 
 class _Contexts(threading.local):
-    """A context serves one thread, and making one costs more than compressing a message."""
+    """Each thread's zstd contexts. Making one costs more than compressing a message."""
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
@@ -90,10 +81,10 @@ def unpack(pack: Pack) -> dict[int, Body]:
 
 async def read(database: Database, conversation: int, numbers: Iterable[int]) -> dict[int, Body]:
     """The numbered bodies that exist, and any others that share their packs."""
-    stored: list[Pack] = []
+    query, stored = overlapping_ranges(Pack), list[Pack]()
     for low, high in clusters(numbers, MAX_BODIES):
         bounds = {"low": low, "high": high, "limit": high + MAX_BODIES}
-        stored += await database.rows(Pack, _OVERLAPPING, conversation=conversation, **bounds)
+        stored += await database.rows(Pack, query, conversation=conversation, **bounds)
     size = _EXPANSION * sum(len(pack.data) for pack in stored)
     return await offload.for_size(
         size, lambda: {n: b for p in stored for n, b in unpack(p).items()}

@@ -24,7 +24,7 @@ class Paging(msgspec.Struct, kw_only=True):
     page: str | None = None
 
     def position(self, shape: Any, start: T) -> T:
-        """What `token` was given for the page asked for, or `start` for the first page."""
+        """Decode the page token as a `shape`, or give `start` for the first page."""
         if self.page is None:
             return start
         try:

@@ -15,7 +15,7 @@ _MAX_USD = 10**9
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """None means no limit. Budgets start afresh each `period`, in UTC."""
+    """Budgets and concurrency. None means no limit. Budgets start afresh each `period`, in UTC."""
 
     budget_usd: Decimal | None = None
     budget_tokens: Count | None = None
@@ -31,7 +31,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Retention(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Both count from a conversation's last message, call or change of settings."""
+    """Days to keep a conversation, from its last message, call or change of settings."""
 
     minimum_days: Days | None = None
     expire_after_days: Days | None = None

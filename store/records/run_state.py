@@ -39,7 +39,7 @@ class Summarising(msgspec.Struct, array_like=True, omit_defaults=True):
 
 
 class Run(msgspec.Struct, array_like=True, omit_defaults=True):
-    """Stored by position: add fields at the end only."""
+    """The state of a run. It is stored by position: add fields at the end only."""
 
     number: int
     status: Status = "queued"
@@ -57,14 +57,14 @@ class Run(msgspec.Struct, array_like=True, omit_defaults=True):
     lower_bound: bool = False
     kind: Literal["reply", "compact"] = "reply"
     parent: int | None = None
-    closes: bool = False
+    closes: bool = False  # It closes unanswered tool calls with error results.
     cancel: bool = False
-    call: int = 0  # In flight.
+    call: int = 0  # The call in flight.
     reply: int = 0  # The number reserved for the reply in progress.
     failures: int = 0  # Since the last call that succeeded.
     not_before: int = 0
     steps: int = 0  # Replies that it has continued from by itself.
-    summaries: int = 0  # In a row.
+    summaries: int = 0  # How many it has received in a row.
     unbinding: Unbinding | None = None
     summarising: Summarising | None = None
     attempt: int = 0  # Names the live log of the call in flight.

@@ -22,20 +22,20 @@ _NEWEST = "signing_key"
 
 async def check(database: Database, keys: Keyring, path: Path) -> None:
     """Raise if the key was rotated somewhere else, and the file has not been copied here."""
-    _check(await database.get(Instance, name=_NEWEST), keys, path)
+    _require_newest(await database.get(Instance, name=_NEWEST), keys, path)
 
 
 async def current(database: Database, keys: Keyring, path: Path) -> Signer:
     """The signer, from the key file as it is now. `keys` are those that the process began with."""
     newest = await database.get(Instance, name=_NEWEST)
-    return Signer(_check(newest, _reread(keys, path), path))
+    return Signer(_require_newest(newest, _reread(keys, path), path))
 
 
 async def rotate(database: Database, keys: Keyring, path: Path) -> Signer:
     """Replace the signing key in the file, and destroy the old one."""
-    with _alone(path):
+    with _rotation_lock(path):
         newest = await database.get(Instance, name=_NEWEST)
-        old = _check(newest, _reread(keys, path), path)
+        old = _require_newest(newest, _reread(keys, path), path)
         fresh = replace(old, signing=secrets.token_bytes(32))
         fresh = replace(fresh, handovers=[*old.handovers, Signer(old).hand_over(Signer(fresh))])
         # The file comes first: after a crash, the database must not name a key that nobody has.
@@ -51,8 +51,8 @@ async def rotate(database: Database, keys: Keyring, path: Path) -> Signer:
 
 
 @contextmanager
-def _alone(path: Path) -> Iterator[None]:
-    """Of two rotations of one file, the loser would overwrite the only copy of the winner's key."""
+def _rotation_lock(path: Path) -> Iterator[None]:
+    """Lock the key file, or a second rotation could overwrite the only copy of the new key."""
     lock = Path(f"{path.resolve()}.rotating")
     try:
         lock.touch(exist_ok=False)
@@ -73,7 +73,7 @@ def _reread(keys: Keyring, path: Path) -> Keyring:
     return found
 
 
-def _check(newest: Instance | None, keys: Keyring, path: Path) -> Keyring:
+def _require_newest(newest: Instance | None, keys: Keyring, path: Path) -> Keyring:
     if newest and newest.value not in map(str, Signer(keys).known_keys()):
         raise Misconfigured(
             f"The signing key has been rotated, and {path} does not hold the new one. Copy the key"

@@ -19,11 +19,11 @@ from store.records.spans import Node
 
 _row, _open, _newest = table(Conversation), table(RunRow), table(RunRow).alias("newest")
 _event = table(Event).c
-_follows_on = (_row.c.chain == param("hash")) | sa.exists().where(
+_has_known_event = (_row.c.chain == param("hash")) | sa.exists().where(
     _event.chain == _row.c.id, _event.seq == param("seq"), _event.hash == param("hash")
 )
 _WITH_RUNS = Query(
-    sa.select(_row, _newest, _open, _follows_on.label("follows_on"))
+    sa.select(_row, _newest, _open, _has_known_event.label("has_known_event"))
     .select_from(_row)
     .outerjoin(_newest, (_newest.c.conversation == _row.c.id) & (_newest.c.number == _row.c.runs))
     .outerjoin(_open, (_open.c.conversation == _row.c.id) & _open.c.ended_at.is_(None))
@@ -174,10 +174,9 @@ class Snapshot:
         if path[0].parent == known.head:
             self.cached.keep_spans([span for span in found if span.last <= self.row.messages])
             return known.extended(await self.messages(path), branch_state)
-        found = await spans.overlapping(self.database, self.id, branch_state.start, head)
-        path = await self.nodes(branch_state.carried) + spans.ancestry(
-            found, head, branch_state.start
-        )
+        start = branch_state.start
+        found = await spans.overlapping(self.database, self.id, start, head)
+        path = await self.nodes(branch_state.carried) + spans.ancestry(found, head, start)
         messages = await self.messages(path)
         raws = [message.raw for message in messages]
         return await offload.for_messages(

@@ -11,21 +11,12 @@ import sqlalchemy as sa
 from store.context.message import NO_ENDING, Body, BranchState, Ending, Message
 from store.context.ranges import Ranges
 from store.db import Database
-from store.db.statements import Query, columns, param, table
+from store.db.statements import Query, columns, overlapping_ranges, param
 from store.db.tables.conversations import Span
 
 MAX_MESSAGES = 256  # In a span. It bounds the index scan for a range of messages.
 
 _span = columns(Span)
-_OVERLAPPING = Query(
-    sa.select(table(Span))
-    .where(
-        _span.conversation == param("conversation"),
-        _span.last.between(param("low"), param("limit")),
-        _span.first <= param("high"),
-    )
-    .order_by(_span.last)
-)
 _FORKS = Query(
     sa.select(_span.first, _span.parent)
     .where(_span.conversation == param("conversation"), sa.text("parent + 1 <> first"))
@@ -82,7 +73,7 @@ class Node(msgspec.Struct, frozen=True):
 async def overlapping(database: Database, conversation: int, low: int, high: int) -> list[Span]:
     """The spans, of any branch, that hold a message from `low` to `high`, in order."""
     bounds = {"low": low, "high": high, "limit": high + MAX_MESSAGES}
-    return await database.rows(Span, _OVERLAPPING, conversation=conversation, **bounds)
+    return await database.rows(Span, overlapping_ranges(Span), conversation=conversation, **bounds)
 
 
 def node(spans: Sequence[Span], number: int) -> Node | None:

@@ -22,7 +22,7 @@ from store.records.snapshot import Snapshot
 T = TypeVar("T")
 
 _MAX_CLASHES = 5  # Rounds of tries that ended at a taken key, after which it is no race.
-_AWAY_SECONDS = 0.2
+_RETRY_SECONDS = 0.2
 _locks: WeakValueDictionary[tuple["Store", int], asyncio.Lock] = WeakValueDictionary()
 
 
@@ -30,7 +30,7 @@ class Store(Resources):
     async def read(
         self, caller: Caller, conversation: int, *, erased_too: bool = False
     ) -> Snapshot:
-        """The conversation as it stands now. Someone else's is as absent as one that never was."""
+        """The conversation as it stands now. NotFound if it is missing or someone else's."""
         cached = await snapshot.refresh(self, conversation, self.cache.get(conversation))
         found = Snapshot(self, cached, _owned(caller, conversation, cached))
         found.check_erasure(erased_too)
@@ -59,7 +59,7 @@ class Store(Resources):
         *,
         erased_too: bool = False,
     ) -> T:
-        """Do `work` on the conversation and commit it, as often as it takes to be the next change.
+        """Do `work` on the conversation and commit it, retrying while others write first.
 
         The first try trusts the cached row, which saves a read; whatever comes of that try counts
         only if it commits. Where the caller gave an Idempotency-Key, the result must be plain JSON.
@@ -92,7 +92,7 @@ class Store(Resources):
     async def change_until_stored(
         self, caller: Caller, conversation: int, work: Callable[[Change], Awaitable[T]]
     ) -> T:
-        """Like `change`, but waits out an absent database and ignores erasure: for a paid reply."""
+        """Like `change`, but waits out an outage and ignores erasure, to keep a paid-for reply."""
         clashes = 0
         while True:
             try:
@@ -102,16 +102,12 @@ class Store(Resources):
                     clashes += 1
                     if clashes == _MAX_CLASHES:
                         raise key_clash(conversation, taken) from taken
-                await asyncio.sleep(_AWAY_SECONDS)
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def create(self, caller: Caller, work: Callable[[Change], Awaitable[T]]) -> T:
         """Do `work` on a new conversation of the caller's tenant. Stale if its name is taken."""
-        change = Change(
-            self,
-            CachedConversation(),
-            blank_conversation(caller.tenant, secrets.token_bytes(32)),
-            caller,
-        )
+        row = blank_conversation(caller.tenant, secrets.token_bytes(32))
+        change = Change(self, CachedConversation(), row, caller)
         try:
             result = await work(change)
             change.writes += idempotency.remember(caller, change.id, result)

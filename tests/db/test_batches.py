@@ -29,7 +29,7 @@ async def test_a_taken_key_of_the_conversation_itself_is_no_race(world):
 
 async def test_a_shared_key_is_tried_again_but_not_for_ever(world, monkeypatch):
     monkeypatch.setattr(base, "_MAX_TRIES", 3)
-    monkeypatch.setattr(store, "_AWAY_SECONDS", 0)
+    monkeypatch.setattr(store, "_RETRY_SECONDS", 0)
     number, names = ids.parse_conversation(await world.create()), ["keys"] * 4 + ["free"]
 
     async def work(change):

@@ -1,4 +1,4 @@
-"""User tokens, and what limits are counted with."""
+"""API keys, user tokens and console sessions."""
 
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel

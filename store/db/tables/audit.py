@@ -6,7 +6,7 @@ from store.db.tables.base import big, key
 
 
 class ViewVersion(SQLModel, table=True):
-    """Version 1 is in the call's outcome. No version is ever changed."""
+    """A later version of a call's view; the first is in its outcome. None is ever changed."""
 
     __tablename__ = "views"
 
@@ -19,7 +19,7 @@ class ViewVersion(SQLModel, table=True):
 
 
 class MeasuringTurn(SQLModel, table=True):
-    """One row for a tenant. Whoever moves `due_at` on has its next turn at measuring."""
+    """A tenant's background measuring. The worker that advances `due_at` takes the next turn."""
 
     __tablename__ = "measuring_turns"
 

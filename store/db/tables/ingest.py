@@ -1,4 +1,4 @@
-"""How stateless requests find their conversations, and imports their earlier selves.
+"""Hashes that match a gateway request to its conversation, and an import to an earlier one.
 
 Each value is a hash of content under a secret of the tenant's, so it is erased like content.
 """

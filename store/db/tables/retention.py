@@ -1,4 +1,4 @@
-"""Legal holds, and what erasure needs in order to find its way and to finish."""
+"""Legal holds, and the rows by which erasure finds what to erase and finishes."""
 
 import sqlalchemy as sa
 from sqlmodel import SQLModel
@@ -7,7 +7,7 @@ from store.db.tables.base import big, check, partial_index
 
 
 class Hold(SQLModel, table=True):
-    """On a conversation, on a user, or with neither on the whole tenant."""
+    """A legal hold on a conversation, on a user, or with neither on the whole tenant."""
 
     __tablename__ = "holds"
     __table_args__ = (
@@ -31,7 +31,7 @@ class Hold(SQLModel, table=True):
 
 
 class Mention(SQLModel, table=True):
-    """A logged search found this conversation, so its terms tell of the conversation's content."""
+    """A conversation that a logged search found. The search's terms reveal its content."""
 
     __tablename__ = "mentions"
 
@@ -40,7 +40,7 @@ class Mention(SQLModel, table=True):
 
 
 class Disclosure(SQLModel, table=True):
-    """A logged list, search or export showed this conversation, perhaps among others."""
+    """A conversation that a logged list, search or export showed, perhaps among others."""
 
     __tablename__ = "disclosures"
     __table_args__ = (sa.Index("disclosures_by_conversation", "conversation", "tenant", "seq"),)
@@ -51,7 +51,7 @@ class Disclosure(SQLModel, table=True):
 
 
 class Reservation(SQLModel, table=True):
-    """A writer has lost the race for a tenant's chain too often, and others wait for it."""
+    """A claim on a tenant's chain by a writer that lost too many races. Others wait for it."""
 
     __tablename__ = "reservations"
 
@@ -60,7 +60,7 @@ class Reservation(SQLModel, table=True):
 
 
 class Sweep(SQLModel, table=True):
-    """Written with an erasure, and deleted once a worker has cleared up after it."""
+    """The clean-up that an erasure still needs. A worker does it, then deletes the row."""
 
     __tablename__ = "sweeps"
 

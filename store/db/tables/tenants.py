@@ -1,4 +1,4 @@
-"""Who may use the service, and what a tenant has used."""
+"""The installation, its tenants and their idempotency keys."""
 
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel

@@ -70,7 +70,7 @@ class UserLimits(SQLModel, table=True):
 
 
 class Gate(SQLModel, table=True):
-    """How much has ever been let in under a limit. See `gates`."""
+    """The total ever admitted under a limit. See `store.usage.gates`."""
 
     __tablename__ = "gates"
 
