@@ -183,6 +183,5 @@ class _LiveLog:
             self._bus.retire(self._name)
 
     def _append(self, frames: list[bytes]) -> None:
-        if frames:
-            self._bus.append(self._name, self._count, frames, topic=self._name)
-            self._count += len(frames)
+        self._bus.append(self._name, self._count, frames, topic=self._name)
+        self._count += len(frames)

@@ -1,9 +1,9 @@
 """The claim loop: take conversations that are due, keep their leases alive, and hand them back."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Self
 
 from store.errors import Unavailable
 from store.records import ids
@@ -27,10 +27,10 @@ class Worker:
         self._store = store
         self._upstream = upstream
         self._drivers: dict[Driver, asyncio.Task[None]] = {}
-        self._errands: set[asyncio.Task[None]] = set()
+        self._stop_checks: set[asyncio.Task[None]] = set()
         self._is_stopping = False
-        store.bus.on(runs.CANCEL, self._look_at)
-        store.bus.on(FORGET, self._look_at)
+        store.bus.on(runs.CANCEL, self._on_stop_signal)
+        store.bus.on(FORGET, self._on_stop_signal)
 
     @classmethod
     @asynccontextmanager
@@ -49,14 +49,14 @@ class Worker:
             store.bus.notify(runs.WORK)
             await claiming
             await worker.drain()
-            leftovers = [*background, *worker._drivers.values(), *worker._errands]
+            leftovers = [*background, *worker._drivers.values(), *worker._stop_checks]
             for task in leftovers:
                 task.cancel()
             await asyncio.gather(*leftovers, return_exceptions=True)
 
     async def offer(self, change: Change) -> None:
         """Start the conversation's work within the change that submits it, if there is room."""
-        if self._room() > 0:
+        if self._free_slots() > 0:
             token = ids.random_id()
             if step := await steps.take(change, token):
                 change.afterwards.append(lambda: self._drive(change.id, token, step))
@@ -72,10 +72,9 @@ class Worker:
             for driver in self._drivers:
                 driver.stop_call()
 
-    def _room(self) -> int:
-        return (
-            0 if self._is_stopping else self._store.config.worker_concurrency - len(self._drivers)
-        )
+    def _free_slots(self) -> int:
+        limit = self._store.config.worker_concurrency
+        return 0 if self._is_stopping else limit - len(self._drivers)
 
     def _drive(self, conversation: int, token: int, step: Step | None) -> None:
         driver = Driver(self._store, self._upstream, conversation, token)
@@ -84,7 +83,7 @@ class Worker:
         task.add_done_callback(lambda _: self._release(driver))
 
     def _release(self, driver: Driver) -> None:
-        was_full = self._room() <= 0
+        was_full = self._free_slots() <= 0
         del self._drivers[driver]
         if was_full:
             self._store.bus.notify(runs.WORK)
@@ -100,7 +99,7 @@ class Worker:
 
     async def _claim(self) -> float:
         """Claim what is due, and give the seconds until it is worth looking again."""
-        count = min(self._room(), _BATCH)
+        count = min(self._free_slots(), _BATCH)
         if count <= 0:
             return _POLL_SECONDS
         token, held = ids.random_id(), {driver.conversation for driver in self._drivers}
@@ -113,7 +112,7 @@ class Worker:
         return _POLL_SECONDS if due_in is None else max(_SOON_SECONDS, min(due_in, _POLL_SECONDS))
 
     async def _wait_for_database(self) -> None:
-        """Leases lapse while it is away. Their holders get a head start once it is back."""
+        """Wait out an outage, then let the holders of lapsed leases renew them first."""
         while not self._is_stopping:
             await asyncio.sleep(0.25)
             with suppress(Unavailable):
@@ -141,14 +140,14 @@ class Worker:
             version = versions.get(driver.conversation)
             if version != driver.seen_version:
                 driver.seen_version = version
-                self._errand(driver.stop_if_asked())
+                self._check_for_stop(driver)
 
-    def _look_at(self, conversation: str) -> None:
+    def _on_stop_signal(self, conversation: str) -> None:
         for driver in self._drivers:
             if driver.conversation == int(conversation):
-                self._errand(driver.stop_if_asked())
+                self._check_for_stop(driver)
 
-    def _errand(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+    def _check_for_stop(self, driver: Driver) -> None:
+        task = asyncio.create_task(driver.stop_if_asked())
+        self._stop_checks.add(task)
+        task.add_done_callback(self._stop_checks.discard)

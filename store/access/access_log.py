@@ -115,7 +115,7 @@ class _Batch:
     accesses: list[_Access] = field(default_factory=list)
 
 
-_gathering: dict[tuple[Database, int], _Batch] = {}
+_open_batches: dict[tuple[Database, int], _Batch] = {}
 
 
 async def record(
@@ -138,9 +138,9 @@ async def record(
     every = numbers.union(disclosed)
     access = _Access(caller.actor, kind, detail, conversation, caller.user or user, numbers, every)
     tenant = caller.tenant or (await store.read(caller, conversation, erased_too=True)).row.tenant
-    batch = _gathering.get((store.database, tenant))
+    batch = _open_batches.get((store.database, tenant))
     if batch is None or len(batch.accesses) >= _MAX_BATCH:
-        batch = _gathering[store.database, tenant] = _Batch()
+        batch = _open_batches[store.database, tenant] = _Batch()
         batch.committed = asyncio.create_task(_commit(store.database, tenant, batch))
     batch.accesses.append(access)
     await asyncio.shield(batch.committed)
@@ -220,8 +220,8 @@ def _touching(tenant: int, conversations: Any) -> list[sa.Select[Any]]:
 
 async def _commit(database: Database, tenant: int, batch: _Batch) -> None:
     def close() -> None:
-        if _gathering.get((database, tenant)) is batch:
-            del _gathering[database, tenant]
+        if _open_batches.get((database, tenant)) is batch:
+            del _open_batches[database, tenant]
 
     async def write(change: TenantChange) -> None:
         close()
@@ -230,7 +230,7 @@ async def _commit(database: Database, tenant: int, batch: _Batch) -> None:
         erased_at = {row[0]: row[2] for row in states if row[1] == tenant}
         owners = {row[0]: row[3] for row in states}
         for access in batch.accesses:
-            _enter(change, access, erased_at, owners)
+            _record_access(change, access, erased_at, owners)
 
     try:
         await journal.change_tenant(database, WORKER, tenant, write)
@@ -238,10 +238,10 @@ async def _commit(database: Database, tenant: int, batch: _Batch) -> None:
         close()
 
 
-def _enter(
+def _record_access(
     change: TenantChange, access: _Access, erased_at: dict[int, int | None], owners: dict[int, str]
 ) -> None:
-    """`erased_at` has each of the tenant's own conversations that the access names."""
+    """Record an access. `erased_at` has each of the tenant's own conversations that it names."""
     actor, kind, detail, conversation, user, found, disclosed = access
     own = conversation if conversation in erased_at else 0
     bare = {name: detail[name] for name in _NOT_CONTENT if name in detail}

@@ -95,7 +95,7 @@ def _seal(store: Store, caller: Caller, key: str) -> bytes:
 
 
 def _merge(current: Json, patch: Json) -> Json:
-    """A JSON merge patch: null puts a field back to its default."""
+    """Apply a JSON merge patch, in which null puts a field back to its default."""
     merged = dict(current)
     for name, value in patch.items():
         if value is None and name in current:

@@ -18,7 +18,7 @@ from store.records.store import Store
 READ_CONVERSATION, READ_TRANSCRIPT, LIST = "read_conversation", "read_transcript", "list"
 
 _HOUR = 3600 * clock.SECOND
-_MAX_SHARED = 100_000
+_MAX_COVERED = 100_000
 
 
 @asynccontextmanager
@@ -54,7 +54,7 @@ def listed(conversations: Iterable[int]) -> None:
 async def _record(
     store: Store, caller: Caller, kind: str, request: str, conversations: set[int]
 ) -> None:
-    """An app key's entry also stands for its repeats until the hour ends."""
+    """Log what was shown. An app key's entry also stands for its repeats until the hour ends."""
     detail: Json = {"request": request}
     hour = clock.now() // _HOUR
     covered = _covered(hour) if caller.role == "app" else set()
@@ -67,7 +67,7 @@ async def _record(
         await access_log.record(store, caller, kind, detail, disclosed=fresh)
     else:
         await access_log.record(store, caller, kind, detail, conversation=fresh[0])
-    if len(covered) > _MAX_SHARED:
+    if len(covered) > _MAX_COVERED:
         covered.clear()
     covered.update((caller.actor, request, each) for each in fresh)
 

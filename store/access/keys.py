@@ -52,12 +52,12 @@ class ApiKeys:
 
     async def authenticate(self, secret: str) -> Caller:
         if secret.startswith(TOKEN_PREFIX):
-            return await self._user(digest_of(secret))
-        return await self._caller(digest=digest_of(secret))
+            return await self._token_caller(digest_of(secret))
+        return await self._key_caller(digest=digest_of(secret))
 
     async def caller_of_key(self, key_id: str) -> Caller:
         """The caller behind a key that has not been revoked, for what was issued in its name."""
-        return await self._caller(id=key_id)
+        return await self._key_caller(id=key_id)
 
     async def create(
         self, caller: Caller, tenant: int, role: KeyRole, name: str = ""
@@ -97,7 +97,7 @@ class ApiKeys:
         await until_every_process_knows()
         return await self._key(caller, key_id)
 
-    async def _user(self, digest: bytes) -> Caller:
+    async def _token_caller(self, digest: bytes) -> Caller:
         recent = self._tokens.current()
         if digest not in recent:
             found = await self._database.fetch(_TOKEN, digest=digest)
@@ -118,7 +118,7 @@ class ApiKeys:
             raise NotFound(f"There is no key with the id {key_id[:80]!r}.")
         return key
 
-    async def _caller(self, **equal: str | bytes) -> Caller:
+    async def _key_caller(self, **equal: str | bytes) -> Caller:
         recent, (value,) = self._callers.current(), equal.values()
         if value not in recent:
             key = await self._database.get(ApiKey, **equal)

@@ -30,8 +30,10 @@ _Check = Callable[[], Awaitable[None]]
 
 _key, _token = columns(ApiKey), columns(UserToken)
 _REVOKED = Query(sa.select(_key.id).where(among(_key.id, "keys"), _key.revoked_at.is_not(None)))
-_PLACES = [f"digest_{place}" for place in range(100)]  # `among` cannot carry bytes.
-_VALID = Query(sa.select(_token.digest).where(_token.digest.in_([param(name) for name in _PLACES])))
+_DIGEST_PARAMS = [f"digest_{place}" for place in range(100)]  # `among` cannot carry bytes.
+_VALID = Query(
+    sa.select(_token.digest).where(_token.digest.in_([param(name) for name in _DIGEST_PARAMS]))
+)
 
 
 class RevocationWatcher:
@@ -44,7 +46,8 @@ class RevocationWatcher:
     def over(self, caller: Caller, end: Ending) -> Iterator[None]:
         """Call `end`, once, if the caller's key or token ends before the block does."""
         self._open[end] = caller
-        for check in (self._expire, self._look):  # Apart, since a look can hang on the database.
+        # Separate tasks, since the second can hang on the database.
+        for check in (self._check_expired, self._check_revoked):
             if check not in self._checking or self._checking[check].done():
                 self._checking[check] = asyncio.create_task(self._repeat(check))
         try:
@@ -54,7 +57,7 @@ class RevocationWatcher:
 
     @asynccontextmanager
     async def waiting(self, caller: Caller, conversation: int, run: int) -> AsyncIterator[None]:
-        """Break off a wait for a run. The error names the run, lest it be started again."""
+        """Stop a wait if the key or token ends. The error names the run, lest it be repeated."""
         try:
             async with asyncio.timeout(None) as limit:
                 with self.over(caller, lambda _: limit.reschedule(0)):
@@ -62,7 +65,7 @@ class RevocationWatcher:
         except TimeoutError:
             if not limit.expired():
                 raise
-            error = _refusal(caller)
+            error = _unauthenticated(caller)
             message = f"{error} Run {ids.run_id(conversation, run)} was accepted."
             raise Unauthenticated(message, code=error.code) from None
 
@@ -78,14 +81,14 @@ class RevocationWatcher:
             except Exception:
                 logger.exception("Open requests could not be checked.")
 
-    async def _expire(self) -> None:
+    async def _check_expired(self) -> None:
         now = clock.now()
         for end, caller in list(self._open.items()):
             if caller.expires_at is not None and caller.expires_at <= now:
                 del self._open[end]
                 end(invalid_token())
 
-    async def _look(self) -> None:
+    async def _check_revoked(self) -> None:
         watched = dict(self._open)
         keys = list({caller.key_id for caller in watched.values()})
         revoked = {row[0] for row in await self._database.fetch(_REVOKED, keys=keys)}
@@ -93,15 +96,15 @@ class RevocationWatcher:
         for end, caller in watched.items():
             if (caller.key_id in revoked or caller.token in ended) and end in self._open:
                 del self._open[end]
-                end(_refusal(caller))
+                end(_unauthenticated(caller))
 
     async def _ended_tokens(self, digests: list[bytes]) -> set[bytes]:
         ended = set(digests)
-        for start in range(0, len(digests), len(_PLACES)):
-            some = dict(zip(_PLACES, cycle(digests[start : start + len(_PLACES)])))
+        for start in range(0, len(digests), len(_DIGEST_PARAMS)):
+            some = dict(zip(_DIGEST_PARAMS, cycle(digests[start : start + len(_DIGEST_PARAMS)])))
             ended -= {row[0] for row in await self._database.fetch(_VALID, **some)}
         return ended
 
 
-def _refusal(caller: Caller) -> Unauthenticated:
+def _unauthenticated(caller: Caller) -> Unauthenticated:
     return invalid_token() if caller.token else invalid_key()

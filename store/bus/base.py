@@ -55,7 +55,7 @@ class Bus(ABC):
 
     @contextmanager
     def listen(self, topic: str) -> Iterator[Signal]:
-        """Listen first and look second, so that nothing happens unnoticed in between."""
+        """Yield a signal for the topic. Enter before checking the state, so as to miss nothing."""
         signal = Signal()
         signals = self._signals.setdefault(topic, set())
         signals.add(signal)

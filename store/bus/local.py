@@ -4,6 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from store.bus.base import LIVE_SECONDS, RETIRED_SECONDS, Bus
 
@@ -42,34 +43,30 @@ class LocalBus(Bus):
     def append(self, log: str, index: int, frames: list[bytes], *, topic: str) -> None:
         if not frames:
             return
-        held = self._live[log] = self._take(log) or _Log()
+        entry = self._live[log] = self._pop(log) or _Log()
         size = sum(map(len, frames)) + _FRAME_OVERHEAD * len(frames)
-        held.frames.update(enumerate(frames, index))
-        held.end = max(held.end, index + len(frames))
-        held.expires = self._clock() + LIVE_SECONDS
-        held.size += size
+        entry.frames.update(enumerate(frames, index))
+        entry.end = max(entry.end, index + len(frames))
+        entry.expires = self._clock() + LIVE_SECONDS
+        entry.size += size
         self._size += size
         self._evict()
         self.notify(topic)
 
     async def read(self, log: str, start: int, limit: int = 512) -> list[bytes] | None:
         self._evict()
-        held = self._live.get(log) or self._retired.get(log)
-        if held is None or start >= held.end:
+        entry = self._live.get(log) or self._retired.get(log)
+        if entry is None or start >= entry.end:
             return []
-        if start not in held.frames:
+        if start not in entry.frames:
             return None
-        frames = []
-        for index in range(start, start + limit):
-            if index not in held.frames:
-                break
-            frames.append(held.frames[index])
-        return frames
+        present = takewhile(entry.frames.__contains__, range(start, start + limit))
+        return [entry.frames[index] for index in present]
 
     def retire(self, log: str) -> None:
-        if held := self._take(log):
-            held.expires = self._clock() + RETIRED_SECONDS
-            self._retired[log] = held
+        if entry := self._pop(log):
+            entry.expires = self._clock() + RETIRED_SECONDS
+            self._retired[log] = entry
 
     async def forget(self, prefix: str) -> bool:
         for logs in (self._retired, self._live):
@@ -77,7 +74,7 @@ class LocalBus(Bus):
                 self._size -= logs.pop(name).size
         return True
 
-    def _take(self, log: str) -> _Log | None:
+    def _pop(self, log: str) -> _Log | None:
         return self._live.pop(log, None) or self._retired.pop(log, None)
 
     def _evict(self) -> None:

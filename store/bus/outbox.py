@@ -6,7 +6,7 @@ from dataclasses import dataclass
 _MAX_SIGNALS = 10_000
 _WRITE_OVERHEAD = 300  # Roughly what Python spends on holding a write, beyond its frames.
 
-Run = tuple[str, int, list[bytes]]  # A log, and consecutive frames with the number of the first.
+Chunk = tuple[str, int, list[bytes]]  # A log, and consecutive frames with the number of the first.
 
 
 @dataclass(slots=True)
@@ -49,15 +49,15 @@ class Outbox:
         self.writes = deque(write for write in self.writes if not write.log.startswith(prefix))
         self._size = sum(write.size for write in self.writes)
 
-    def runs(self, max_frames: int) -> list[Run]:
+    def chunks(self, max_frames: int) -> list[Chunk]:
         """The writes, with those that are consecutive joined to save commands."""
-        runs = []
+        chunks = []
         latest: dict[str, tuple[int, list[bytes]]] = {}
         for write in self.writes:
             first, frames = latest.get(write.log, (0, []))
             for index, frame in enumerate(write.frames, write.index):
                 if not 0 < len(frames) < max_frames or index != first + len(frames):
                     first, frames = latest[write.log] = index, []
-                    runs.append((write.log, first, frames))
+                    chunks.append((write.log, first, frames))
                 frames.append(frame)
-        return runs
+        return chunks

@@ -3,9 +3,9 @@
 A process has one task that writes and one that listens, however many runs and readers it serves.
 Publishers only fill the outbox, so an absent Redis costs them nothing. Every key has a TTL.
 
-A stream entry holds a run of frames, and its id is the number of the frame after its last. So a
+A stream entry holds a chunk of frames, and its id is the number of the frame after its last. So a
 write that is repeated after a broken connection is refused or overlaps, and is never read twice.
-Small runs also travel with the signals, which is all that a reader who keeps up needs.
+Small chunks also travel with the signals, which is all that a reader who keeps up needs.
 """
 
 import asyncio
@@ -22,10 +22,10 @@ from redis.exceptions import RedisError
 
 from store.bus import tails
 from store.bus.base import LIVE_SECONDS, RETIRED_SECONDS, Bus, logger
-from store.bus.outbox import LogAppend, Outbox, Run
+from store.bus.outbox import Chunk, LogAppend, Outbox
 from store.errors import Misconfigured
 
-_FAULTS = (RedisError, OSError)
+_ERRORS = (RedisError, OSError)
 _TIMEOUT_SECONDS = 2.0
 _RETRY_SECONDS = 0.25
 _QUIET_SECONDS = 5.0
@@ -36,7 +36,7 @@ _FORGET = "bus:forget"
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_frames = msgspec.msgpack.Decoder(list[bytes]).decode
-_unpack_news = msgspec.msgpack.Decoder(tuple[bytes, list[Run], list[tuple[str, str]]]).decode
+_unpack_broadcast = msgspec.msgpack.Decoder(tuple[bytes, list[Chunk], list[tuple[str, str]]]).decode
 
 
 class RedisBus(Bus):
@@ -71,7 +71,7 @@ class RedisBus(Bus):
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        """Returns once it is listening, or has found that Redis is away."""
+        """Connect, and return once it is listening or has found Redis unreachable."""
         self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._listen())]
         await self._tried.wait()
 
@@ -82,11 +82,11 @@ class RedisBus(Bus):
         await asyncio.gather(*tasks, return_exceptions=True)
         if self._reachable:
             await self._flush()
-        with suppress(*_FAULTS):
+        with suppress(*_ERRORS):
             await self._redis.aclose()
 
     async def healthy(self) -> bool:
-        with suppress(*_FAULTS):
+        with suppress(*_ERRORS):
             return bool(await self._redis.ping())
         return False
 
@@ -109,17 +109,17 @@ class RedisBus(Bus):
             return known[:limit]
         frames: list[bytes] = []
         more = self._reachable
-        with suppress(*_FAULTS):
+        with suppress(*_ERRORS):
             while more and len(frames) < limit:
                 entries: Any = await self._redis.xrange(
                     self._key_prefix + log, min=start + len(frames) + 1, count=_PAGE_ENTRIES
                 )
                 for entry_id, entry in entries:
-                    run = _unpack_frames(entry[b"frames"])
-                    first = int(entry_id.partition(b"-")[0]) - len(run)
+                    chunk = _unpack_frames(entry[b"frames"])
+                    first = int(entry_id.partition(b"-")[0]) - len(chunk)
                     if first > start + len(frames):
                         return frames[:limit] or None
-                    frames += run[start + len(frames) - first :]
+                    frames += chunk[start + len(frames) - first :]
                 more = len(entries) == _PAGE_ENTRIES
         return frames[:limit]
 
@@ -158,7 +158,7 @@ class RedisBus(Bus):
                 batch.extend(self._outbox)
                 self._outbox = batch
                 self._to_forget |= forgetting
-                if isinstance(error, _FAULTS):
+                if isinstance(error, _ERRORS):
                     return False
                 raise
             return True
@@ -171,11 +171,11 @@ class RedisBus(Bus):
     async def _send(self, batch: Outbox) -> None:
         topics = {write.topic for write in batch.writes if write.topic is not None}
         signals = [*((topic, "") for topic in topics), *batch.signals]
-        runs = batch.runs(_ENTRY_FRAMES)
-        news = list(map(_as_news, runs))
+        chunks = batch.chunks(_ENTRY_FRAMES)
+        broadcast = list(map(_for_broadcast, chunks))
         # A transaction, so that no stream is ever made without its TTL.
-        async with self._redis.pipeline(transaction=bool(runs)) as pipeline:
-            for log, index, frames in runs:
+        async with self._redis.pipeline(transaction=bool(chunks)) as pipeline:
+            for log, index, frames in chunks:
                 pipeline.xadd(
                     self._key_prefix + log,
                     {"frames": _pack(frames)},
@@ -185,10 +185,10 @@ class RedisBus(Bus):
             for log, seconds in {write.log: write.seconds for write in batch.writes}.items():
                 pipeline.expire(self._key_prefix + log, seconds)
             if signals:
-                pipeline.publish(self._channel, _pack((self._origin, news, signals)))
+                pipeline.publish(self._channel, _pack((self._origin, broadcast, signals)))
             await pipeline.execute(raise_on_error=False)
-        for run in news:
-            self._tails.add(*run)
+        for chunk in broadcast:
+            self._tails.add(*chunk)
         for topic in topics:
             self._deliver(topic, "")
 
@@ -196,7 +196,7 @@ class RedisBus(Bus):
         while self._tasks:
             try:
                 await self._subscribe()
-            except _FAULTS as error:
+            except _ERRORS as error:
                 if self._reachable:
                     logger.warning("Redis is away (%s); polling meanwhile.", type(error).__name__)
                 self._reachable = False
@@ -233,11 +233,11 @@ class RedisBus(Bus):
                     signal.set()
         elif message["type"] == "message":
             with suppress(msgspec.DecodeError):
-                origin, news, signals = _unpack_news(message["data"])
+                origin, broadcast, signals = _unpack_broadcast(message["data"])
                 if origin == self._origin:
                     return
-                for run in news:
-                    self._tails.add(*run)
+                for chunk in broadcast:
+                    self._tails.add(*chunk)
                 for topic, payload in signals:
                     if topic == _FORGET:
                         self._forget_soon(payload)
@@ -245,7 +245,7 @@ class RedisBus(Bus):
                         self._deliver(topic, payload)
 
 
-def _as_news(run: Run) -> Run:
-    """Every process gets the news, so of a large run it says only where the log now ends."""
-    log, index, frames = run
-    return run if sum(map(len, frames)) <= tails.MAX_BYTES else (log, index + len(frames), [])
+def _for_broadcast(chunk: Chunk) -> Chunk:
+    """The chunk to broadcast. Every process gets it, so a large one says only where it ends."""
+    log, index, frames = chunk
+    return chunk if sum(map(len, frames)) <= tails.MAX_BYTES else (log, index + len(frames), [])

@@ -21,11 +21,11 @@ from store.records import committed, offload, spans
 from store.records.change import Change
 from store.records.spans import Note
 
-_FEW = 8
+_FEW_BODIES = 8
 
 
 async def read_bodies(messages: Sequence[msgspec.Raw | bytes]) -> list[Body]:
-    """A caller's messages, each in the bytes that it came in."""
+    """Parse a caller's messages, keeping the bytes that each came in."""
     if len(messages) > refusals.MAX_MESSAGES:
         raise TooLarge(f"messages: at most {refusals.MAX_MESSAGES:,} can be sent at once.")
     raws = enumerate(map(bytes, messages))
@@ -39,7 +39,7 @@ def user_message(content: object) -> Body:
 
 
 def closure(calls: Iterable[str]) -> Body:
-    """Marked error results for tool calls that nobody will answer."""
+    """A message of marked error results, for tool calls that nobody will answer."""
     return user_message(structure.closing_results(calls))
 
 
@@ -124,7 +124,7 @@ def _append(
             if branch_state.carried and "signed_compaction" in window.features:
                 # Its client sent no older system message, and later thinking is bound to that.
                 branch_state = replace(branch_state, carried={})
-        window = _place(change, window, messages, branch_state, origin, run=run)
+        window = _write_spans(change, window, messages, branch_state, origin, run=run)
     return window
 
 
@@ -149,7 +149,7 @@ def append_reply(
     number = number or reserve(change)
     message = Message(number, window.head, window.depth, body_number, body.raw, body.facts, ending)
     branch_state = branch_state or window.branch_state
-    return _place(
+    return _write_spans(
         change, window, [message], branch_state, origin, run=run, call=call, keep_from=keep_from
     )
 
@@ -164,7 +164,7 @@ def write_span(change: Change, span: Span, raws: Iterable[bytes]) -> None:
     change.record("messages", span.first, committed.messages(span, raws))
 
 
-def _place(
+def _write_spans(
     change: Change,
     window: Window,
     messages: list[Message],
@@ -211,7 +211,7 @@ def _known_bodies(change: Change, window: Window, bodies: Sequence[Body]) -> dic
     windows = (
         [window, left] if left and left is not window and left.head > window.head else [window]
     )
-    if len(bodies) > _FEW:
+    if len(bodies) > _FEW_BODIES:
         return {m.raw: m.body for each in windows for m in each.messages}
     # Comparing bytes of different lengths is far cheaper than hashing a whole history.
     return {
@@ -229,7 +229,7 @@ def unplaced(bodies: Sequence[Body], window: Window) -> list[Message]:
 
 
 def _split_at_summaries(bodies: Sequence[Body]) -> Iterator[list[Body]]:
-    """A summary changes the branch state, so it opens a span."""
+    """Split before each summary, which changes the branch state and so opens a span."""
     group: list[Body] = []
     for body in bodies:
         if group and summaries.holds_summary(body):

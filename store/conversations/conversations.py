@@ -210,7 +210,7 @@ async def append(
     check_writable(change, expected_head)
     # A summary covers a recorded prefix, so messages may follow it while it is written.
     only_compacts = all(run.kind == "compact" for run in change.open())
-    if change.row.due_at is not None and (parent_id is not None or not only_compacts):
+    if is_busy(change) and (parent_id is not None or not only_compacts):
         raise busy(change, "Wait for it, or send the messages as a run, which queues them.")
     if parent_id is None:
         window = await change.window()
@@ -224,7 +224,7 @@ async def append(
 async def switch(change: Change, head: int) -> None:
     """Make another message the head."""
     check_writable(change)
-    if head != change.row.head and change.row.due_at is not None:
+    if head != change.row.head and is_busy(change):
         raise busy(change, "Wait for it, or cancel it.")
     change.move_head(await change.window_at(head))
 

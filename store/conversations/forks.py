@@ -1,8 +1,8 @@
 """Forking: a new conversation that starts as a copy of one path through another.
 
 The copy has its own salt and its own bodies, so either can be erased alone. It keeps the numbers
-of the messages, so trails and summaries mean what they did, and the next request is the one that
-the origin would send from there. Calls and runs stay with the origin.
+of the messages, so branch states and summaries mean what they did, and the next request is the one
+that the origin would send from there. Calls and runs stay with the origin.
 """
 
 from itertools import groupby, pairwise
@@ -44,9 +44,8 @@ async def fork(change: Change, origin: Snapshot, head: int) -> None:
         bodies = [copies[message.body] for message in messages]
         steps = tuple(later - earlier for earlier, later in pairwise(bodies))
         note = spans.decode_note(span.note)
-        branch_state = replace(
-            note.branch_state, prefix=prefixes.get(note.branch_state.prefix, _EARLIER_PREFIX)
-        )
+        prefix = prefixes.get(note.branch_state.prefix, _EARLIER_PREFIX)
+        branch_state = replace(note.branch_state, prefix=prefix)
         note = replace(note, branch_state=branch_state, steps=() if set(steps) <= {1} else steps)
         copy = changed(span, conversation=change.id, last=messages[-1].number, run=0, call=0)
         copy.body, copy.note = bodies[0], spans.encode_note(note)

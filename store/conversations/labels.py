@@ -30,7 +30,7 @@ _IN_SAMPLE = Query(sa.select(sa.func.count().filter(_has_label)).select_from(_re
 
 
 def writes(before: Conversation, after: Conversation) -> list[Write]:
-    """What brings the index up to date with a change."""
+    """The writes that bring the index up to date with a change."""
     if before.labels == after.labels:
         return []
     old, now = (_digests(row.tenant, msgspec.json.decode(row.labels)) for row in (before, after))

@@ -43,7 +43,7 @@ class ListQuery(Paging, kw_only=True):
 
 
 def of_user(user: str) -> list[Any]:
-    """The literal lets the planner choose the partial index."""
+    """Conditions for one user's conversations. The literal lets the planner use the index."""
     return [_conversation.user == user, sa.text("\"user\" <> ''")]
 
 
@@ -92,7 +92,7 @@ async def named(
 async def page(
     store: Store, caller: Caller, query: ListQuery, *extra: Any
 ) -> Page[ConversationSummary]:
-    """`extra` are further conditions on the conversations table."""
+    """A page of the list. `extra` are further conditions on the conversations table."""
     order = (_conversation.updated_at, _conversation.id)
     statement = sa.select(table(Conversation)).where(
         *await conditions(store, caller, query), *extra

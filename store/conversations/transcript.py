@@ -16,7 +16,7 @@ from store.records.spans import Node
 
 _NO_CONTENT = msgspec.Raw(b"[]")
 _MAX_PAGE_BYTES = 64 << 20
-_SCAN = 128
+_SCAN_BATCH = 128
 
 
 class Covered(msgspec.Struct):
@@ -52,9 +52,7 @@ def report(snapshot: Snapshot, node: Node, message: Message) -> MessageReport:
     note = spans.decode_note(span.note)
     covers = None
     if note.covers and node.number == note.branch_state.summary:
-        covers = Covered(
-            snapshot.message_id(note.branch_state.root), snapshot.message_id(note.covers)
-        )
+        covers = Covered(*map(snapshot.message_id, (note.branch_state.root, note.covers)))
     return MessageReport(
         id=snapshot.message_id(node.number),
         parent_id=ids.optional_message_id(conversation, message.parent),
@@ -89,8 +87,8 @@ async def scan(
     snapshot: Snapshot, numbers: Sequence[int]
 ) -> AsyncGenerator[tuple[Node, Message], None]:
     """These messages in turn, holding few of them in memory at once."""
-    for start in range(0, len(numbers), _SCAN):
-        nodes = await snapshot.nodes(numbers[start : start + _SCAN])
+    for start in range(0, len(numbers), _SCAN_BATCH):
+        nodes = await snapshot.nodes(numbers[start : start + _SCAN_BATCH])
         for pair in zip(nodes, await snapshot.messages(nodes, keep=False), strict=True):
             yield pair
 
@@ -99,7 +97,7 @@ async def page(snapshot: Snapshot, query: TranscriptQuery) -> Page[MessageReport
     """A page of one branch. Later pages stay on that branch, wherever the head moves."""
     head = snapshot.row.head if query.head is None else ids.parse_message(snapshot.id, query.head)
     head, start = query.position(tuple[paging.Number, paging.Number], (head, 0))
-    numbers = _part(await path(snapshot, head), start, query.limit + 1, query.order == "desc")
+    numbers = _slice(await path(snapshot, head), start, query.limit + 1, query.order == "desc")
     found, size = [], 0
     async for node, message in scan(snapshot, numbers[: query.limit]):
         found.append(report(snapshot, node, message))
@@ -109,7 +107,7 @@ async def page(snapshot: Snapshot, query: TranscriptQuery) -> Page[MessageReport
     return Page(found, paging.token((head, start + len(found))) if has_more else None)
 
 
-def _part(whole: Ranges, start: int, count: int, backwards: bool) -> list[int]:
+def _slice(whole: Ranges, start: int, count: int, backwards: bool) -> list[int]:
     """`count` numbers from place `start`, without listing those before them."""
     step = -1 if backwards else 1
     found: list[int] = []

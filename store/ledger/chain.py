@@ -1,4 +1,4 @@
-"""Events: one for each change, chained, holding salted commitments and never content.
+"""Ledger events: one for each change, chained, holding salted commitments and no content.
 
 Without the salt a commitment says nothing of its record, so erasure can delete both and leave
 every hash standing.

@@ -48,7 +48,7 @@ class VerifierKey:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        text = _as_written(text)
+        text = _normalize(text)
         if match := _KEY.fullmatch(text):
             key = cls(match[1], b64decode(match[2])[1:])
             if str(key) == text:
@@ -74,18 +74,18 @@ def sign(checkpoint: Checkpoint, key: Ed25519PrivateKey, name: str | None = None
 
 
 def sign_text(text: str, name: str, *keys: Ed25519PrivateKey) -> str:
-    """A signed note of any kind. Only a checkpoint's second line may be a number."""
+    """Sign any text as a note. Only a checkpoint's second line may be a number."""
     signatures = (VerifierKey.of(name, key).id + key.sign(text.encode()) for key in keys)
     return f"{text}\n" + "".join(f"— {name} {b64encode(each).decode()}\n" for each in signatures)
 
 
 def text_of(note: str) -> str:
-    """What a note says, whoever signed it."""
+    """A note's text, without checking its signatures."""
     return _split(note)[0]
 
 
 def parse(note: str) -> Checkpoint:
-    """What a note claims, whoever signed it."""
+    """The checkpoint in a note, without checking its signatures."""
     return _parse_body(text_of(note))
 
 
@@ -110,7 +110,7 @@ def signed_by(note: str, keys: Iterable[VerifierKey]) -> list[VerifierKey]:
     return signers
 
 
-def _as_written(text: str) -> str:
+def _normalize(text: str) -> str:
     """Undo what editors and mail do to a saved text. A note can hold none of these itself."""
     return text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
 
@@ -118,7 +118,7 @@ def _as_written(text: str) -> str:
 def _split(note: str) -> tuple[str, list[tuple[str, bytes]]]:
     if len(note) > MAX_NOTE_LENGTH:
         raise InvalidInput(f"This is no checkpoint: it is over {MAX_NOTE_LENGTH:,} characters.")
-    body, blank_line, lines = _as_written(note).rpartition("\n\n")
+    body, blank_line, lines = _normalize(note).rpartition("\n\n")
     matches = [_SIGNATURE.fullmatch(line) for line in lines.split("\n")]
     if not blank_line or not all(matches):
         raise InvalidInput(

@@ -125,17 +125,17 @@ async def place_of(snapshot: Snapshot) -> FolderKey:
     return FolderKey(row.tenant, conversation=row.id)
 
 
-async def current(database: Database, place: FolderKey) -> list[File]:
-    return await read(database, place, _CURRENT)
+async def current(database: Database, key: FolderKey) -> list[File]:
+    return await read(database, key, _CURRENT)
 
 
-async def read(database: Database, place: FolderKey, query: Query, **params: object) -> list[File]:
-    """The versions that a narrowing of VERSIONS selects, each with its text."""
-    found = await database.fetch(query, **place._asdict(), **params)
+async def read(database: Database, key: FolderKey, query: Query, **params: object) -> list[File]:
+    """The versions that `query`, which is built on VERSIONS, selects, each with its text."""
+    found = await database.fetch(query, **key._asdict(), **params)
     rows = [row_type(MemoryVersion)(*values[:-1]) for values in found]
     layouts = [_decode_stretches(row.pieces) if row.pieces else [] for row in rows]
     numbers = list({version for layout in layouts for version, _, _ in layout})
-    stored = await database.fetch(_TEXTS, **place._asdict(), numbers=numbers) if numbers else ()
+    stored = await database.fetch(_TEXTS, **key._asdict(), numbers=numbers) if numbers else ()
     texts = {0: ERASED} | {number: text.decode() for number, text in stored}
     return [
         File(row, values[-1], pieces_of(layout, texts))
@@ -152,7 +152,7 @@ def record(change: Change, version: MemoryVersion, typed: MemoryText | None) -> 
 async def records(
     database: Database, row: Conversation, numbers: Collection[int]
 ) -> dict[tuple[str, int], bytes]:
-    """The ledger's records of a conversation's writes, by kind and version, but for the damaged."""
+    """The ledger's records of a conversation's undamaged writes, by kind and version."""
     found: dict[tuple[str, int], bytes] = {}
     scope = {"tenant": row.tenant, "writer": row.id, "numbers": list(numbers)}
     for values in await database.fetch(_WRITTEN, **scope) if numbers else ():
@@ -175,22 +175,20 @@ async def outliving(change: Change) -> list[MemoryVersion]:
 class Folder:
     """A folder as one change sees it. If another writes to it first, the change is done again."""
 
-    def __init__(
-        self, change: Change, place: FolderKey, latest: int, files: Iterable[File]
-    ) -> None:
+    def __init__(self, change: Change, key: FolderKey, latest: int, files: Iterable[File]) -> None:
         self.files = {file.path: file for file in files}
         self._change = change
-        self._place = place
+        self._key = key
         self._latest = latest
         self._stored = [file.row for file in self.files.values()]
         self._added: list[tuple[MemoryVersion, MemoryText]] = []
 
     @classmethod
     async def open(cls, change: Change) -> "Folder":
-        place = await place_of(change)
+        key = await place_of(change)
         # Read before the files, so that any write which they miss takes this change's number.
-        ((latest,),) = await change.database.fetch(_LATEST, **place._asdict())
-        return cls(change, place, latest or 0, await current(change.database, place))
+        ((latest,),) = await change.database.fetch(_LATEST, **key._asdict())
+        return cls(change, key, latest or 0, await current(change.database, key))
 
     def splice(self, command: str, path: str, start: int, end: int, text: str) -> None:
         """Put `text` in place of a file's characters from `start` to `end`, creating the file."""
@@ -219,10 +217,10 @@ class Folder:
 
     def _write(self, command: str, path: str, pieces: list[Piece] | None, text: str = "") -> None:
         self._latest += 1
-        change, place, old = self._change, self._place, self.files.pop(path, None)
+        change, key, old = self._change, self._key, self.files.pop(path, None)
         shared = {
-            "tenant": place.tenant,
-            "user": place.user,
+            "tenant": key.tenant,
+            "user": key.user,
             "number": self._latest,
             "file": old.row.file if old else self._latest,
         }
@@ -230,7 +228,7 @@ class Folder:
         version = new(
             MemoryVersion,
             **shared,
-            conversation=place.conversation,
+            conversation=key.conversation,
             writer=change.id,
             created_at=change.now,
             command=command,
@@ -239,7 +237,7 @@ class Folder:
         typed = new(
             MemoryText,
             **shared,
-            owner=place.conversation,
+            owner=key.conversation,
             conversation=change.id,
             path=path,
             text=text.encode(),

@@ -48,42 +48,42 @@ class MemoryFile(msgspec.Struct):
 
 
 async def files(
-    store: Store, caller: Caller, place: FolderKey, query: MemoryQuery
+    store: Store, caller: Caller, key: FolderKey, query: MemoryQuery
 ) -> Page[MemoryFile]:
     after = query.position(str, "")
-    found = sorted(await memory.current(store.database, place), key=lambda file: file.path)
+    found = sorted(await memory.current(store.database, key), key=lambda file: file.path)
     found = [file for file in found if file.path > after and query.path in (None, file.path)]
     shown = found[: query.limit]
     next_page = paging.token(shown[-1].path) if len(found) > len(shown) else None
-    return Page(await _disclose(store, caller, place, shown), next_page)
+    return Page(await _log_and_report(store, caller, key, shown), next_page)
 
 
 async def versions(
-    store: Store, caller: Caller, place: FolderKey, query: MemoryQuery
+    store: Store, caller: Caller, key: FolderKey, query: MemoryQuery
 ) -> Page[MemoryFile]:
     limit, after = min(query.limit, _MAX_VERSIONS), query.position(paging.Number, 0)
     statement = _ALL if query.path is None else _OF_PATH
     found = await memory.read(
-        store.database, place, statement, after=after, limit=limit + 1, path=query.path
+        store.database, key, statement, after=after, limit=limit + 1, path=query.path
     )
     next_page = paging.token(found[limit - 1].row.number) if len(found) > limit else None
-    return Page(await _disclose(store, caller, place, found[:limit]), next_page)
+    return Page(await _log_and_report(store, caller, key, found[:limit]), next_page)
 
 
-async def _disclose(
-    store: Store, caller: Caller, place: FolderKey, shown: list[File]
+async def _log_and_report(
+    store: Store, caller: Caller, key: FolderKey, shown: list[File]
 ) -> list[MemoryFile]:
     """Log the read, under each conversation that wrote a path or a piece of the text."""
     numbers = {piece.version for file in shown for piece in file.pieces}
     numbers.update(number for file in shown for number in (file.row.number, file.row.file))
-    writers = await store.database.fetch(_WRITERS, **place._asdict(), numbers=list(numbers))
+    writers = await store.database.fetch(_WRITERS, **key._asdict(), numbers=list(numbers))
     await access_log.record(
         store,
         caller,
         "read_memory",
         {},
-        conversation=place.conversation,
-        user=place.user,
+        conversation=key.conversation,
+        user=key.user,
         disclosed=(row[0] for row in writers),
     )
     return [_report(file) for file in shown]

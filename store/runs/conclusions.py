@@ -46,17 +46,17 @@ async def conclude(change: Change, lease: int, step: Send, exchange: Exchange) -
     message = None
     if exchange.outcome == "complete" and exchange.reply:
         run.failures = 0
-        place = _place_summary if run.summarising else _place_reply
-        message = await place(change, run, step, settings, exchange.reply)
+        append = _append_summary if run.summarising else _append_reply
+        message = await append(change, run, step, settings, exchange.reply)
     elif run.cancel:
-        message = _place_text_so_far(change, run, step, exchange.reply)
+        message = _append_partial_reply(change, run, step, exchange.reply)
     elif exchange.status != "cancelled":  # Otherwise its worker is handing it over.
-        await _recover(change, run, step, settings, exchange)
+        await _retry_or_fail(change, run, step, settings, exchange)
     if bill := await calls.end(change, step.call, exchange, message):
         run.add(bill)
 
 
-async def _place_reply(
+async def _append_reply(
     change: Change, run: Run, step: Send, settings: Settings, reply: Reply
 ) -> Message:
     stop_reason = run.stop_reason = reply.ending.stop_reason or None
@@ -81,7 +81,7 @@ async def _place_reply(
         branch_state=state_after_reply(step.window.branch_state, reply, settings.prefix),
         keep_from=keep_from,
     )
-    message = await _adopt(change, run, settings, window, with_note=is_pause)
+    message = await _make_head(change, run, settings, window, with_note=is_pause)
     run.summaries = run.summaries + 1 if is_pause else 0
     run.unbinding = None  # The branch state now remembers it.
     if run.summaries >= _MAX_SUMMARIES_IN_A_ROW:
@@ -95,7 +95,7 @@ async def _place_reply(
     return message
 
 
-async def _place_summary(
+async def _append_summary(
     change: Change, run: Run, step: Send, settings: Settings, reply: Reply
 ) -> Message | None:
     if reply.ending.stop_reason == "model_context_window_exceeded" and _shorten(run, step):
@@ -125,7 +125,7 @@ async def _place_summary(
         ),
         keep_from=plan.keep_from or (arrived[0].number if arrived else 0),
     )
-    summary = await _adopt(change, run, settings, window, with_note=True)
+    summary = await _make_head(change, run, settings, window, with_note=True)
     # What is kept may itself be longer than the longest prefix that fitted.
     is_still_long = plan.may_shorten and window.size > step.call.request.size
     if is_still_long and next(summaries.cut_points(window), None):
@@ -148,7 +148,9 @@ def _shorten(run: Run, step: Send) -> bool:
     return True
 
 
-def _place_text_so_far(change: Change, run: Run, step: Send, reply: Reply | None) -> Message | None:
+def _append_partial_reply(
+    change: Change, run: Run, step: Send, reply: Reply | None
+) -> Message | None:
     body = reply.text_so_far() if reply and step.message else None
     if body is None:
         return None
@@ -166,19 +168,15 @@ def _place_text_so_far(change: Change, run: Run, step: Send, reply: Reply | None
     return window.messages[-1]
 
 
-async def _adopt(
+async def _make_head(
     change: Change, run: Run, settings: Settings, window: Window, *, with_note: bool
 ) -> Message:
     """Make the reply the head, followed by the note that goes after a summary."""
     message = window.messages[-1]
     run.produced.append(message.number)
     note = settings.options.note_after_summary
-    if (
-        with_note
-        and note
-        and window.branch_state.summary == message.number
-        and window.turn.is_settled
-    ):
+    is_summary = window.branch_state.summary == message.number
+    if with_note and note and is_summary and window.turn.is_settled:
         bodies = [appending.user_message(note)]
         window = await appending.append(change, window, bodies, "note", run=run.number)
         run.produced.append(window.head)
@@ -198,14 +196,14 @@ def state_after_reply(branch_state: BranchState, reply: Reply, prefix: int) -> B
     return replace(branch_state, container=str(container or ""), container_expires=expires_at)
 
 
-async def _recover(
+async def _retry_or_fail(
     change: Change, run: Run, step: Send, settings: Settings, exchange: Exchange
 ) -> None:
     """Arrange another attempt where one can succeed; otherwise fail the run."""
     kind, message, _ = exchange.problem()
     config = change.store.config
     run.failures += 1
-    if exchange.http_status == 400 and _adapt(change, run, step, settings, message):
+    if exchange.http_status == 400 and _adapt_to_refusal(change, run, step, settings, message):
         return
     if (blame.is_too_long(message) or kind == "request_too_large") and _shorten(run, step):
         return
@@ -241,14 +239,15 @@ def _blames_input(run: Run, window: Window, error: str) -> bool:
     return bool(suspects) and all(each.message.number >= run.inputs[0] for each in suspects)
 
 
-def _adapt(change: Change, run: Run, step: Send, settings: Settings, message: str) -> bool:
+def _adapt_to_refusal(
+    change: Change, run: Run, step: Send, settings: Settings, message: str
+) -> bool:
     """Learn from a refusal that a changed request would avoid. False if there is nothing to try."""
     recipe = step.call.request.recipe
     asked_by_caller = BINDING_BETA in settings.values.get("betas", ())
     if BINDING_BETA in message and BINDING_BETA in recipe.betas and not asked_by_caller:
-        change.writes.append(
-            change.store.shared(Accounts).learn_no_binding_report(change.row.tenant)
-        )
+        accounts = change.store.shared(Accounts)
+        change.writes.append(accounts.learn_no_binding_report(change.row.tenant))
         return "binding_report_unavailable" not in recipe.adjustments
     was_dropping = "drop_unbound_thinking" in recipe.adjustments
     is_unbound = _UNBOUND in message or (was_dropping and "block_binding" in message)

@@ -15,7 +15,12 @@ from store.records import clock
 from store.records.change import version_step
 from store.records.store import Store
 
-_conversation = columns(Conversation)
+
+def _scalar(value: Any, *conditions: Any) -> Any:
+    return sa.select(value).where(*conditions).scalar_subquery()
+
+
+_conversation, _run = columns(Conversation), columns(RunRow)
 _now = sa.bindparam("now", type_=sa.BigInteger)
 # A tenant's place in line counts its conversations that are under way, so a backlog waits its turn.
 _in_line = (
@@ -65,6 +70,16 @@ _RENEW = Query(
 _NEXT_DUE = Query(
     sa.select(sa.func.min(_conversation.due_at)).where(_conversation.due_at.is_not(None))
 )
+_is_due, _is_open = _conversation.due_at <= param("now"), _run.ended_at.is_(None)
+_BACKLOG = Query(
+    sa.select(
+        _scalar(sa.func.min(_conversation.due_at), _is_due),
+        _scalar(sa.func.count(), _is_due),
+        _scalar(sa.func.count(), _is_open, _run.status == "queued"),
+        _scalar(sa.func.count(), _is_open, _run.status == "running"),
+        _scalar(sa.func.count(), columns(Pack).loose_since.is_not(None)),
+    )
+)
 
 
 async def claim(store: Store, token: int, count: int, held: Collection[int]) -> list[int]:
@@ -96,24 +111,6 @@ async def seconds_until_due(store: Store) -> float | None:
     return None if due_at is None else (due_at - clock.now()) / clock.SECOND
 
 
-_due_at, _run = columns(Conversation).due_at, columns(RunRow)
-
-
-def _one(value: Any, *conditions: Any) -> Any:
-    return sa.select(value).where(*conditions).scalar_subquery()
-
-
-_FIGURES = Query(
-    sa.select(
-        _one(sa.func.min(_due_at), _due_at <= param("now")),
-        _one(sa.func.count(), _due_at <= param("now")),
-        _one(sa.func.count(), _run.ended_at.is_(None), _run.status == "queued"),
-        _one(sa.func.count(), _run.ended_at.is_(None), _run.status == "running"),
-        _one(sa.func.count(), columns(Pack).loose_since.is_not(None)),
-    )
-)
-
-
 class Backlog(NamedTuple):
     waited_seconds: float
     due: int  # Conversations that a worker could take now, those with a lapsed lease included.
@@ -124,5 +121,5 @@ class Backlog(NamedTuple):
 
 async def backlog(database: Database) -> Backlog:
     now = clock.now()
-    oldest, *counts = (await database.fetch(_FIGURES, now=now))[0]
+    oldest, *counts = (await database.fetch(_BACKLOG, now=now))[0]
     return Backlog((now - (oldest or now)) / clock.SECOND, *counts)

@@ -8,7 +8,7 @@ def prefix(conversation: int) -> str:
 
 
 def attempt(started_at: int) -> int:
-    """Tells a call from one that had its number before a failover."""
+    """A number that tells a call from one that had its number before a failover."""
     return started_at % 10**9
 
 

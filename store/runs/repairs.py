@@ -56,7 +56,7 @@ class RepairPlan:
 
 
 class _Refusal(NamedTuple):
-    """What the API said of this very history."""
+    """The API's error for the current history."""
 
     error: str
     is_too_long: bool
@@ -64,20 +64,20 @@ class _Refusal(NamedTuple):
 
 
 async def examine(snapshot: Snapshot) -> RepairPlan | None:
-    """What stands in the way of the next call."""
+    """Diagnose what would stop the next call, and plan a repair. None if nothing would."""
     settings, window = await snapshot.settings(), await snapshot.window()
     refusal = await _last_refusal(snapshot, window)
     work = partial(_examine, snapshot, settings, window, refusal)
-    finding = await offload.for_messages(window.raws, work)
-    if finding and finding.apply:
-        return finding
+    plan = await offload.for_messages(window.raws, work)
+    if plan and plan.apply:
+        return plan
     if problem := refusals.in_settings(settings):
         return RepairPlan(Diagnosis(problem.code, str(problem)))
     if window.turn.pending and snapshot.row.due_at is None:
         why = f"Tool calls {', '.join(window.turn.pending)} have no result."
         offer = Offer("append", "Close them with error results that say the outcome is unknown.")
         return RepairPlan(Diagnosis("tool_calls_pending", why, None, offer), _close)
-    return finding
+    return plan
 
 
 async def repair(change: Change, expected_head: str | None) -> tuple[Diagnosis | None, int]:
@@ -85,16 +85,14 @@ async def repair(change: Change, expected_head: str | None) -> tuple[Diagnosis |
     conversations.check_writable(change, expected_head)
     if conversations.is_busy(change):
         raise conversations.busy(change, "Wait for it, or cancel it.")
-    finding = await examine(change)
-    if finding is None:
+    plan = await examine(change)
+    if plan is None:
         return None, 0
-    if finding.apply is None:
-        raise Conflict(
-            f"{finding.diagnosis.message} There is no repair for this.", code="no_repair"
-        )
-    run = await finding.apply(change)
+    if plan.apply is None:
+        raise Conflict(f"{plan.diagnosis.message} There is no repair for this.", code="no_repair")
+    run = await plan.apply(change)
     await runs.schedule(change)
-    return finding.diagnosis, run.number if run else 0
+    return plan.diagnosis, run.number if run else 0
 
 
 async def _last_refusal(snapshot: Snapshot, window: Window) -> _Refusal | None:
@@ -125,7 +123,7 @@ async def _last_refusal(snapshot: Snapshot, window: Window) -> _Refusal | None:
 def _examine(
     snapshot: Snapshot, settings: Settings, window: Window, refusal: _Refusal | None
 ) -> RepairPlan | None:
-    foreseen = _foresee(snapshot, settings, window)
+    foreseen = _diagnose_locally(snapshot, settings, window)
     if foreseen is None:
         if problem := refusals.find(settings, window):
             share = wire.MAX_BODY_BYTES / (len(settings.raw) + window.size)
@@ -163,7 +161,7 @@ def _examine(
     return _offer(foreseen or Diagnosis(code, error, _id(snapshot, named)), draft)
 
 
-def _foresee(snapshot: Snapshot, settings: Settings, window: Window) -> Diagnosis | None:
+def _diagnose_locally(snapshot: Snapshot, settings: Settings, window: Window) -> Diagnosis | None:
     """A fault of the history that shows without asking the API."""
     if found := refusals.in_history(settings, window):
         return Diagnosis(found[1].code, str(found[1]), _id(snapshot, found[0]))
@@ -177,7 +175,7 @@ def _foresee(snapshot: Snapshot, settings: Settings, window: Window) -> Diagnosi
 def _shorten(
     snapshot: Snapshot, settings: Settings, window: Window, diagnosis: Diagnosis, share: float
 ) -> RepairPlan:
-    """`share` is how much of the request the API would take."""
+    """Plan a repair for a request that is too long. The API would take `share` of it."""
     size = len(settings.raw) + window.size
     draft, limit = Draft(window.sent), size * share * _FULLEST
     excess = size - limit - mending.shed_oversized(draft, window.sent, limit)

@@ -71,7 +71,7 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
 def _without_abandoned_calls(
     window: Window, changes: Mapping[int, Sequence[Body]]
 ) -> Mapping[int, Sequence[Body]]:
-    """An edited message has lost any abandoned call, so what belonged to that call goes too."""
+    """Extend the changes to drop what belongs to a server call that an edited message has lost."""
     touched = ranges.expand(window.adjusted.get("abandoned_server_call", ()))
     if changes.keys().isdisjoint(touched):
         return changes

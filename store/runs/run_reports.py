@@ -23,7 +23,7 @@ from store.records.paging import Page, Paging
 from store.records.run_state import RunError, Status, decode_run
 from store.records.snapshot import Snapshot
 from store.records.store import Store
-from store.usage.totals import Usage
+from store.usage.totals import Usage, usage_of
 
 POLL_SECONDS = 1.0  # How long a wake-up that was lost can go unnoticed.
 _NEAR_THE_LIMIT = wire.MAX_BODY_BYTES * 3 // 4
@@ -60,7 +60,7 @@ async def find(snapshot: Snapshot, number: int) -> RunRow:
 
 
 async def find_again(snapshot: Snapshot, number: int, before: RunRow | None) -> RunRow:
-    """A run that is being waited for. After a failover it may be gone, and its number reused."""
+    """Reread a run that is being waited for. A failover may lose it, and reuse its number."""
     if number <= snapshot.row.runs:
         row = await find(snapshot, number)
         if before is None or row.created_at == before.created_at:
@@ -91,7 +91,7 @@ async def report(snapshot: Snapshot, row: RunRow) -> RunReport:
         stop_reason=run.stop_reason,
         pending_tool_use_ids=run.pending,
         call_ids=[ids.call_id(conversation, number) for number in run.calls],
-        usage=Usage.of(run.tokens),
+        usage=usage_of(run.tokens),
         cost_usd=usd(run.cost),
         lower_bound=run.lower_bound,
         error=run.error,

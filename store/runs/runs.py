@@ -44,7 +44,7 @@ async def submit(change: Change, asked: Submission) -> Run:
     window = await (change.window() if parent is None else change.window_at(parent))
     if problem := refusals.in_last_input(await change.settings(), asked.bodies):
         raise appending.refusal(change, problem)
-    interrupts = is_busy(change) and _make_way(change, asked)
+    interrupts = is_busy(change) and _apply_on_busy(change, asked)
     closes = asked.close_tool_calls or interrupts
     if is_busy(change) and parent is None:
         # It will follow a reply that is not written yet, and is checked again when it joins.
@@ -82,7 +82,7 @@ async def cancel(change: Change, number: int) -> None:
         if number > change.row.runs:
             raise ids.missing("run", ids.run_id(change.id, number))
     elif run.status == "running":
-        _flag(change, run)
+        _request_cancel(change, run)
     else:
         run.move("cancel")
     await schedule(change)
@@ -98,7 +98,7 @@ async def next_run(change: Change) -> Run | None:
 
 
 async def schedule(change: Change) -> None:
-    """Say when a worker should take a conversation that no worker holds."""
+    """Set `due_at`, when a worker should take the conversation, unless one holds it."""
     if change.row.lease:
         return
     run = await next_run(change)
@@ -156,11 +156,11 @@ async def _add(change: Change) -> Run:
     return change.add_run()
 
 
-def _make_way(change: Change, asked: Submission) -> bool:
+def _apply_on_busy(change: Change, asked: Submission) -> bool:
     """Deal with the runs ahead of a new one as its `on_busy` says. True if it interrupts them."""
     if asked.on_busy == "interrupt":
         for run in change.open():
-            _flag(change, run)
+            _request_cancel(change, run)
             run.closes = run.answers = True  # Nothing may hold it back behind its interrupter.
         return True
     if asked.on_busy == "reject":
@@ -171,8 +171,8 @@ def _make_way(change: Change, asked: Submission) -> bool:
     return False
 
 
-def _flag(change: Change, run: Run) -> None:
-    """A queued run that is flagged still adds its input to the transcript, but makes no call."""
+def _request_cancel(change: Change, run: Run) -> None:
+    """Ask the worker to cancel. A queued run still adds its input, but makes no call."""
     run.cancel, run.not_before = True, 0
     change.afterwards.append(lambda: change.store.bus.notify(CANCEL, str(change.id)))
 

@@ -41,7 +41,7 @@ class Send(msgspec.Struct, frozen=True):
     call: OpenCall
     window: Window  # The whole window as it was fitted, of which a summary request sends a part.
     message: int  # The number that the reply will have; 0 for a summary.
-    tokens: list[str]  # The MCP servers', which the recorded request has masked.
+    tokens: list[str]  # The MCP tokens, which the recorded request has masked.
 
 
 class UseTools(msgspec.Struct, frozen=True):
@@ -115,7 +115,7 @@ async def _recover(change: Change) -> None:
 
 
 def _fail_first(change: Change, kind: str, message: str) -> None:
-    """It reads no history, since that may be what the worker died of."""
+    """Fail the run at the front. It reads no history, since that may have killed the worker."""
     waiting = sorted(change.open(), key=lambda run: (run.status != "running", not run.answers))
     if waiting:
         waiting[0].fail(kind, message)
@@ -227,7 +227,7 @@ async def _call(
 def _summary_due(
     run: Run, window: Window, settings: Settings, trigger: int | None
 ) -> Summarising | None:
-    """Beside a signed summary the threshold edit is forbidden, so the worker keeps the trigger."""
+    """A summary to make now, if due. Beside a signed summary the API forbids its own trigger."""
     is_due = trigger is not None and window.branch_state.context_tokens >= trigger
     if is_due and "signed_compaction" in window.features and not run.summaries:
         can_cut = next(summaries.cut_points(window), None) is not None

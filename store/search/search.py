@@ -6,7 +6,7 @@ within one newest first.
 """
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Annotated, Any, NamedTuple
@@ -126,7 +126,7 @@ async def _find(
     candidates = await _candidates(store, caller, wanted, scope, extra, start)
     found: list[_FoundMessage] = []
     end = start
-    for _, theirs in groupby(_joined(candidates), key=lambda candidate: candidate.owner.id):
+    for _, theirs in groupby(_merge_adjacent(candidates), key=lambda candidate: candidate.owner.id):
         nodes: dict[int, Node] = {}
         for candidate in theirs:
             if candidate.position(candidate.first) >= end:  # It has given its one hit.
@@ -190,16 +190,16 @@ async def _candidates(
     return await fetch(*listed, among(_conversation.id, "some"), some=[row[0] for row in sample])
 
 
-def _joined(candidates: Sequence[_Candidate]) -> Iterator[_Candidate]:
-    """Loose packs are small, so neighbours are read together."""
-    held = None
+def _merge_adjacent(candidates: Sequence[_Candidate]) -> list[_Candidate]:
+    """Join neighbouring candidates, so that small loose packs are read together."""
+    merged: list[_Candidate] = []
     for each in candidates:
-        if held and held.owner.id == each.owner.id and held.last - each.first < packs.MAX_BODIES:
-            held = held._replace(first=each.first)
+        is_same_owner = merged and merged[-1].owner.id == each.owner.id
+        if is_same_owner and merged[-1].last - each.first < packs.MAX_BODIES:
+            merged[-1] = merged[-1]._replace(first=each.first)
         else:
-            yield from filter(None, [held])
-            held = each
-    yield from filter(None, [held])
+            merged.append(each)
+    return merged
 
 
 async def _confirm(
@@ -209,14 +209,14 @@ async def _confirm(
     numbers = range(candidate.last, candidate.first - 1, -1)
     bodies = await packs.read(store.database, candidate.owner.id, numbers)
 
-    def look() -> list[tuple[int, str, str]]:
+    def find_matches() -> list[tuple[int, str, str]]:
         return [
             (number, body.facts.role, snippet)
             for number in numbers
             if (body := bodies.get(number)) and (snippet := wanted.snippet(terms.spoken(body)))
         ]
 
-    return await asyncio.to_thread(look)
+    return await asyncio.to_thread(find_matches)
 
 
 async def _nodes_by_body(store: Store, conversation: int) -> dict[int, Node]:

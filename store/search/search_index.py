@@ -47,7 +47,7 @@ def remove(conversation: int, low: int, high: int) -> Write:
 def candidates(
     database: Database, tenant: int, user: str | None, sought: Sequence[Term]
 ) -> sa.Subquery:
-    """Rows of `conversation`, `first` and `last`. Whose they are is still to be checked."""
+    """Select packs that may match, as `conversation`, `first` and `last`. Check their owner."""
     longest = sorted(sought, key=lambda term: -len(term.text))[:_MAX_SOUGHT]
     condition = full_text.holds(database.dialect.name, _scope(tenant, user), longest, _ANYTHING)
     merged = sa.select(_row.conversation, _row.first, _row.last).where(condition)
@@ -56,5 +56,5 @@ def candidates(
 
 
 def _scope(tenant: int, user: str | None) -> str:
-    """A term that no text has. With it, the engine itself passes over other people's packs."""
+    """A term for a tenant or user, which no text has. It lets the engine skip others' packs."""
     return "\u00a7" + hashlib.blake2b(wire.encode((tenant, user)), digest_size=5).hexdigest()

@@ -51,7 +51,9 @@ class Wanted:
 
     def __init__(self, query: str) -> None:
         parts = [tokens for part in fold(query).split() if (tokens := _TOKEN.findall(part))]
-        self.terms = sorted({term for part in parts for each in part for term in _sought(each)})
+        self.terms = sorted(
+            {term for part in parts for each in part for term in _query_terms(each)}
+        )
         self._patterns = [re.compile(r"[\W_]{0,3}".join(map(_pattern, part))) for part in parts]
 
     def snippet(self, text: str) -> str | None:
@@ -71,7 +73,7 @@ class Wanted:
 
 
 def fold(text: str) -> str:
-    """Without differences of case, width or Unicode normal form."""
+    """Remove differences of case, width and Unicode normal form."""
     lower = unicodedata.normalize("NFKC", text).casefold()
     return unicodedata.normalize("NFKC", lower).replace("i\u0307", "i")  # From the Turkish İ.
 
@@ -96,7 +98,7 @@ def spoken(body: Body) -> str:
 def indexed(texts: Iterable[str], max_bytes: int) -> list[str] | None:
     """The fewest terms that lead every matching search to these texts; None if too many."""
     terms: set[str] = set()
-    for term in _held(texts):
+    for term in _index_terms(texts):
         if term not in terms:
             terms.add(term)
             if (max_bytes := max_bytes - len(term.encode())) < 0:
@@ -108,7 +110,7 @@ def indexed(texts: Iterable[str], max_bytes: int) -> list[str] | None:
     ]
 
 
-def _held(texts: Iterable[str]) -> Iterator[str]:
+def _index_terms(texts: Iterable[str]) -> Iterator[str]:
     parts: set[str] = set()
     for text in texts:
         for piece in _PIECE.finditer(fold(text)):
@@ -121,7 +123,7 @@ def _held(texts: Iterable[str]) -> Iterator[str]:
                 yield _shortened(token)
 
 
-def _sought(token: str) -> Iterator[Term]:
+def _query_terms(token: str) -> Iterator[Term]:
     if not _RUN.match(token):
         yield Term(_shortened(token), len(token) >= _MIN_PREFIX)
     elif len(token) == 1:

@@ -43,7 +43,7 @@ async def for_each(
 
 
 async def change(store: Store, conversation: int, work: Callable[[Change], Awaitable[T]]) -> T:
-    """Change a conversation past the cache, which takes stored records never to change."""
+    """Change a conversation, then drop it from the cache, which assumes records never change."""
     try:
         return await store.change(_UPGRADE, conversation, work, erased_too=True)
     finally:
@@ -63,9 +63,7 @@ class LoggedEntries:
             page = await change.database.fetch(_EVENTS, chain=change.id, after=self._seq)
             for _, data in page:
                 with suppress(msgspec.DecodeError):
-                    own = (
-                        each for each in committed.decode_entries(data) if each.kind in self._kinds
-                    )
+                    own = [e for e in committed.decode_entries(data) if e.kind in self._kinds]
                     self._found |= {(each.kind, each.subject): each for each in own}
             self._seq = page[-1][0] if page else change.before.events
         return self._found.get((kind, subject))

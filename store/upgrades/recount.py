@@ -132,7 +132,7 @@ def _insert(connection: sa.Connection, rows: _Rows) -> None:
 
 
 def _add_up(connection: sa.Connection) -> None:
-    """On SQLite, an old tally that had overflowed holds only a rounded amount."""
+    """Rebuild `tallies`, since on SQLite one that had overflowed holds only a rounded amount."""
     connection.execute(sa.text("DELETE FROM tallies"))
     shard = f"id % {_SHARDS}"
     for keys in (f"0, '', {shard}", f"""1, "user", CASE "user" WHEN '' THEN {shard} ELSE 0 END"""):

@@ -9,16 +9,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
 from store.access import mcp_tokens
 from store.calls import documents
+from store.calls.calls import decode_recipe
 from store.context import ranges, wire
 from store.context.credentials import mask
 from store.context.message import Body
-from store.context.requests.recipe import Recipe
 from store.context.settings import Settings
 from store.conversations.conversations import add_settings
 from store.db import Stale
@@ -47,7 +46,6 @@ from store.upgrades.conversations import LoggedEntries
 CALLS_AT_A_TIME = 64  # A power of two, so that only the first has its base outside them.
 _ROWS_AT_A_TIME = 32
 _DAMAGED = (Corrupt, InvalidInput, LookupError, ValueError)  # `verify` names these.
-_decode_recipe = msgspec.json.Decoder(Recipe).decode
 _settings, _token = columns(SettingsVersion), columns(UserToken)
 _SETTINGS = Query(
     sa.select(table(SettingsVersion))
@@ -150,21 +148,21 @@ async def _mask_calls(logged: LoggedEntries, after: int, change: Change) -> None
 
 
 def _masked_recipe(document: bytes) -> bytes:
-    """The very same bytes if it holds no token."""
-    recipe = _decode_recipe(document)
+    """The recipe with its tokens masked, or the very same bytes if it holds none."""
+    recipe = decode_recipe(document)
     masked = replace(recipe.masked()[0], inherited=mask(recipe.inherited.encode())[0].decode())
     return document if masked == recipe else wire.encode(masked)
 
 
 class _RequestDigests:
-    """Holds the bodies of one request at a time, since the next has mostly the same."""
+    """Hashes requests, keeping each one's bodies, since the next has mostly the same."""
 
     def __init__(self, change: Change) -> None:
         self._change = change
         self._bodies: Mapping[int, Body] = {}
 
     async def of(self, document: bytes) -> bytes:
-        recipe = _decode_recipe(document)
+        recipe = decode_recipe(document)
         numbers = set(ranges.expand(recipe.bodies)) - {0}
         if missing := numbers - self._bodies.keys():
             found = await packs.read(self._change.database, self._change.id, missing)
@@ -176,7 +174,7 @@ class _RequestDigests:
 async def _log(
     change: Change, logged: LoggedEntries, kind: str, records: list[tuple[int, bytes, bytes]]
 ) -> None:
-    """Each of `records` is a subject, its record as it was, and its record as masked."""
+    """Put maskings on the ledger. Each record is a subject, its old bytes and its masked bytes."""
     salt, entries = change.row.salt, []
     for subject, was, masked in records:
         original = chain.commit(salt, kind, subject, was)

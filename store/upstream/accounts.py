@@ -28,7 +28,7 @@ class Accounts:
         self._compacts: dict[str, tuple[bool, float]] = {}
 
     def knows(self, model: str) -> bool:
-        """False until the Models API has been asked about a model that the docs do not cover."""
+        """Whether the docs or the Models API have settled if the model compacts."""
         _, until = self._compacts.get(model, (False, 0))
         return traits(model).compacts is not None or until > time.monotonic()
 
@@ -42,7 +42,7 @@ class Accounts:
         return self._compacts.get(model, (False, 0))[0] if documented is None else documented
 
     def learn_model(self, model: str, compacts: bool | None) -> None:
-        """None means that the Models API gave no answer."""
+        """Remember whether a model compacts. None means that the Models API gave no answer."""
         now = time.monotonic()
         previous, _ = self._compacts.get(model, (False, 0))
         self._compacts = {name: kept for name, kept in self._compacts.items() if kept[1] > now}
@@ -52,7 +52,7 @@ class Accounts:
             self._compacts[model] = (compacts, now + _REMEMBERED_SECONDS)
 
     def learn_no_binding_report(self, tenant: int) -> Write:
-        """Note a refusal of that header. The write tells every other process."""
+        """Note that the account refused the binding beta. The write tells every other process."""
         now = clock.now()
         self._no_binding_report[tenant] = clock.after(_UNTIL_READ_BACK_SECONDS, now)
         until = clock.after(_REMEMBERED_SECONDS, now)

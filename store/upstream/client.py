@@ -1,4 +1,4 @@
-"""Exact bytes out and exact bytes in. The SDK's retries are off: each attempt is one request."""
+"""The model API's client: exact bytes out and in. No retries: each attempt is one request."""
 
 import asyncio
 import importlib
@@ -42,7 +42,7 @@ class Outgoing(NamedTuple):
 
 
 class ResponseListener(Protocol):
-    """Whoever passes a response on while it arrives."""
+    """Receives a response while it arrives, to pass it on."""
 
     async def on_start(self, response: httpx2.Response) -> None: ...
 
@@ -106,7 +106,7 @@ class Upstream:
             (await self.store.tenants.get(tenant)).policy.check_workspace(headers.get(WORKSPACE))
         except Forbidden as error:
             raise UpstreamError(str(error), code=error.code) from None
-        return await self._ask(tenant, f"{MESSAGES}/count_tokens", body, headers)
+        return await self._fetch_json(tenant, f"{MESSAGES}/count_tokens", body, headers)
 
     async def learn_about(self, tenant: int, model: str) -> None:
         """Ask the Models API whether a model compacts, unless that is known."""
@@ -123,11 +123,13 @@ class Upstream:
     async def _model(self, tenant: int, model: str) -> Json | None:
         try:
             async with asyncio.timeout(_LOOKUP_SECONDS):
-                return await self._ask(tenant, f"/v1/models/{quote(model, safe='')}", None, {})
+                return await self._fetch_json(
+                    tenant, f"/v1/models/{quote(model, safe='')}", None, {}
+                )
         except (UpstreamError, TimeoutError):
             return None
 
-    async def _ask(
+    async def _fetch_json(
         self, tenant: int, path: str, body: bytes | None, headers: Mapping[str, str]
     ) -> Json:
         try:
@@ -171,7 +173,7 @@ def _whole(body: bytes | Request) -> bytes:
 
 
 async def _in_parts(body: bytes | Request) -> AsyncIterator[bytes]:
-    """A large body is never copied whole, and other work goes on between its parts."""
+    """Yield a large body in parts, so that it is never copied whole and other work goes on."""
     if isinstance(body, bytes):
         for start in range(0, len(body), _PART_BYTES):
             yield body[start : start + _PART_BYTES]

@@ -35,7 +35,7 @@ def filler(tokens: int) -> Json:
 
 
 class Copier:
-    """Parses only the messages that it alters, and each of those once."""
+    """Copies messages with blocks replaced. It parses only those that it alters, and each once."""
 
     def __init__(self, messages: Sequence[Sent], outline: Outline) -> None:
         self._messages, self._starts = messages, outline.starts

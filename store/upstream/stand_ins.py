@@ -28,7 +28,7 @@ class Countable(NamedTuple):
 
     @property
     def is_altered(self) -> bool:
-        """If so, thinking that is bound to the request no longer fits it."""
+        """Whether anything has a stand-in. Thinking bound to the request then no longer fits."""
         return self.tools or bool(self.media)
 
 

@@ -31,7 +31,7 @@ def max_tokens(request: Request) -> int:
 
 
 def in_flight(prices: Prices, request: Request, now: int) -> Estimate:
-    """The whole request, none of it read from the cache, and a reply of `max_tokens`."""
+    """The most that a call can use: the whole request uncached, and a reply of `max_tokens`."""
     prompt = min(request.size // _BYTES_PER_TOKEN, _MAX_TOKENS)
     return _priced(prices, request, now, prompt, max_tokens(request))
 
@@ -57,7 +57,7 @@ def unreported(
 
 
 def abandoned(prices: Prices, call: Call) -> Estimate:
-    """What a call counts at once its process is lost, and its request with it."""
+    """The estimate for a call whose process was lost, made without its request."""
     if call.max_tokens <= _UNSEEN_OUTPUT:
         return Estimate(call.estimate, call.estimated_tokens)
     prompt, day = call.estimated_tokens - call.max_tokens, clock.shown(call.started_at).date()

@@ -1,4 +1,4 @@
-"""Letting in only so much, across processes and without a lock.
+"""Admission counters, which enforce a limit across processes without a lock.
 
 A gate counts all that it has ever let in. A change reads that count at the same moment as it finds
 how much room there is, and so knows how high the count may go whatever has ended since. Its write

@@ -127,7 +127,9 @@ async def _check_budget(change: Change, settings: Json, request: Request | None)
         if scope.limits.budget_usd is not None:
             _check_priced(change, scope, settings)
         if scope.limits.budget_usd is not None or scope.limits.budget_tokens is not None:
-            entries.append((scope, await _room(change, scope, for_call=request is not None)))
+            entries.append(
+                (scope, await _remaining_budgets(change, scope, for_call=request is not None))
+            )
     if request and entries:  # Only now, since a run that is refused still commits its failure.
         estimate = estimates.in_flight(change.store.prices, request, change.now)
         sizes = {_IN_MONEY: estimate.cost, _IN_TOKENS: estimate.tokens}
@@ -180,7 +182,7 @@ def _check_priced(change: Change, scope: _LimitScope, settings: Json) -> None:
             )
 
 
-async def _room(
+async def _remaining_budgets(
     change: Change, scope: _LimitScope, *, for_call: bool
 ) -> list[tuple[_Budget, int | None, int]]:
     """Each budget with its gate's count and what is left of it. LimitReached if nothing is."""

@@ -68,7 +68,7 @@ class Tallies:
             self.sums[_users_key(owner, "", row.day, row.model)].update(totals)
 
     def writes(self, change: Change) -> list[Write]:
-        """In the order of their keys, so that two changes never wait for each other."""
+        """The writes, in the order of their keys so that two changes never deadlock."""
         return [*_writes(ConversationTally, self.by_conversation), *_writes(Tally, self.sums)]
 
 

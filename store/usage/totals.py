@@ -37,10 +37,6 @@ class Usage(msgspec.Struct):
     cache_creation_input_tokens: int
     cache_read_input_tokens: int
 
-    @classmethod
-    def of(cls, tokens: Tokens) -> "Usage":
-        return cls(*msgspec.structs.astuple(tokens))
-
 
 class Hidden(msgspec.Struct):
     """What the top-level `usage` of the same responses does not show."""
@@ -82,7 +78,7 @@ class UsageQuery(Paging, kw_only=True):
         return clock.day_number(self.since or date.min), clock.day_number(self.until or date.max)
 
 
-def usage_of(row: Amounts) -> Usage:
+def usage_of(row: Amounts | Tokens) -> Usage:
     return Usage(
         row.input_tokens,
         row.output_tokens,
@@ -99,7 +95,7 @@ def hidden(row: Amounts) -> Hidden:
 async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport:
     """Totals of ended calls, by the day on which each began. Every grouping adds up to `total`.
 
-    Conversations come dearest first, by what the query counts of them. Other rows come by key.
+    Conversations come costliest first, by what the query counts of them. Other rows come by key.
     """
     if query.conversation is None:
         whole = _of_tallies(caller, query, per_user=query.user is not None)
@@ -108,7 +104,7 @@ async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport
         number = ids.parse_conversation(query.conversation)
         owner = (await store.read(caller, number, erased_too=True)).row.user
         whole = sums.select(_share, COUNTED).where(
-            *_counted(_share, caller, query),
+            *_filters(_share, caller, query),
             _share.conversation == number,
             sa.true() if query.user in (None, owner) else sa.false(),
         )
@@ -129,17 +125,17 @@ async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport
 def has_calls(caller: Caller, query: UsageQuery) -> sa.Exists:
     """A condition on a conversation: it has ended calls on the query's days, with its model."""
     return sa.exists().where(
-        _share.conversation == _conversation.id, *_counted(_share, caller, query)
+        _share.conversation == _conversation.id, *_filters(_share, caller, query)
     )
 
 
 def _page(query: UsageQuery, rows: Sequence[Sequence[Any]], following: object) -> Page[Total]:
-    """Each row is the sums and then their key. One more than the limit says that more follow."""
-    found = [_total(_shown(query.group_by, row[-1]), row) for row in rows[: query.limit]]
+    """A page from rows of sums followed by a key. A row past the limit says that more follow."""
+    found = [_total(_format_key(query.group_by, row[-1]), row) for row in rows[: query.limit]]
     return Page(found, paging.token(following) if rows[query.limit :] else None)
 
 
-def _counted(source: Any, caller: Caller, query: UsageQuery) -> list[Any]:
+def _filters(source: Any, caller: Caller, query: UsageQuery) -> list[Any]:
     first, last = query.days()
     return [
         source.tenant == caller.tenant,
@@ -151,14 +147,14 @@ def _counted(source: Any, caller: Caller, query: UsageQuery) -> list[Any]:
 
 def _of_tallies(caller: Caller, query: UsageQuery, *, per_user: bool) -> sa.Select[Any]:
     return sums.select(_tally, COUNTED).where(
-        *_counted(_tally, caller, query),
+        *_filters(_tally, caller, query),
         _tally.per_user == int(per_user),
         *([] if query.user is None else [_tally.user == query.user]),
     )
 
 
 async def _by_user(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
-    """A page starts at a user, so it sums the tallies of its own users alone."""
+    """Totals by user. A page starts at a user, so it sums only its own users' tallies."""
     groups = (
         _of_tallies(caller, query, per_user=True)
         .add_columns(_tally.user)
@@ -171,12 +167,12 @@ async def _by_user(store: Store, caller: Caller, query: UsageQuery) -> Page[Tota
 
 
 async def _by_conversation(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
-    ranks = await store.database.fetch(Query(_dearest(caller, query).limit(query.limit + 1)))
+    ranks = await store.database.fetch(Query(_ranked_by_cost(caller, query).limit(query.limit + 1)))
     chosen = [rank[-1] for rank in ranks[: query.limit]]
     groups = (
         sums.select(_share, COUNTED)
         .add_columns(_share.conversation)
-        .where(*_counted(_share, caller, query), among(_share.conversation, "chosen"))
+        .where(*_filters(_share, caller, query), among(_share.conversation, "chosen"))
         .group_by(_share.conversation)
     )
     rows = {row[-1]: row for row in await store.database.fetch(Query(groups), chosen=chosen)}
@@ -184,8 +180,8 @@ async def _by_conversation(store: Store, caller: Caller, query: UsageQuery) -> P
     return Page([_total(ids.conversation_id(each), rows[each]) for each in chosen], next_page)
 
 
-def _dearest(caller: Caller, query: UsageQuery) -> sa.Select[Any]:
-    """Conversations from the query's page on: the two parts of the cost, and the id."""
+def _ranked_by_cost(caller: Caller, query: UsageQuery) -> sa.Select[Any]:
+    """Select conversations by falling cost, from the query's page on: mills, the rest, and id."""
     ours = [_conversation.tenant == caller.tenant]
     rank: tuple[Any, ...]
     if (query.since, query.until, query.model, query.user) == (None,) * 4:
@@ -195,7 +191,7 @@ def _dearest(caller: Caller, query: UsageQuery) -> sa.Select[Any]:
         narrow = found.where
     else:
         rank = (*sums.carried_cost(_share), _share.conversation)
-        found = sa.select(*rank).where(*_counted(_share, caller, query)).group_by(rank[-1])
+        found = sa.select(*rank).where(*_filters(_share, caller, query)).group_by(rank[-1])
         if query.user is not None:
             owned = sa.select(_conversation.id).where(*ours, *listing.of_user(query.user))
             found = found.where(_share.conversation.in_(owned))
@@ -206,7 +202,7 @@ def _dearest(caller: Caller, query: UsageQuery) -> sa.Select[Any]:
     return found.order_by(*(part.desc() for part in rank))
 
 
-def _shown(group_by: Grouping, key: Any) -> str | None:
+def _format_key(group_by: Grouping, key: Any) -> str | None:
     if group_by == "day":
         return clock.day_of(key).isoformat()
     return ids.conversation_id(key) if group_by == "conversation" else key or None

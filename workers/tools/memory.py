@@ -70,20 +70,20 @@ def answer(folder: Folder, given: object) -> str:
     command = wire.decode(wire.encode({"input": given}), _ToolCall, "memory").input
     match command:
         case ViewCommand():
-            return _view(folder, _clean(command.path), command.view_range)
+            return _view(folder, _checked_path(command.path), command.view_range)
         case Create():
-            return _create(folder, _clean(command.path), command.file_text)
+            return _create(folder, _checked_path(command.path), command.file_text)
         case Replace():
-            return _replace(folder, _file(folder, _clean(command.path)), command)
+            return _replace(folder, _file(folder, _checked_path(command.path)), command)
         case Insert():
-            return _insert(folder, _file(folder, _clean(command.path)), command)
+            return _insert(folder, _file(folder, _checked_path(command.path)), command)
         case Delete():
-            path = _clean(command.path)
+            path = _checked_path(command.path)
             for each in _movable(folder, path):
                 folder.remove("delete", each)
             return f"Successfully deleted {path}"
         case Rename():
-            return _rename(folder, _clean(command.old_path), _clean(command.new_path))
+            return _rename(folder, _checked_path(command.old_path), _checked_path(command.new_path))
 
 
 def _view(folder: Folder, path: str, lines: tuple[int, int] | None) -> str:
@@ -147,7 +147,7 @@ def _insert(folder: Folder, file: File, command: Insert) -> str:
 
 
 def _rename(folder: Folder, old: str, new: str) -> str:
-    moves = {each: _clean(new + each.removeprefix(old)) for each in _movable(folder, old)}
+    moves = {each: _checked_path(new + each.removeprefix(old)) for each in _movable(folder, old)}
     if new.startswith(f"{old}/"):
         raise InvalidInput(f"{old} cannot be moved into itself.")
     _check_free(folder, new)
@@ -167,7 +167,7 @@ def _splice(folder: Folder, command: str, path: str, start: int, end: int, text:
     folder.splice(command, path, start, end, text)
 
 
-def _clean(given: str) -> str:
+def _checked_path(given: str) -> str:
     if len(given) > MAX_PATH:
         raise InvalidInput(f"A path has at most {MAX_PATH} characters.")
     path = "/".join(["", *(part for part in given.split("/") if part not in ("", "."))])

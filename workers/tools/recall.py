@@ -42,7 +42,7 @@ class RecallInput(msgspec.Struct):
 
 
 class RecallHit(NamedTuple):
-    """The greater, the better."""
+    """A match. Hits compare as tuples, and the greater is the better."""
 
     score: int
     may_be_forgotten: bool
@@ -138,9 +138,8 @@ class Recall:
             lowered = words.lower()
             if found := [term for term in terms if term in lowered]:
                 start = max(lowered.index(found[0]) - _BEFORE_HIT, 0)
-                forgotten = message.number < self._window.branch_state.start or bool(
-                    block.tool_use_id
-                )
+                is_summarised = message.number < self._window.branch_state.start
+                forgotten = is_summarised or bool(block.tool_use_id)
                 snippet = label + words[start : start + _SNIPPET].rstrip()
                 at = offset + len(label) + start if start else offset
                 # Longer terms are rarer, so they count for more. A whole word counts double.
