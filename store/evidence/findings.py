@@ -57,15 +57,15 @@ class Verification(msgspec.Struct):
     masked_records: int = 0  # Those from which an upgrade removed credentials.
     checkpoints: list[CheckedTree] = []
 
-    def find(self, code: Code, subject: str, message: str) -> None:
+    def fail(self, code: Code, subject: str, message: str) -> None:
         self.ok = False
         self.finding_count += 1
         if len(self.findings) < MAX_LISTED:
             self.findings.append(Finding(code, subject[:_MAX_TEXT], message[:_MAX_TEXT]))
 
-    def include(self, part: "Verification") -> None:
+    def merge(self, part: "Verification") -> None:
         for finding in part.findings:
-            self.find(finding.code, finding.subject, finding.message)
+            self.fail(finding.code, finding.subject, finding.message)
         self.finding_count += part.finding_count - len(part.findings)
         self.events += part.events
         self.conversations += part.conversations
@@ -80,14 +80,14 @@ class Verification(msgspec.Struct):
             )
 
     @contextmanager
-    def reading(self, subject: str, what: str) -> Iterator[None]:
-        """Altered data can fail in any way at all. Only an absent database ends the whole check."""
+    def guard(self, subject: str, what: str) -> Iterator[None]:
+        """Turn any error but Unavailable into a finding: altered data can fail in any way."""
         try:
             yield
         except Unavailable:
             raise
         except Exception as error:
-            self.find("unreadable", subject, f"{what} cannot be read: {reason(error)}")
+            self.fail("unreadable", subject, f"{what} cannot be read: {reason(error)}")
 
 
 def reason(error: Exception) -> str:

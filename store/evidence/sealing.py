@@ -61,13 +61,13 @@ _UNSEALED = Query(
 )
 
 
-def _placing(dialect: str) -> sa.Update:
+def _set_leaves(dialect: str) -> sa.Update:
     placed = number_rows(dialect, "placed", "chain", "seq", "leaf").c
     same = (_event.chain == placed.chain, _event.seq == placed.seq)
     return sa.update(table(Event)).where(*same, GUARDED).values(leaf=placed.leaf)
 
 
-_PLACE = Query(_placing)
+_SET_LEAVES = Query(_set_leaves)
 
 
 class CheckpointReport(msgspec.Struct):
@@ -174,7 +174,7 @@ async def _grow(
         edge=grown.get((0, size // merkle.TILE_WIDTH), b""),
     )
     placed = [(chain, seq, leaf) for leaf, (chain, seq, _) in enumerate(events, old_size)]
-    writes = [Write(_PLACE, {"placed": wire.encode(placed).decode()})]
+    writes = [Write(_SET_LEAVES, {"placed": wire.encode(placed).decode()})]
     for (level, number), hashes in grown.items():
         if level:
             tile = new(Tile, tenant=info.id, level=level, number=number, hashes=hashes)
@@ -192,7 +192,7 @@ async def _grow(
 
 
 async def _sign_again(store: Store, info: TenantInfo, signer: Signer) -> None:
-    """A checkpoint that no known key signed is left as it is, for verification to find."""
+    """Sign the checkpoint with the new key. One that no known key signed is left for `verify`."""
     while row := await store.database.get(TreeHead, tenant=info.id):
         head = trees.signed_head(row, signer.origin(info.name), signer.known_keys()[1:])
         if head is None:

@@ -13,10 +13,10 @@ KEPT = "kept checkpoint"
 def check_pinned(
     pinned: VerifierKey, key: VerifierKey, handovers: Sequence[str], result: Verification
 ) -> None:
-    """`key` signs now. It must be the pinned key, or one that it was handed over to."""
+    """Check that `key`, which signs now, is the pinned key or one that it was handed over to."""
     if key not in signers.successors(pinned, handovers):
         message = f"The signing key is {key}, which is neither the pinned key nor its successor."
-        result.find("signature", "pinned key", message)
+        result.fail("signature", "pinned key", message)
 
 
 def read_kept(
@@ -27,10 +27,10 @@ def read_kept(
         try:
             kept.append(checkpoints.parse(note))
         except InvalidInput as error:
-            result.find("unreadable", KEPT, str(error))
+            result.fail("unreadable", KEPT, str(error))
             continue
         if not checkpoints.signed_by(note, keys):
-            result.find("signature", KEPT, "It is not signed by any of this ledger's keys.")
+            result.fail("signature", KEPT, "It is not signed by any of this ledger's keys.")
     return kept
 
 
@@ -38,4 +38,4 @@ def find_foreign(kept: Iterable[Checkpoint], origins: Sequence[str], result: Ver
     for checkpoint in kept:
         if checkpoint.origin not in origins:
             message = f"It is of the ledger {checkpoint.origin}, which is not here."
-            result.find("checkpoint", KEPT, message)
+            result.fail("checkpoint", KEPT, message)

@@ -31,7 +31,7 @@ TOTALS = "The database was busy, so emptied rows of the usage totals may still n
 
 # Writes wait while the files are rewritten. Where that is slow, later erasures share a rewrite.
 SLOW_SECONDS = 2.0
-_RESTS_PER_SCRUB = 30
+_REST_FACTOR = 30  # After a slow rewrite, the next waits this many times as long.
 _BATCH = 50_000
 
 _tally, _sweep = columns(Tally), columns(Sweep)
@@ -48,16 +48,16 @@ _EMPTY_TALLIES = guarded(
 
 
 @dataclass(slots=True)
-class _Pace:
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+class _Throttle:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     resting_until: float = 0
 
 
-_paces: WeakKeyDictionary[Database, _Pace] = WeakKeyDictionary()
+_throttles: WeakKeyDictionary[Database, _Throttle] = WeakKeyDictionary()
 
 
 async def sweep(store: Store, sweeps: Sequence[Sweep]) -> list[str]:
-    """Gives a sentence for each step that did not succeed."""
+    """Clear caches, the bus and the files. Returns a sentence for each step that failed."""
     conversations = [each.erased for each in sweeps if each.erased]
     for conversation in conversations:
         store.bus.notify(FORGET, str(conversation))
@@ -76,29 +76,29 @@ async def sweep_waiting(store: Store) -> None:
 
 
 async def _scrub(database: Database, sweeps: Sequence[Sweep]) -> list[str]:
-    pace = _paces.setdefault(database, _Pace())
-    async with pace.turn:
+    throttle = _throttles.setdefault(database, _Throttle())
+    async with throttle.lock:
         pending = [TOTALS, FILES] if database.can_scrub else [TOTALS]
         with suppress(Stale, Unavailable):
             if dated := [each for each in sweeps if each.first_day <= each.last_day]:
                 await database.commit(list(_for_each_tenant(_EMPTY_TALLIES, dated)))
             pending.remove(TOTALS)
-            if pending and await _rewrite_files(database, pace):
+            if pending and await _rewrite_files(database, throttle):
                 pending.remove(FILES)
             if not pending:
                 await database.commit(list(_for_each_tenant(_SCRUBBED, sweeps)))
         return pending
 
 
-async def _rewrite_files(database: Database, pace: _Pace) -> bool:
+async def _rewrite_files(database: Database, throttle: _Throttle) -> bool:
     started = time.monotonic()
-    if started < pace.resting_until:
+    if started < throttle.resting_until:
         return False
     try:
         return await database.scrub()
     finally:
         if (seconds := time.monotonic() - started) > SLOW_SECONDS:
-            pace.resting_until = time.monotonic() + seconds * _RESTS_PER_SCRUB
+            throttle.resting_until = time.monotonic() + seconds * _REST_FACTOR
 
 
 def _for_each_tenant(query: Query, sweeps: Sequence[Sweep]) -> Iterator[Write]:

@@ -58,7 +58,7 @@ def _of_conversation(target: sa.Table) -> list[Any]:
 
 
 def _of_user(target: sa.Table) -> list[Any]:
-    """Rows that belong to a conversation go with it, or stay if it is held."""
+    """Match a user's own rows. Those of a conversation go with it, or stay if it is held."""
     row = target.c
     found = [
         row.tenant == param("id"),
@@ -71,7 +71,7 @@ def _of_user(target: sa.Table) -> list[Any]:
 
 
 def _unless_writer_stays(target: sa.Table) -> list[Any]:
-    """A conversation that began during its user's erasure keeps what it has written to memory."""
+    """Spare the memory writes of a conversation that began during its user's erasure."""
     if "writer" not in target.c:
         return []
     row = columns(Conversation)
@@ -131,7 +131,7 @@ _EMPTY_ENTRIES = guarded(
 )
 
 
-async def conversation(
+async def delete_conversation(
     store: Store, caller: Caller, row: Conversation, reason: str, *, if_expired: bool = False
 ) -> JournalEntry | Kept | None:
     """Erase a conversation unless something keeps it. None if it is erased, or has not expired."""
@@ -147,8 +147,8 @@ async def conversation(
         )
         outliving = await memory.outliving(change)
         # Read last, since any change to the tenant from here on means another try.
-        tenant = await tries.begin(caller)
-        if kept := await obstacles.keeps(store.database, tenant.row, change.row):
+        tenant = await writer.begin(caller)
+        if kept := await obstacles.for_conversation(store.database, tenant.row, change.row):
             return kept
         if if_expired and not _has_expired(change, tenant):
             return None
@@ -166,11 +166,11 @@ async def conversation(
             memory.record(change, version, None)
         return entry
 
-    async with journal.writer(store.database, row.tenant) as tries:
+    async with journal.writer(store.database, row.tenant) as writer:
         return await store.change(caller, row.id, work, erased_too=True)
 
 
-async def user_data(
+async def delete_user_data(
     database: Database, caller: Caller, user: str, reason: str, *, log_only: bool
 ) -> JournalEntry | Kept:
     """Erase what a user has outside conversations, unless it is held.
@@ -180,7 +180,7 @@ async def user_data(
     """
 
     async def work(change: TenantChange) -> JournalEntry | Kept:
-        if kept := await obstacles.keeps_user_data(database, change.row, user):
+        if kept := await obstacles.for_user_data(database, change.row, user):
             change.record("refusal", {"request": "erase_user", "code": kept.why}, user=user)
             return kept
         scope = {"id": caller.tenant, "who": user}

@@ -36,20 +36,20 @@ class UserErasure(Erasure, kw_only=True):
 async def erase_conversation(
     store: Store, caller: Caller, conversation: int, reason: str, dry_run: bool = False
 ) -> Receipt:
-    """A Conflict if it is held or retained; a dry run names the obstacle in its receipt instead."""
+    """Erase one conversation. Raises Conflict if it must stay; a dry run's receipt says why."""
     draft = _draft(caller, reason, dry_run)
     row = (await store.read(caller, conversation, erased_too=True)).row
     if row.user and await deletion.count_user_data(store.database, row.tenant, row.user):
         draft.may_remain.append(receipts.USER_DATA)
     if dry_run:
-        erased = await _foresee(store, caller, [row], draft) if row.erased_at is None else []
+        erased = await _dry_run(store, caller, [row], draft) if row.erased_at is None else []
         return await receipts.finish(store, draft, erased)
-    outcome = await deletion.conversation(store, caller, row, reason)
+    outcome = await deletion.delete_conversation(store, caller, row, reason)
     if isinstance(outcome, Kept):
         raise outcome.refusal()
-    made = await receipt(store, caller, conversation)
-    made.may_remain[:0] = draft.may_remain
-    return made
+    final = await receipt(store, caller, conversation)
+    final.may_remain[:0] = draft.may_remain
+    return final
 
 
 async def receipt(store: Store, caller: Caller, conversation: int) -> Receipt:
@@ -65,90 +65,94 @@ async def receipt(store: Store, caller: Caller, conversation: int) -> Receipt:
     entries = await store.database.rows(JournalEntry, Query(statement))
     if not entries:
         raise Corrupt(f"The erasure of {name} is not in the ledger. Run `onrecord verify`.")
-    made = _of_entry(entries[0])
-    if sweeps := await store.database.find(Sweep, tenant=row.tenant, seq=entries[0].seq):
-        made.pending = await cleanup.sweep(store, sweeps)
-    return await receipts.finish(store, made, [row])
+    entry = entries[0]
+    reason, at = msgspec.json.decode(entry.detail)["reason"], clock.shown(entry.at)
+    draft = Receipt(dry_run=False, reason=reason, at=at, actor=entry.actor, ledger_seq=entry.seq)
+    if sweeps := await store.database.find(Sweep, tenant=row.tenant, seq=entry.seq):
+        draft.pending = await cleanup.sweep(store, sweeps)
+    return await receipts.finish(store, draft, [row])
 
 
 async def erase_user(
     store: Store, caller: Caller, user: str, reason: str, dry_run: bool = False
 ) -> Receipt:
-    """Erase all of the user's that nothing keeps, hidden conversations included.
+    """Erase all of a user's data that is not held or retained, hidden conversations included.
 
     Conversations go one commit at a time, and the rest last. Until a conversation goes it still
     names its user, so after an interruption the same request finds what is left. Conversations
     that start meanwhile get a further round, and after the last they are reported as kept.
     """
-    made = _draft(caller, reason, dry_run)
+    draft = _draft(caller, reason, dry_run)
     database = store.database
-    made.nothing_on_record = bool(await unknown_users.unknown(database, caller.tenant, [user]))
-    rows = await _remaining(store, caller, user, made)
+    draft.nothing_on_record = bool(await unknown_users.unknown(database, caller.tenant, [user]))
+    rows = await _remaining(store, caller, user, draft)
     erased: list[Conversation] = []
     if dry_run:
-        erased = await _foresee(store, caller, rows, made)
+        erased = await _dry_run(store, caller, rows, draft)
         (tenant,) = await database.find(Tenant, id=caller.tenant)
-        obstacle = await obstacles.keeps_user_data(database, tenant, user)
-        _add_user_data(made, await deletion.count_user_data(database, tenant.id, user), obstacle)
-        return await receipts.finish(store, made, erased)
+        obstacle = await obstacles.for_user_data(database, tenant, user)
+        _add_user_data(draft, await deletion.count_user_data(database, tenant.id, user), obstacle)
+        return await receipts.finish(store, draft, erased)
     for _ in range(_ROUNDS):
-        erased += await _erase_round(store, caller, user, rows, made)
-        if not (rows := await _remaining(store, caller, user, made)):
+        erased += await _erase_round(store, caller, user, rows, draft)
+        if not (rows := await _remaining(store, caller, user, draft)):
             break
-        made.nothing_on_record = False
-    made.kept += [Kept(ids.conversation_id(row.id), "started_meanwhile", [], None) for row in rows]
-    return await receipts.finish(store, made, erased)
+        draft.nothing_on_record = False
+    draft.kept += [Kept(ids.conversation_id(row.id), "started_meanwhile", [], None) for row in rows]
+    return await receipts.finish(store, draft, erased)
 
 
-async def _remaining(store: Store, caller: Caller, user: str, made: Receipt) -> list[Conversation]:
+async def _remaining(store: Store, caller: Caller, user: str, draft: Receipt) -> list[Conversation]:
     """The user's conversations that the receipt does not account for, oldest first."""
     theirs = access_log.of_user(Conversation, caller.tenant, user)
     statement = sa.select(table(Conversation)).where(theirs)
     rows = await store.database.rows(Conversation, Query(statement))
-    kept = {each.conversation_id for each in made.kept}
+    kept = {each.conversation_id for each in draft.kept}
     rows.sort(key=lambda row: row.created_at)
     return [row for row in rows if ids.conversation_id(row.id) not in kept]
 
 
 async def _erase_round(
-    store: Store, caller: Caller, user: str, rows: list[Conversation], made: Receipt
+    store: Store, caller: Caller, user: str, rows: list[Conversation], draft: Receipt
 ) -> list[Conversation]:
     """Erase these conversations, then the user's other data. Gives the conversations that went."""
     database = store.database
     outcomes = {
-        row.id: await deletion.conversation(store, caller, row, made.reason) for row in rows
+        row.id: await deletion.delete_conversation(store, caller, row, draft.reason) for row in rows
     }
-    made.kept = [each for each in made.kept if each.conversation_id]
-    made.kept += [each for each in outcomes.values() if isinstance(each, Kept)]
+    draft.kept = [each for each in draft.kept if each.conversation_id]
+    draft.kept += [each for each in outcomes.values() if isinstance(each, Kept)]
     other_rows = await deletion.count_user_data(database, caller.tenant, user)
-    last = await deletion.user_data(database, caller, user, made.reason, log_only=bool(made.kept))
+    last = await deletion.delete_user_data(
+        database, caller, user, draft.reason, log_only=bool(draft.kept)
+    )
     if not isinstance(last, Kept):
-        made.at, made.ledger_seq = clock.shown(last.at), last.seq
+        draft.at, draft.ledger_seq = clock.shown(last.at), last.seq
     # Earlier erasures are swept too: an interrupted one may have been this user's.
-    made.pending = await cleanup.sweep(store, await database.find(Sweep, tenant=caller.tenant))
-    _add_user_data(made, other_rows, last if isinstance(last, Kept) else None)
-    if not made.kept and table(UserToken).name in other_rows:
+    draft.pending = await cleanup.sweep(store, await database.find(Sweep, tenant=caller.tenant))
+    _add_user_data(draft, other_rows, last if isinstance(last, Kept) else None)
+    if not draft.kept and table(UserToken).name in other_rows:
         await tenants.until_every_process_knows()
     return [row for row in rows if not isinstance(outcomes[row.id], Kept)]
 
 
-def _add_user_data(made: Receipt, rows: dict[str, int], obstacle: Kept | None) -> None:
+def _add_user_data(draft: Receipt, rows: dict[str, int], obstacle: Kept | None) -> None:
     if obstacle:
-        made.kept.append(obstacle)
-    elif not made.kept:
-        made.user_data = dict(Counter(made.user_data) + Counter(rows))
+        draft.kept.append(obstacle)
+    elif not draft.kept:
+        draft.user_data = dict(Counter(draft.user_data) + Counter(rows))
     elif rows:
-        made.kept.append(msgspec.structs.replace(made.kept[0], conversation_id=None))
+        draft.kept.append(msgspec.structs.replace(draft.kept[0], conversation_id=None))
 
 
-async def _foresee(
+async def _dry_run(
     store: Store, caller: Caller, rows: list[Conversation], draft: Receipt
 ) -> list[Conversation]:
-    """Those that would be erased. The others are added to the receipt as kept."""
+    """The conversations that would be erased. The others are added to the receipt as kept."""
     if not rows:
         return []
     (tenant,) = await store.database.find(Tenant, id=rows[0].tenant)
-    found = [await obstacles.keeps(store.database, tenant, row) for row in rows]
+    found = [await obstacles.for_conversation(store.database, tenant, row) for row in rows]
     draft.kept += filter(None, found)
     return [row for row, kept in zip(rows, found, strict=True) if kept is None]
 
@@ -157,9 +161,3 @@ def _draft(caller: Caller, reason: str, dry_run: bool) -> Receipt:
     if not reason.strip():
         raise InvalidInput("reason: must say why, such as the number of the request.")
     return Receipt(dry_run=dry_run, reason=reason, at=clock.shown(clock.now()), actor=caller.actor)
-
-
-def _of_entry(entry: JournalEntry) -> Receipt:
-    reason = msgspec.json.decode(entry.detail)["reason"]
-    at = clock.shown(entry.at)
-    return Receipt(dry_run=False, reason=reason, at=at, actor=entry.actor, ledger_seq=entry.seq)

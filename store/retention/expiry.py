@@ -44,7 +44,7 @@ _RELEASED_SINCE = Query(
 
 
 class _Progress(NamedTuple):
-    """When the tenant's chain stood at `seq`, all before `updated_at` was erased or held."""
+    """How far expiry got: at the tenant's event `seq`, all before `updated_at` was gone or held."""
 
     seq: int
     updated_at: int
@@ -58,27 +58,29 @@ async def expire(store: Store) -> int:
     count = 0
     for tenant in await store.tenants.all():
         if (cutoff := obstacles.expiry_cutoff(tenant.policy.retention)) is not None:
-            count += await _walk(store, tenant.id, cutoff)
+            count += await _expire_tenant(store, tenant.id, cutoff)
     if count:
         await cleanup.sweep_waiting(store)
     return count
 
 
-async def _walk(store: Store, tenant: int, cutoff: int) -> int:
-    database, marks = store.database, _progress.setdefault(store.database, {})
+async def _expire_tenant(store: Store, tenant: int, cutoff: int) -> int:
+    database, progress = store.database, _progress.setdefault(store.database, {})
     (before,) = await database.find(Tenant, id=tenant)
     scope = {"tenant": tenant, "cutoff": cutoff, "updated_at": -(2**63), "id": 0}
-    mark = marks.get(tenant)
-    if mark and not await database.fetch(_RELEASED_SINCE, tenant=tenant, seq=mark.seq):
-        scope["updated_at"] = mark.updated_at
+    last = progress.get(tenant)
+    if last and not await database.fetch(_RELEASED_SINCE, tenant=tenant, seq=last.seq):
+        scope["updated_at"] = last.updated_at
     count, done_before = 0, clock.after(-_OVERLAP_SECONDS, cutoff)
     while rows := await database.rows(Conversation, _EXPIRED, **scope):
         for row in rows:
-            outcome = await deletion.conversation(store, WORKER, row, REASON, if_expired=True)
+            outcome = await deletion.delete_conversation(
+                store, WORKER, row, REASON, if_expired=True
+            )
             if outcome is None or isinstance(outcome, Kept):
                 done_before = min(done_before, row.updated_at)
             else:
                 count += 1
         scope |= {"updated_at": rows[-1].updated_at, "id": rows[-1].id}
-    marks[tenant] = _Progress(before.events, done_before)
+    progress[tenant] = _Progress(before.events, done_before)
     return count

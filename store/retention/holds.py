@@ -109,7 +109,7 @@ async def place(store: Store, caller: Caller, asked: NewHold) -> HoldReport:
 
 
 async def release(store: Store, caller: Caller, hold_id: str, reason: str = "") -> HoldReport:
-    """Releasing it again changes nothing."""
+    """Release a hold. Releasing it again changes nothing."""
 
     async def work(change: TenantChange) -> None:
         hold = await _find(store.database, caller, hold_id)
@@ -152,7 +152,7 @@ async def covering(database: Database, tenant: int, user: str, conversation: int
 
 
 def replay(entries: Iterable[JournalEntry]) -> dict[int, Hold]:
-    """The rows that a tenant's entries call for, by `seq`. Give them in order, and none erased."""
+    """Rebuild the holds, by `seq`, from a tenant's unerased journal entries in order."""
     found: dict[int, Hold] = {}
     for entry in entries:
         if entry.kind == PLACED:

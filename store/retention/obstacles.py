@@ -50,7 +50,7 @@ def rules(tenant: Tenant) -> Retention:
     return msgspec.json.decode(tenant.policy, type=Policy).retention
 
 
-async def keeps(database: Database, tenant: Tenant, row: Conversation) -> Kept | None:
+async def for_conversation(database: Database, tenant: Tenant, row: Conversation) -> Kept | None:
     """Why the conversation may not be erased now, if it may not."""
     held = await holds.covering(database, tenant.id, row.user, row.id)
     days = rules(tenant).minimum_days
@@ -58,19 +58,19 @@ async def keeps(database: Database, tenant: Tenant, row: Conversation) -> Kept |
     return _kept(ids.conversation_id(row.id), held, end if end > clock.now() else None)
 
 
-async def keeps_user_data(database: Database, tenant: Tenant, user: str) -> Kept | None:
+async def for_user_data(database: Database, tenant: Tenant, user: str) -> Kept | None:
     return _kept(None, await holds.covering(database, tenant.id, user), None)
 
 
 def expiry_cutoff(retention: Retention) -> int | None:
-    """Conversations last changed before this have expired. None if nothing expires."""
+    """The time before which a conversation's last change makes it expired, or None for never."""
     if retention.expire_after_days is None:
         return None
     return clock.now() - max(retention.expire_after_days, retention.minimum_days or 0) * clock.DAY
 
 
 async def _last_recorded(database: Database, row: Conversation) -> int:
-    """A call that fails, or new settings, are records too, though they leave the head in place."""
+    """When it last got a record. Failed calls and new settings count, though the head stays."""
     call = await database.get(Call, conversation=row.id, number=row.calls)
     settings = await database.get(SettingsVersion, conversation=row.id, version=row.settings)
     called_at = (call.ended_at or call.started_at) if call else 0

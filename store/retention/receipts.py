@@ -71,7 +71,7 @@ class Receipt(msgspec.Struct, kw_only=True):
 
 
 async def finish(store: Store, receipt: Receipt, erased: Collection[Conversation]) -> Receipt:
-    """Add the conversations that went, and what follows from that."""
+    """Complete a receipt with the erased conversations, their forks and what may remain."""
     receipt.erased = [
         ErasedConversation(ids.conversation_id(row.id), row.messages, row.calls) for row in erased
     ]

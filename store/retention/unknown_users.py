@@ -19,7 +19,7 @@ NOTHING = (
 )
 
 # Merely asking about an id can put it in these. A tally only follows from a conversation.
-_NO_SIGN = {table(model) for model in (JournalEntry, Hold, Idempotency, Tally)}
+_IGNORED = {table(model) for model in (JournalEntry, Hold, Idempotency, Tally)}
 
 
 @cache
@@ -32,13 +32,13 @@ def _any_row() -> Query:
             each.c.user != sa.literal_column("''"),
         )
         for each in SQLModel.metadata.sorted_tables
-        if each not in _NO_SIGN and "tenant" in each.c and "user" in each.c
+        if each not in _IGNORED and "tenant" in each.c and "user" in each.c
     )
     return Query(sa.select(sa.or_(*found)))
 
 
 async def unknown(database: Database, tenant: int, users: Collection[str]) -> set[str]:
-    """Those of these users who have nothing on record."""
+    """Which of these users have nothing on record."""
     return {
         user for user in users if not (await database.fetch(_any_row(), id=tenant, who=user))[0][0]
     }

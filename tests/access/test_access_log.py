@@ -125,7 +125,7 @@ async def test_refusals_go_on_the_callers_own_chain_and_are_bounded(world, monke
 
 async def test_a_busy_log_in_another_process_cannot_keep_an_erasure_out(world, monkeypatch):
     other = (await world.serve(with_worker=False)).service.store
-    conversation, keeps, reads = await world.create(), obstacles.keeps, []
+    conversation, keeps, reads = await world.create(), obstacles.for_conversation, []
 
     async def overtaken_if_possible(*arguments):
         caller = Caller(world.tenant, "auditor", "reader")
@@ -134,7 +134,7 @@ async def test_a_busy_log_in_another_process_cannot_keep_an_erasure_out(world, m
             await reads[-1]
         return await keeps(*arguments)
 
-    monkeypatch.setattr(obstacles, "keeps", overtaken_if_possible)
+    monkeypatch.setattr(obstacles, "for_conversation", overtaken_if_possible)
     await world.erase(conversation)
     await asyncio.gather(*reads)
     kinds = [entry["kind"] for entry in await world.all("/v1/access-log")]

@@ -61,10 +61,10 @@ async def test_input_is_on_record_while_it_waits_and_once_it_has_joined(new_worl
 
     # A verification that read the row before the run started, and the rest afterwards.
     number = ids.parse_conversation(conversation)
-    (census,) = await checking.take_census(world.store.database, [number])
+    (counted,) = await checking.count_rows(world.store.database, [number])
     await world.serve()
     assert (await world.ended(queued))["status"] == "completed"
-    assert (await checking.check(world.store, census, lambda: None))[0].findings == []
+    assert (await checking.check(world.store, counted, lambda: None))[0].findings == []
 
     assert await findings(world.store) == []
     records, report = await exported(world, tmp_path, user="ada")
@@ -163,14 +163,14 @@ async def test_a_users_bundle_has_the_files_and_a_conversations_only_its_own_wor
 
 async def test_a_conversation_begun_during_its_users_erasure_keeps_its_files(world, monkeypatch):
     await shared_folder(world)
-    erase_the_rest = deletion.user_data
+    erase_the_rest = deletion.delete_user_data
 
     async def overtaken(*arguments, **options):
         late = await world.create(**SHARED)
         await results(world, late, memory("create", "/memories/late", file_text="Still here"))
         return await erase_the_rest(*arguments, **options)
 
-    monkeypatch.setattr(deletion, "user_data", overtaken)
+    monkeypatch.setattr(deletion, "delete_user_data", overtaken)
     await world.erase_user("ada")
     assert [file["text"] for file in await world.all("/v1/memory", user="ada")] == ["Still here"]
     assert await findings(world.store) == []

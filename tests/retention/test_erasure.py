@@ -108,7 +108,7 @@ async def test_erasing_a_user_names_what_is_held_and_resumes_after_a_failure(wor
     foreseen = await world.erase_user("ann", dry_run=True)
     assert [each["conversation_id"] for each in foreseen["erased"]] == [hidden, third]
 
-    conversation = deletion.conversation
+    conversation = deletion.delete_conversation
 
     async def fail_at_the_third(store, caller, row, reason):
         if f"{row.id:016x}" in third:
@@ -116,7 +116,7 @@ async def test_erasing_a_user_names_what_is_held_and_resumes_after_a_failure(wor
         return await conversation(store, caller, row, reason)
 
     with monkeypatch.context() as patch:
-        patch.setattr(deletion, "conversation", fail_at_the_third)
+        patch.setattr(deletion, "delete_conversation", fail_at_the_third)
         await world.post("/v1/users/erase", {"user": "ann", "reason": "x"}, status=503)
     receipt = await world.erase_user("ann")
     assert [each["conversation_id"] for each in receipt["erased"]] == [third]
@@ -210,11 +210,11 @@ async def test_after_a_slow_rewrite_of_the_files_later_erasures_wait_for_the_nex
 ):
     world = await new_world(seal_seconds=3600)
     monkeypatch.setattr(cleanup, "SLOW_SECONDS", 0)
-    monkeypatch.setattr(cleanup, "_RESTS_PER_SCRUB", 10**9)
+    monkeypatch.setattr(cleanup, "_REST_FACTOR", 10**9)
     first, second = await world.create(), await world.create(title="title-words")
     assert (await world.erase(first))["complete"]
     assert (await world.erase(second))["pending"] == [cleanup.FILES]
-    cleanup._paces.clear()
+    cleanup._throttles.clear()
     await cleanup.sweep_waiting(world.store)
     assert await left_of(world, "title-words") == []
     assert (await world.get(f"/v1/conversations/{second}/receipt"))["complete"]

@@ -115,7 +115,7 @@ async def test_each_rule_gives_way_to_the_one_above_it(world, monkeypatch):
 async def test_a_hold_that_races_an_erasure_either_stops_it_or_is_refused(world, monkeypatch):
     other = await world.another(with_worker=False)
     conversation = await world.create(user="ann")
-    keeps = obstacles.keeps
+    keeps = obstacles.for_conversation
 
     async def overtaken(*arguments):
         found = await keeps(*arguments)
@@ -124,7 +124,7 @@ async def test_a_hold_that_races_an_erasure_either_stops_it_or_is_refused(world,
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(obstacles, "keeps", overtaken)
+        patch.setattr(obstacles, "for_conversation", overtaken)
         assert await refusal(world, conversation) == "legal_hold"
 
     async def race(each):

@@ -45,14 +45,14 @@ async def test_the_console_and_the_commands_say_so_too(world):
 async def test_a_receipt_is_not_complete_while_a_new_conversation_remains(
     world, monkeypatch, arrivals
 ):
-    started, user_data = [await world.create(user="ann")], deletion.user_data
+    started, user_data = [await world.create(user="ann")], deletion.delete_user_data
 
     async def overtaken(*arguments, **options):
         if len(started) <= arrivals:
             started.append(await world.create(user="ann"))
         return await user_data(*arguments, **options)
 
-    monkeypatch.setattr(deletion, "user_data", overtaken)
+    monkeypatch.setattr(deletion, "delete_user_data", overtaken)
     receipt = await world.erase_user("ann")
     left = [each["id"] for each in await world.all("/v1/conversations", user="ann")]
     assert (receipt["complete"], len(left)) == ((True, 0) if arrivals == 1 else (False, 1))

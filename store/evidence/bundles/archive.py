@@ -18,7 +18,7 @@ _CHUNK = 1 << 18
 
 
 class _BoundedFile(io.FileIO):
-    """`zipfile` reads a zip's directory whole, however large the zip says that it is."""
+    """A file that refuses large reads: `zipfile` reads a zip's directory whole, however large."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > _MAX_SMALL_FILE:
@@ -63,10 +63,8 @@ class Archive:
 
     def pieces(self, name: str) -> Iterator[bytes]:
         # The other methods unpack a whole block at once, whatever size is asked for.
-        if self._zipped.getinfo(name).compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
+        method = self._zipped.getinfo(name).compress_type
+        if method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InvalidInput("It is compressed with something other than deflate.")
         digest = hashlib.sha256()
         with self._zipped.open(name) as file:

@@ -6,7 +6,7 @@ from typing import Annotated, Final, Literal
 
 import msgspec
 
-from store.evidence.history.shapes import ChainId, Hash, JournalEvent, LoggedEvent, Salt, Whole
+from store.evidence.history.structs import ChainId, Hash, JournalEvent, LoggedEvent, Salt, Whole
 from store.records.callers import User
 
 FORMAT: Final = "onrecord/bundle/v2"
@@ -77,5 +77,5 @@ RecordLine = ConversationLine | BodyLine | LoggedEvent | JournalEvent
 
 
 def manifest_text(digests: Mapping[str, str]) -> str:
-    """After its first line, it is what `sha256sum` prints."""
+    """The manifest: the format's name, then what `sha256sum` prints for the files."""
     return f"{FORMAT}\n" + "".join(f"{digests[name]}  {name}\n" for name in FILES)

@@ -4,6 +4,8 @@ It is written piece by piece, from records that matched their commitments. All t
 the page loads nothing and runs nothing.
 """
 
+import os
+from collections.abc import Iterator
 from importlib import resources
 from typing import IO, Any, NamedTuple
 
@@ -18,23 +20,61 @@ from store.context.requests.recipe import Recipe
 from store.context.view import MARKS, Mark, View, caveats, marks
 from store.db.tables.ledger import JournalEntry
 from store.evidence import masking
-from store.evidence.bundles.folders import FolderReplay
 from store.evidence.bundles.layout import About
 from store.evidence.findings import Verification
-from store.evidence.history import shapes
-from store.evidence.history.shapes import BodyReader, LoggedEvent, Record
+from store.evidence.history import structs
+from store.evidence.history.structs import BodyReader, LoggedEvent, MemoryWrite, Record
+from store.memory import memory
 from store.records import clock, ids, journal
 
 # Up to this many blocks are listed for each call. Past it, only what changed: a long conversation
 # would otherwise repeat thousands of rows for every call.
 _MAX_REPEATED = 40
 _SURELY_SEEN = marks.codes(lambda mark: mark.state == "seen" and mark.certain)
+# For a memory file whose writer was exported before it wrote.
+_ABSENT = "[not in this bundle]"
 
 
 class BlockReference(NamedTuple):
     message: int
     block: int
     type: str
+
+
+class FolderReplay:
+    """Rebuilds a memory folder from its writes, added in any order. Texts wait in `scratch`."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self.paths: dict[int, str] = {}  # This and `_latest` are by file.
+        self._latest: dict[int, tuple[int, list[memory.Stretch] | None]] = {}
+        self._texts: dict[int, tuple[int, int] | None] = {}  # By version: place and size.
+
+    def add(self, write: MemoryWrite) -> None:
+        if write.version > self._latest.get(write.file, (0,))[0]:
+            self._latest[write.file] = (write.version, write.pieces)
+        if write.path is not None:
+            self.paths[write.file] = write.path
+        self._texts[write.version] = None
+        if write.text is not None:
+            place = self._scratch.seek(0, os.SEEK_END)
+            self._texts[write.version] = (place, self._scratch.write(write.text.encode()))
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        """Each file's path and text."""
+        for file, path in sorted(self.paths.items(), key=lambda pair: pair[1]):
+            if (layout := self._latest.get(file, (0, None))[1]) is not None:
+                yield path, self._text(layout)
+
+    def _text(self, layout: list[memory.Stretch]) -> str:
+        texts = {0: memory.ERASED}
+        for version in {version for version, _, _ in layout} - {0}:
+            if version not in self._texts:
+                return _ABSENT
+            if stored := self._texts[version]:
+                self._scratch.seek(stored[0])
+                texts[version] = self._scratch.read(stored[1]).decode()
+        return "".join(piece.text for piece in memory.pieces_of(layout, texts))
 
 
 class ReportPage:
@@ -50,7 +90,7 @@ class ReportPage:
         self._users_folder = FolderReplay(scratch)
 
     def opening(self, about: About, note: str, result: Verification) -> bytes:
-        """What goes before everything that was added."""
+        """The top of the page, which goes before everything that was added."""
         return str(self._macros.opening(about, note, result, self._contents)).encode()
 
     def begin_conversation(self, conversation: int, body: BodyReader) -> None:
@@ -69,33 +109,33 @@ class ReportPage:
         tip = self._head
         for record in records:
             match record:
-                case shapes.DetailsRecord():
+                case structs.DetailsRecord():
                     self._write("details", event, record)
-                case shapes.SettingsRecord():
+                case structs.SettingsRecord():
                     self._write("settings", event, record)
-                case shapes.MessagesRecord():
+                case structs.MessagesRecord():
                     await self._add_messages(record, tip)
                     tip = record.last
-                case shapes.RequestRecord():
+                case structs.RequestRecord():
                     self._add_request(record)
-                case shapes.ResponseRecord():
+                case structs.ResponseRecord():
                     await self._add_response(event, record)
-                case shapes.ViewRecord():
+                case structs.ViewRecord():
                     self._write("measured", event, record)
                     await self._add_view(record.call, record.view)
-                case shapes.InputRecord():
+                case structs.InputRecord():
                     given = [wire.decode(bytes(each), dict) for each in record.messages]
-                    shown = [(each.get("role"), _shown(each)) for each in given]
+                    shown = [(each.get("role"), _readable_blocks(each)) for each in given]
                     self._write("input", event, record.run, shown)
-                case shapes.MemoryWrite():
-                    is_users = isinstance(record, shapes.UserMemoryWrite)
+                case structs.MemoryWrite():
+                    is_users = isinstance(record, structs.UserMemoryWrite)
                     (self._users_folder if is_users else self._folder).add(record)
                     if record.text is not None:
                         self._write("memory", record, is_users)
-                case shapes.MemoryPath():
+                case structs.MemoryPath():
                     self._users_folder.paths[record.file] = record.path
                     self._write("memory_path", record)
-                case shapes.ErasureRecord():
+                case structs.ErasureRecord():
                     self._write("erasure", event)
         for kind, masked_kind in masking.KINDS.items():
             if subjects := [item.subject for item in event.entries if item.kind == masked_kind]:
@@ -108,7 +148,7 @@ class ReportPage:
         self._add_files("The conversation's memory files", self._folder)
 
     def add_users_files(self) -> None:
-        """For a bundle that has every conversation that wrote to them."""
+        """Add the user's memory files. The bundle must have every conversation that wrote them."""
         self._add_files("The user's memory files", self._users_folder)
 
     def _add_files(self, heading: str, folder: FolderReplay) -> None:
@@ -125,14 +165,16 @@ class ReportPage:
         conversation = entry.conversation and ids.conversation_id(entry.conversation)
         self._write("entry", entry, conversation, detail)
 
-    async def _add_messages(self, span: shapes.MessagesRecord, tip: int) -> None:
+    async def _add_messages(self, span: structs.MessagesRecord, tip: int) -> None:
         for offset, body in enumerate(span.bodies):
             message = await self._message(body)
             branch = span.parent if not offset and span.parent != tip else None
             number, role = span.first + offset, message.get("role")
-            self._write("message", self._name, number, span, branch, role, _shown(message))
+            self._write(
+                "message", self._name, number, span, branch, role, _readable_blocks(message)
+            )
 
-    def _add_request(self, record: shapes.RequestRecord) -> None:
+    def _add_request(self, record: structs.RequestRecord) -> None:
         recipe = record.recipe
         settings = recipe.before + recipe.after + recipe.inherited
         changed = recipe.settings() if settings != self._settings else None
@@ -142,11 +184,11 @@ class ReportPage:
         )
         self._write("request", self._name, record, changed)
 
-    async def _add_response(self, event: LoggedEvent, record: shapes.ResponseRecord) -> None:
+    async def _add_response(self, event: LoggedEvent, record: structs.ResponseRecord) -> None:
         outcome = record.outcome
         # A reply that joined the transcript has been shown there.
         is_apart = outcome and outcome.body and not record.reply
-        blocks = _shown(await self._message(outcome.body)) if outcome and is_apart else []
+        blocks = _readable_blocks(await self._message(outcome.body)) if outcome and is_apart else []
         self._write("response", self._name, event, record, blocks)
         if outcome:
             await self._add_view(record.number, outcome.view)
@@ -157,7 +199,7 @@ class ReportPage:
         for number, one in enumerate(view.passes, 1):
             rows = {}
             if one.marks.translate(None, _SURELY_SEEN):
-                placed = zip(await self._places(call), one.marks, strict=False)
+                placed = zip(await self._sent_blocks(call), one.marks, strict=False)
                 rows = {place: MARKS[mark] for place, mark in placed if mark not in _SURELY_SEEN}
             label = f"call {call}" + f", reading {number}" * (len(view.passes) > 1)
             (since, before), self._listed = self._listed, (label, rows)
@@ -169,7 +211,7 @@ class ReportPage:
             since = since if is_difference else ""
             self._write("view", self._name, label, one, len(rows), since, listed, notes)
 
-    async def _places(self, call: int) -> list[BlockReference]:
+    async def _sent_blocks(self, call: int) -> list[BlockReference]:
         """Each block that the call sent, in order."""
         recipe, places = self._recipes[call], []
         sent = zip(ranges.expand(recipe.messages), ranges.expand(recipe.bodies), strict=True)
@@ -198,7 +240,7 @@ def _types(message: wire.Json) -> list[str]:
     return [block["type"] for block in content_blocks(message)]
 
 
-def _shown(message: wire.Json) -> list[tuple[str, str]]:
+def _readable_blocks(message: wire.Json) -> list[tuple[str, str]]:
     return [
         (kind, as_text(block.get("thinking")) if kind in THINKING else text.readable(block))
         for kind, block in zip(_types(message), content_blocks(message), strict=True)

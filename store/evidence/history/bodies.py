@@ -34,7 +34,7 @@ class StoredBodies:
         self._kept_bytes = 0
         self._checked = bytearray()  # By number: its facts have been compared with its bytes.
         self._damaged: set[int] = set()
-        self.highest = 0  # Of those that were asked for.
+        self.highest = 0  # The highest body number that was asked for.
 
     async def get(self, number: int) -> bytes | None:
         self.highest = max(self.highest, number)
@@ -46,7 +46,7 @@ class StoredBodies:
             if pack and pack.last not in self._damaged:
                 await asyncio.sleep(0)  # Other requests get a turn between packs.
                 self._damaged.add(pack.last)
-                with self._result.reading(self._name, f"The pack that holds body {number}"):
+                with self._result.guard(self._name, f"The pack that holds body {number}"):
                     self._unpack(pack)
                     self._damaged.remove(pack.last)
         return self._kept.get(number)
@@ -57,7 +57,7 @@ class StoredBodies:
         bodies = packs.unpack(pack)
         if len(bodies) != pack.last - pack.first + 1:
             message = f"The pack of bodies {pack.first} to {pack.last} holds {len(bodies)}."
-            self._result.find("altered", self._name, message)
+            self._result.fail("altered", self._name, message)
             return
         for number, body in bodies.items():
             if number not in self._kept:
@@ -65,7 +65,7 @@ class StoredBodies:
                 self._kept_bytes += len(body.raw) + _BYTES_PER_BODY
             if self._is_new(number) and read_facts(body.raw) != body.facts:
                 message = f"The facts stored with body {number} are not those of its bytes."
-                self._result.find("facts", self._name, message)
+                self._result.fail("facts", self._name, message)
 
     def _is_new(self, number: int) -> bool:
         place, bit = divmod(number, 8)

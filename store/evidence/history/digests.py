@@ -13,7 +13,7 @@ from store.context.history import resend
 from store.context.message import Message
 from store.context.requests.recipe import Recipe
 from store.errors import Corrupt
-from store.evidence.history.shapes import BodyReader
+from store.evidence.history.structs import BodyReader
 
 # Far beyond what is ever sent. They bound the work that a made-up recipe can ask for.
 _MAX_MESSAGES = 1_000_000
@@ -26,7 +26,7 @@ class Digests:
         self._body = body
         self._opening: tuple[str, str] | None = None
         self._parts: list[object] = []
-        self._states: list[tuple[hashlib._Hash, int]] = []  # With the size, before each part.
+        self._states: list[tuple[hashlib._Hash, int]] = []  # The hash and size before each part.
 
     async def of(self, recipe: Recipe) -> str:
         if sum(max(last - first + 1, 0) for first, last in recipe.bodies) > _MAX_MESSAGES:
@@ -69,7 +69,7 @@ class Digests:
 
 
 def _parts(recipe: Recipe, bodies: list[int]) -> list[object]:
-    """For each message in the request's bytes, all that decides what it adds to them."""
+    """A key for each message in the request: equal keys add equal bytes."""
     parts: list[object] = list(bodies)
     separators = {recipe.held + place + 1: text for place, text in recipe.separators.items()}
     special = (recipe.cuts, recipe.literals, separators)

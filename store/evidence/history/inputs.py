@@ -30,7 +30,7 @@ _SPANS = Query(sa.select(table(Span)).where(*_JOINED_SINCE).order_by(_span.last)
 
 
 class StoredInputs:
-    """A worker may start a run meanwhile. Its input is then read from the messages it became."""
+    """Reads runs' waiting input, or the messages that it became if the run started meanwhile."""
 
     def __init__(self, database: Database, row: Conversation, result: Verification) -> None:
         self._database = database
@@ -50,7 +50,7 @@ class StoredInputs:
             bodies = packs.decode_bodies(row.data)
             if any(read_facts(body.raw) != body.facts for body in bodies):
                 message = "The facts stored with its input are not those of its bytes."
-                self._result.find("facts", ids.run_id(self._id, run), message)
+                self._result.fail("facts", ids.run_id(self._id, run), message)
         else:
             spans = await self._database.rows(Span, _SPANS, **self._scope, runs=[run])
             numbers = [number for span in spans for number in committed.bodies_of(span)]

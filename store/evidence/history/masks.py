@@ -46,5 +46,5 @@ class StoredMasks:
                 found.update(own)
             elif own:
                 message = f"Event {seq} masks records, and was not made with this key file."
-                self._result.find("signature", ids.conversation_id(row.id), message)
+                self._result.fail("signature", ids.conversation_id(row.id), message)
         return found

@@ -9,7 +9,7 @@ from store.context.credentials import MASK
 from store.evidence import masking
 from store.evidence.findings import Verification
 from store.evidence.history.digests import Digests
-from store.evidence.history.shapes import (
+from store.evidence.history.structs import (
     DECODERS,
     BodyReader,
     Item,
@@ -42,7 +42,7 @@ _NOUNS = {
 _OPTIONAL = ("unknown", "memory_path", masking.AUTHORITY, *masking.KINDS.values())
 
 
-class Links:
+class LinkCheck:
     """Checks that events follow each other, from the first."""
 
     def __init__(self, subject: str, result: Verification) -> None:
@@ -54,28 +54,28 @@ class Links:
     def take(self, event: LoggedEvent) -> None:
         self._result.events += 1
         if event.seq != self.seq + 1:
-            self._find(f"Event {event.seq} stands where event {self.seq + 1} should.")
+            self._fail(f"Event {event.seq} stands where event {self.seq + 1} should.")
         elif event.previous != self.hash or not event.is_intact():
-            self._find(f"Event {event.seq} does not match its hash.")
+            self._fail(f"Event {event.seq} does not match its hash.")
         self.seq, self.hash = event.seq, event.hash
 
     def end_at(self, seq: int, last_hash: bytes) -> None:
         if (self.seq, self.hash) != (seq, last_hash.hex()):
-            self._find(f"Its row names a last event, {seq}, which is not where its chain ends.")
+            self._fail(f"Its row names a last event, {seq}, which is not where its chain ends.")
 
-    def _find(self, message: str) -> None:
-        self._result.find("chain", self._subject, message)
+    def _fail(self, message: str) -> None:
+        self._result.fail("chain", self._subject, message)
 
 
 class HistoryCheck:
-    """An empty salt claims that the conversation was erased, which its chain must then show."""
+    """Checks a conversation's events in order. With no salt, they must show its erasure."""
 
     def __init__(
         self, conversation: int, salt: bytes, body: BodyReader, result: Verification
     ) -> None:
         self.id = conversation
         self.name = ids.conversation_id(conversation)
-        self.links = Links(self.name, result)
+        self.links = LinkCheck(self.name, result)
         self.kinds: Counter[str] = Counter()
         self.unended: dict[int, str] = {}  # Call -> running or unknown.
         self.erasure = 0  # The number of the erasure in the tenant's journal.
@@ -97,35 +97,35 @@ class HistoryCheck:
             subject = self._subject(item)
             what = _NOUNS.get(item.kind, "A record").format(item.subject)
             if item.matches(self._salt) or self._takes_mask(item):
-                with self._result.reading(subject, what):
+                with self._result.guard(subject, what):
                     record = DECODERS[item.kind].decode(item.record or item.masked or "")
                     await self._check_content(record)
                     records.append(record)
             elif item.record is not None or item.masked is not None:
                 message = f"{what} differs from what event {event.seq} recorded."
-                self._result.find("altered", subject, message)
+                self._result.fail("altered", subject, message)
             elif self._salt and item.kind == "input":
                 self._joining[item.subject] = item
             elif self._salt and item.kind in masking.KINDS.values():
                 self._check_masking(event, item)
             elif self._must_have_record(item):
                 message = f"{what} is missing or damaged, and no erasure was logged."
-                self._result.find("missing", subject, message)
+                self._result.fail("missing", subject, message)
         await self._check_joined([each for each in records if isinstance(each, MessagesRecord)])
         return records
 
     def finish(self) -> None:
         for item in self._joining.values():
             message = "Its input is missing or damaged, and never joined the transcript."
-            self._result.find("missing", self._subject(item), message)
+            self._result.fail("missing", self._subject(item), message)
         for item in self._awaited.values():
             what = _NOUNS[item.kind].format(item.subject)
             message = f"{what} is masked, and no event accounts for it as it now is."
-            self._result.find("altered", self._subject(item), message)
+            self._result.fail("altered", self._subject(item), message)
         if not self._salt and not self.kinds["erasure"]:
-            self._result.find("missing", self.name, _GONE)
+            self._result.fail("missing", self.name, _GONE)
         elif not self.kinds["details"]:
-            self._result.find("unaccounted", self.name, "No event recorded its creation.")
+            self._result.fail("unaccounted", self.name, "No event recorded its creation.")
 
     def _count(self, item: Item) -> None:
         self.kinds[item.kind] += 1
@@ -158,10 +158,10 @@ class HistoryCheck:
             self._result.masked_records += 1
         else:
             message = f"Event {event.seq} masked a record, which is not as that event left it."
-            self._result.find("altered", self.name, message)
+            self._result.fail("altered", self.name, message)
 
     async def _check_joined(self, spans: list[MessagesRecord]) -> None:
-        """Input that has waited must join the transcript as it was given."""
+        """Check that input which waited joined the transcript as it was given."""
         for run in {span.run for span in spans if span.origin == "caller"} & self._joining.keys():
             item = self._joining.pop(run)
             own = (span for span in spans if (span.run, span.origin) == (run, "caller"))
@@ -169,7 +169,7 @@ class HistoryCheck:
             record = committed.run_input(run, raws).decode(errors="replace")
             if not replace(item, record=record).matches(self._salt):
                 message = "The messages that its input became differ from that input."
-                self._result.find("altered", self._subject(item), message)
+                self._result.fail("altered", self._subject(item), message)
 
     def _subject(self, item: Item) -> str:
         if item.kind == "messages":
@@ -189,21 +189,21 @@ class HistoryCheck:
                 await self._check_body(ids.call_id(self.id, record.number), outcome.body, digest)
             case RequestRecord() if await self._digests.of(record.recipe) != record.sha256:
                 message = "Rebuilt, its request differs from the digest taken when it was sent."
-                self._result.find("request", ids.call_id(self.id, record.number), message)
+                self._result.fail("request", ids.call_id(self.id, record.number), message)
 
     async def _check_body(self, subject: str, number: int, digest: str) -> None:
         raw = await self._body(number)
         if raw is None:
-            self._result.find("missing", subject, _GONE)
+            self._result.fail("missing", subject, _GONE)
         elif hashlib.sha256(raw).hexdigest() != digest:
-            self._result.find("altered", subject, "Its content differs from what was recorded.")
+            self._result.fail("altered", subject, "Its content differs from what was recorded.")
 
 
 def check_journal_event(event: JournalEvent, result: Verification) -> bool:
-    """For one that stands alone, without the rest of its chain."""
+    """Check one journal event without the rest of its chain. Returns whether it is sound."""
     result.events += 1
     salt = bytes.fromhex(event.salt)
     is_sound = event.is_intact() and all(item.matches(salt) for item in event.entries)
     if not is_sound:
-        result.find("altered", f"journal entry {event.seq}", "It differs from what was recorded.")
+        result.fail("altered", f"journal entry {event.seq}", "It differs from what was recorded.")
     return is_sound

@@ -24,7 +24,7 @@ from store.evidence.findings import Verification
 from store.evidence.history.bodies import StoredBodies
 from store.evidence.history.inputs import StoredInputs
 from store.evidence.history.masks import StoredMasks
-from store.evidence.history.shapes import Item, JournalEvent, LoggedEvent
+from store.evidence.history.structs import Item, JournalEvent, LoggedEvent
 from store.ledger import chain
 from store.ledger.chain import Entry
 from store.memory import memory
@@ -73,7 +73,7 @@ async def event_pages(
 
 
 def journal_event(event: Event, previous: bytes, row: JournalEntry | None) -> JournalEvent:
-    """It has no record if its entry was erased, is missing or is of another kind."""
+    """A journal event, with its record unless the entry is erased, missing or of another kind."""
     items = []
     for entry in committed.decode_entries(event.entries):
         is_there = row and row.salt and (row.kind, row.seq) == (entry.kind, entry.subject)
@@ -99,7 +99,7 @@ class StoredHistory:
         self._memory: dict[tuple[str, int], bytes] = {}
         self._inputs = StoredInputs(store.database, row, result)
         self._masks = StoredMasks(store, row, result)
-        self.lost_memory_writes = 0  # Of those that outlived its erasure.
+        self.lost_memory_writes = 0  # Writes that should have outlived its erasure, and are gone.
 
     async def events(self) -> AsyncIterator[LoggedEvent]:
         previous = chain.GENESIS
@@ -112,7 +112,7 @@ class StoredHistory:
                 previous = event.hash
 
     def _entries(self, event: Event) -> list[Entry]:
-        with self._result.reading(self._snapshot.public_id, f"Event {event.seq}"):
+        with self._result.guard(self._snapshot.public_id, f"Event {event.seq}"):
             return committed.decode_entries(event.entries)
         return []
 
@@ -172,7 +172,7 @@ class StoredHistory:
                 return committed.settings(found, packs.decompress(found.data)) if found else None
             case "messages":
                 span = self._spans[number]
-                digests = [await self._digest(body) for body in committed.bodies_of(span)]
+                digests = [committed.sha256(await self._body(n)) for n in committed.bodies_of(span)]
                 return committed.messages_by_digest(span, digests)
             case "request":
                 self._check_running(self._calls[number])
@@ -193,9 +193,6 @@ class StoredHistory:
                 return committed.erasure(row)
         return None
 
-    async def _digest(self, body: int) -> str:
-        return committed.sha256(await self._body(body))
-
     async def _body(self, number: int) -> bytes:
         if (raw := await self.bodies.get(number)) is None:
             raise LookupError(number)
@@ -213,11 +210,11 @@ class StoredHistory:
         return committed.response(call, document, body)
 
     def _check_running(self, call: Call) -> None:
-        """No commitment covers these columns until the call ends, so they must be empty."""
+        """Check that an unended call has no outcome or usage, which no commitment would cover."""
         is_filled = call.status == "running" and any(map(values_of(call).get, _ENDED_ONLY))
         if is_filled or (calls.was_given_up(call) and call.outcome):
             message = "It has an outcome or usage that no event recorded."
-            self._result.find("unaccounted", ids.call_id(self.row.id, call.number), message)
+            self._result.fail("unaccounted", ids.call_id(self.row.id, call.number), message)
 
 
 def _fields(event: Event, previous: bytes) -> tuple[str, int, int, str, int, str, str]:

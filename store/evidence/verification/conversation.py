@@ -1,4 +1,4 @@
-"""One conversation: its history, then its row and the number of its other rows against that.
+"""Verifying one conversation: its history, then its row and its row counts against that.
 
 The row and the counts come from one statement, so they belong to the same moment.
 """
@@ -31,14 +31,14 @@ from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryText, MemoryVersion
 from store.evidence.findings import Code, Verification
 from store.evidence.history.replay import HistoryCheck
-from store.evidence.history.shapes import (
+from store.evidence.history.stored import StoredHistory
+from store.evidence.history.structs import (
     DetailsRecord,
     MemoryWrite,
     MessagesRecord,
     Record,
     SettingsRecord,
 )
-from store.evidence.history.stored import StoredHistory
 from store.memory import memory
 from store.records import ids, journal, spans
 from store.records.store import Store
@@ -100,39 +100,39 @@ _COUNTS = {
     "labels": _count(Label),
     "label sum": _count(Label, of=sa.func.sum(columns(Label).digest.op("&")(_LOW_BITS))),
 }
-_CENSUS = Query(
+_ROW_COUNTS = Query(
     sa.select(table(Conversation), *_SUMS.values(), *_COUNTS.values())
     .where(among(_row.id, "conversations"))
     .order_by(_row.id)
 )
 
 
-class Census(NamedTuple):
+class RowCounts(NamedTuple):
     row: Conversation
     sums: dict[str, int]
     counts: dict[str, int]
 
 
-async def take_census(database: Database, conversations: Sequence[int]) -> list[Census]:
+async def count_rows(database: Database, conversations: Sequence[int]) -> list[RowCounts]:
     found = []
-    for values in await database.fetch(_CENSUS, conversations=list(conversations)):
+    for values in await database.fetch(_ROW_COUNTS, conversations=list(conversations)):
         numbers = map(int, values[len(_row) :])
         sums = {name: next(numbers) for name in _SUMS}
         row = row_type(Conversation)(*values[: len(_row)])
-        found.append(Census(row, sums, dict(zip(_COUNTS, numbers, strict=True))))
+        found.append(RowCounts(row, sums, dict(zip(_COUNTS, numbers, strict=True))))
     return found
 
 
 async def check(
-    store: Store, census: Census, tick: Callable[[], object]
+    store: Store, counted: RowCounts, tick: Callable[[], object]
 ) -> tuple[Verification, Tallies]:
-    """What was found, and what its calls moved between the tallies of different models."""
+    """Verify a conversation. Also returns what its calls moved between models' tallies."""
     result = Verification()
-    history = StoredHistory(store, census.row, result)
-    with result.reading(ids.conversation_id(census.row.id), "The conversation"):
-        await _ConversationCheck(store.database, history, census, result).run(tick)
-    if not result.ok and census.row.erased_at is None:
-        for now in await take_census(store.database, [census.row.id]):
+    history = StoredHistory(store, counted.row, result)
+    with result.guard(ids.conversation_id(counted.row.id), "The conversation"):
+        await _ConversationCheck(store.database, history, counted, result).run(tick)
+    if not result.ok and counted.row.erased_at is None:
+        for now in await count_rows(store.database, [counted.row.id]):
             if now.row.erased_at is not None:  # It was erased while it was being read.
                 return await check(store, now, tick)
     return result, history.shifts
@@ -140,11 +140,11 @@ async def check(
 
 class _ConversationCheck:
     def __init__(
-        self, database: Database, history: StoredHistory, census: Census, result: Verification
+        self, database: Database, history: StoredHistory, counted: RowCounts, result: Verification
     ) -> None:
         self.database = database
         self.history = history
-        self.row, self.sums, self.counts = census
+        self.row, self.sums, self.counts = counted
         self.result = result
         self.replay = HistoryCheck(self.row.id, self.row.salt, history.bodies.get, result)
         self.expected: dict[str, object] = {"head": 0}
@@ -211,7 +211,7 @@ class _ConversationCheck:
             if (stored := self.counts[name]) != count:
                 message = f"The number of {name} is {stored}; its events account for {count}."
                 code: Code = "unaccounted" if stored > count else "missing"
-                self.result.find(code, self.replay.name, message)
+                self.result.fail(code, self.replay.name, message)
 
     async def _check_content(self) -> None:
         head = self.row.head
@@ -230,12 +230,12 @@ class _ConversationCheck:
         logged = (journal.CONVERSATION_ERASED, self.row.id)
         if entry is None or (entry.kind, entry.conversation) != logged:
             message = f"Its erasure is not entry {seq} of the tenant's journal, as it claims."
-            self.result.find("missing", self.replay.name, message)
+            self.result.fail("missing", self.replay.name, message)
         if self.history.lost_memory_writes and not await self.database.fetch(
             _USER_ERASED_SINCE, tenant=self.row.tenant, seq=seq
         ):
             message = "Its writes to its user's memory folder are gone, and no user was erased."
-            self.result.find("missing", self.replay.name, message)
+            self.result.fail("missing", self.replay.name, message)
 
     def _check_columns(self) -> None:
         kinds, stored = self.replay.kinds, values_of(self.row)
@@ -243,10 +243,10 @@ class _ConversationCheck:
         for name, value in (self.expected | counters | self.sums).items():
             if stored[name] != value:
                 message = f"Its row's `{name}` is not what its records give."
-                self.result.find("totals", self.replay.name, message)
+                self.result.fail("totals", self.replay.name, message)
 
     def _check_labels(self) -> None:
         rows = labels.writes(changed(self.row, labels=b"{}"), self.row)
         total = sum(row.params["digest"] & _LOW_BITS for row in rows)
         if (len(rows), total) != (self.counts["labels"], self.counts["label sum"]):
-            self.result.find("totals", self.replay.name, "Its labels are not its metadata's.")
+            self.result.fail("totals", self.replay.name, "Its labels are not its metadata's.")

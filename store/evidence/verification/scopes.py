@@ -19,7 +19,7 @@ from store.evidence import sealing, trust
 from store.evidence.findings import Progress, Verification, reason
 from store.evidence.trees import Prover
 from store.evidence.verification import conversation, tree
-from store.evidence.verification.conversation import Census
+from store.evidence.verification.conversation import RowCounts
 from store.evidence.verification.tenant_chain import ChainCheck
 from store.evidence.verification.totals import TotalsCheck
 from store.ledger import merkle
@@ -29,7 +29,7 @@ from store.records import ids
 from store.records.callers import Caller
 from store.records.store import Store
 
-_CENSUS_SIZE = 100
+_BATCH = 100
 _MAX_STRAYS = 100
 _row, _event, _tenant = columns(Conversation), columns(Event), columns(Tenant)
 _IDS = Query(
@@ -68,7 +68,7 @@ async def verify_store(
 ) -> Verification:
     """Check every tenant, or just one. `checkpoints` are notes that were kept elsewhere."""
     result = Verification()
-    with _finishing(result):
+    with _guard_all(result):
         database = store.database
         signer = await _signer(store, result)
         if key:
@@ -78,7 +78,7 @@ async def verify_store(
         tenants.sort(key=lambda row: row.name)
         trust.find_foreign(kept, [signer.origin(row.name) for row in tenants], result)
         if not tenants:
-            result.find("missing", "store", "It has no tenants. Is this the right database?")
+            result.fail("missing", "store", "It has no tenants. Is this the right database?")
         (counts,) = await database.fetch(_EVENT_COUNT, ids=[row.id for row in tenants])
         tick = _ticker(progress, sum(int(count or 0) for count in counts))
         unsealed, unanchored = 0, []
@@ -88,7 +88,7 @@ async def verify_store(
             unanchored += [] if own else [row.name]
         if tenant is None:
             await _find_strays(database, result)
-        _say_what_is_open(result, unanchored, bool(kept), unsealed)
+        _add_not_checked(result, unanchored, bool(kept), unsealed)
     return result
 
 
@@ -103,15 +103,15 @@ async def verify_conversation(store: Store, caller: Caller, conversation_id: int
     """Check one conversation, and that the signed tree holds it. NotFound if it is not theirs."""
     await store.read(caller, conversation_id, erased_too=True)
     result = Verification()
-    with _finishing(result):
-        (census,) = await conversation.take_census(store.database, [conversation_id])
-        result.include((await conversation.check(store, census, lambda: None))[0])
+    with _guard_all(result):
+        (counted,) = await conversation.count_rows(store.database, [conversation_id])
+        result.merge((await conversation.check(store, counted, lambda: None))[0])
         result.not_checked.append(
             "Completeness was not checked. That its latest events were not removed takes verifying"
             " the whole tenant against a kept checkpoint, which also checks the usage totals."
         )
-        sealed = await _check_inclusion(store, census.row, result)
-        _say_what_is_open(result, [], False, census.row.events - sealed)
+        sealed = await _check_inclusion(store, counted.row, result)
+        _add_not_checked(result, [], False, counted.row.events - sealed)
     return result
 
 
@@ -122,45 +122,44 @@ async def _check_tenant(
     tick: Callable[[], object],
     result: Verification,
 ) -> int:
-    """Gives the number of its events that are not yet sealed."""
+    """Verify a tenant. Returns the number of its events that are not yet sealed."""
     database, subject = store.database, f"tenant {tenant.name}"
     parts = (database, tenant.id, subject, result)
     ledger, totals = tree.TreeCheck(*parts), TotalsCheck(*parts)
-    with result.reading(subject, "Its tree"):
+    with result.guard(subject, "Its tree"):
         await ledger.run(lambda: _signer(store, Verification()), tenant.name, kept)
-    with result.reading(subject, "Its journal"):
+    with result.guard(subject, "Its journal"):
         await ChainCheck(*parts).run(tick)
-    with result.reading(subject, "Its tallies"):
+    with result.guard(subject, "Its tallies"):
         await totals.start()
-    async for census in _censuses(database, tenant.id, result):
-        found, shifts = await conversation.check(store, census, tick)
-        result.include(found)
+    async for counted in _row_counts(database, tenant.id):
+        found, shifts = await conversation.check(store, counted, tick)
+        result.merge(found)
         totals.add(shifts)
-    with result.reading(subject, "Its tallies"):
+    with result.guard(subject, "Its tallies"):
         await totals.finish()
     for (chain,) in await database.fetch(_STRAY_CHAINS, tenant=tenant.id):
         message = f"It has events in {subject}, and its row is gone."
-        result.find("missing", ids.conversation_id(chain), message)
+        result.fail("missing", ids.conversation_id(chain), message)
     return ledger.unsealed
 
 
-async def _censuses(database: Database, tenant: int, result: Verification) -> AsyncIterator[Census]:
+async def _row_counts(database: Database, tenant: int) -> AsyncIterator[RowCounts]:
     after = -(2**63)
     while page := [row[0] for row in await database.fetch(_IDS, tenant=tenant, after=after)]:
-        for start in range(0, len(page), _CENSUS_SIZE):
-            for census in await conversation.take_census(
-                database, page[start : start + _CENSUS_SIZE]
-            ):
-                yield census
+        for start in range(0, len(page), _BATCH):
+            batch = page[start : start + _BATCH]
+            for counted in await conversation.count_rows(database, batch):
+                yield counted
         after = page[-1]
 
 
 async def _check_inclusion(store: Store, row: Conversation, result: Verification) -> int:
-    """Gives the last event that is sealed. Its hash stands for all those before it."""
+    """Check that the tree holds the last sealed event, and so all before it. Returns its `seq`."""
     database, subject = store.database, ids.conversation_id(row.id)
     sealed = await database.rows(Event, _LAST_SEALED, chain=row.id, last=row.events)
     for event in sealed:
-        with result.reading(subject, "Its place in the tree"):
+        with result.guard(subject, "Its place in the tree"):
             (tenant,) = await database.find(Tenant, id=row.tenant)
             (stored,) = await database.find(TreeHead, tenant=row.tenant)
             head = tree.check_signature(stored, await _signer(store, result), tenant.name, result)
@@ -168,12 +167,12 @@ async def _check_inclusion(store: Store, row: Conversation, result: Verification
             path = await Prover(database, head).inclusion(leaf)
             digest = merkle.leaf_hash(event.hash)
             if not merkle.verify_inclusion(digest, leaf, signed.size, path, signed.root):
-                result.find("tree", subject, f"The signed tree does not hold event {event.seq}.")
+                result.fail("tree", subject, f"The signed tree does not hold event {event.seq}.")
     return sealed[0].seq if sealed else 0
 
 
 async def _find_strays(database: Database, result: Verification) -> None:
-    """Rows whose conversation or tenant does not exist, which no other check comes across."""
+    """Report rows whose conversation or tenant does not exist, which no other check reaches."""
     of_tenants = (Conversation, Event, JournalEntry, TreeHead, Tile, Hold, Tally, ApiKey)
     for models, column, owner, name in (
         (conversation.OWNED, "conversation", _row.id, ids.conversation_id),
@@ -185,14 +184,14 @@ async def _find_strays(database: Database, result: Verification) -> None:
             strays = sa.select(named).distinct().where(~sa.exists().where(owner == named))
             for (stray,) in await database.fetch(Query(strays.limit(_MAX_STRAYS))):
                 message = f"It has no row of its own, yet has rows in `{table(model).name}`."
-                result.find("unaccounted", name(stray), message)
+                result.fail("unaccounted", name(stray), message)
 
 
 async def _signer(store: Store, result: Verification) -> Signer:
     try:
         return await sealing.signer_of(store)
     except Misconfigured as error:
-        result.find("signature", "key file", str(error))
+        result.fail("signature", "key file", str(error))
         return Signer(store.keys)
 
 
@@ -208,7 +207,7 @@ def _ticker(progress: Progress | None, total: int) -> Callable[[], object]:
     return tick
 
 
-def _say_what_is_open(
+def _add_not_checked(
     result: Verification, unanchored: list[str], has_kept: bool, unsealed: int
 ) -> None:
     result.explain_masking()
@@ -227,8 +226,8 @@ def _say_what_is_open(
 
 
 @contextmanager
-def _finishing(result: Verification) -> Iterator[None]:
+def _guard_all(result: Verification) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        result.find("unfinished", "store", f"Verification could not go on: {reason(error)}")
+        result.fail("unfinished", "store", f"Verification could not go on: {reason(error)}")

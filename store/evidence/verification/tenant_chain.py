@@ -17,8 +17,8 @@ from store.db.tables.tenants import Tenant
 from store.errors import Unavailable
 from store.evidence.findings import Verification
 from store.evidence.history import stored
-from store.evidence.history.replay import Links
-from store.evidence.history.shapes import JournalEvent
+from store.evidence.history.replay import LinkCheck
+from store.evidence.history.structs import JournalEvent
 from store.records import journal
 from store.records.policy import Policy
 from store.retention import holds
@@ -67,10 +67,10 @@ class ChainCheck:
         for name, count in zip(("events", "journal entries"), counts, strict=True):
             if count != last:
                 message = f"The number of its own {name} is {count}; its chain has {last}."
-                self._result.find(
+                self._result.fail(
                     "unaccounted" if count > last else "missing", self._subject, message
                 )
-        links = Links(self._subject, self._result)
+        links = LinkCheck(self._subject, self._result)
         async for page in stored.event_pages(self._database, self._tenant):
             bounds = {"tenant": self._tenant, "first": page[0].seq, "last": page[-1].seq}
             rows = await self._database.rows(JournalEntry, _BETWEEN, **bounds)
@@ -79,7 +79,7 @@ class ChainCheck:
             for seq, conversation in await self._database.fetch(_DISCLOSED, **bounds):
                 disclosed[seq].append(conversation)
             for event in page:
-                with self._result.reading(self._subject, f"Event {event.seq}"):
+                with self._result.guard(self._subject, f"Event {event.seq}"):
                     row = entries.get(event.seq)
                     logged = stored.journal_event(event, bytes.fromhex(links.hash), row)
                     links.take(logged)
@@ -94,7 +94,7 @@ class ChainCheck:
             links.end_at(last, last_hash)
         for seq in sorted(self._unexplained):
             message = f"Journal entry {seq} has lost its content, and no erasure lists it."
-            self._result.find("missing", self._subject, message)
+            self._result.fail("missing", self._subject, message)
         await self._check_holds()
         await self._check_keys()
         await self._check_row()
@@ -104,7 +104,7 @@ class ChainCheck:
     ) -> None:
         (item,) = event.entries
         if row is None:
-            self._result.find("missing", self._subject, f"Journal entry {event.seq} is missing.")
+            self._result.fail("missing", self._subject, f"Journal entry {event.seq} is missing.")
         elif item.matches(row.salt):
             detail = msgspec.json.decode(row.detail)
             if row.kind in journal.ERASURES:
@@ -113,7 +113,7 @@ class ChainCheck:
                 message = (
                     f"Journal entry {row.seq} is not listed under the conversations it showed."
                 )
-                self._result.find("altered", self._subject, message)
+                self._result.fail("altered", self._subject, message)
         elif (
             values_of(row).items()
             >= (journal.ERASED | {"kind": item.kind, "at": event.at, "actor": event.actor}).items()
@@ -121,10 +121,10 @@ class ChainCheck:
             self._unexplained.add(row.seq)
         else:
             message = f"Journal entry {row.seq} differs from what its event recorded."
-            self._result.find("altered", self._subject, message)
+            self._result.fail("altered", self._subject, message)
 
     async def _check_holds(self) -> None:
-        rows, entries = await self._together(
+        rows, entries = await self._read_with_entries(
             lambda: self._database.find(Hold, tenant=self._tenant), *holds.KINDS
         )
         self._compare(
@@ -133,7 +133,7 @@ class ChainCheck:
         )
 
     async def _check_keys(self) -> None:
-        rows, entries = await self._together(
+        rows, entries = await self._read_with_entries(
             lambda: self._database.find(ApiKey, tenant=self._tenant), "key_created", "key_revoked"
         )
         logged = {}
@@ -146,7 +146,7 @@ class ChainCheck:
         self._compare({row.id: [row.role, row.name, row.revoked_at] for row in rows}, logged)
 
     async def _check_row(self) -> None:
-        (row,), entries = await self._together(
+        (row,), entries = await self._read_with_entries(
             lambda: self._database.find(Tenant, id=self._tenant), "tenant_created", "policy_changed"
         )
         logged: dict[str, Any] = {"policy": {}}
@@ -155,9 +155,9 @@ class ChainCheck:
         policy = msgspec.json.decode(row.policy, type=Policy)
         if (row.name, policy) != (logged.get("name"), msgspec.convert(logged["policy"], Policy)):
             message = "Its name or its policy is not what its journal gives."
-            self._result.find("altered", self._subject, message)
+            self._result.fail("altered", self._subject, message)
 
-    async def _together(
+    async def _read_with_entries(
         self, read: Callable[[], Awaitable[T]], *kinds: str
     ) -> tuple[T, list[JournalEntry]]:
         """Rows, and the entries of these kinds as they stood when the rows were read."""
@@ -174,10 +174,10 @@ class ChainCheck:
         for name in sorted(rows.keys() | logged.keys()):
             if name not in logged:
                 message = f"The journal of {self._subject} does not account for it."
-                self._result.find("unaccounted", name, message)
+                self._result.fail("unaccounted", name, message)
             elif name not in rows:
                 message = f"It is in the journal of {self._subject}, and its row is gone."
-                self._result.find("missing", name, message)
+                self._result.fail("missing", name, message)
             elif rows[name] != logged[name]:
                 message = f"Its row is not what the journal of {self._subject} gives."
-                self._result.find("altered", name, message)
+                self._result.fail("altered", name, message)

@@ -30,7 +30,9 @@ _call, _row = columns(Call), columns(Conversation)
 _tally, _share = columns(Tally), columns(ConversationTally)
 _day = _call.started_at.op("/")(sa.literal_column(str(clock.DAY)))
 _CALLS = table(Conversation).join(table(Call), _call.conversation == _row.id)
-_SHARES = table(ConversationTally).join(table(Conversation), _share.conversation == _row.id)
+_CONVERSATION_TALLIES = table(ConversationTally).join(
+    table(Conversation), _share.conversation == _row.id
+)
 
 
 class TotalsCheck:
@@ -47,7 +49,7 @@ class TotalsCheck:
         calls = sa.select(sa.func.count()).select_from(_CALLS).where(_row.tenant == self._tenant)
         ((count,),) = await self._fetch(calls)
         self._batches = count // _CALLS_AT_ONCE + 1
-        self._before = await self._beyond_calls()
+        self._before = await self._excess_over_calls()
 
     def add(self, shifts: Tallies) -> None:
         for (_, conversation, day, model), amounts in shifts.by_conversation.items():
@@ -59,14 +61,14 @@ class TotalsCheck:
             tallies = _amounts(_tally, _tally.user).where(
                 _tally.tenant == self._tenant, _tally.per_user == per_user
             )
-            shares = _amounts(_share, user).select_from(_SHARES)
+            shares = _amounts(_share, user).select_from(_CONVERSATION_TALLIES)
             found = await self._subtract(tallies, shares.where(_share.tenant == self._tenant))
             for name, day, model in sorted(found):
                 whose = f"user {name!r}" if per_user else "the whole tenant"
-                self._find(day, f"of {whose} for {model} differ from those of its conversations")
+                self._fail(day, f"of {whose} for {model} differ from those of its conversations")
 
     async def _check_conversations(self) -> None:
-        after = await self._beyond_calls()
+        after = await self._excess_over_calls()
         by_day: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
         for (conversation, day, _), amounts in after.items():
             by_day[conversation, day].update(amounts)
@@ -85,9 +87,9 @@ class TotalsCheck:
             if after.get(key, {}) != self._shifts.get(key, {}) and is_steady:
                 wrong |= set() if key[0] in erased else {key[:2]}
         for conversation, day in sorted(wrong):
-            self._find(day, f"of {ids.conversation_id(conversation)} differ from its calls")
+            self._fail(day, f"of {ids.conversation_id(conversation)} differ from its calls")
 
-    async def _beyond_calls(self) -> Differences:
+    async def _excess_over_calls(self) -> Differences:
         """What conversations' tallies hold that their calls, each under its own model, do not."""
         ours = _row.tenant == self._tenant
         asked = await self._fetch(sa.select(_call.model).distinct().select_from(_CALLS).where(ours))
@@ -101,7 +103,7 @@ class TotalsCheck:
         )
 
     async def _subtract(self, left: sa.Select[Any], right: sa.Select[Any]) -> Differences:
-        """Each gives the three parts of a key, and then the parts of the counted amounts."""
+        """The nonzero differences of two queries, whose rows are a `Key` and then the amounts."""
         found: Differences = {}
         for batch in range(self._batches):
             both = (self._signed(left, 1, batch), self._signed(right, -1, batch))
@@ -121,8 +123,8 @@ class TotalsCheck:
     async def _fetch(self, statement: sa.Select[Any]) -> Sequence[Sequence[Any]]:
         return await self._database.fetch(Query(statement))
 
-    def _find(self, day: int, problem: str) -> None:
-        self._result.find(
+    def _fail(self, day: int, problem: str) -> None:
+        self._result.fail(
             "totals", self._subject, f"On {clock.day_of(day)}, the tallies {problem}."
         )
 

@@ -48,7 +48,7 @@ def check_signature(row: TreeHead, signer: Signer, tenant_name: str, result: Ver
         message = "is signed by a retired key: a rotation is unfinished, or a backup was restored"
     else:
         message = "is not signed for this tenant by a key in the key file"
-    result.find("signature", f"tenant {tenant_name}", f"Its stored checkpoint {message}.")
+    result.fail("signature", f"tenant {tenant_name}", f"Its stored checkpoint {message}.")
     return Head(row, checkpoints.parse(row.note))
 
 
@@ -65,7 +65,7 @@ class TreeCheck:
     async def run(
         self, signer: Callable[[], Awaitable[Signer]], tenant_name: str, kept: Sequence[Checkpoint]
     ) -> None:
-        """The signer is asked for after the head is read, so that a rotation cannot overtake it."""
+        """Check the tree. The signer is fetched after the head, so no rotation can overtake it."""
         (state,) = await self._database.fetch(_STATE, tenant=self._tenant)
         sealed, self.unsealed, tile_bytes, *values = state
         signed, edge = Checkpoint("", 0, merkle.EMPTY_ROOT), b""
@@ -74,18 +74,18 @@ class TreeCheck:
             head = check_signature(row, await signer(), tenant_name, self._result)
             signed, edge = head.checkpoint, row.edge
         if sealed != signed.size:
-            self._find(f"Its checkpoint covers {signed.size} events, and {sealed} are sealed.")
+            self._fail(f"Its checkpoint covers {signed.size} events, and {sealed} are sealed.")
         heights = range(TILE_HEIGHT, 64, TILE_HEIGHT)
         if (tile_bytes or 0) != HASH_BYTES * sum(signed.size >> height for height in heights):
-            self._find("Its tiles do not hold as many hashes as its tree has.")
+            self._fail("Its tiles do not hold as many hashes as its tree has.")
 
         sizes = {signed.size, *(each.size for each in kept if each.size <= signed.size)}
         roots = await self._roots(sorted(sizes))
         if signed.size in roots:
             if roots[signed.size] != signed.root:
-                self._find("Its events do not give the root that its checkpoint signs.")
+                self._fail("Its events do not give the root that its checkpoint signs.")
             elif edge != self._edge.get((0, signed.size // TILE_WIDTH), b""):
-                self._find("The newest leaves of its stored tree are not those of its events.")
+                self._fail("The newest leaves of its stored tree are not those of its events.")
         for each in kept:
             if each.size > signed.size:
                 problem = f"The ledger has only {signed.size}: it was cut short, or restored"
@@ -95,7 +95,7 @@ class TreeCheck:
             else:
                 continue
             message = f"The kept checkpoint covers {each.size} events. {problem}"
-            self._result.find("checkpoint", self._subject, message)
+            self._result.fail("checkpoint", self._subject, message)
 
     async def _roots(self, sizes: list[int]) -> dict[int, bytes]:
         """The root at each of these sizes, as far as no leaf is missing."""
@@ -117,7 +117,7 @@ class TreeCheck:
             rows = await self._database.fetch(_LEAVES, tenant=self._tenant, **bounds)
             first = rows[0][0] if rows else end
             if first != start:
-                self._find(f"The events at leaves {start} to {first - 1} have been removed.")
+                self._fail(f"The events at leaves {start} to {first - 1} have been removed.")
             run = [row[1] for place, row in enumerate(rows, first) if row[0] == place]
             yield first, [merkle.leaf_hash(each) for each in run]
             start = first + len(run)
@@ -131,13 +131,13 @@ class TreeCheck:
         self._edge = {name: (self._edge | grown)[name] for name in merkle.edge_tiles(self.size)}
 
     async def _compare(self, level: int, number: int, hashes: bytes) -> None:
-        """Only what is new in this tile. The stored one may have grown further meanwhile."""
+        """Compare a tile's new hashes with the stored tile, which may have grown further."""
         tile = await self._database.get(Tile, tenant=self._tenant, level=level, number=number)
         stored, width = tile.hashes if tile else b"", TILE_WIDTH**level
         for at in range(len(self._edge.get((level, number), b"")), len(hashes), HASH_BYTES):
             if stored[at : at + HASH_BYTES] != hashes[at : at + HASH_BYTES]:
                 first = (number * TILE_WIDTH + at // HASH_BYTES) * width
-                self._find(f"Leaves {first} to {first + width - 1} do not match their tile.")
+                self._fail(f"Leaves {first} to {first + width - 1} do not match their tile.")
 
-    def _find(self, message: str) -> None:
-        self._result.find("tree", self._subject, message)
+    def _fail(self, message: str) -> None:
+        self._result.fail("tree", self._subject, message)

@@ -7,6 +7,7 @@ import sqlite3
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,7 +20,7 @@ from store.evidence.bundles.archive import Archive
 from store.evidence.bundles.layout import About, BodyLine, ConversationLine, ProofLine, RecordLine
 from store.evidence.findings import MAX_LISTED, CheckedTree, Progress, Verification, reason
 from store.evidence.history.replay import HistoryCheck, check_journal_event
-from store.evidence.history.shapes import JournalEvent, LoggedEvent
+from store.evidence.history.structs import JournalEvent, LoggedEvent
 from store.ledger import checkpoints, merkle, signers
 from store.ledger.checkpoints import Checkpoint, VerifierKey
 
@@ -52,10 +53,10 @@ async def verify_bundle(
     checkpoints: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> Verification:
-    """`key` is the pinned key, and `checkpoints` are notes that were kept elsewhere."""
+    """Verify a bundle, against any pinned `key` and any `checkpoints` kept elsewhere."""
     result = Verification()
     with (
-        result.reading(path.name, "The zip file"),
+        result.guard(path.name, "The zip file"),
         Archive.open(path) as archive,
         closing(sqlite3.connect("")) as scratch,
     ):
@@ -64,30 +65,24 @@ async def verify_bundle(
     return result
 
 
+@dataclass
 class _BundleReader:
-    def __init__(
-        self,
-        archive: Archive,
-        scratch: sqlite3.Connection,
-        result: Verification,
-        progress: Progress | None,
-    ) -> None:
-        self._archive = archive
-        self._scratch = scratch
-        self._result = result
-        self._progress = progress
-        self._checkpoint: Checkpoint | None = None
-        self._replay: HistoryCheck | None = None
+    _archive: Archive
+    _scratch: sqlite3.Connection
+    _result: Verification
+    _progress: Progress | None
+    _checkpoint: Checkpoint | None = None
+    _replay: HistoryCheck | None = None
 
     async def run(self, pinned: VerifierKey | None, kept: Sequence[str]) -> None:
         archive, result = self._archive, self._result
-        if not self._has_its_files():
+        if not self._check_file_list():
             return
         key, version = None, layout.FORMAT
-        with result.reading(layout.CHECKPOINT, "It"):
+        with result.guard(layout.CHECKPOINT, "It"):
             note = archive.text(layout.CHECKPOINT)
             self._checkpoint = checkpoints.parse(note)
-        with result.reading(layout.ABOUT, "It"):
+        with result.guard(layout.ABOUT, "It"):
             about = msgspec.json.decode(archive.text(layout.ABOUT), type=About)
             key, version = VerifierKey.parse(about.key), about.format
             known = signers.predecessors(key, about.handovers)
@@ -98,24 +93,24 @@ class _BundleReader:
             if self._checkpoint:
                 self._check_checkpoint(note, self._checkpoint, key, about)
                 self._compare(trust.read_kept(kept, known, result), self._checkpoint, about)
-        with result.reading(layout.PROOFS, "It"):
+        with result.guard(layout.PROOFS, "It"):
             self._read_proofs()
-        with result.reading(layout.RECORDS, "It"):
+        with result.guard(layout.RECORDS, "It"):
             await self._read_records()
-        with result.reading(layout.REPORT, "It"):
+        with result.guard(layout.REPORT, "It"):
             deque(archive.pieces(layout.REPORT), maxlen=0)
-        with result.reading(layout.MANIFEST, "It"):
+        with result.guard(layout.MANIFEST, "It"):
             self._check_manifest(key, version)
         result.explain_masking()
         result.not_checked.append(_INCOMPLETE)
 
-    def _has_its_files(self) -> bool:
+    def _check_file_list(self) -> bool:
         wanted = Counter((layout.MANIFEST, *layout.FILES))
         names = Counter(self._archive.names)
         for name in wanted - names:
-            self._result.find("file", name, "It is missing from the top of the zip file.")
+            self._result.fail("file", name, "It is missing from the top of the zip file.")
         for name in names - wanted:
-            self._result.find("file", name, "It is not part of a bundle, or is there twice.")
+            self._result.fail("file", name, "It is not part of a bundle, or is there twice.")
         return names >= wanted
 
     def _check_checkpoint(
@@ -125,7 +120,7 @@ class _BundleReader:
             self._result.checkpoints.append(CheckedTree.of(checkpoint))
         else:
             message = "It is not signed for this tenant by the bundle's key."
-            self._result.find("signature", layout.CHECKPOINT, message)
+            self._result.fail("signature", layout.CHECKPOINT, message)
 
     def _compare(self, kept: list[Checkpoint], own: Checkpoint, about: About) -> None:
         trust.find_foreign(kept, [own.origin], self._result)
@@ -139,18 +134,18 @@ class _BundleReader:
                 continue
             if not merkle.verify_consistency(old.size, own.size, path, old.root, own.root):
                 message = f"The bundle's ledger does not begin with its {old.size} events."
-                self._result.find("checkpoint", trust.KEPT, message)
+                self._result.fail("checkpoint", trust.KEPT, message)
 
     def _check_manifest(self, key: VerifierKey | None, version: str) -> None:
         note = self._archive.text(layout.MANIFEST)
         kind, *lines = checkpoints.text_of(note).splitlines()
         if key and not checkpoints.signed_by(note, [key]):
-            self._result.find("signature", layout.MANIFEST, "It is not signed by the bundle's key.")
+            self._result.fail("signature", layout.MANIFEST, "It is not signed by the bundle's key.")
         if kind != version or len(lines) != len(layout.FILES):
             raise InvalidInput("It is not the manifest of a bundle in this format.")
         for name, digest in self._archive.digests.items():
             if name != layout.MANIFEST and f"{digest}  {name}" not in lines:
-                self._result.find("file", name, "It differs from what the manifest lists.")
+                self._result.fail("file", name, "It differs from what the manifest lists.")
 
     def _decoded(self, name: str, decoder: msgspec.json.Decoder[T]) -> Iterator[T]:
         for number, line in enumerate(self._archive.lines(name), 1):
@@ -161,7 +156,7 @@ class _BundleReader:
             try:
                 yield decoder.decode(line)
             except (ValueError, msgspec.DecodeError) as error:
-                self._result.find("unreadable", name, f"Line {number}: {reason(error)}")
+                self._result.fail("unreadable", name, f"Line {number}: {reason(error)}")
 
     def _read_proofs(self) -> None:
         for proof in self._decoded(layout.PROOFS, _PROOF):
@@ -185,12 +180,12 @@ class _BundleReader:
                     await replay.take(line)
                 case _:
                     message = "A line stands outside the conversation that it belongs to."
-                    self._result.find("unaccounted", layout.RECORDS, message)
+                    self._result.fail("unaccounted", layout.RECORDS, message)
         self._end_conversation()
         left = self._scratch.execute("SELECT chain, seq FROM proofs LIMIT ?", (MAX_LISTED,))
         for chain, seq in left:
             message = f"Event {seq} of chain {chain} has a proof, and is not where it should be."
-            self._result.find("missing", layout.RECORDS, message)
+            self._result.fail("missing", layout.RECORDS, message)
 
     def _add_body(self, line: BodyLine, replay: HistoryCheck) -> None:
         try:
@@ -199,7 +194,7 @@ class _BundleReader:
             )
             self._scratch.execute("INSERT INTO unused VALUES (?)", (line.number,))
         except sqlite3.IntegrityError:
-            self._result.find("unaccounted", replay.name, f"Body {line.number} is there twice.")
+            self._result.fail("unaccounted", replay.name, f"Body {line.number} is there twice.")
 
     async def _body(self, number: int) -> bytes | None:
         self._scratch.execute("DELETE FROM unused WHERE number = ?", (number,))
@@ -214,7 +209,7 @@ class _BundleReader:
         self._check_proof(replay.name, f"{replay.id:016x}", replay.links.seq, replay.links.hash)
         (unused,) = self._scratch.execute("SELECT min(number) FROM unused").fetchone()
         if unused is not None:
-            self._result.find("unaccounted", replay.name, f"No record refers to body {unused}.")
+            self._result.fail("unaccounted", replay.name, f"No record refers to body {unused}.")
         self._scratch.execute("DELETE FROM bodies")
         self._scratch.execute("DELETE FROM unused")
 
@@ -223,10 +218,10 @@ class _BundleReader:
         row = self._scratch.execute(f"SELECT line {which}", (chain, seq)).fetchone()
         self._scratch.execute(f"DELETE {which}", (chain, seq))
         if row is None:
-            self._result.find("tree", subject, f"{layout.PROOFS} has no proof of event {seq}.")
+            self._result.fail("tree", subject, f"{layout.PROOFS} has no proof of event {seq}.")
         elif tree := self._checkpoint:
             proof = _PROOF.decode(row[0])
             leaf = merkle.leaf_hash(bytes.fromhex(event_hash))
             path = [bytes.fromhex(each) for each in proof.path]
             if not merkle.verify_inclusion(leaf, proof.leaf, tree.size, path, tree.root):
-                self._result.find("tree", subject, f"The signed tree does not hold event {seq}.")
+                self._result.fail("tree", subject, f"The signed tree does not hold event {seq}.")

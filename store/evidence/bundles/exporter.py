@@ -65,7 +65,7 @@ class Exported(msgspec.Struct):
 async def export(
     store: Store, caller: Caller, scope: Scope, file: IO[bytes], from_size: int | None = None
 ) -> Exported:
-    """`from_size` is the size of a kept checkpoint, with which the bundle can then be compared."""
+    """Write a bundle to `file`. With `from_size`, prove growth from a checkpoint of that size."""
     tenant, conversations = await _select(store, caller, scope)
     named = conversations[0] if scope.conversation else 0
     asked = msgspec.to_builtins(scope)
