@@ -1,11 +1,12 @@
 """Opening the store: connect, migrate the schema, check the key file, and upgrade stored data."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from store import bus, db, upgrades
 from store.config import Config
-from store.db import Database, schema
+from store.db import Database, Stale, schema
+from store.db.encryption import HASH_KEY, new_key
 from store.db.statements import insert_missing, new
 from store.db.tables.tenants import Instance
 from store.errors import Misconfigured
@@ -21,6 +22,7 @@ async def open_store(config: Config) -> AsyncIterator[Store]:
         stack.push_async_callback(database.close)
         await schema.migrate(database)
         keys = await _keys(config, database)
+        await _open_encryption(database)
         url = config.redis_url.get_secret_value() if config.redis_url else None
         store = Store(config, database, bus.connect(url, keys.fingerprint[:8]), keys)
         await store.bus.start()
@@ -28,6 +30,13 @@ async def open_store(config: Config) -> AsyncIterator[Store]:
         await stack.enter_async_context(store.closing)
         await upgrades.upgrade(store)
         yield store
+
+
+async def _open_encryption(database: Database) -> None:
+    while not (found := await database.encryption.keys([HASH_KEY])):
+        with suppress(Stale):
+            await database.commit([new_key(HASH_KEY)])
+    database.encryption.hash_key = found[HASH_KEY]
 
 
 async def _keys(config: Config, database: Database) -> Keyring:

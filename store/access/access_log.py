@@ -204,7 +204,9 @@ def of_user(
     model: type[Conversation | JournalEntry], tenant: int, user: str
 ) -> sa.ColumnElement[bool]:
     row = columns(model)
-    return sa.and_(row.tenant == tenant, row.user == user, row.user != sa.literal_column("''"))
+    return sa.and_(
+        row.tenant == tenant, row.user_hash == user, row.user_hash != sa.literal_column("''")
+    )
 
 
 def _touching(tenant: int, conversations: Any) -> list[sa.Select[Any]]:

@@ -15,11 +15,11 @@ from store.access.keys import TOKEN_PREFIX, digest_of
 from store.context import wire
 from store.context.requests import refusals
 from store.context.settings import Settings
-from store.db import Database
+from store.db import Database, encryption
 from store.db.statements import Write, columns, delete, guarded, insert, new, param, table
 from store.db.tables.access import UserToken
 from store.errors import InvalidInput
-from store.records import clock, packs
+from store.records import clock, ids, packs
 from store.records.callers import Caller
 from store.records.store import Store
 from store.records.tenants import until_every_process_knows
@@ -54,6 +54,7 @@ async def mint(
         digest=digest_of(secret),
         tenant=caller.tenant,
         expires_at=clock.after(seconds, clock.now()),
+        key_id=ids.random_id(),
         keeps_settings=int(keep_settings),
         user=user,
         api_key=caller.actor,
@@ -62,12 +63,12 @@ async def mint(
     )
     if settings.tokens:
         row.credentials = mcp_tokens.encrypt(store.keys, settings.tokens, tenant.id)
-    await store.database.commit([insert(row)])
+    await store.database.commit([encryption.new_key(row.key_id), insert(row)])
     return Minted(secret, clock.shown(row.expires_at))
 
 
 async def revoke(database: Database, tenant: int, user: str) -> None:
-    await database.commit([delete(UserToken, tenant=tenant, user=user)])
+    await database.commit([delete(UserToken, tenant=tenant, user_hash=user)])
     await until_every_process_knows()
 
 

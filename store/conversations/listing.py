@@ -44,7 +44,7 @@ class ListQuery(Paging, kw_only=True):
 
 def of_user(user: str) -> list[Any]:
     """Conditions for one user's conversations. The literal lets the planner use the index."""
-    return [_conversation.user == user, sa.text("\"user\" <> ''")]
+    return [_conversation.user_hash == user, sa.text("user_hash <> ''")]
 
 
 async def conditions(

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from store.db.statements import Query, Row, Write, lookup, row_type
+from store.db.encryption import Encryption, Rows
+from store.db.statements import Query, Row, Statement, Write, lookup, row_type
 from store.errors import Unavailable
 
 T = TypeVar("T")
@@ -50,16 +51,38 @@ class Database(ABC):
     dialect: sa.Dialect
     can_scrub = False
 
-    @abstractmethod
-    async def fetch(self, query: Query, /, **params: Any) -> Sequence[Sequence[Any]]:
-        """Run one statement. If it writes, it is committed when this returns."""
+    def __init__(self) -> None:
+        self.encryption = Encryption(self.fetch)
 
-    @abstractmethod
+    async def fetch(self, query: Query, /, **params: Any) -> Rows:
+        """Run one statement. If it writes, it is committed when this returns."""
+        statement = query.compiled(self.dialect)
+        (arguments,) = await self.encryption.arguments([(statement, params)])
+        rows = await self._fetch(statement, arguments)
+        if not (rows and statement.hidden_results):
+            return rows
+        rows, has_keys = await self.encryption.results(statement, rows)
+        if not (has_keys or statement.writes):  # An erasure may have come between the two reads.
+            again = await self._fetch(statement, arguments)
+            rows, _ = await self.encryption.results(statement, again)
+        return rows
+
     async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
         """Make all the writes or none. Stale if `guard` touches no row, or else KeyTaken.
 
         The writes must not depend on each other: no two may touch the same row.
         """
+        given = [guard, *writes] if guard else writes
+        batch = [(write.query.compiled(self.dialect), write.params) for write in given]
+        arguments = await self.encryption.arguments(batch)
+        bound = [(each.sql, values) for (each, _), values in zip(batch, arguments, strict=True)]
+        await self._commit(bound, guard is not None)
+
+    @abstractmethod
+    async def _fetch(self, statement: Statement, arguments: list[Any]) -> Rows: ...
+
+    @abstractmethod
+    async def _commit(self, bound: list[tuple[str, list[Any]]], has_guard: bool) -> None: ...
 
     @abstractmethod
     async def is_writable(self) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from typing import Any, Self
@@ -13,8 +13,9 @@ from sqlalchemy.dialects.postgresql.asyncpg import PGDialect_asyncpg
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from store.db.base import ROOM_BYTES, Database, KeyTaken, Stale
+from store.db.encryption import Rows
 from store.db.postgres_url import PostgresUrl
-from store.db.statements import GUARDED, Query, Write
+from store.db.statements import GUARDED, Statement
 from store.errors import Misconfigured, Unavailable
 
 # Each distinct run of statements is prepared once for each connection. Long runs seldom recur.
@@ -51,6 +52,7 @@ class Postgres(Database):
     dialect = PGDialect_asyncpg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 
     def __init__(self, url: PostgresUrl, pool_size: int) -> None:
+        super().__init__()
         self._url = url
         self._is_pooled = bool(url.is_pooled)
         self._was_full = False
@@ -104,20 +106,17 @@ class Postgres(Database):
         await connection.close()
         return await self._open(**options)
 
-    async def fetch(self, query: Query, /, **params: Any) -> Sequence[Sequence[Any]]:
-        sql, arguments = query.bind(self.dialect, params)
+    async def _fetch(self, statement: Statement, arguments: list[Any]) -> Rows:
         async with self._translate_errors():
-            rows: list[Any] = await self._pool.fetch(sql, *arguments)
+            rows: Rows = await self._pool.fetch(statement.sql, *arguments)
         return rows
 
-    async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
-        batch = [guard, *writes] if guard else writes
-        bound = [write.query.bind(self.dialect, write.params) for write in batch]
+    async def _commit(self, bound: list[tuple[str, list[Any]]], has_guard: bool) -> None:
         shape = tuple((sql, len(values)) for sql, values in bound)
-        sql = _combine(shape, guard is not None) if len(bound) <= _MAX_COMBINED else None
+        sql = _combine(shape, has_guard) if len(bound) <= _MAX_COMBINED else None
         async with self._translate_errors():
             if sql is None:
-                await self._commit_one_by_one(bound, guard is not None)
+                await self._commit_one_by_one(bound, has_guard)
             elif bound:
                 arguments = [value for _, values in bound for value in values]
                 if not await self._pool.fetchval(sql, *arguments):

@@ -6,7 +6,7 @@ import os
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +18,8 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from store.db import full_text
 from store.db.base import ROOM_BYTES, Database, KeyTaken, Stale
-from store.db.statements import Query, Write
+from store.db.encryption import Rows
+from store.db.statements import Statement
 from store.errors import Unavailable
 
 T = TypeVar("T")
@@ -36,6 +37,7 @@ class Sqlite(Database):
     can_scrub = True
 
     def __init__(self, path: Path) -> None:
+        super().__init__()
         self._path = path
         self._writer = ThreadPoolExecutor(1, "sqlite-write")
         self._readers = ThreadPoolExecutor(4, "sqlite-read")
@@ -49,22 +51,18 @@ class Sqlite(Database):
         await database._run(database._writer, lambda db: db.execute("PRAGMA journal_mode = WAL"))
         return database
 
-    async def fetch(self, query: Query, /, **params: Any) -> Sequence[Sequence[Any]]:
-        sql, arguments = self._bind(Write(query, params))
-        threads = self._writer if query.writes else self._readers
-        return await self._run(threads, lambda db: db.execute(sql, arguments).fetchall())
+    async def _fetch(self, statement: Statement, arguments: list[Any]) -> Rows:
+        threads, values = self._writer if statement.writes else self._readers, _bound(arguments)
+        return await self._run(threads, lambda db: db.execute(statement.sql, values).fetchall())
 
-    async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
-        check = self._bind(guard) if guard else None
-        bound = [self._bind(write) for write in writes]
-
+    async def _commit(self, bound: list[tuple[str, list[Any]]], has_guard: bool) -> None:
         def transaction(db: sqlite3.Connection) -> None:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                if check and not db.execute(*check).rowcount:
-                    raise Stale
-                for sql, arguments in bound:
-                    db.execute(sql, arguments)
+                for position, (sql, arguments) in enumerate(bound):
+                    touched = db.execute(sql, _bound(arguments)).rowcount
+                    if has_guard and position == 0 and not touched:
+                        raise Stale
 
         await self._run(self._writer, transaction)
 
@@ -127,10 +125,6 @@ class Sqlite(Database):
             self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._path.touch(mode=0o600)
 
-    def _bind(self, write: Write) -> tuple[str, list[Any]]:
-        sql, arguments = write.query.bind(self.dialect, write.params)
-        return sql, [json.dumps(value) if type(value) is list else value for value in arguments]
-
     async def _run(self, threads: ThreadPoolExecutor, work: Callable[[sqlite3.Connection], T]) -> T:
         loop = asyncio.get_running_loop()
         try:
@@ -154,3 +148,7 @@ class Sqlite(Database):
             self._connections[thread] = connection
             connection.executescript(_PRAGMAS)
         return self._connections[thread]
+
+
+def _bound(arguments: list[Any]) -> list[Any]:
+    return [json.dumps(value) if type(value) is list else value for value in arguments]

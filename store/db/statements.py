@@ -5,7 +5,7 @@ query. SQLAlchemy's type conversions do not run, so a type that needs them is re
 carries GUARDED, so that a batch can make it depend on its first statement.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import compress
 from operator import ne
@@ -20,10 +20,12 @@ from sqlalchemy.sql.functions import FunctionElement
 from sqlalchemy.types import NullType, TypeEngine
 from sqlmodel import AutoString, SQLModel
 
+from store.db.column_types import Encrypted, Hashed
+
 Row = TypeVar("Row", bound=SQLModel)
 
 GUARDED = sa.text("'guarded' = 'guarded'")
-# Values of these types are the same to Python and to both drivers.
+# Values of these types are the same to Python and the drivers. `encryption` sees to the last two.
 _PLAIN_TYPES = {
     sa.Integer,
     sa.BigInteger,
@@ -33,8 +35,26 @@ _PLAIN_TYPES = {
     AutoString,
     sa.LargeBinary,
     NullType,
+    Encrypted,
+    Hashed,
 }
 _UPSERTS: dict[str, Any] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
+
+
+class Statement(NamedTuple):
+    """A query as compiled for one database."""
+
+    sql: str
+    names: list[str]
+    fixed: dict[str, Any]
+    writes: bool
+    # The places of the arguments, and of the result's columns, that are encrypted or hashed.
+    hidden_arguments: list[tuple[int, Encrypted | Hashed]]
+    hidden_results: list[tuple[int, Encrypted | Hashed]]
+
+    def arguments(self, params: dict[str, Any]) -> list[Any]:
+        values = self.fixed | params if self.fixed else params
+        return list(map(values.__getitem__, self.names))
 
 
 class Query:
@@ -42,25 +62,32 @@ class Query:
 
     def __init__(self, statement: sa.ClauseElement | Callable[[str], sa.ClauseElement]) -> None:
         self._statement = statement
-        self._compiled: dict[str, tuple[str, list[str], dict[str, Any]]] = {}
-        self.writes = False
+        self._compiled: dict[str, Statement] = {}
 
-    def bind(self, dialect: sa.Dialect, params: dict[str, Any]) -> tuple[str, list[Any]]:
-        sql, names, fixed = self._compiled.get(dialect.name) or self._compile(dialect)
-        values = fixed | params if fixed else params
-        return sql, list(map(values.__getitem__, names))
+    def compiled(self, dialect: sa.Dialect) -> Statement:
+        return self._compiled.get(dialect.name) or self._compile(dialect)
 
-    def _compile(self, dialect: sa.Dialect) -> tuple[str, list[str], dict[str, Any]]:
+    def _compile(self, dialect: sa.Dialect) -> Statement:
         statement = self._statement(dialect.name) if callable(self._statement) else self._statement
-        self.writes = isinstance(statement, sa.UpdateBase)
         compiled = cast(SQLCompiler, statement.compile(dialect=dialect))
-        for bind, name in compiled.bind_names.items():
+        binds = {name: bind for bind, name in compiled.bind_names.items()}
+        for name, bind in binds.items():
             _check_type(bind.type, f"The parameter {name}")
-        fixed = {
-            name: bind.value for bind, name in compiled.bind_names.items() if not bind.required
-        }
-        self._compiled[dialect.name] = (str(compiled), list(compiled.positiontup or ()), fixed)
+        names = list(compiled.positiontup or ())
+        self._compiled[dialect.name] = Statement(
+            str(compiled),
+            names,
+            {name: bind.value for name, bind in binds.items() if not bind.required},
+            isinstance(statement, sa.UpdateBase),
+            _hidden(binds[name] for name in names),
+            _hidden(getattr(statement, "exported_columns", ())),
+        )
         return self._compiled[dialect.name]
+
+
+def _hidden(elements: Iterable[sa.ColumnElement[Any]]) -> list[tuple[int, Encrypted | Hashed]]:
+    types = enumerate(each.type for each in elements)
+    return [(place, kind) for place, kind in types if isinstance(kind, Encrypted | Hashed)]
 
 
 class Write(NamedTuple):
@@ -142,28 +169,41 @@ def values_of(row: SQLModel) -> dict[str, Any]:
     return msgspec.structs.asdict(cast(msgspec.Struct, row))
 
 
+def _written(row: SQLModel) -> dict[str, Any]:
+    """A row's values, with each hash column given the value that it is the hash of."""
+    values = values_of(row)
+    for name, source in _hashes(_model_of(row)):
+        values[name] = values[source]
+    return values
+
+
+@cache
+def _hashes(model: type[SQLModel]) -> list[tuple[str, str]]:
+    return [(c.name, c.type.of) for c in table(model).c if isinstance(c.type, Hashed) and c.type.of]
+
+
 def _model_of(row: SQLModel) -> type[SQLModel]:
     return cast(type[SQLModel], row._model)  # type: ignore[attr-defined]
 
 
 def insert(row: SQLModel) -> Write:
     """Insert a row. If its key is taken, the batch is stale."""
-    return Write(_insert(_model_of(row), None), values_of(row))
+    return Write(_insert(_model_of(row), None), _written(row))
 
 
 def insert_missing(row: SQLModel) -> Write:
     """Insert a row unless its key is taken."""
-    return Write(_insert(_model_of(row), ()), values_of(row))
+    return Write(_insert(_model_of(row), ()), _written(row))
 
 
 def accumulate(row: SQLModel, amounts: tuple[str, ...]) -> Write:
     """Insert a row, or add its `amounts` to the row that has its key."""
-    return Write(_insert(_model_of(row), amounts), values_of(row))
+    return Write(_insert(_model_of(row), amounts), _written(row))
 
 
 def update(before: Row, after: Row, expect: tuple[str, ...] = ()) -> Write:
     """Write the columns that differ, provided that those in `expect` are as they were."""
-    old, values = values_of(before), values_of(after)
+    old, values = _written(before), _written(after)
     differing = tuple(compress(values, map(ne, values.values(), old.values())))
     query, matched = _update(_model_of(before), differing, expect)
     return Write(query, values | {f"old_{name}": old[name] for name in matched})

@@ -35,14 +35,16 @@ _here = _mark.conversation == param("conversation")
 _by_thread = _marks.where(_mark.thread == param("thread"))
 _BY_THREAD = Query(_by_thread)
 _BY_THREAD_OF_USER = Query(
-    _by_thread.where(_conversation.id == _mark.conversation, _conversation.user == param("user"))
+    _by_thread.where(
+        _conversation.id == _mark.conversation, _conversation.user_hash == param("user")
+    )
 )
 _NAMED = Query(
     sa.select(_conversation.id).where(
         _conversation.tenant == param("tenant"),
-        _conversation.user == param("user"),
-        _conversation.name == param("name"),
-        sa.text("name <> ''"),
+        _conversation.user_hash == param("user"),
+        _conversation.name_hash == param("name"),
+        sa.text("name_hash <> ''"),
     )
 )
 

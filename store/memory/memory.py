@@ -53,6 +53,7 @@ PATH = (
     .scalar_subquery()
 )
 VERSIONS = sa.select(table(MemoryVersion), PATH).where(_IN_FOLDER, PATH.is_not(None))
+_PATHS = Query(sa.select(_text.file, _text.path).where(_TEXT_IN_FOLDER))
 _CURRENT = Query(VERSIONS.where(sa.text("is_current = 1")))
 _LATEST = Query(sa.select(sa.func.max(_version.number)).where(_IN_FOLDER))
 _TEXTS = Query(
@@ -123,6 +124,13 @@ async def place_of(snapshot: Snapshot) -> FolderKey:
     if row.user and (await snapshot.settings()).options.memory == "user":
         return FolderKey(row.tenant, user=row.user)
     return FolderKey(row.tenant, conversation=row.id)
+
+
+async def files_named(database: Database, key: FolderKey, path: str) -> list[int]:
+    """The numbers of the folder's files, past or present, that have this path."""
+    return list(
+        {file for file, name in await database.fetch(_PATHS, **key._asdict()) if name == path}
+    )
 
 
 async def current(database: Database, key: FolderKey) -> list[File]:
@@ -220,7 +228,7 @@ class Folder:
         change, key, old = self._change, self._key, self.files.pop(path, None)
         shared = {
             "tenant": key.tenant,
-            "user": key.user,
+            "user": change.database.encryption.digest(key.user),
             "number": self._latest,
             "file": old.row.file if old else self._latest,
         }

@@ -21,7 +21,7 @@ _MAX_VERSIONS = 100  # In a page, since each comes with the file's whole text.
 _number = columns(MemoryVersion).number
 _AFTER = memory.VERSIONS.where(_number > param("after")).order_by(_number).limit(param("limit"))
 _ALL = Query(_AFTER)
-_OF_PATH = Query(_AFTER.where(sa.bindparam("path", type_=sa.String) == memory.PATH))
+_OF_FILES = Query(_AFTER.where(among(columns(MemoryVersion).file, "files")))
 _WRITERS = Query(
     sa.select(columns(MemoryVersion).writer).where(
         *(columns(MemoryVersion)[name] == param(name) for name in FolderKey._fields),
@@ -62,9 +62,10 @@ async def versions(
     store: Store, caller: Caller, key: FolderKey, query: MemoryQuery
 ) -> Page[MemoryFile]:
     limit, after = min(query.limit, _MAX_VERSIONS), query.position(paging.Number, 0)
-    statement = _ALL if query.path is None else _OF_PATH
+    statement = _ALL if query.path is None else _OF_FILES
+    files = [] if query.path is None else await memory.files_named(store.database, key, query.path)
     found = await memory.read(
-        store.database, key, statement, after=after, limit=limit + 1, path=query.path
+        store.database, key, statement, after=after, limit=limit + 1, files=files
     )
     next_page = paging.token(found[limit - 1].row.number) if len(found) > limit else None
     return Page(await _log_and_report(store, caller, key, found[:limit]), next_page)

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 from store.context.history.window import Window
 from store.context.message import Body
 from store.context.settings import Settings
-from store.db import KeyTaken
+from store.db import KeyTaken, encryption
 from store.db.statements import Write, changed, insert, insert_missing, new, update
 from store.db.tables.base import belongs_to_conversation
 from store.db.tables.conversations import Call, Conversation, RunInput, RunRow, Span
@@ -136,6 +136,7 @@ class Change(Snapshot):
             self.record("details", 0, committed.details(row))
         writes = [*self.writes, *run_writes, *await self._pack_writes()]
         writes += [write for part in self._parts.values() for write in part.writes(self)]
+        writes += [encryption.new_key(self.id)] if is_new else []
         writes += map(insert, self.spans)
         writes += [update(old, call) if old else insert(call) for old, call in self.calls.values()]
         if self._entries or row.head != self.before.head:

@@ -85,7 +85,7 @@ def memory_write(version: MemoryVersion, typed: MemoryText | None) -> dict[str, 
     fields |= _pick(version, ("file", "created_at", "command"))
     apart = {}
     if typed:
-        fields |= {"user": version.user, "text": typed.text.decode()}
+        fields |= {"user": str(version.user), "text": typed.text.decode()}
         # Deleting or renaming a directory names files that other conversations have named, so a
         # bundle must be able to leave the path out.
         if version.user and version.command in ("delete", "rename"):

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import sqlalchemy as sa
 
 from store.context.wire import Json, encode
-from store.db import Database, Stale, retry_stale
+from store.db import Database, Stale, encryption, retry_stale
 from store.db.statements import (
     Query,
     Write,
@@ -34,7 +34,7 @@ from store.db.tables.retention import Reservation
 from store.db.tables.tenants import Tenant
 from store.errors import NotFound, Unavailable
 from store.ledger import chain
-from store.records import clock, committed, idempotency
+from store.records import clock, committed, idempotency, ids
 from store.records.callers import Caller
 
 T = TypeVar("T")
@@ -42,7 +42,12 @@ T = TypeVar("T")
 CONVERSATION_ERASED = "conversation_erased"
 USER_ERASED = "user_erased"
 ERASURES = (CONVERSATION_ERASED, USER_ERASED)  # The kinds of entry that are never erased.
-ERASED = {"salt": b"", "user": "", "detail": b"null"}  # What erasure leaves of an entry's content.
+ERASED = {
+    "salt": b"",
+    "user": "",
+    "user_hash": "",
+    "detail": b"null",
+}  # What erasure leaves of an entry's content.
 
 _UNRESERVED_ATTEMPTS = 2
 _RESERVED_SECONDS = 3
@@ -81,6 +86,7 @@ class TenantChange:
             tenant=self.row.id,
             seq=self.row.events + 1,
             at=self.now,
+            key_id=ids.random_id(),
             kind=kind,
             actor=actor or self.caller.actor,
             conversation=conversation,
@@ -90,7 +96,7 @@ class TenantChange:
         )
         commitment = chain.commit(entry.salt, kind, entry.seq, committed.journal(entry))
         event = committed.next_event(self.row, self.row.id, self.now, entry.actor, [commitment])
-        self.writes += [insert(entry), insert(event)]
+        self.writes += [encryption.new_key(entry.key_id), insert(entry), insert(event)]
         self.conversation, self.user = conversation, user
         return entry
 

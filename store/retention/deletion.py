@@ -27,6 +27,7 @@ from store.db.statements import (
     param,
     table,
 )
+from store.db.tables.base import user_column
 from store.db.tables.conversations import Call, Conversation
 from store.db.tables.ledger import JournalEntry
 from store.db.tables.retention import Disclosure, Mention, Sweep
@@ -62,8 +63,8 @@ def _of_user(target: sa.Table) -> list[Any]:
     row = target.c
     found = [
         row.tenant == param("id"),
-        row.user == param("who"),
-        row.user != sa.literal_column("''"),
+        user_column(target) == param("who"),
+        user_column(target) != sa.literal_column("''"),
     ]
     if "conversation" in row:
         found.append(sa.func.coalesce(row.conversation, 0) == 0)
@@ -102,7 +103,7 @@ _ENDED_CALLS = Query(
     .order_by(_call.number)
 )
 _erasable = sa.select(_entry.seq, _entry.kind).where(
-    _entry.salt != b"", *(_entry.kind != kind for kind in journal.ERASURES)
+    sa.func.length(_entry.salt) > 0, *(_entry.kind != kind for kind in journal.ERASURES)
 )
 _mentions = sa.select(columns(Mention).seq).where(columns(Mention).conversation == param("id"))
 _ENTRIES_OF_CONVERSATION = Query(
@@ -120,7 +121,7 @@ _UNLINK_FROM_USER = guarded(
         sa.exists().where(
             _entry.tenant == _disclosure.tenant,
             _entry.seq == _disclosure.seq,
-            _entry.user != sa.literal_column("''"),
+            _entry.user_hash != sa.literal_column("''"),
         ),
     )
 )

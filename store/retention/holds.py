@@ -73,12 +73,14 @@ class HoldReport(msgspec.Struct):
 def _covers(conversation: Any, user: Any) -> sa.ColumnElement[bool]:
     return sa.and_(
         (_hold.conversation == 0) | (_hold.conversation == conversation),
-        (_hold.user == "") | (_hold.user == user),
+        (_hold.user_hash == "") | (_hold.user_hash == user),
     )
 
 
 ON_HOLD = sa.exists().where(
-    _hold.tenant == _conversation.tenant, _IN_FORCE, _covers(_conversation.id, _conversation.user)
+    _hold.tenant == _conversation.tenant,
+    _IN_FORCE,
+    _covers(_conversation.id, _conversation.user_hash),
 )
 _COVERING = Query(
     sa.select(table(Hold))
@@ -184,9 +186,11 @@ def _placed(entry: JournalEntry) -> Hold:
         tenant=entry.tenant,
         seq=entry.seq,
         placed_at=entry.at,
+        key_id=entry.key_id,
         placed_by=entry.actor,
         conversation=entry.conversation,
         user=entry.user,
+        user_hash=entry.user_hash,
         **_detail(entry),
     )
 

@@ -8,6 +8,7 @@ from sqlmodel import SQLModel
 
 from store.db import Database
 from store.db.statements import Query, param, table
+from store.db.tables.base import user_column
 from store.db.tables.ledger import JournalEntry
 from store.db.tables.retention import Hold
 from store.db.tables.tenants import Idempotency
@@ -28,8 +29,8 @@ def _any_row() -> Query:
         # The literal lets the planner choose a partial index.
         sa.exists().where(
             each.c.tenant == param("id"),
-            each.c.user == param("who"),
-            each.c.user != sa.literal_column("''"),
+            user_column(each) == param("who"),
+            user_column(each) != sa.literal_column("''"),
         )
         for each in SQLModel.metadata.sorted_tables
         if each not in _IGNORED and "tenant" in each.c and "user" in each.c

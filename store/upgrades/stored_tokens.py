@@ -73,7 +73,7 @@ async def in_user_tokens(store: Store, place: str) -> str | None:
             if masked != raw:
                 after = changed(row, settings=packs.compress(masked))
                 after.credentials = mcp_tokens.encrypt(store.keys, tokens, row.tenant)
-                await store.database.commit([], update(row, after, expect=("settings",)))
+                await store.database.commit([], update(row, after))
     return rows[-1].digest.hex() if rows else None
 
 

@@ -64,7 +64,7 @@ def _queries(per_user: bool) -> tuple[Query, Query]:
         _conversation.tenant + sa.literal_column("0") == sa.bindparam("tenant", type_=sa.BigInteger)
     ]
     if per_user:
-        ours.append(_conversation.user == param("user"))
+        ours.append(_conversation.user_hash == param("user"))
     in_flight = [
         _call.deadline.is_not(None),
         sa.exists().where(_conversation.id == _call.conversation, *ours),

@@ -154,15 +154,24 @@ def _of_tallies(caller: Caller, query: UsageQuery, *, per_user: bool) -> sa.Sele
 
 
 async def _by_user(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
-    """Totals by user. A page starts at a user, so it sums only its own users' tallies."""
-    groups = (
-        _of_tallies(caller, query, per_user=True)
-        .add_columns(_tally.user)
-        .where(_tally.user >= query.position(User, ""))
-        .group_by(_tally.user)
-        .order_by(_tally.user)
+    """Totals by user. Tallies hold only a hash of the id, so the ids come from conversations."""
+    ours = _conversation.tenant == caller.tenant, sa.text("user_hash <> ''")
+    one_each = (
+        sa.select(sa.func.min(_conversation.id)).where(*ours).group_by(_conversation.user_hash)
     )
-    rows = await store.database.fetch(Query(groups.limit(query.limit + 1)))
+    named = sa.select(_conversation.user_hash, _conversation.user).where(
+        _conversation.id.in_(one_each)
+    )
+    names = {"": ""} | {row[0]: row[1] for row in await store.database.fetch(Query(named))}
+    groups = (
+        _of_tallies(caller, query, per_user=True).add_columns(_tally.user).group_by(_tally.user)
+    )
+    found = await store.database.fetch(Query(groups))
+    start = query.position(User, "")
+    rows = [(*row[:-1], names[row[-1]]) for row in found if row[-1] in names]
+    rows = sorted((row for row in rows if row[-1] >= start), key=lambda row: row[-1])[
+        : query.limit + 1
+    ]
     return _page(query, rows, rows and rows[-1][-1])
 
 

@@ -31,7 +31,7 @@ def test_a_column_whose_type_converts_values_is_refused():
 def test_a_parameter_whose_type_converts_values_is_refused():
     query = Query(sa.select(sa.literal(datetime.now(UTC))))
     with pytest.raises(TypeError, match="has the type DateTime"):
-        query.bind(Sqlite.dialect, {})
+        query.compiled(Sqlite.dialect)
 
 
 async def test_the_schema_refuses_rows_that_break_an_invariant(world):

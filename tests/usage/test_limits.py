@@ -181,7 +181,7 @@ async def test_without_limits_nothing_is_counted(world, monkeypatch):
     fetch = database.fetch
 
     async def noting(query, /, **params):
-        statements.append(query.bind(database.dialect, params)[0])
+        statements.append(query.compiled(database.dialect).sql)
         return await fetch(query, **params)
 
     monkeypatch.setattr(database, "fetch", noting)

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
-from store.db.tables.base import big, check, key
+from store.db.tables.base import big, check, encrypted, encrypted_text, hashed, key
 
 
 class UserToken(SQLModel, table=True):
@@ -13,11 +13,13 @@ class UserToken(SQLModel, table=True):
     digest: bytes = key()
     tenant: int = big()
     expires_at: int = big()
+    key_id: int = big()
     keeps_settings: int
-    user: str
+    user: str = encrypted_text(under="key_id")
+    user_hash: str = hashed(of="user")
     api_key: str  # The id of the key that minted it.
-    options: bytes
-    settings: bytes  # Compressed.
+    options: bytes = encrypted(under="key_id")
+    settings: bytes = encrypted(under="key_id")  # Compressed.
     credentials: bytes | None = None  # The MCP tokens that `settings` has masked, encrypted.
 
 

@@ -2,7 +2,7 @@
 
 from sqlmodel import SQLModel
 
-from store.db.tables.base import big, key
+from store.db.tables.base import big, encrypted, key
 
 
 class ViewVersion(SQLModel, table=True):
@@ -15,7 +15,7 @@ class ViewVersion(SQLModel, table=True):
     event: int = big()  # Its event's place in the conversation's chain, and its subject there.
     call: int = key()
     version: int = key()
-    data: bytes  # The view and the measurement behind it, compressed.
+    data: bytes = encrypted()  # The view and the measurement behind it, compressed.
 
 
 class MeasuringTurn(SQLModel, table=True):

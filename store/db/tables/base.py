@@ -9,6 +9,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
+from store.db.column_types import Encrypted, Hashed
+
 SQLModel.metadata.naming_convention = {
     "pk": "%(table_name)s_key",
     "uq": "%(table_name)s_%(column_0_N_name)s_unique",
@@ -23,6 +25,25 @@ def big(default: Any = ..., *, key: bool = False) -> Any:
 
 def key() -> Any:
     return Field(primary_key=True)
+
+
+def encrypted(default: Any = ..., *, under: str = "conversation", empty: bytes | str = b"") -> Any:
+    """A column of bytes that is encrypted under the data key that the column `under` names."""
+    return Field(default, sa_type=Encrypted(under, empty))
+
+
+def encrypted_text(default: Any = ..., *, under: str = "conversation") -> Any:
+    return encrypted(default, under=under, empty="")
+
+
+def hashed(default: Any = ..., *, of: str | None = None, key: bool = False) -> Any:
+    """A column of text that is stored as a keyed hash, of itself or of the column `of`."""
+    return Field("" if of else default, sa_type=Hashed(of), primary_key=key)
+
+
+def user_column(table: sa.Table) -> sa.ColumnElement[str]:
+    """The column by which SQL finds a table's rows of one user."""
+    return table.c.user_hash if "user_hash" in table.c else table.c.user
 
 
 def belongs_to_conversation(table: str) -> bool:

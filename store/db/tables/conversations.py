@@ -7,7 +7,7 @@ that row's `version`.
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
-from store.db.tables.base import big, check, key, partial_index
+from store.db.tables.base import big, check, encrypted, encrypted_text, hashed, key, partial_index
 from store.db.tables.usage import Amounts
 
 
@@ -16,7 +16,7 @@ class Conversation(SQLModel, table=True):
     __table_args__ = (
         check(
             "conversations_erased_are_empty",
-            "erased_at IS NULL OR (length(salt) = 0 AND \"user\" || name || title = '')",
+            'erased_at IS NULL OR length(salt) + length("user") + length(name) + length(title) = 0',
         ),
         check("conversations_leased_are_due", "lease = 0 OR due_at IS NOT NULL"),
         # The columns after `id` let a filter that seldom holds be tested without reading rows.
@@ -29,10 +29,20 @@ class Conversation(SQLModel, table=True):
             "conversations_by_cost", "tenant", "cost_mills", "cost", "id", where="calls > 0"
         ),
         partial_index(
-            "conversations_by_user", "tenant", "user", "updated_at", "id", where="\"user\" <> ''"
+            "conversations_by_user",
+            "tenant",
+            "user_hash",
+            "updated_at",
+            "id",
+            where="user_hash <> ''",
         ),
         partial_index(
-            "conversations_by_name", "tenant", "user", "name", where="name <> ''", unique=True
+            "conversations_by_name",
+            "tenant",
+            "user_hash",
+            "name_hash",
+            where="name_hash <> ''",
+            unique=True,
         ),
         partial_index("conversations_by_origin", "forked_from", where="forked_from <> 0"),
         partial_index("conversations_due", "due_at", where="due_at IS NOT NULL"),
@@ -66,11 +76,17 @@ class Conversation(SQLModel, table=True):
     simulated_calls: int = 0
     source: str = "native"
     model: str = ""
-    user: str = ""
-    name: str = ""  # The caller's own name for it, given to the gateway.
-    title: str = ""
-    labels: bytes = b"{}"  # Its `metadata`, a name that SQLAlchemy reserves.
-    salt: bytes
+    user: str = encrypted_text("", under="id")
+    user_hash: str = hashed(of="user")
+    name: str = encrypted_text(
+        "", under="id"
+    )  # The caller's own name for it, given to the gateway.
+    name_hash: str = hashed(of="name")
+    title: str = encrypted_text("", under="id")
+    labels: bytes = encrypted(
+        b"{}", under="id", empty=b"{}"
+    )  # Its `metadata`, a name that SQLAlchemy reserves.
+    salt: bytes = encrypted(under="id")
     chain: bytes
 
 
@@ -81,7 +97,7 @@ class EarlierDetails(SQLModel, table=True):
 
     conversation: int = big(key=True)
     event: int = big(key=True)
-    data: bytes  # Compressed.
+    data: bytes = encrypted()  # Compressed.
 
 
 class SettingsVersion(SQLModel, table=True):
@@ -91,8 +107,8 @@ class SettingsVersion(SQLModel, table=True):
     created_at: int = big()
     version: int = key()
     prefix: int
-    options: bytes
-    data: bytes  # Compressed.
+    options: bytes = encrypted()
+    data: bytes = encrypted()  # Compressed.
 
 
 class Credentials(SQLModel, table=True):
@@ -102,7 +118,7 @@ class Credentials(SQLModel, table=True):
 
     conversation: int = big(key=True)
     version: int = key()
-    data: bytes  # Encrypted.
+    data: bytes = encrypted()  # Encrypted.
 
 
 class Span(SQLModel, table=True):
@@ -139,7 +155,7 @@ class Pack(SQLModel, table=True):
     loose_since: int | None = big(None)
     last: int = key()
     first: int
-    data: bytes
+    data: bytes = encrypted()
 
 
 class RunRow(SQLModel, table=True):
@@ -154,7 +170,7 @@ class RunRow(SQLModel, table=True):
     ended_at: int | None = big(None)
     number: int = key()
     status: str
-    state: bytes
+    state: bytes = encrypted()
 
 
 class RunInput(SQLModel, table=True):
@@ -164,7 +180,7 @@ class RunInput(SQLModel, table=True):
 
     conversation: int = big(key=True)
     run: int = key()
-    data: bytes
+    data: bytes = encrypted()
 
 
 class Call(Amounts, table=True):
@@ -192,9 +208,9 @@ class Call(Amounts, table=True):
     status: str
     model: str
     # Erasure empties these three. The last two are stored as changes from an earlier call's.
-    digest: bytes | None = None
-    request: bytes | None = None
-    outcome: bytes | None = None
+    digest: bytes | None = encrypted(None)
+    request: bytes | None = encrypted(None)
+    outcome: bytes | None = encrypted(None)
 
 
 class Label(SQLModel, table=True):

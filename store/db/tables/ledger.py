@@ -2,7 +2,7 @@
 
 from sqlmodel import SQLModel
 
-from store.db.tables.base import big, key, partial_index
+from store.db.tables.base import big, encrypted, encrypted_text, hashed, key, partial_index
 
 
 class Event(SQLModel, table=True):
@@ -29,18 +29,20 @@ class JournalEntry(SQLModel, table=True):
     __tablename__ = "journal"
     __table_args__ = (
         partial_index("journal_by_conversation", "conversation", where="conversation <> 0"),
-        partial_index("journal_by_user", "tenant", "user", where="\"user\" <> ''"),
+        partial_index("journal_by_user", "tenant", "user_hash", where="user_hash <> ''"),
     )
 
     tenant: int = big(key=True)
     seq: int = big(key=True)
     at: int = big()
+    key_id: int = big()  # Each entry has a data key of its own, to be erased alone.
     conversation: int = big(0)
     kind: str
     actor: str
-    user: str = ""
-    salt: bytes
-    detail: bytes
+    user: str = encrypted_text("", under="key_id")
+    user_hash: str = hashed(of="user")
+    salt: bytes = encrypted(under="key_id")
+    detail: bytes = encrypted(under="key_id", empty=b"null")
 
 
 class TreeHead(SQLModel, table=True):

@@ -7,7 +7,7 @@ at pieces. So erasing a conversation removes its words from every version, and n
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
-from store.db.tables.base import big, key, partial_index
+from store.db.tables.base import big, encrypted, encrypted_text, hashed, key, partial_index
 
 
 class MemoryVersion(SQLModel, table=True):
@@ -21,7 +21,7 @@ class MemoryVersion(SQLModel, table=True):
     )
 
     tenant: int = big(key=True)
-    user: str = key()  # Empty in a conversation's own folder.
+    user: str = hashed(key=True)  # Empty in a conversation's own folder.
     conversation: int = big(key=True)  # 0 in a user's folder.
     number: int = key()  # Counts the folder's writes. Two writers who take the same one collide.
     writer: int = big()
@@ -42,10 +42,10 @@ class MemoryText(SQLModel, table=True):
     )
 
     tenant: int = big(key=True)
-    user: str = key()
+    user: str = hashed(key=True)
     owner: int = big(key=True)  # The version's `conversation`.
     number: int = key()
     conversation: int = big()  # The version's `writer`.
     file: int
-    path: str
-    text: bytes
+    path: str = encrypted_text()
+    text: bytes = encrypted()

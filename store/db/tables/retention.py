@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
-from store.db.tables.base import big, check, partial_index
+from store.db.tables.base import big, check, encrypted_text, hashed, partial_index
 
 
 class Hold(SQLModel, table=True):
@@ -11,9 +11,9 @@ class Hold(SQLModel, table=True):
 
     __tablename__ = "holds"
     __table_args__ = (
-        check("holds_have_one_scope", "conversation = 0 OR \"user\" = ''"),
+        check("holds_have_one_scope", "conversation = 0 OR user_hash = ''"),
         partial_index(
-            "holds_in_force", "tenant", "conversation", "user", where="released_at IS NULL"
+            "holds_in_force", "tenant", "conversation", "user_hash", where="released_at IS NULL"
         ),
         partial_index("holds_by_conversation", "conversation", where="conversation <> 0"),
     )
@@ -21,11 +21,13 @@ class Hold(SQLModel, table=True):
     tenant: int = big(key=True)
     seq: int = big(key=True)  # Of the entry that placed it, on the tenant's chain.
     placed_at: int = big()
+    key_id: int = big()  # The data key of that entry.
     released_at: int | None = big(None)
     conversation: int = big(0)
-    user: str = ""
-    name: str
-    reason: str
+    user: str = encrypted_text("", under="key_id")
+    user_hash: str = hashed(of="user")
+    name: str = encrypted_text(under="key_id")
+    reason: str = encrypted_text(under="key_id")
     placed_by: str
     released_by: str | None = None
 

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
-from store.db.tables.base import big, key, partial_index
+from store.db.tables.base import big, hashed, key, partial_index
 
 
 class Instance(SQLModel, table=True):
@@ -39,6 +39,6 @@ class Idempotency(SQLModel, table=True):
     key: bytes = key()  # A digest of the key, with the user that sent it.
     created_at: int = big()
     conversation: int = big()
-    user: str = ""  # Whom it concerns, outside any conversation, so that erasure finds it.
+    user: str = hashed("")  # Whom it concerns, outside any conversation, so that erasure finds it.
     request: bytes  # A digest of the route and the body.
     result: bytes

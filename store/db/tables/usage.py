@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
-from store.db.tables.base import big, key
+from store.db.tables.base import big, hashed, key
 
 
 class Amounts(SQLModel):
@@ -53,7 +53,7 @@ class Tally(Totals, table=True):
 
     tenant: int = big(key=True)
     per_user: int = key()
-    user: str = key()
+    user: str = hashed(key=True)
     day: int = key()  # Days since 1970, in UTC.
     model: str = key()
     shard: int = key()  # Spreads a busy tenant's writes over several rows.
@@ -65,7 +65,7 @@ class UserLimits(SQLModel, table=True):
     __tablename__ = "user_limits"
 
     tenant: int = big(key=True)
-    user: str = key()
+    user: str = hashed(key=True)
     limits: bytes
 
 
@@ -75,7 +75,7 @@ class Gate(SQLModel, table=True):
     __tablename__ = "gates"
 
     tenant: int = big(key=True)
-    user: str = key()  # Empty for the tenant as a whole.
+    user: str = hashed(key=True)  # Empty for the tenant as a whole.
     kind: str = key()
     shut: int = key()
     admitted: int = big(0)

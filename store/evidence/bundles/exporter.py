@@ -126,7 +126,7 @@ def _within(at: Any, scope: Scope) -> Any:
 
 def _journal_of(tenant: int, scope: Scope, conversation: int) -> list[Any]:
     """Which of the tenant's own events belong in the bundle: holds, erasures, reads and so on."""
-    conditions = [_entry.tenant == tenant, _entry.salt != b""]
+    conditions = [_entry.tenant == tenant, sa.func.length(_entry.salt) > 0]
     if conversation:
         return [*conditions, access_log.touching_conversation(tenant, conversation)]
     if scope.user is not None:

@@ -50,7 +50,9 @@ _DISCLOSED = Query(
     )
 )
 _OF_KINDS = Query(
-    _ENTRIES.where(among(_entry.kind, "kinds"), _entry.salt != b"").order_by(_entry.seq)
+    _ENTRIES.where(among(_entry.kind, "kinds"), sa.func.length(_entry.salt) > 0).order_by(
+        _entry.seq
+    )
 )
 
 

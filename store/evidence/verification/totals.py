@@ -57,14 +57,14 @@ class TotalsCheck:
 
     async def finish(self) -> None:
         await self._check_conversations()
-        for per_user, user in ((1, _row.user), (0, sa.literal(""))):
+        for per_user, user in ((1, _row.user_hash), (0, sa.literal(""))):
             tallies = _amounts(_tally, _tally.user).where(
                 _tally.tenant == self._tenant, _tally.per_user == per_user
             )
             shares = _amounts(_share, user).select_from(_CONVERSATION_TALLIES)
             found = await self._subtract(tallies, shares.where(_share.tenant == self._tenant))
-            for name, day, model in sorted(found):
-                whose = f"user {name!r}" if per_user else "the whole tenant"
+            for _, day, model in sorted(found):
+                whose = "a user" if per_user else "the whole tenant"
                 self._fail(day, f"of {whose} for {model} differ from those of its conversations")
 
     async def _check_conversations(self) -> None:

@@ -1,0 +1,80 @@
+"""Encryption at rest. `store.upgrades` then encrypts the rows that are there."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+# Columns of text that become encrypted bytes.
+_TEXT = {
+    "conversations": ("user", "name", "title"),
+    "journal": ("user",),
+    "holds": ("user", "name", "reason"),
+    "user_tokens": ("user",),
+    "memory_texts": ("path",),
+}
+_HASHES = {
+    "conversations": ("user_hash", "name_hash"),
+    "journal": ("user_hash",),
+    "holds": ("user_hash",),
+    "user_tokens": ("user_hash",),
+}
+_OWN_KEYS = ("journal", "holds", "user_tokens")
+_CHECKS = {
+    "conversations": (
+        "conversations_erased_are_empty",
+        'erased_at IS NULL OR length(salt) + length("user") + length(name) + length(title) = 0',
+    ),
+    "holds": ("holds_have_one_scope", "conversation = 0 OR user_hash = ''"),
+}
+_HAS_USER = "user_hash <> ''"
+_INDEXES = {
+    "conversations_by_user": ("conversations", "tenant user_hash updated_at id", _HAS_USER),
+    "conversations_by_name": ("conversations", "tenant user_hash name_hash", "name_hash <> ''"),
+    "journal_by_user": ("journal", "tenant user_hash", _HAS_USER),
+    "holds_in_force": ("holds", "tenant conversation user_hash", "released_at IS NULL"),
+}
+
+
+def upgrade() -> None:
+    _data_keys()
+    _encrypted_columns()
+
+
+def _data_keys() -> None:
+    op.create_table(
+        "data_keys",
+        sa.Column("id", sa.BigInteger, nullable=False, autoincrement=False),
+        sa.Column("key", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="data_keys_key"),
+    )
+
+
+def _encrypted_columns() -> None:
+    if op.get_bind().dialect.name == "sqlite":
+        op.execute("PRAGMA ignore_check_constraints = ON")
+    for name, (table, _, _) in _INDEXES.items():
+        op.drop_index(name, table)
+    for table, names in _TEXT.items():
+        with op.batch_alter_table(table) as batch:
+            if table in _CHECKS:
+                batch.drop_constraint(_CHECKS[table][0], type_="check")
+            for name in names:
+                using = f"convert_to(\"{name}\", 'UTF8')"
+                batch.alter_column(name, type_=sa.LargeBinary, postgresql_using=using)
+            for name in _HASHES.get(table, ()):
+                batch.add_column(sa.Column(name, sa.String, nullable=False, server_default=""))
+            if table in _OWN_KEYS:
+                key = sa.Column("key_id", sa.BigInteger, nullable=False, server_default="0")
+                batch.add_column(key)
+            if table in _CHECKS:
+                batch.create_check_constraint(*_CHECKS[table], postgresql_not_valid=True)
+    for name, (table, columns, condition) in _INDEXES.items():
+        where: dict[str, Any] = {
+            "postgresql_where": sa.text(condition),
+            "sqlite_where": sa.text(condition),
+        }
+        op.create_index(name, table, columns.split(), unique=name.endswith("_name"), **where)

@@ -1,0 +1,165 @@
+"""Encryption at rest. Every value of an Encrypted or Hashed column passes through here.
+
+A stored value is the id of its data key, a nonce, and the AES-GCM ciphertext. So destroying a data
+key leaves every copy of its values unreadable, wherever the database has left one.
+"""
+
+import base64
+import hmac
+import os
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from store.db.column_types import Digest, Encrypted
+from store.db.statements import Query, Statement, Write, among, columns, guarded, insert, new, table
+from store.db.tables.encryption import DataKey
+from store.db.wrapping import WRAPPED_BYTES, KeyWrapper
+from store.errors import Corrupt
+
+Rows = Sequence[Sequence[Any]]
+Ciphers = dict[int, AESGCM]
+
+HASH_KEY = 1  # The id of the data key behind every keyed hash.
+DAMAGED = "\ufffd"  # What a value reads as if it cannot be decrypted. `verify` names its record.
+
+_ID_BYTES = 8
+_HEADER_BYTES = _ID_BYTES + 12
+_CACHED_KEYS = 20_000
+_CACHED_SECONDS = 300  # A key is dropped after twice this long without use.
+_DESTROYED = bytes(WRAPPED_BYTES)
+
+_row = columns(DataKey)
+_KEYS = Query(sa.select(_row.id, _row.key).where(among(_row.id, "ids")))
+_DESTROY = guarded(sa.update(table(DataKey)).where(among(_row.id, "ids")).values(key=_DESTROYED))
+
+
+class _NewKey(bytes):
+    """A data key on its way into the database, not yet wrapped."""
+
+
+def new_key(key_id: int) -> Write:
+    """Make a data key. Other writes of the same batch can already be encrypted under it."""
+    return insert(new(DataKey, id=key_id, key=_NewKey(os.urandom(32))))
+
+
+def destroy_keys(key_ids: Iterable[int]) -> Write:
+    """Overwrite data keys. A row keeps its size and its place, so SQLite leaves no copy of it."""
+    return Write(_DESTROY, {"ids": list(key_ids)})
+
+
+class Encryption:
+    def __init__(self, fetch: Callable[..., Awaitable[Rows]]) -> None:
+        self.wrapper = KeyWrapper()
+        self.hash_key = b""
+        self._fetch = fetch
+        self._recent: Ciphers = {}
+        self._older: Ciphers = {}
+        self._turned_at = time.monotonic()
+
+    def hash(self, data: bytes) -> bytes:
+        """A hash that says nothing of `data` to anyone without the data keys."""
+        if not self.hash_key:
+            raise AssertionError("Nothing can be hashed before the store is open.")
+        return hmac.digest(self.hash_key, data, "sha256")
+
+    def digest(self, text: str) -> Digest:
+        """What a Hashed column stores for `text`."""
+        if type(text) is Digest or not text:
+            return Digest(text)
+        return Digest(base64.b64encode(self.hash(b"column\n" + text.encode())[:15]).decode())
+
+    def forget(self, key_id: int) -> None:
+        self._recent.pop(key_id, None)
+        self._older.pop(key_id, None)
+
+    async def keys(self, key_ids: Collection[int]) -> dict[int, bytes]:
+        """Read and unwrap data keys. One that is missing or destroyed is left out."""
+        rows = await self._fetch(_KEYS, ids=list(key_ids))
+        return await self.wrapper.unwrap({n: key for n, key in rows if key != _DESTROYED})
+
+    async def ciphers(self, key_ids: Iterable[int]) -> Ciphers:
+        """A cipher for each of these keys that exists, from this process's cache if it can."""
+        if len(self._recent) > _CACHED_KEYS or time.monotonic() > self._turned_at + _CACHED_SECONDS:
+            self._older, self._recent, self._turned_at = self._recent, {}, time.monotonic()
+        known = {n: self._recent.get(n) or self._older.get(n) for n in key_ids}
+        found = {n: cipher for n, cipher in known.items() if cipher}
+        if missing := known.keys() - found.keys():
+            found |= {n: AESGCM(key) for n, key in (await self.keys(missing)).items()}
+        self._recent |= found
+        return found
+
+    async def arguments(self, batch: Sequence[tuple[Statement, dict[str, Any]]]) -> list[list[Any]]:
+        """Each statement's arguments as they are stored. KeyGone if one needs a missing key."""
+        made: Ciphers = {}
+        bound, plain = [], []
+        for statement, params in batch:
+            values = statement.arguments(params)
+            bound.append(values)
+            if type(key := params.get("key")) is _NewKey:
+                made[params["id"]] = AESGCM(key)
+                values[values.index(key)] = self.wrapper.wrap(params["id"], key)
+            for place, kind in statement.hidden_arguments:
+                if (value := values[place]) is None:
+                    continue
+                if not isinstance(kind, Encrypted):
+                    values[place] = str(self.digest(value))
+                elif value == kind.empty:
+                    values[place] = b""
+                else:
+                    plain.append((values, place, params[kind.key_column]))
+        self._recent |= made
+        ciphers = await self.ciphers({key_id for _, _, key_id in plain}) if plain else {}
+        for values, place, key_id in plain:
+            if key_id not in ciphers:
+                raise KeyGone(f"The data key {key_id:016x} is missing. Run `onrecord verify`.")
+            values[place] = encrypt(key_id, ciphers[key_id], values[place])
+        return bound
+
+    async def results(self, statement: Statement, rows: Rows) -> tuple[Rows, bool]:
+        """The rows with their values decrypted, and whether every key was there."""
+        encrypted = [(n, kind) for n, kind in statement.hidden_results if type(kind) is Encrypted]
+        wanted = {key_id_of(value) for row in rows for n, _ in encrypted if (value := row[n])}
+        ciphers = await self.ciphers(wanted) if wanted else {}
+        found = list(map(list, rows))
+        for place, kind in statement.hidden_results:
+            for row in found:
+                if (value := row[place]) is None:
+                    continue
+                if not isinstance(kind, Encrypted):
+                    row[place] = Digest(value)
+                elif not value:
+                    row[place] = kind.empty
+                else:
+                    data = decrypt(ciphers.get(key_id_of(value)), value)
+                    row[place] = data.decode() if type(kind.empty) is str else data
+        return found, len(ciphers) == len(wanted)
+
+
+class KeyGone(Corrupt):
+    """A value cannot be written, since its data key is missing or has been destroyed."""
+
+
+def key_id_of(stored: bytes) -> int:
+    return int.from_bytes(stored[:_ID_BYTES], signed=True)
+
+
+def encrypt(key_id: int, cipher: AESGCM, value: bytes | str) -> bytes:
+    nonce = os.urandom(_HEADER_BYTES - _ID_BYTES)
+    data = value.encode() if isinstance(value, str) else value
+    return b"".join((key_id.to_bytes(_ID_BYTES), nonce, cipher.encrypt(nonce, data, None)))
+
+
+def decrypt(cipher: AESGCM | None, stored: bytes) -> bytes:
+    """Decrypt a stored value. One that is damaged, or has no key, reads as DAMAGED."""
+    try:
+        if cipher:
+            nonce, data = stored[_ID_BYTES:_HEADER_BYTES], memoryview(stored)[_HEADER_BYTES:]
+            return cipher.decrypt(nonce, data, None)
+    except (InvalidTag, ValueError):
+        pass
+    return DAMAGED.encode()
