@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from store.audit.call_views import CallViews, TransitionReport, call_ranges
-from store.audit.transitions import Standing, State
-from store.audit.visibility import CallView, Fate, SummaryBlock
+from store.audit.call_views import CallViewLoader, TransitionReport, call_ranges
+from store.audit.transitions import Presence, State
+from store.audit.visibility import CallView, SummaryBlock, Visibility
 from store.errors import NotFound
 from store.records import ids, paging
 from store.records.paging import Paging
@@ -46,20 +46,20 @@ class BlockHistory(msgspec.Struct, kw_only=True):
 
 
 class _BlockVerdict(NamedTuple):
-    fate: Fate
+    visibility: Visibility
     other_reader: str | None = None
-    other: Fate | None = None
+    other: Visibility | None = None
     identical: int = 0
 
 
-def fate_report(snapshot: Snapshot, fate: Fate) -> FateReport:
-    summary = ids.optional_message_id(snapshot.id, fate.summary)
+def fate_report(snapshot: Snapshot, visibility: Visibility) -> FateReport:
+    summary = ids.optional_message_id(snapshot.id, visibility.summary)
     return FateReport(
-        state=fate.state,
-        basis=fate.basis,
-        cause=fate.cause,
+        state=visibility.state,
+        basis=visibility.basis,
+        cause=visibility.cause,
         summary_id=summary,
-        summary_index=fate.summary_index,
+        summary_index=visibility.summary_index,
     )
 
 
@@ -69,13 +69,13 @@ async def history(snapshot: Snapshot, number: int, query: HistoryQuery) -> Block
     if query.index >= len(blocks):
         raise NotFound(f"{name} has no block {query.index}. It has {len(blocks)}, counted from 0.")
 
-    def judge(call_view: CallView) -> _BlockVerdict:
-        return _judge(call_view, number, message.body, query.index)
+    def judge(view: CallView) -> _BlockVerdict:
+        return _judge(view, number, message.body, query.index)
 
-    found = await call_ranges(CallViews(snapshot), query, judge, _standing)
+    found = await call_ranges(CallViewLoader(snapshot), query, judge, _presence)
     data = [
         FateRange(
-            **msgspec.structs.asdict(fate_report(snapshot, verdict.fate)),
+            **msgspec.structs.asdict(fate_report(snapshot, verdict.visibility)),
             first_call_id=ids.call_id(snapshot.id, first),
             last_call_id=ids.call_id(snapshot.id, last),
             calls=last - first + 1,
@@ -98,25 +98,24 @@ async def history(snapshot: Snapshot, number: int, query: HistoryQuery) -> Block
     )
 
 
-def _judge(call_view: CallView, message: int, body: int, index: int) -> _BlockVerdict:
-    fate = call_view.in_reply(message, index)
-    if fate.state == "other_branch":
+def _judge(view: CallView, message: int, body: int, index: int) -> _BlockVerdict:
+    visibility = view.in_reply(message, index)
+    if visibility.state == "other_branch":
         # A caller that rewrites its history sends the same content under new message numbers.
-        twins = (
-            call_view.layout.message_at(position)
-            for position, _ in call_view.layout.carrying([body])
-        )
-        return _BlockVerdict(fate, identical=next(twins, 0))
-    others = [(call_view.fate(message, index, number), number) for number in call_view.readers()[1]]
-    if others and fate.state != "seen":
-        other, number = max(others, key=lambda each: each[0].sightedness)
-        if other.may_be_seen and other.sightedness > fate.sightedness:
-            return _BlockVerdict(fate, call_view.view.passes[number].kind, other)
-    return _BlockVerdict(fate)
+        twins = (view.layout.message_at(position) for position, _ in view.layout.carrying([body]))
+        return _BlockVerdict(visibility, identical=next(twins, 0))
+    others = [(view.block(message, index, number), number) for number in view.readers()[1]]
+    if others and visibility.state != "seen":
+        other, number = max(others, key=lambda each: each[0].rank)
+        if other.may_be_seen and other.rank > visibility.rank:
+            return _BlockVerdict(visibility, view.passes[number].kind, other)
+    return _BlockVerdict(visibility)
 
 
-def _standing(verdict: _BlockVerdict) -> Standing:
-    fate = verdict.fate
+def _presence(verdict: _BlockVerdict) -> Presence:
+    visibility = verdict.visibility
     states: dict[str, State] = {"seen": "seen", "unknown": "cannot_tell"}
-    summary = SummaryBlock(fate.summary, fate.summary_index)
-    return Standing(states.get(fate.state, "gone"), fate.basis, fate.cause, summary)
+    summary = SummaryBlock(visibility.summary, visibility.summary_index)
+    return Presence(
+        states.get(visibility.state, "gone"), visibility.basis, visibility.cause, summary
+    )

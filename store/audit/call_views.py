@@ -1,4 +1,4 @@
-"""What each of many calls had of a conversation, by the latest version of its view."""
+"""Loading the latest views of many calls, and grouping calls that give the same answer."""
 
 import asyncio
 from bisect import bisect_left, bisect_right
@@ -10,9 +10,9 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from store.audit.layout import Shapes
-from store.audit.transitions import MAX_IN_HEADLINE, Standing, State, Transition, Transitions
-from store.audit.visibility import CallPosition, CallView, Fate
+from store.audit.layout import BlockCounts
+from store.audit.transitions import MAX_IN_HEADLINE, Presence, State, Transition, Transitions
+from store.audit.visibility import CallPosition, CallView, Visibility
 from store.calls import call_reports, view_versions
 from store.calls.call_reports import StoredCall
 from store.context import ranges, wire
@@ -43,22 +43,19 @@ _TIMELINE = Query(
 )
 
 
-class CallViews:
-    """Reads each body once, for its facts. `on_body` is shown every body that is read."""
+class CallViewLoader:
+    """Loads call views, reading each body once. `on_body` is called with each body read."""
 
     def __init__(
         self, snapshot: Snapshot, on_body: Callable[[int, Body], None] | None = None
     ) -> None:
         self.snapshot = snapshot
         self._on_body = on_body
-        self._shapes = Shapes()
+        self._counts = BlockCounts()
         self._known = bytearray(b"\1")  # By body number; there is no body 0.
         self._paths: _Paths | None = None
         self._times: list[int] = []
         self._newest: list[int] = []
-
-    async def of(self, numbers: Iterable[int]) -> list[CallView]:
-        return await self.over(await self.calls(numbers))
 
     async def calls(self, numbers: Iterable[int]) -> list[StoredCall]:
         """Those of these calls that exist, oldest first."""
@@ -66,30 +63,31 @@ class CallViews:
         rows = await self.snapshot.database.rows(Call, _NUMBERED, **params)
         return await call_reports.opened(self.snapshot, rows)
 
-    async def over(self, calls: Sequence[StoredCall]) -> list[CallView]:
+    async def load(self, calls: Sequence[StoredCall]) -> list[CallView]:
         paths = self._paths or await self._read_tree()
         later = await view_versions.of_calls(self.snapshot, [call.row.number for call in calls])
         latest = {row.call: row for row in later}
         replies = [call.outcome.body if call.outcome else 0 for call in calls]
         needed = set[tuple[int, int]]().union(*(call.recipe.bodies for call in calls))
         await self.read_bodies([*needed, *zip(replies, replies, strict=True)])
-        views_of_calls = []
+        views = []
         for call, reply_body in zip(calls, replies, strict=True):
             row, cause = call.row, "running" if call.row.status == "running" else "no_response"
-            view = call.outcome.view if call.outcome else Fate("unknown", "none", cause)
+            view = call.outcome.view if call.outcome else Visibility("unknown", "none", cause)
             if row.number in latest:
                 view = view_versions.opened(latest[row.number]).view
             newest, is_complete = self._newest_at(row), _is_complete(call)
             place = CallPosition(row.number, row.parent, row.reply, reply_body, newest, is_complete)
-            views_of_calls.append(CallView(place, call.recipe, view, self._shapes, paths.to))
-        return views_of_calls
+            views.append(CallView(place, call.recipe, view, self._counts, paths.to))
+        return views
 
     async def after(self, number: int) -> AsyncIterator[CallView]:
-        """The sights of the calls that follow call `number`."""
+        """The views of the calls that follow call `number`."""
         end = self.snapshot.row.calls + 1
         for start in range(number + 1, end, _CALLS_AT_ONCE):
-            for call_view in await self.of(range(start, min(start + _CALLS_AT_ONCE, end))):
-                yield call_view
+            calls = await self.calls(range(start, min(start + _CALLS_AT_ONCE, end)))
+            for view in await self.load(calls):
+                yield view
 
     async def read_bodies(self, wanted: Iterable[tuple[int, int]]) -> None:
         known, missing = self._known, []
@@ -103,7 +101,7 @@ class CallViews:
             bodies = await self.snapshot.bodies(numbers, keep=False)
             await asyncio.sleep(0)  # Cached bodies come without a pause, and others are waiting.
             for number in numbers:
-                self._shapes.add(number, bodies[number].facts)
+                self._counts.add(number, bodies[number].facts)
                 if self._on_body:
                     self._on_body(number, bodies[number])
 
@@ -133,7 +131,7 @@ def _is_complete(call: StoredCall) -> bool:
 
 
 class _Paths:
-    """Calls mostly go on from one another, so a path is walked only until it joins the last."""
+    """Finds the path to a message. Calls share most of it, so a walk stops at the last path."""
 
     def __init__(self, forks: Sequence[tuple[int, int]]) -> None:
         self._forks = forks
@@ -178,41 +176,41 @@ class CallRanges(NamedTuple, Generic[T]):
 
 
 async def call_ranges(
-    views_of_calls: CallViews,
+    loader: CallViewLoader,
     query: Paging,
     judge: Callable[[CallView], T],
-    standing: Callable[[T], Standing],
+    presence: Callable[[T], Presence],
 ) -> CallRanges[T]:
-    """A page of runs of calls with one verdict. Every page's headline rests on all the calls."""
+    """A page of ranges of calls with one verdict. The headline always covers all the calls."""
     done = query.position(paging.Number, 0)
     found: list[CallRange[T]] = []
     transitions = Transitions()
-    async for call_view in views_of_calls.after(0):
-        verdict = judge(call_view)
-        made = transitions.add(call_view, standing(verdict))
-        left = made is not None and made.was_in_view and made.standing.state == "gone"
-        if call_view.call <= done or len(found) > query.limit:
+    async for view in loader.after(0):
+        verdict = judge(view)
+        made = transitions.add(view, presence(verdict))
+        left = made is not None and made.was_in_view and made.presence.state == "gone"
+        if view.call <= done or len(found) > query.limit:
             continue
         if found and found[-1].verdict == verdict and not left:
-            found[-1] = found[-1]._replace(last=call_view.call)
+            found[-1] = found[-1]._replace(last=view.call)
         else:
-            found.append(CallRange(call_view.call, call_view.call, verdict, left))
+            found.append(CallRange(view.call, view.call, verdict, left))
     shown, latest = found[: query.limit], transitions.on_latest_branch
     return CallRanges(
         transitions.headline(),
-        [_report(views_of_calls.snapshot, each, each in latest) for each in transitions.found],
+        [_report(loader.snapshot, each, each in latest) for each in transitions.found],
         shown,
         paging.token(shown[-1].last) if len(found) > len(shown) else None,
     )
 
 
-def say_more_than_headline(transitions: Sequence[TransitionReport]) -> bool:
-    """Whether the headline may leave some of them out."""
+def headline_omits_some(transitions: Sequence[TransitionReport]) -> bool:
+    """Whether the headline may leave out some of these transitions."""
     return len(transitions) > MAX_IN_HEADLINE or not all(t.on_latest_branch for t in transitions)
 
 
 def _report(snapshot: Snapshot, made: Transition, on_latest_branch: bool) -> TransitionReport:
-    state, basis, cause, summary = made.standing
+    state, basis, cause, summary = made.presence
     return TransitionReport(
         call_id=ids.call_id(snapshot.id, made.call),
         state=state,

@@ -15,15 +15,15 @@ from store.context.ranges import Ranges
 from store.context.requests.recipe import Recipe
 
 
-class Shapes:
+class BlockCounts:
     """How many blocks each body has, and which of them are summaries."""
 
     def __init__(self) -> None:
-        self.counts: dict[int, int] = {}
+        self.by_body: dict[int, int] = {}
         self.summaries: dict[int, list[int]] = {}
 
     def add(self, body: int, facts: Facts) -> None:
-        self.counts[body] = len(facts.blocks)
+        self.by_body[body] = len(facts.blocks)
         if found := [block.index for block in facts.blocks if is_summary(block)]:
             self.summaries[body] = found
         self.__dict__.pop("before", None)
@@ -31,15 +31,15 @@ class Shapes:
     @cached_property
     def before(self) -> list[int]:
         """Running totals by body number. Only a difference over known bodies means anything."""
-        numbers = range(max(self.counts, default=0) + 1)
-        return list(accumulate((self.counts.get(number, 0) for number in numbers), initial=0))
+        numbers = range(max(self.by_body, default=0) + 1)
+        return list(accumulate((self.by_body.get(number, 0) for number in numbers), initial=0))
 
 
 class Layout:
-    """A position counts the messages of the request, from 0."""
+    """Maps a request's messages to its view's marks. A position counts the messages from 0."""
 
-    def __init__(self, recipe: Recipe, shapes: Shapes) -> None:
-        self._recipe, self._shapes = recipe, shapes
+    def __init__(self, recipe: Recipe, counts: BlockCounts) -> None:
+        self._recipe, self._counts = recipe, counts
         self._messages, self._bodies = _Numbers(recipe.messages), _Numbers(recipe.bodies)
 
     @property
@@ -51,18 +51,18 @@ class Layout:
         return self._messages.position_of(message) if message else None
 
     def message_at(self, position: int) -> int:
-        """0 where a literal stands."""
+        """The number of the message at this position, or 0 for a filler that is not stored."""
         return self._messages.locate(position)[1]
 
     def body_at(self, position: int) -> int:
         return self._bodies.locate(position)[1]
 
     def start(self, position: int) -> int:
-        """Of the marks of the message at this position, or of the reply after the last."""
+        """The index of this message's first mark. After the last message, that of the reply."""
         if position == self._bodies.starts[-1]:
             return self.size
         place, body = self._bodies.locate(position)
-        before, (positions, totals) = self._shapes.before, self._corrections
+        before, (positions, totals) = self._counts.before, self._corrections
         stored = self._marks[place] + before[body] - before[self._recipe.bodies[place][0]]
         return stored + totals[bisect_left(positions, position)]
 
@@ -89,7 +89,7 @@ class Layout:
     @cached_property
     def _marks(self) -> list[int]:
         """How many stored blocks come before each range of bodies."""
-        before = self._shapes.before
+        before = self._counts.before
         counts = [before[last + 1] - before[first] for first, last in self._recipe.bodies]
         return list(accumulate(counts, initial=0))
 

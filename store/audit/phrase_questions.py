@@ -2,24 +2,23 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 
 from store.audit import stored_places
 from store.audit.block_history import FateReport, fate_report
-from store.audit.call_views import CallViews, TransitionReport, call_ranges
+from store.audit.call_views import CallViewLoader, TransitionReport, call_ranges
 from store.audit.phrases import Match, Phrase
 from store.audit.stored_places import NOT_SEARCHED, Period, StoredPlace
-from store.audit.transitions import Standing
-from store.audit.verdicts import Answer, CallVerdict, PhraseFinder, Sighting
-from store.audit.visibility import CallView, Fate, SummaryBlock
+from store.audit.transitions import Presence
+from store.audit.verdicts import Answer, CallVerdict, Occurrence, PhraseFinder
+from store.audit.visibility import CallView, SummaryBlock, Visibility
 from store.calls.call_reports import StoredCall
 from store.context import blocks
 from store.context.message import Body
 from store.context.view import Mark, marked_blocks
-from store.records import ids, spans
+from store.records import ids
 from store.records.paging import Paging
 from store.records.snapshot import Snapshot
 
@@ -108,36 +107,33 @@ class PhraseHistory(msgspec.Struct, kw_only=True):
     next_page: str | None
 
 
-class _Judged(NamedTuple):
+class _Result(NamedTuple):
     verdict: CallVerdict
     summary: SummaryBlock = SummaryBlock()
 
-    def standing(self) -> Standing:
+    def presence(self) -> Presence:
         answer, basis, cause = self.verdict.reply
         state = "gone" if answer == "not_in_readable_text" else answer
-        return Standing(state, basis, cause, self.summary)
+        return Presence(state, basis, cause, self.summary)
 
 
-class _Inquiry:
-    """A phrase, and every message of the conversation that holds it."""
+class _PhraseSearch:
+    """The search for one phrase in a conversation, with every message that holds it."""
 
     def __init__(self, snapshot: Snapshot, phrase: str) -> None:
         self.snapshot = snapshot
         self.finder = PhraseFinder(Phrase(phrase))
-        self.views_of_calls = CallViews(snapshot, self._search_body)
+        self.loader = CallViewLoader(snapshot, self._search_body)
         self.written: list[tuple[int, Match]] = []
         # Across two messages, or in a field that no model reads.
         self.also_written: list[tuple[int, Match]] = []
         self._other_fields: dict[int, Match] = {}
 
-    async def search(self) -> None:
+    async def run(self) -> None:
         snapshot, matches = self.snapshot, self.finder.matches
-        await self.views_of_calls.read_bodies([(1, snapshot.row.bodies)])
+        await self.loader.read_bodies([(1, snapshot.row.bodies)])
         if matches or self._other_fields:
-            found = await spans.overlapping(
-                snapshot.database, snapshot.id, 1, snapshot.row.messages
-            )
-            nodes = [spans.Node(n, s) for s in found for n in range(s.first, s.last + 1)]
+            nodes = await stored_places.all_nodes(snapshot)
             bodies = {node.number: node.body for node in nodes}
             for node in nodes:
                 number, body = node.number, bodies[node.number]
@@ -147,71 +143,69 @@ class _Inquiry:
                 if match := self.finder.join(bodies.get(node.parent, 0), body):
                     self.also_written.append((node.parent, match))
 
-    def judge(self, call_view: CallView) -> _Judged:
-        verdict = self.finder.verdict(call_view)
+    def judge(self, view: CallView) -> _Result:
+        verdict = self.finder.verdict(view)
         reply = verdict.reply
         if reply.answer in ("seen", "cannot_tell") or reply.cause == "refused":
-            return _Judged(verdict)
+            return _Result(verdict)
         # The newest place that the call could have had says why the phrase is out of view.
-        for message, match in self._written_before(call_view):
+        for message, match in self._written_before(view):
             if match.kind != "thinking":
-                fate = call_view.in_reply(message, match.first)
-                if fate.state not in ("other_branch", "reply", "seen"):
-                    verdict = verdict._replace(reply=reply._replace(cause=fate.cause))
+                visibility = view.in_reply(message, match.first)
+                if visibility.state not in ("other_branch", "reply", "seen"):
+                    verdict = verdict._replace(reply=reply._replace(cause=visibility.cause))
                     break
         if reply.answer != "summary_only" and verdict.reply.cause != "compaction":
-            return _Judged(verdict)
+            return _Result(verdict)
         # Of several answering passes, the last that had as much as the call did.
-        passes = call_view.readers()[0][::-1]
-        alike = (n for n in passes if self.finder.in_pass(call_view, n).answer == reply.answer)
-        return _Judged(verdict, call_view.summary(next(alike) if len(passes) > 1 else passes[0]))
+        passes = view.readers()[0][::-1]
+        alike = (n for n in passes if self.finder.in_pass(view, n).answer == reply.answer)
+        return _Result(verdict, view.summary(next(alike) if len(passes) > 1 else passes[0]))
 
-    def answer(self, judged: _Judged) -> _PhraseAnswer:
-        verdict, reply = judged.verdict, judged.verdict.reply
+    def answer(self, result: _Result) -> _PhraseAnswer:
+        verdict, reply = result.verdict, result.verdict.reply
         return _PhraseAnswer(
             answer=reply.answer,
             basis=reply.basis,
             certain=Mark("", reply.basis, None).certain,
             explanation=verdict.explanation(),
             cause=reply.cause,
-            summary_id=ids.optional_message_id(self.snapshot.id, judged.summary.message),
-            summary_index=judged.summary.block,
+            summary_id=ids.optional_message_id(self.snapshot.id, result.summary.message),
+            summary_index=result.summary.block,
             other_reader=verdict.other_reader,
         )
 
-    def places(self, call_view: CallView) -> list[Sighting]:
+    def places(self, view: CallView) -> list[Occurrence]:
         """Where the phrase stood when the call was made, what was most surely seen first."""
-        passes = [
-            self.finder.sightings(call_view, number) for number in reversed(call_view.readers()[0])
-        ]
-        found = [max(same, key=_prominence) for same in zip(*passes, strict=True)]
+        passes = [self.finder.occurrences(view, number) for number in reversed(view.readers()[0])]
+        found = [max(same, key=_rank) for same in zip(*passes, strict=True)]
         found += [
-            Sighting("message", message, match, call_view.fate(message, match.first))
-            for message, match in self._written_before(call_view)
-            if not call_view.body_of(message) and message != call_view.place.reply
+            Occurrence("message", message, match, view.block(message, match.first))
+            for message, match in self._written_before(view)
+            if not view.body_of(message) and message != view.place.reply
         ]
-        return sorted(found, key=_prominence, reverse=True)
+        return sorted(found, key=_rank, reverse=True)
 
     def _search_body(self, number: int, body: Body) -> None:
         self.finder.add(number, body)
-        if not self.finder.matches.get(number) and (
-            match := self.finder.phrase.in_other_fields(body.raw)
-        ):
+        if self.finder.matches.get(number):
+            return
+        if match := self.finder.phrase.in_other_fields(body.raw):
             self._other_fields[number] = match
 
-    def _written_before(self, call_view: CallView) -> Iterator[tuple[int, Match]]:
-        end = bisect_right(self.written, call_view.place.newest, key=lambda each: each[0])
+    def _written_before(self, view: CallView) -> Iterator[tuple[int, Match]]:
+        end = bisect_right(self.written, view.place.newest, key=lambda each: each[0])
         return map(self.written.__getitem__, reversed(range(end)))
 
 
 async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
-    inquiry = _Inquiry(call.snapshot, phrase)
-    await inquiry.search()
-    (call_view,) = await inquiry.views_of_calls.over([call])
-    verdicts = [inquiry.finder.in_pass(call_view, n) for n in range(len(call_view.view.passes))]
-    places = inquiry.places(call_view)
-    unreadable = await _unreadable(call, call_view)
-    answer = inquiry.answer(inquiry.judge(call_view))
+    search = _PhraseSearch(call.snapshot, phrase)
+    await search.run()
+    (view,) = await search.loader.load([call])
+    verdicts = [search.finder.in_pass(view, n) for n in range(len(view.passes))]
+    places = search.places(view)
+    unreadable = await _unreadable(call, view)
+    answer = search.answer(search.judge(view))
     if unreadable and answer.answer in ("not_in_readable_text", "summary_only"):
         answer.explanation += " It also had content that cannot be searched, which may hold them."
     return CallAnswer(
@@ -219,7 +213,7 @@ async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
         call_id=call.public_id,
         simulated=bool(call.row.simulated),
         passes=[
-            PassAnswer(number, call_view.view.passes[number].kind, each.answer, each.basis)
+            PassAnswer(number, view.passes[number].kind, each.answer, each.basis)
             for number, each in enumerate(verdicts)
         ],
         places=[_place(call.snapshot, each) for each in places[:MAX_LISTED]],
@@ -230,25 +224,25 @@ async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
 
 
 async def in_conversation(snapshot: Snapshot, query: PhraseQuery) -> PhraseHistory:
-    inquiry = _Inquiry(snapshot, query.phrase)
-    await inquiry.search()
-    found = await call_ranges(inquiry.views_of_calls, query, inquiry.judge, _Judged.standing)
+    search = _PhraseSearch(snapshot, query.phrase)
+    await search.run()
+    found = await call_ranges(search.loader, query, search.judge, _Result.presence)
     data = [
         PhraseRange(
-            **msgspec.structs.asdict(inquiry.answer(judged)),
+            **msgspec.structs.asdict(search.answer(result)),
             first_call_id=ids.call_id(snapshot.id, first),
             last_call_id=ids.call_id(snapshot.id, last),
             calls=last - first + 1,
             left=left,
         )
-        for first, last, judged, left in found.data
+        for first, last, result, left in found.data
     ]
-    written = sorted(inquiry.written + inquiry.also_written, key=lambda each: each[0])
+    written = sorted(search.written + search.also_written, key=lambda each: each[0])
     places = [
         Written(snapshot.message_id(message), match.first, match.type, match.excerpt)
         for message, match in written[:MAX_LISTED]
     ]
-    elsewhere = await stored_places.find(snapshot, inquiry.finder.phrase, Period())
+    elsewhere = await stored_places.find(snapshot, search.finder.phrase, Period())
     return PhraseHistory(
         headline=found.headline,
         transitions=found.transitions,
@@ -262,41 +256,37 @@ async def in_conversation(snapshot: Snapshot, query: PhraseQuery) -> PhraseHisto
     )
 
 
-def _prominence(sighting: Sighting) -> tuple[bool, tuple[int, int]]:
-    return sighting.match.kind != "thinking", sighting.fate.sightedness
+def _rank(occurrence: Occurrence) -> tuple[bool, tuple[int, int]]:
+    return occurrence.match.kind != "thinking", occurrence.visibility.rank
 
 
-def _place(snapshot: Snapshot, sighting: Sighting) -> Place:
-    match, fate = sighting.match, sighting.fate
-    if match.kind == "thinking" and fate.may_be_seen:
-        fate = Fate("hidden", cause="thinking_text")
+def _place(snapshot: Snapshot, occurrence: Occurrence) -> Place:
+    match, visibility = occurrence.match, occurrence.visibility
+    if match.kind == "thinking" and visibility.may_be_seen:
+        visibility = Visibility("hidden", cause="thinking_text")
     return Place(
-        **msgspec.structs.asdict(fate_report(snapshot, fate)),
-        where=sighting.where,
-        message_id=ids.optional_message_id(snapshot.id, sighting.message),
+        **msgspec.structs.asdict(fate_report(snapshot, visibility)),
+        where=occurrence.where,
+        message_id=ids.optional_message_id(snapshot.id, occurrence.message),
         index=match.first,
         type=match.type,
-        name=sighting.name,
+        name=occurrence.name,
         excerpt=match.excerpt,
         counts=match.kind != "thinking",
     )
 
 
-async def _unreadable(call: StoredCall, call_view: CallView) -> list[Unreadable]:
-    """What any pass may have had that no search can look into."""
+async def _unreadable(call: StoredCall, view: CallView) -> list[Unreadable]:
+    """The content that a pass may have seen but that cannot be searched."""
     sent, reply = await call.sent(), await call.reply()
     names = [each.id for each in (*sent, reply) if each]
     found: dict[tuple[int, int], Unreadable] = {}
-    for number in range(len(call_view.view.passes)):
-        for position, block, mark in marked_blocks(call_view.view, number, sent, reply):
-            if block.flags and (mark.state == "seen" or mark.uncertain):
-                for kind in islice(_kinds(block.flags), 1):
-                    row = Unreadable(names[position], block.index, block.type, kind, *mark[:2])
-                    found[position, block.index] = row
-    servers = call.recipe.settings().get("mcp_servers") if call_view.view.passes else None
+    for number in range(len(view.passes)):
+        for position, block, mark in marked_blocks(view.stored, number, sent, reply):
+            kind = next((name for flag, name in _UNREADABLE.items() if block.flags & flag), None)
+            if kind and (mark.state == "seen" or mark.uncertain):
+                row = Unreadable(names[position], block.index, block.type, kind, *mark[:2])
+                found[position, block.index] = row
+    servers = call.recipe.settings().get("mcp_servers") if view.passes else None
     definitions = [Unreadable(None, 0, "mcp_servers", "tool_definitions", "seen", "derived")]
     return [*found.values(), *(definitions if servers else ())]
-
-
-def _kinds(flags: int) -> Iterator[str]:
-    return (kind for flag, kind in _UNREADABLE.items() if flags & flag)

@@ -25,7 +25,7 @@ Kind = Literal["text", "summary", "name", "definition", "unsure", "thinking"]
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0f\ufeff]")
 _PLAIN = (("\u2018", "'"), ("\u2019", "'"), ("\u201c", '"'), ("\u201d", '"'), ("\u2010", "-"))
 _ESCAPE = re.compile(r'(?:\\u[0-9a-fA-F]{4})+|\\[nrt"/\\]')
-_SEAM = "\x1f"  # Between two blocks. It is whitespace, so no folded text holds it.
+_BOUNDARY = "\x1f"  # Between two blocks. It is whitespace, so no folded text holds it.
 _GAP = "\x1e"  # Likewise, for the middle of a long block, which no split phrase can cross.
 _CONTEXT = 60
 _PLAIN_FIELD = {"text": "text", "tool_result": "content"}
@@ -48,7 +48,7 @@ class Match(NamedTuple):
 
 
 def fold(words: str) -> str:
-    """One form for every case, spacing, quotation mark and Unicode spelling of the same words."""
+    """Normalise case, spacing, quotation marks and Unicode spelling."""
     return " ".join(_letters(words).split())
 
 
@@ -61,9 +61,9 @@ class Phrase:
             raise InvalidInput("phrase: give the words to look for.")
         parts = self.folded.split(" ")
         self._longest = max(parts, key=len)
-        # How the API joins two blocks is not published, so a seam is a space or nothing.
-        spelt = (f"{_SEAM}*".join(map(re.escape, part)) for part in parts)
-        self._over_seams = re.compile(f"[ {_SEAM}]+".join(spelt))
+        # How the API joins two blocks is not published, so a boundary is a space or nothing.
+        spelt = (f"{_BOUNDARY}*".join(map(re.escape, part)) for part in parts)
+        self._across_blocks = re.compile(f"[ {_BOUNDARY}]+".join(spelt))
 
     def excerpt(self, words: str) -> str | None:
         """The phrase with the words around it, if `words` holds it, with JSON escapes or not."""
@@ -73,7 +73,7 @@ class Phrase:
         return found
 
     def in_blocks(self, blocks: Sequence[Json]) -> list[Match]:
-        """At most one match of each kind in a block, and those split over text blocks."""
+        """The matches in these blocks: one of each kind per block, and any across text blocks."""
         matches = []
         for index, block in enumerate(blocks):
             found = dict(self._in_block(block))
@@ -81,12 +81,12 @@ class Phrase:
                 found.pop("unsure", None)
             matches += [Match(index, index, block["type"], *each) for each in found.items()]
         for start, texts in _text_runs(blocks):
-            for first, last, excerpt in self.over_seams(texts):
+            for first, last, excerpt in self.across_blocks(texts):
                 matches.append(Match(start + first, start + last, "text", "text", excerpt))
         return matches
 
     def in_definition(self, tool: Any) -> tuple[Kind, str | None]:
-        """A model reads what describes a tool. Options, such as blocked domains, it may not."""
+        """Search a tool definition. A match in an option, such as blocked domains, is `unsure`."""
         fields = {key: value for key, value in as_object(tool).items() if key not in _NOT_TEXT}
         if excerpt := self.in_json({key: fields[key] for key in fields if key in _DESCRIBING}):
             return "definition", excerpt
@@ -100,7 +100,7 @@ class Phrase:
         return min(self.in_blocks(text.blocks_of(raw)), default=None) or self.in_other_fields(raw)
 
     def in_other_fields(self, raw: bytes) -> Match | None:
-        """For a message in which `in_blocks` finds nothing: its ids, and fields of unknown use."""
+        """Search a message's ids and unknown fields, once `in_blocks` has found nothing."""
         # Most messages are ruled out unparsed.
         if self._longest not in _letters(_ESCAPE.sub(_unescape, raw.decode())):
             return None
@@ -118,16 +118,16 @@ class Phrase:
         return next(filter(None, map(self.in_strings, inner)), None)
 
     def in_document(self, value: Any) -> str | None:
-        """The same, or else from its keys and numbers, which matter in a schema."""
+        """An excerpt from a JSON value's strings, or else its keys and numbers, as in a schema."""
         return self.in_strings(value) or self.in_json(_without_opaque(value))
 
-    def over_seams(self, texts: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+    def across_blocks(self, texts: Sequence[str]) -> Iterator[tuple[int, int, str]]:
         """(first, last, excerpt) wherever the phrase runs from one of these texts into the next."""
         reach = len(self.folded)
         ends = [_ends(each, reach) for each in texts]
         starts = [0, *accumulate(len(each) + 1 for each in ends)]
-        joined, position = _SEAM.join(ends), 0
-        while found := self._over_seams.search(joined, position):
+        joined, position = _BOUNDARY.join(ends), 0
+        while found := self._across_blocks.search(joined, position):
             first, last = (bisect_right(starts, at) - 1 for at in (found.start(), found.end() - 1))
             position = found.start() + 1
             if first < last:
@@ -162,7 +162,7 @@ class Phrase:
             return self._in_nested(value.get("content")) or self._in_nested(value.get("source"))
         parts = objects(value)
         for _, texts in _text_runs(parts):
-            for *_, excerpt in self.over_seams(texts):
+            for *_, excerpt in self.across_blocks(texts):
                 return excerpt
         return next(filter(None, map(self._in_nested, parts)), None)
 
@@ -212,7 +212,7 @@ def _unescape(escape: re.Match[str]) -> str:
 
 
 def _ends(words: str, reach: int) -> str:
-    """A text folded, keeping a space at either end, without a middle that is out of reach."""
+    """A folded text's first and last `reach` characters, keeping a space at either end."""
     folded = " " * words[:1].isspace() + fold(words) + " " * words[-1:].isspace()
     return folded if len(folded) <= 2 * reach else folded[:reach] + _GAP + folded[-reach:]
 

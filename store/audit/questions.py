@@ -1,4 +1,4 @@
-"""Each question by public ids, behind the ownership check and on the access log."""
+"""The entry points for audit questions: each checks ownership and writes to the access log."""
 
 from store.access import access_log
 from store.audit import block_history, phrase_questions, scans, view_changes

@@ -111,7 +111,7 @@ async def _search(
 
 
 async def _in_scope(store: Store, caller: Caller, query: ScanQuery, start: int) -> list[int]:
-    """In the order of their ids, which does not change while a scan is paged."""
+    """The ids of the conversations to scan, sorted so that paging is stable."""
     scope = listing.ListQuery(user=query.user, hidden=None, since=query.since)
     statement = (
         sa.select(_conversation.id)
@@ -143,7 +143,7 @@ async def _messages(
 def _in_message(
     snapshot: Snapshot, phrase: Phrase, node: Node, message: Message, parent: Message | None
 ) -> Found | None:
-    """A phrase that runs on from the parent is placed there, where it begins."""
+    """Search one message. A match that begins in its parent is reported there."""
     number, match = node.number, phrase.in_message(message.raw)
     if not match and parent and parent.facts.role == message.facts.role:
         bodies = (Body(each.raw, each.facts) for each in (parent, message))

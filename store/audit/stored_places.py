@@ -72,7 +72,7 @@ class StoredPlace(msgspec.Struct, kw_only=True):
 
     @property
     def order(self) -> tuple[int, int]:
-        """By time. It stays as it is while other places come and go, so pages can rest on it."""
+        """A sort key by time. Other places do not affect it, so paging can rely on it."""
         identity = wire.encode([self.where, self.name, self.run_id, self.call_id, self.excerpt])
         return clock.stored(self.created_at), zlib.crc32(identity)
 
@@ -86,7 +86,7 @@ class Period(NamedTuple):
 
 
 async def find(snapshot: Snapshot, phrase: Phrase, period: Period) -> list[StoredPlace]:
-    """Words that settings, calls or versions of a file repeat are listed where they first stand."""
+    """Each place outside the transcript that holds the phrase. Repeats are listed only once."""
     search = _Search(snapshot, phrase, period)
     found: dict[object, StoredPlace] = {}
     for places in (search.details, search.settings, search.runs, search.memory, search.calls):
@@ -101,7 +101,7 @@ class _Search:
         self.snapshot, self.phrase, self.period = snapshot, phrase, period
 
     async def details(self) -> AsyncIterator[StoredPlace]:
-        """A title has no time of its own, so it is in any period that its conversation is."""
+        """Search titles and metadata. Having no time of their own, they match any period."""
         row = self.snapshot.row
         earlier = sorted(await self._rows(EarlierDetails), key=lambda each: each.event)
         versions = [("", committed.details(row))]
@@ -143,12 +143,11 @@ class _Search:
                 yield _place("run", f"Run {row.number}", excerpt, row.created_at, run_id=run_id)
 
     async def memory(self) -> AsyncIterator[StoredPlace]:
-        """Whole files as this conversation left them, since an edit can land within a phrase."""
+        """Search the memory files written here, whole, since an edit can land within a phrase."""
         folders: dict[memory.FolderKey, list[int]] = {}
         for row in sorted(await self._rows(MemoryText), key=lambda each: each.number):
-            folders.setdefault(memory.FolderKey(row.tenant, row.user, row.owner), []).append(
-                row.number
-            )
+            key = memory.FolderKey(row.tenant, row.user, row.owner)
+            folders.setdefault(key, []).append(row.number)
         for folder, numbers in sorted(folders.items()):
             for start in range(0, len(numbers), _AT_ONCE):
                 some = numbers[start : start + _AT_ONCE]
@@ -212,8 +211,7 @@ class _Search:
     async def _outside_transcript(self) -> dict[int, tuple[str, Match]]:
         """The role and match of each body that holds the phrase and is no message's own."""
         snapshot, found = self.snapshot, {}
-        tree = await spans.overlapping(snapshot.database, snapshot.id, 1, snapshot.row.messages)
-        own = {spans.Node(n, span).body for span in tree for n in range(span.first, span.last + 1)}
+        own = {node.body for node in await all_nodes(snapshot)}
         others = [number for number in range(1, snapshot.row.bodies + 1) if number not in own]
         for start in range(0, len(others), _AT_ONCE):
             numbers = others[start : start + _AT_ONCE]
@@ -226,7 +224,7 @@ class _Search:
     async def _in_bodies(
         self, call: StoredCall, strays: dict[int, tuple[str, Match]]
     ) -> list[StoredPlace]:
-        """Those of `strays` that this call sent or received, unless their messages say the same."""
+        """The `strays` that this call sent or received, unless their messages match too."""
         if not strays:
             return []
         row, recipe, places = call.row, call.recipe, []
@@ -248,6 +246,11 @@ class _Search:
     async def _rows(self, model: type[Row]) -> list[Row]:
         query = lookup(model, "conversation")
         return await self.snapshot.database.rows(model, query, conversation=self.snapshot.id)
+
+
+async def all_nodes(snapshot: Snapshot) -> list[spans.Node]:
+    tree = await spans.overlapping(snapshot.database, snapshot.id, 1, snapshot.row.messages)
+    return [spans.Node(n, span) for span in tree for n in range(span.first, span.last + 1)]
 
 
 def block_place(where: Where, label: str, match: Match, at: int, **fields: Any) -> StoredPlace:

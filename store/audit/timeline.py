@@ -38,7 +38,7 @@ _STEPS = Query(
 
 
 async def read(snapshot: Snapshot) -> list[Step]:
-    """Oldest first, so call n is at n - 1."""
+    """Every call's figures, oldest first, so call n is at n - 1."""
     steps = [Step(*row) for row in await snapshot.database.fetch(_STEPS, conversation=snapshot.id)]
     previous = cleared = 0
     for step in steps:

@@ -22,7 +22,7 @@ _SENTENCES = {
 }
 
 
-class Standing(NamedTuple):
+class Presence(NamedTuple):
     """What one call's answer had of a phrase or a block."""
 
     state: State
@@ -33,19 +33,19 @@ class Standing(NamedTuple):
 
 class Transition(NamedTuple):
     call: int
-    standing: Standing
+    presence: Presence
     was_in_view: bool  # Earlier on its branch, if only in a summary.
 
     def sentence(self) -> str:
-        return _SENTENCES[self.standing.state].format(
-            probably="probably " * (self.standing.basis == "inferred"),
+        return _SENTENCES[self.presence.state].format(
+            probably="probably " * (self.presence.basis == "inferred"),
             back="back " * self.was_in_view,
             call=self.call,
         )
 
 
 class _Branch(NamedTuple):
-    """The story of one branch, as far as `call`."""
+    """The transitions on one branch, up to `call`."""
 
     transitions: tuple[Transition, ...] = ()
     call: int = 0
@@ -53,18 +53,18 @@ class _Branch(NamedTuple):
 
     @property
     def state(self) -> State | None:
-        return self.transitions[-1].standing.state if self.transitions else None
+        return self.transitions[-1].presence.state if self.transitions else None
 
     @property
     def was_in_view(self) -> bool:
         return any(
-            each.was_in_view or each.standing.state in ("seen", "summary_only")
+            each.was_in_view or each.presence.state in ("seen", "summary_only")
             for each in self.transitions[-1:]
         )
 
 
 class Transitions:
-    """Is given every call of a conversation, oldest first."""
+    """Collects the transitions of a conversation. Add every call, oldest first."""
 
     def __init__(self) -> None:
         self.found: list[Transition] = []
@@ -73,23 +73,21 @@ class Transitions:
         self._messages: list[int] = []  # The same, sorted.
         self._replies: set[int] = set()
 
-    def add(self, call_view: CallView, standing: Standing) -> Transition | None:
+    def add(self, view: CallView, presence: Presence) -> Transition | None:
         """The transition that this call makes, if any."""
-        if not call_view.has_answered:
+        if not view.has_answered:
             return None
-        branch, made = self._leading_to(call_view), None
-        is_absent = standing.state == "gone" and standing.cause not in _REMOVALS
-        if standing.state != branch.state and (branch.state or not is_absent):
-            made = Transition(call_view.call, standing, branch.was_in_view)
+        branch, made = self._leading_to(view), None
+        is_absent = presence.state == "gone" and presence.cause not in _REMOVALS
+        if presence.state != branch.state and (branch.state or not is_absent):
+            made = Transition(view.call, presence, branch.was_in_view)
             branch = _Branch((*branch.transitions, made))
             self.found.append(made)
-        self._latest = _Branch(
-            branch.transitions, call_view.call, weakest(branch.basis, standing.basis)
-        )
+        self._latest = _Branch(branch.transitions, view.call, weakest(branch.basis, presence.basis))
         if branch.transitions:
             self._latest_with_any = self._latest
-        self._replies.add(call_view.place.reply)
-        for message in filter(None, (call_view.place.parent, call_view.place.reply)):
+        self._replies.add(view.place.reply)
+        for message in filter(None, (view.place.parent, view.place.reply)):
             if message not in self._branches:
                 insort(self._messages, message)
             self._branches[message] = self._latest
@@ -105,7 +103,7 @@ class Transitions:
             return "No completed answer had it in view."
         told = list(branch.transitions)
         first = told[0]
-        if first.standing.state == "seen":
+        if first.presence.state == "seen":
             del told[0]
         sentences = [each.sentence() for each in told[-MAX_IN_HEADLINE:]]
         if not told:
@@ -122,10 +120,10 @@ class Transitions:
             sentences.append("It also came or went on other branches.")
         return " ".join(sentences)
 
-    def _leading_to(self, call_view: CallView) -> _Branch:
-        """As the nearest call up this call's path left it. Another try at its reply is not one."""
-        parent = call_view.place.parent
-        for first, last in reversed(call_view.path):
+    def _leading_to(self, view: CallView) -> _Branch:
+        """The branch as the nearest earlier call on this path left it, ignoring regenerations."""
+        parent = view.place.parent
+        for first, last in reversed(view.path):
             end = bisect_right(self._messages, last)
             for message in reversed(self._messages[max(end - 2, 0) : end]):
                 if message >= first and (message != parent or message in self._replies):

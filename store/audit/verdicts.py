@@ -10,7 +10,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from store.audit.phrases import Kind, Match, Phrase
-from store.audit.visibility import BASES, FATES, CallView, Fate, weakest
+from store.audit.visibility import BASES, BY_MARK, CallView, Visibility, weakest
 from store.context import text
 from store.context.blocks import content_blocks, tool_key
 from store.context.lenient import as_list, as_text, dig, objects
@@ -33,17 +33,17 @@ _READERS = {"compaction": "A summariser", "declined": "A model that declined"}
 _UNRECORDED = ("thread", "resumption", "lost_summary")
 _BROKEN_OFF = ("no_response", "cut_short")
 _UNFOLDED = 8  # Characters kept at a message's edge for each one of the phrase, as folding shrinks.
-_SEEN = Fate("seen")
-_UNRENDERED = Fate("unknown", "none", "not_known_to_be_rendered")
+_SEEN = Visibility("seen")
+_UNRENDERED = Visibility("unknown", "none", "not_known_to_be_rendered")
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     """One place where the phrase stands, as one pass had it."""
 
     where: str
     message: int
     match: Match
-    fate: Fate
+    visibility: Visibility
     name: str | None = None
 
 
@@ -54,7 +54,7 @@ class Verdict(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, int]:
-        """The least is the strongest sign of having been seen."""
+        """A sort key: the strongest sign of having been seen comes first."""
         doubt = BASES.index(self.basis)
         return _RANKS.index(self.answer), -doubt if self.answer == _RANKS[-1] else doubt
 
@@ -91,7 +91,7 @@ class _Edges(NamedTuple):
 
 
 class _PromptMatches(NamedTuple):
-    fixed: list[Sighting]
+    fixed: list[Occurrence]
     tools: list[tuple[int, str, Match]]
     has_server_tools: bool
 
@@ -118,34 +118,34 @@ class PhraseFinder:
             self.matches[number] = matches
             insort(self._bodies, number)
 
-    def verdict(self, call_view: CallView) -> CallVerdict:
-        answering, others = call_view.readers()
-        reply = min((self.in_pass(call_view, n) for n in answering), key=lambda each: each.rank)
-        rest = [(self.in_pass(call_view, n), call_view.view.passes[n].kind) for n in others]
+    def verdict(self, view: CallView) -> CallVerdict:
+        answering, others = view.readers()
+        reply = min((self.in_pass(view, n) for n in answering), key=lambda each: each.rank)
+        rest = [(self.in_pass(view, n), view.passes[n].kind) for n in others]
         if rest:
             other, kind = min(rest, key=lambda each: each[0].rank)
             if other.rank[0] < reply.rank[0]:
                 return CallVerdict(reply, kind, other)
-        return CallVerdict(reply, None, None, call_view.only_summarised)
+        return CallVerdict(reply, None, None, view.only_summarised)
 
-    def in_pass(self, call_view: CallView, number: int | None) -> Verdict:
-        if call_view.is_unread:
+    def in_pass(self, view: CallView, number: int | None) -> Verdict:
+        if view.is_unread:
             return Verdict("not_in_readable_text", "derived", "refused")
         seen: dict[Kind, str] = {}
-        doubt, cause, unseen = self._unrecorded(call_view), None, "derived"
-        for each in self.sightings(call_view, number):
-            fate, kind = each.fate, each.match.kind
+        doubt, cause, unseen = self._unrecorded(view), None, "derived"
+        for each in self.occurrences(view, number):
+            visibility, kind = each.visibility, each.match.kind
             if kind == "thinking":
                 continue
-            if fate.state == "seen":
-                if kind != "summary" and fate.basis in BASES[:2]:
+            if visibility.state == "seen":
+                if kind != "summary" and visibility.basis in BASES[:2]:
                     return Verdict("seen", "derived")
                 kind = "summary" if kind == "summary" else "text"
-                seen[kind] = min(seen.get(kind, "none"), fate.basis, key=BASES.index)
-            elif fate.state == "unknown":
-                doubt = doubt or fate.cause
-            elif fate.state != "reply":
-                cause, unseen = cause or fate.cause, weakest(unseen, fate.basis)
+                seen[kind] = min(seen.get(kind, "none"), visibility.basis, key=BASES.index)
+            elif visibility.state == "unknown":
+                doubt = doubt or visibility.cause
+            elif visibility.state != "reply":
+                cause, unseen = cause or visibility.cause, weakest(unseen, visibility.basis)
         if "text" in seen:
             return Verdict("seen", seen["text"])
         if doubt:
@@ -154,72 +154,72 @@ class PhraseFinder:
             return Verdict("summary_only", weakest(seen["summary"], unseen), cause)
         return Verdict("not_in_readable_text", unseen, cause)
 
-    def sightings(self, call_view: CallView, number: int | None) -> Iterator[Sighting]:
+    def occurrences(self, view: CallView, number: int | None) -> Iterator[Occurrence]:
         """Every place in the request, and in the reply, the newest first."""
-        inline = () if number is None else call_view.view.passes[number].inline_tools
-        has_all_tools = all(FATES[tool.mark] == _SEEN for tool in inline)
-        for each in self._message_sightings(call_view, number):
+        inline = () if number is None else view.passes[number].inline_tools
+        has_all_tools = all(BY_MARK[tool.mark] == _SEEN for tool in inline)
+        for each in self._in_messages(view, number):
             # A later message can withdraw a tool while the block that defined it stays in view.
             may_be_gone = each.match.kind == "definition" and not has_all_tools
-            yield each._replace(fate=_UNRENDERED) if may_be_gone and each.fate.may_be_seen else each
-        yield from self._settings_sightings(call_view, number)
+            is_unsure = may_be_gone and each.visibility.may_be_seen
+            yield each._replace(visibility=_UNRENDERED) if is_unsure else each
+        yield from self._in_prompt(view, number)
 
-    def _message_sightings(self, call_view: CallView, number: int | None) -> Iterator[Sighting]:
-        place, layout = call_view.place, call_view.layout
+    def _in_messages(self, view: CallView, number: int | None) -> Iterator[Occurrence]:
+        place, layout = view.place, view.layout
         if written := self.matches.get(place.reply_body):
-            fates = call_view.reply_blocks(number)
-            yield from (_sighting(place.reply, match, fates) for match in written)
+            visibilities = view.reply_blocks(number)
+            yield from (_occurrence(place.reply, match, visibilities) for match in written)
         for position, body in layout.carrying(self._bodies):
-            fates = call_view.blocks_at(position, number)
+            visibilities = view.blocks_at(position, number)
             for match in self.matches[body]:
-                yield _sighting(layout.message_at(position), match, fates)
+                yield _occurrence(layout.message_at(position), match, visibilities)
             if position and layout.body_at(position - 1) == body - 1:
-                yield from self._across(call_view, number, position)
+                yield from self._across(view, number, position)
         for position, earlier, later in layout.jumps():
             if self.join(earlier, later):
-                yield from self._across(call_view, number, position)
-        for position, literal in call_view.recipe.literals.items():
+                yield from self._across(view, number, position)
+        for position, literal in view.recipe.literals.items():
             start = layout.start(position)
             blocks = text.blocks_of(literal.encode())
             for match in self.phrase.in_blocks(blocks):
-                yield _sighting(
-                    0, match, [call_view.at(start + n, number) for n in range(len(blocks))]
-                )
+                visibilities = [view.at(start + n, number) for n in range(len(blocks))]
+                yield _occurrence(0, match, visibilities)
 
-    def _across(self, call_view: CallView, number: int | None, position: int) -> Iterator[Sighting]:
+    def _across(self, view: CallView, number: int | None, position: int) -> Iterator[Occurrence]:
         """The phrase, if it runs into the message at this position from the one before."""
-        layout = call_view.layout
+        layout = view.layout
         if match := self.join(layout.body_at(position - 1), layout.body_at(position)):
-            closing = call_view.blocks_at(position - 1, number)[match.first]
-            fate = _least_seen([closing, call_view.blocks_at(position, number)[0]])
-            yield Sighting("message", layout.message_at(position - 1), match, fate)
+            closing = view.blocks_at(position - 1, number)[match.first]
+            visibility = _least_seen([closing, view.blocks_at(position, number)[0]])
+            yield Occurrence("message", layout.message_at(position - 1), match, visibility)
 
     def _search_join(self, earlier: int, later: int) -> Match | None:
-        """Messages of one role merge into one turn, so a phrase can run from one into the next."""
+        """A match across two messages, which the API merges if they have the same role."""
         one, other = self._edges.get(earlier), self._edges.get(later)
         if one and other and one.role == other.role:
-            for *_, excerpt in self.phrase.over_seams([one.closing, other.opening]):
+            for *_, excerpt in self.phrase.across_blocks([one.closing, other.opening]):
                 return Match(one.last, one.last, "text", "text", excerpt)
         return None
 
-    def _settings_sightings(self, call_view: CallView, number: int | None) -> Iterator[Sighting]:
-        found = self._in_settings(call_view.recipe)
-        one = None if number is None else call_view.view.passes[number]
-        whole = call_view.prompt_fate(number)
+    def _in_prompt(self, view: CallView, number: int | None) -> Iterator[Occurrence]:
+        found = self._in_settings(view.recipe)
+        one = None if number is None else view.passes[number]
+        whole = view.system_prompt(number)
         for each in found.fixed:
-            yield each._replace(fate=_least_seen([each.fate, whole]))
+            yield each._replace(visibility=_least_seen([each.visibility, whole]))
         for position, name, match in found.tools:
-            fate = FATES[one.tools[position]] if one else whole
-            is_unsure = match.kind == "unsure" and fate.may_be_seen
-            yield Sighting("tool", 0, match, _UNRENDERED if is_unsure else fate, name)
+            visibility = BY_MARK[one.tools[position]] if one else whole
+            is_unsure = match.kind == "unsure" and visibility.may_be_seen
+            yield Occurrence("tool", 0, match, _UNRENDERED if is_unsure else visibility, name)
 
-    def _unrecorded(self, call_view: CallView) -> str | None:
-        codes = [caveat.code for caveat in call_view.view.caveats]
-        if "unreadable_messages" in call_view.recipe.adjustments:
+    def _unrecorded(self, view: CallView) -> str | None:
+        codes = [caveat.code for caveat in view.stored.caveats]
+        if "unreadable_messages" in view.recipe.adjustments:
             return "unreadable_messages"
-        if not (call_view.view.passes or codes):  # It is still running, or its process was lost.
+        if not (view.passes or codes):  # It is still running, or its process was lost.
             codes.append("no_response")
-        found = self._in_settings(call_view.recipe)
+        found = self._in_settings(view.recipe)
         wanted = _UNRECORDED + _BROKEN_OFF * found.has_server_tools
         return next((code for code in codes if code in wanted), None)
 
@@ -233,13 +233,13 @@ class PhraseFinder:
         system = content_blocks({"content": settings.get("system") or []})
         blocks = [block for block in objects(system) if as_text(block.get("type"))]
         fixed = [
-            Sighting("system", 0, match, _UNRENDERED if match.kind == "unsure" else _SEEN)
+            Occurrence("system", 0, match, _UNRENDERED if match.kind == "unsure" else _SEEN)
             for match in self.phrase.in_blocks(blocks)
         ]
         schema = dig(settings, "output_config", "format") or settings.get("output_format")
         if schema and (excerpt := self.phrase.in_json(schema)):
             match = Match(0, 0, "json_schema", "unsure", excerpt)
-            fixed.append(Sighting("output_format", 0, match, _UNRENDERED))
+            fixed.append(Occurrence("output_format", 0, match, _UNRENDERED))
         definitions = as_list(settings.get("tools"))
         tools = [
             (at, tool_key(definitions[at]), Match(at, at, "tool", kind, words))
@@ -262,16 +262,16 @@ def _own_text(block: Json) -> str:
     return as_text(block.get("text")) if block["type"] == "text" else ""
 
 
-def _least_seen(fates: list[Fate]) -> Fate:
-    return min(fates, key=lambda fate: fate.sightedness)
+def _least_seen(visibilities: list[Visibility]) -> Visibility:
+    return min(visibilities, key=lambda visibility: visibility.rank)
 
 
-def _sighting(message: int, match: Match, fates: list[Fate]) -> Sighting:
-    spanned = fates[match.first : match.last + 1]
+def _occurrence(message: int, match: Match, visibilities: list[Visibility]) -> Occurrence:
+    spanned = visibilities[match.first : match.last + 1]
     # A blank block that was left out of the request does not part the text around it.
-    fate = _least_seen([each for each in spanned if each.cause != "empty_block"] or spanned)
-    if match.kind == "name" and fate.cause == CLEAR_TOOL_USES:
-        fate = _SEEN
-    elif match.kind == "unsure" and fate.may_be_seen:
-        fate = _UNRENDERED
-    return Sighting("message", message, match, fate)
+    visibility = _least_seen([each for each in spanned if each.cause != "empty_block"] or spanned)
+    if match.kind == "name" and visibility.cause == CLEAR_TOOL_USES:
+        visibility = _SEEN
+    elif match.kind == "unsure" and visibility.may_be_seen:
+        visibility = _UNRENDERED
+    return Occurrence("message", message, match, visibility)

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from store.audit.block_history import FateReport, fate_report
-from store.audit.call_views import CallViews
-from store.audit.visibility import CallView, Fate, weakest
+from store.audit.call_views import CallViewLoader
+from store.audit.visibility import CallView, Visibility, weakest
 from store.calls import views
 from store.calls.call_reports import StoredCall
 from store.context import ranges
@@ -52,12 +52,12 @@ class _ChangedRange(NamedTuple):
     first: tuple[int, int]
     last: tuple[int, int]
     blocks: int
-    before: Fate
-    after: Fate
+    before: Visibility
+    after: Visibility
 
 
 async def between(earlier: StoredCall, later: StoredCall, query: Paging) -> Changes:
-    """Compares the last pass of each, which is what the view shows by default."""
+    """What changed between two calls' last passes, which are what a view shows by default."""
     snapshot = later.snapshot
     if earlier.snapshot.id != snapshot.id:
         raise InvalidInput("since: must be a call of the same conversation.")
@@ -65,7 +65,7 @@ async def between(earlier: StoredCall, later: StoredCall, query: Paging) -> Chan
     for shown in (old, new):
         if not shown.passes:
             raise InvalidInput(f"No model read {shown.call_id}, so it has no view to compare.")
-    runs, uncertain = _runs(*await CallViews(snapshot).over([earlier, later]))
+    runs, uncertain = _runs(*await CallViewLoader(snapshot).load([earlier, later]))
     start = query.position(paging.Number, 0)
     end = start + query.limit
     data = [
@@ -101,7 +101,7 @@ def _runs(earlier: CallView, later: CallView) -> tuple[list[_ChangedRange], int]
     runs: list[_ChangedRange] = []
     uncertain, previous = 0, None
     for place, before, after in _pairs(earlier, later):
-        if _standing(before) == _standing(after):
+        if _presence(before) == _presence(after):
             uncertain += before.uncertain or after.uncertain
             previous = None
         elif previous == (before, after):
@@ -112,27 +112,29 @@ def _runs(earlier: CallView, later: CallView) -> tuple[list[_ChangedRange], int]
     return runs, uncertain
 
 
-def _pairs(earlier: CallView, later: CallView) -> Iterator[tuple[tuple[int, int], Fate, Fate]]:
+def _pairs(
+    earlier: CallView, later: CallView
+) -> Iterator[tuple[tuple[int, int], Visibility, Visibility]]:
     messages = {earlier.place.reply, later.place.reply}
     messages.update(ranges.expand(earlier.recipe.messages), ranges.expand(later.recipe.messages))
     for message in sorted(messages - {0}):
         before, after = _blocks(earlier, message), _blocks(later, message)
         for index in range(max(len(before), len(after))):
-            pair = (fates[min(index, len(fates) - 1)] for fates in (before, after))
+            pair = (each[min(index, len(each) - 1)] for each in (before, after))
             yield (message, index), next(pair), next(pair)
 
 
-def _blocks(call_view: CallView, message: int) -> list[Fate]:
-    """Reported and derived are equally certain, and telling them apart would split every run."""
-    fates = call_view.blocks(message)
-    return [each._replace(basis=weakest(each.basis, "derived")) for each in fates]
+def _blocks(view: CallView, message: int) -> list[Visibility]:
+    """A message's blocks, with `reported` as `derived`, so that equal certainty splits no run."""
+    visibilities = view.blocks(message)
+    return [each._replace(basis=weakest(each.basis, "derived")) for each in visibilities]
 
 
-def _standing(fate: Fate) -> str:
-    return fate.state if fate.state in ("seen", "unknown") else "out"
+def _presence(visibility: Visibility) -> str:
+    return visibility.state if visibility.state in ("seen", "unknown") else "out"
 
 
-def _direction(before: Fate, after: Fate) -> Direction:
+def _direction(before: Visibility, after: Visibility) -> Direction:
     if "unknown" in (before.state, after.state):
         return "cannot_tell"
     return "entered" if after.state == "seen" else "left"

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from store.audit import questions
 from store.audit.block_history import BlockHistory, FateRange, FateReport, HistoryQuery
-from store.audit.call_views import say_more_than_headline
+from store.audit.call_views import headline_omits_some
 from store.audit.phrase_questions import CallAnswer, PhraseHistory, PhraseQuery, PhraseRange
 from store.audit.questions import ChangesQuery
 from store.audit.scans import ScanPage, ScanQuery
@@ -123,7 +123,7 @@ def _headline(history: PhraseHistory | BlockHistory) -> RenderableType:
     ]
     return Group(
         Text(history.headline, "bold"),
-        *(lines if say_more_than_headline(history.transitions) else ()),
+        *(lines if headline_omits_some(history.transitions) else ()),
     )
 
 

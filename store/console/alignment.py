@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from store.audit.visibility import REPLY, CallView, Fate
+from store.audit.visibility import REPLY, CallView, Visibility
 from store.calls.call_reports import StoredCall
 from store.console import content, wording
 from store.console.content import ShownBlock
@@ -17,7 +17,7 @@ PAGE_MESSAGES = 60
 
 
 class StateCount(NamedTuple):
-    fate: Fate
+    visibility: Visibility
     messages: int  # That have a block in this state.
     newest: int
 
@@ -25,7 +25,7 @@ class StateCount(NamedTuple):
 class Pair(NamedTuple):
     said: ShownBlock | None  # None if only the request has it.
     sent: ShownBlock
-    fate: Fate
+    visibility: Visibility
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +36,11 @@ class Line:
     is_reply: bool = False
 
     @property
-    def replacement(self) -> Fate | None:
-        """Its one fate, if a summary stands in for all of it."""
-        fates = {pair.fate for pair in self.pairs}
-        fate = fates.pop() if len(fates) == 1 and self.number else None
-        return fate if fate and fate.state == "compacted" else None
+    def replacement(self) -> Visibility | None:
+        """Its one visibility, if a summary stands in for all of it."""
+        visibilities = {pair.visibility for pair in self.pairs}
+        visibility = visibilities.pop() if len(visibilities) == 1 and self.number else None
+        return visibility if visibility and visibility.state == "compacted" else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Passage:
     """Messages in a row that one summary replaced, or that none did."""
 
     lines: list[Line]
-    replacement: Fate | None
+    replacement: Visibility | None
     summary: ShownBlock | None
 
 
@@ -72,8 +72,8 @@ async def align(call: StoredCall, call_view: CallView, number: int | None, at: i
     reader = _Aligner(call, call_view, number)
     lines = await reader.lines(numbers[start:end], is_last=end == len(numbers))
     passages = [
-        Passage(list(group), fate, await reader.summary(fate.summary) if fate else None)
-        for fate, group in groupby(lines, key=lambda line: line.replacement)
+        Passage(list(group), by, await reader.summary(by.summary) if by else None)
+        for by, group in groupby(lines, key=lambda line: line.replacement)
     ]
     return Alignment(
         passages,
@@ -93,17 +93,18 @@ async def _messages_of(call: StoredCall) -> list[int]:
 
 
 def _counts(call_view: CallView, number: int | None, numbers: list[int]) -> list[StateCount]:
-    found: dict[Fate, list[int]] = {}
+    found: dict[Visibility, list[int]] = {}
     for message in numbers:
-        for fate in set(map(wording.look, call_view.blocks(message, number))):
-            found.setdefault(fate, []).append(message)
+        for visibility in set(map(wording.look, call_view.blocks(message, number))):
+            found.setdefault(visibility, []).append(message)
     found.pop(REPLY, None)
     return [
-        StateCount(fate, len(each), each[-1]) for fate, each in sorted(found.items(), key=_order)
+        StateCount(visibility, len(each), each[-1])
+        for visibility, each in sorted(found.items(), key=_order)
     ]
 
 
-def _order(counted: tuple[Fate, list[int]]) -> tuple[bool, Fate]:
+def _order(counted: tuple[Visibility, list[int]]) -> tuple[bool, Visibility]:
     return counted[0].state != "seen", counted[0]
 
 
@@ -119,12 +120,12 @@ class _Aligner:
             said = sent = content.pieces(message.raw, self.tools)
             if (body := call_view.body_of(node.number)) not in (0, node.body):
                 sent = content.pieces((await self.snapshot.bodies([body]))[body].raw, self.tools)
-            fates = call_view.blocks(node.number, self.number)
+            visibilities = call_view.blocks(node.number, self.number)
             pairs = [
                 Pair(
                     said[index] if index < len(said) else None,
                     piece,
-                    fates[min(index, len(fates) - 1)],
+                    visibilities[min(index, len(visibilities) - 1)],
                 )
                 for index, piece in enumerate(sent)
             ]
@@ -148,15 +149,15 @@ class _Aligner:
         """The summary in a message that this pass read. With 0, in a reply that is not stored."""
         if message:
             (stored,) = await self.snapshot.messages(await self.snapshot.nodes([message]))
-            raw, fates = stored.raw, self.call_view.blocks(message, self.number)
+            raw, visibilities = stored.raw, self.call_view.blocks(message, self.number)
         elif reply := await self.call.reply():
-            raw, fates = reply.raw, self.call_view.reply_blocks(self.number)
+            raw, visibilities = reply.raw, self.call_view.reply_blocks(self.number)
         else:
             return None
         read = [
             piece
-            for piece, fate in zip(content.pieces(raw, {}), fates, strict=False)
-            if piece.type == "compaction" and fate.may_be_seen
+            for piece, visibility in zip(content.pieces(raw, {}), visibilities, strict=False)
+            if piece.type == "compaction" and visibility.may_be_seen
         ]
         return read[-1] if read else None
 

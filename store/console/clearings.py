@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from store.audit import timeline
-from store.audit.call_views import CallViews
+from store.audit.call_views import CallViewLoader
 from store.audit.timeline import Step
 from store.calls.call_reports import StoredCall
 from store.console import edits
@@ -67,7 +67,9 @@ async def find(
         for start in range(skip, len(found), _AT_ONCE):
             batch = found[start : start + _AT_ONCE]
             numbers = {number for step, _ in batch for number in (step.number, step.previous)}
-            opened = {call.row.number: call for call in await CallViews(snapshot).calls(numbers)}
+            opened = {
+                call.row.number: call for call in await CallViewLoader(snapshot).calls(numbers)
+            }
             for step, calls in batch:
                 yield _weigh(opened[step.number], opened.get(step.previous), calls, store.prices)
         skip = max(skip - len(found), 0)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from store.audit import timeline
-from store.audit.call_views import CallViews
+from store.audit.call_views import CallViewLoader
 from store.audit.timeline import Step
-from store.audit.visibility import NOT_WRITTEN, OTHER_BRANCH, CallView, Fate
+from store.audit.visibility import NOT_WRITTEN, OTHER_BRANCH, CallView, Visibility
 from store.calls.call_reports import StoredCall
 from store.console import charts, content, edits, formats, wording
 from store.console.charts import Bar, Chart
@@ -93,11 +93,11 @@ class ContextMap:
         return {event for column in self.columns for event in column.events}
 
     @property
-    def legend(self) -> list[Fate]:
+    def legend(self) -> list[Visibility]:
         """The states on the map, each once."""
         found = {s.state for column in self.columns for cell in column.cells for s in cell}
         return [
-            Fate(state, "none" if state == "unknown" else "derived")
+            Visibility(state, "none" if state == "unknown" else "derived")
             for state in _ORDER_OF
             if state in found - {"not_written"}
         ]
@@ -111,9 +111,9 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
     steps = await timeline.read(snapshot)
     calls = within(zoom.first_call, zoom.last_call, row.calls)
     groups = split(calls, MAX_COLUMNS)
-    reader = CallViews(snapshot)
+    reader = CallViewLoader(snapshot)
     shown = await reader.calls([group[0] for group in groups])
-    views_of_calls = await reader.over(shown)
+    call_views = await reader.load(shown)
     first, last = zoom.first_message, zoom.last_message
     if len(calls) < row.calls:
         (final,) = await reader.calls([calls[-1]])
@@ -127,7 +127,7 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
     rows = [label.messages for label in labels]
     columns = [
         grid.column(steps[group[0] - 1 : group[-1]], call_view, rows)
-        for group, call_view in zip(groups, views_of_calls, strict=True)
+        for group, call_view in zip(groups, call_views, strict=True)
     ]
     per_label = -(-len(rows) // MAX_LABELS) or 1
     if per_label > 1:  # The rows are too thin for a line of text each.
@@ -192,17 +192,17 @@ class _Grid:
 
     def _band(self, call_view: CallView, calls: range, band: range) -> list[Stripe]:
         # Other branches are left blank: within a band they cannot be told from unused numbers.
-        fates = {
-            NOT_WRITTEN if fate == OTHER_BRANCH else wording.look(fate)
-            for fate in call_view.tally(band[0], band[-1])
+        visibilities = {
+            NOT_WRITTEN if visibility == OTHER_BRANCH else wording.look(visibility)
+            for visibility in call_view.tally(band[0], band[-1])
         }
-        ordered = sorted(fates, key=lambda fate: (_ORDER_OF[fate.state], fate.basis))
+        ordered = sorted(visibilities, key=lambda each: (_ORDER_OF[each.state], each.basis))
         if ordered == [NOT_WRITTEN]:
             return []
-        states = ", ".join(wording.label(fate).lower() for fate in ordered if fate != NOT_WRITTEN)
+        states = ", ".join(wording.label(each).lower() for each in ordered if each != NOT_WRITTEN)
         title = f"Call {call_view.call:,}, {named('message', band)}: {states}"
         href = self._closer(calls, band)
-        return [Stripe(fate.state, wording.grade(fate.basis), title, href) for fate in ordered]
+        return [Stripe(each.state, wording.grade(each.basis), title, href) for each in ordered]
 
     def _closer(self, calls: range, band: range) -> str:
         return self._address(calls, widened(band, MAX_LABELS, self.messages))
@@ -229,18 +229,18 @@ async def _labels(snapshot: Snapshot, messages: range) -> list[RowLabel]:
 
 def _message(call_view: CallView, message: int, call_id: str) -> list[Stripe]:
     """A stripe for each state among the message's blocks, leading to the first block in it."""
-    firsts: dict[Fate, int] = {}
-    for index, fate in enumerate(call_view.blocks(message)):
-        firsts.setdefault(wording.look(fate), index)
+    firsts: dict[Visibility, int] = {}
+    for index, visibility in enumerate(call_view.blocks(message)):
+        firsts.setdefault(wording.look(visibility), index)
     return [
         Stripe(
-            fate.state,
-            wording.grade(fate.basis),
-            f"Call {call_view.call:,}, message {message:,}: {wording.label(fate).lower()}",
+            visibility.state,
+            wording.grade(visibility.basis),
+            f"Call {call_view.call:,}, message {message:,}: {wording.label(visibility).lower()}",
             block_link(call_id, message, index),
         )
-        for fate, index in firsts.items()
-        if fate.state != "not_written"
+        for visibility, index in firsts.items()
+        if visibility.state != "not_written"
     ]
 
 

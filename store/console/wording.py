@@ -1,6 +1,6 @@
 """States, bases and causes in plain words. What is not certain never reads as if it were."""
 
-from store.audit.visibility import Fate
+from store.audit.visibility import Visibility
 from store.context.requests.adjustments import ADJUSTMENTS
 from store.context.view import MARKS
 
@@ -104,13 +104,14 @@ _DRAWN_AS = {"seen": "seen", "summary_only": "reply", "cannot_tell": "unknown"}
 _STATE_AFTER = {mark.cause: mark.state for mark in MARKS.values() if mark.state in _REMOVED}
 
 
-def look(fate: Fate) -> Fate:
+def look(visibility: Visibility) -> Visibility:
     """Fates that are drawn alike are one."""
-    return Fate(fate.state, "derived" if fate.basis == "reported" else fate.basis)
+    basis = visibility.basis
+    return Visibility(visibility.state, "derived" if basis == "reported" else basis)
 
 
-def label(fate: Fate) -> str:
-    return qualified(_NAMES.get(fate.state, fate.state).capitalize(), fate.basis)
+def label(visibility: Visibility) -> str:
+    return qualified(_NAMES.get(visibility.state, visibility.state).capitalize(), visibility.basis)
 
 
 def qualified(claim: str, basis: str) -> str:
@@ -136,15 +137,15 @@ def grade(basis: str) -> str:
     return "certain" if basis in ("reported", "derived") else basis
 
 
-def explain(fate: Fate) -> str:
+def explain(visibility: Visibility) -> str:
     """What happened to a block, and how that is known."""
-    if fate.state in _ON_RECORD:
-        return f"{STATES[fate.state]} {ADJUSTMENTS.get(fate.cause or '', '')}".strip()
-    if fate.state == "seen":
-        return BASES[fate.basis]
-    causes = _DOUBTED_FOR if fate.state == "unknown" else _REMOVED_BY
-    what = causes.get(fate.cause or "", STATES[fate.state])
-    return f"{_hedged(what, fate.basis)} {BASES[fate.basis]}"
+    if visibility.state in _ON_RECORD:
+        return f"{STATES[visibility.state]} {ADJUSTMENTS.get(visibility.cause or '', '')}".strip()
+    if visibility.state == "seen":
+        return BASES[visibility.basis]
+    causes = _DOUBTED_FOR if visibility.state == "unknown" else _REMOVED_BY
+    what = causes.get(visibility.cause or "", STATES[visibility.state])
+    return f"{_hedged(what, visibility.basis)} {BASES[visibility.basis]}"
 
 
 def _hedged(sentence: str, basis: str) -> str:

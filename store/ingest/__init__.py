@@ -1,4 +1,4 @@
-"""Conversations out of gateway requests and imported files.
+"""Turning gateway requests and imported files into conversations.
 
 `lookup` finds the conversation that a request may belong to, `histories` reads what that holds of
 it, and `grouping` decides whether that is enough. `placement` puts its messages into the tree, and

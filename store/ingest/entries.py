@@ -1,4 +1,4 @@
-"""What the records of a file are: histories, logged calls, and things that have to be left out."""
+"""Classifying a file's records: histories, logged calls, and what has to be left out."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ class LoggedResponse:
 
 @dataclass(frozen=True, slots=True)
 class LoggedRequest:
-    """A request. Without `is_call` it stands only for its messages and settings."""
+    """A request from a file. Without `is_call`, only its messages and settings are imported."""
 
     line: int
     body: bytes
@@ -82,14 +82,14 @@ class _ResponseFields(msgspec.Struct):
 
 
 def read(records: Iterable[Record]) -> Iterator[Item]:
-    """Messages that follow each other, on lines of their own or in an array, are one history."""
+    """Turn records into items. Consecutive messages, on lines or in an array, are one history."""
     history = _HistoryBuilder()
     record = None
     for record in map(_as_object, records):
         try:
             fields = _fields(record)
         except InvalidInput as error:
-            yield from history.break_at(record, str(error))
+            yield from history.reject(record, str(error))
             continue
         if "role" in fields:
             yield from history.add(record)
@@ -105,14 +105,14 @@ def read(records: Iterable[Record]) -> Iterator[Item]:
 
 
 class _HistoryBuilder:
-    """A history with a message missing would be a false one, so one bad message spoils it."""
+    """Collects messages into a history. One bad message rejects it all, as a gap would be false."""
 
     def __init__(self) -> None:
         self._line = 0
         self._array = 0
         self._raws: list[bytes] = []
         self._size = 0
-        self._is_spoilt = False
+        self._is_rejected = False
 
     def add(self, record: Record) -> Iterator[Item]:
         if self._array != record.array:
@@ -122,28 +122,28 @@ class _HistoryBuilder:
         try:
             read_facts(record.data)
         except InvalidInput as error:
-            yield from self.break_at(record, str(error))
-        if self._size > wire.MAX_BODY_BYTES and not self._is_spoilt:
-            yield from self.break_at(record, f"more than {wire.MAX_BODY_BYTES:,} bytes of history.")
-        if not self._is_spoilt:
+            yield from self.reject(record, str(error))
+        if self._size > wire.MAX_BODY_BYTES and not self._is_rejected:
+            yield from self.reject(record, f"more than {wire.MAX_BODY_BYTES:,} bytes of history.")
+        if not self._is_rejected:
             self._raws.append(_as_sent(record.data))
 
-    def break_at(self, record: Record, message: str) -> Iterator[Item]:
+    def reject(self, record: Record, message: str) -> Iterator[Item]:
         if self._array != record.array:
             yield from self.close()
-        self._array, self._is_spoilt = record.array, True
+        self._array, self._is_rejected = record.array, True
         yield BadRecord(record.line, message)
 
     def close(self) -> Iterator[Item]:
-        if self._line and self._is_spoilt:
+        if self._line and self._is_rejected:
             yield LeftOut("incomplete_history")
         elif self._line:
             yield LoggedRequest(self._line, wire.encode({"messages": wire.array(self._raws)}))
-        self._line, self._raws, self._size, self._is_spoilt = 0, [], 0, False
+        self._line, self._raws, self._size, self._is_rejected = 0, [], 0, False
 
 
 def _as_object(record: Record) -> Record:
-    """An array within an array is a history."""
+    """Wrap an array within an array as a request body, since it is a history."""
     is_history = record.array and record.data.startswith(b"[")
     return record._replace(data=b'{"messages":%b}' % record.data) if is_history else record
 
@@ -161,20 +161,19 @@ def _items(record: Record, fields: dict[str, msgspec.Raw]) -> Iterator[Item]:
         pairs = wire.decode(fields["exchanges"], list[msgspec.Raw], "exchanges")
         for index, pair in enumerate(pairs):
             try:
-                yield _call(
-                    record.line, wire.decode(pair, _PairFields, "pair"), is_in_recording=True
-                )
+                yield _call(record.line, pair, "pair", is_in_recording=True)
             except InvalidInput as error:
                 yield BadRecord(record.line, f"exchanges.{index}: {error}")
     elif "request" in fields:
-        yield _call(record.line, wire.decode(record.data, _PairFields, "record"))
+        yield _call(record.line, record.data, "record")
     elif "messages" in fields:
         yield LoggedRequest(record.line, _as_sent(record.data))
     else:
         raise InvalidInput(_NO_ROLE_OR_REQUEST)
 
 
-def _call(line: int, pair: _PairFields, *, is_in_recording: bool = False) -> Item:
+def _call(line: int, raw: bytes | msgspec.Raw, where: str, is_in_recording: bool = False) -> Item:
+    pair = wire.decode(raw, _PairFields, where)
     request = _RequestFields(pair.request)
     if _is_wrapped(pair.request):
         request = wire.decode(pair.request, _RequestFields, "request")
@@ -199,11 +198,10 @@ def _answer(given: msgspec.Raw) -> LoggedResponse | None:
         else _ResponseFields(given)
     )
     body, headers = _body(response.body), _lowered(response.headers)
-    if _EVENT_STREAM.match(body):
-        headers["content-type"] = "text/event-stream"
-        return LoggedResponse(response.status or response.status_code or 200, headers, body)
-    headers.pop("content-type", None)
     status = response.status or response.status_code
+    if _EVENT_STREAM.match(body):
+        return LoggedResponse(status or 200, headers | {"content-type": "text/event-stream"}, body)
+    headers.pop("content-type", None)
     return LoggedResponse(status or _status_of(wire.decode_object(body, "response")), headers, body)
 
 
@@ -220,13 +218,13 @@ def _is_wrapped(value: msgspec.Raw) -> bool:
 
 
 def _body(value: msgspec.Raw) -> bytes:
-    """A string holds the very bytes that travelled. Anything else is the JSON itself."""
+    """A logged body's bytes: a JSON string holds them exactly; anything else is the JSON itself."""
     data = bytes(value)
     return wire.decode(data, str).encode() if data.startswith(b'"') else _as_sent(data)
 
 
 def _as_sent(data: bytes) -> bytes:
-    """A file's indentation and line ends are not part of what it holds."""
+    """Remove a file's indentation and line ends, which were never sent."""
     return msgspec.json.format(data, indent=-1) if b"\n" in data else data
 
 

@@ -16,9 +16,7 @@ _GREETING_CHARACTERS = 16
 _BEYOND_OPENING = 3  # Messages: more than a prompt and its reply.
 
 
-def is_convincing(
-    row: Conversation, incoming: Incoming, anchor: Anchor, found: list[Overlap]
-) -> bool:
+def belongs_to(row: Conversation, incoming: Incoming, anchor: Anchor, found: list[Overlap]) -> bool:
     best, position = found[0], anchor.position
     if best.length >= max(position, _BEYOND_OPENING):
         return True
@@ -31,17 +29,17 @@ def is_convincing(
     if row.user:
         return has_second_reply or len(earlier) == position
 
-    is_more_than_hi = _say_more_than_hi(incoming, earlier)
-    if best.length >= position and is_more_than_hi:
+    exceeds_greeting = _exceeds_greeting(incoming, earlier)
+    if best.length >= position and exceeds_greeting:
         return True
-    # With another start, or one that is anyone's, it has to go on as the conversation does.
+    # With a different or generic opening, the request must continue as the conversation does.
     is_next_turn = anchor.call == row.calls and position == lookup.newest_reply(incoming)
     if not (is_next_turn or position + 1 in shared):
         return False
     if len(earlier) == position > 0:
         return True
     if has_second_reply:
-        return is_more_than_hi or anchor.is_distinctive
+        return exceeds_greeting or anchor.is_distinctive
     return is_next_turn and (
         _calls_a_tool(incoming, position) or _follows_shortened_prompt(incoming, position, best)
     )
@@ -58,8 +56,8 @@ def _shared(incoming: Incoming, count: int, found: list[Overlap]) -> list[int]:
     ]
 
 
-def _say_more_than_hi(incoming: Incoming, positions: list[int]) -> bool:
-    """Whether the prompts among these messages do. It parses no more of them than it needs."""
+def _exceeds_greeting(incoming: Incoming, positions: list[int]) -> bool:
+    """Whether the prompts at these positions are longer than a greeting. Parses them lazily."""
     prompts = filterfalse(incoming.is_reply, positions)
     sizes = (block.size for each in prompts for block in incoming.facts(each).blocks)
     return any(said > _GREETING_CHARACTERS for said in accumulate(sizes))
@@ -70,7 +68,10 @@ def _calls_a_tool(incoming: Incoming, position: int) -> bool:
 
 
 def _follows_shortened_prompt(incoming: Incoming, position: int, best: Overlap) -> bool:
-    """Some clients drop the retrieved passages from a prompt once it is answered."""
+    """Whether the prompt before this reply is an excerpt of the recorded one.
+
+    Some clients drop the retrieved passages from a prompt once it is answered.
+    """
     recorded = best.history.messages[best.start + best.length :]
     return (
         best.length == position - 1

@@ -1,4 +1,4 @@
-"""What a conversation already holds of a request: earlier histories, laid beside the new one.
+"""Comparing a request with a conversation's earlier histories, to find the messages they share.
 
 Bytes are compared first. A message is parsed only where they differ.
 """
@@ -19,8 +19,8 @@ from store.ingest.lookup import Anchor, ConversationFinder
 from store.records.change import Change
 
 
-class Known(msgspec.Struct, frozen=True):
-    """A node of the tree, with the body in which a request carried it."""
+class Recorded(msgspec.Struct, frozen=True):
+    """A stored message, with the body in which a request carried it."""
 
     number: int
     body: int
@@ -31,7 +31,7 @@ class Known(msgspec.Struct, frozen=True):
 class History(msgspec.Struct, frozen=True):
     """Messages of one path, oldest first, and the recipe that most of them came from."""
 
-    messages: list[Known]
+    messages: list[Recorded]
     recipe: Recipe | None = None
 
 
@@ -41,12 +41,12 @@ class Overlap(msgspec.Struct, frozen=True):
     length: int = 0  # How many of the request's first messages are those of the history.
 
     @property
-    def shared(self) -> list[Known]:
+    def shared(self) -> list[Recorded]:
         return self.history.messages[self.start : self.start + self.length]
 
 
 async def overlaps(change: Change, incoming: Incoming, anchor: Anchor | None) -> list[Overlap]:
-    """Each history that was worth trying, the one that shares most with the request first."""
+    """The request's overlap with each candidate history, the longest first."""
     found = []
     enough = max(lookup.newest_reply(incoming) + 1, 1)
     async for history in _histories(change, incoming, anchor):
@@ -61,7 +61,7 @@ async def of_call(change: Change, number: int) -> History:
     call = await call_reports.numbered(change, number)
     messages = await _sent(change, call.recipe)
     if call.row.reply and call.outcome and (reply := await call.reply()):
-        messages.append(Known(call.row.reply, call.outcome.body, reply.raw, reply.facts))
+        messages.append(Recorded(call.row.reply, call.outcome.body, reply.raw, reply.facts))
     return History(messages, call.recipe)
 
 
@@ -84,15 +84,15 @@ async def _histories(
         yield await of_call(change, anchor.call)
     if row.head and not (reaches_head and len(latest.messages) == row.length):
         window = await change.window()
-        yield History(_known(window.messages))
+        yield History(_as_history(window.messages))
         if len(window.messages) < row.length and not has_summary(incoming.facts(0)):
             numbers = ranges.expand(await transcript.path(change, row.head))
             opening = await change.nodes(numbers[: len(incoming.raws)])
-            yield History(_known(await change.messages(opening)))
+            yield History(_as_history(await change.messages(opening)))
 
 
 async def _latest(change: Change) -> History:
-    """The last request, and what has followed it up to the head. Usually nothing has to be read."""
+    """The last request's messages and those after it, up to the head. Usually all are cached."""
     number = change.row.calls
     if document := change.cached.documents.get(("request", number)):
         recipe = calls.decode_recipe(document)
@@ -102,20 +102,20 @@ async def _latest(change: Change) -> History:
     last = messages[-1].number if messages else 0
     later = (await change.window()).messages_from(last + 1)
     if later and later[0].parent == last:
-        messages += _known(later)
+        messages += _as_history(later)
     return History(messages, recipe)
 
 
-async def _sent(change: Change, recipe: Recipe) -> list[Known]:
+async def _sent(change: Change, recipe: Recipe) -> list[Recorded]:
     numbers = ranges.expand(recipe.bodies)
     bodies = await change.bodies(numbers)
     # A native run may have sent fillers, and its summary ahead of older turns.
     pairs = sorted(zip(ranges.expand(recipe.messages), numbers, strict=True))
-    return [Known(node, n, bodies[n].raw, bodies[n].facts) for node, n in pairs if node]
+    return [Recorded(node, n, bodies[n].raw, bodies[n].facts) for node, n in pairs if node]
 
 
-def _known(messages: Sequence[Message]) -> list[Known]:
-    return [Known(each.number, each.body, each.raw, each.facts) for each in messages]
+def _as_history(messages: Sequence[Message]) -> list[Recorded]:
+    return [Recorded(each.number, each.body, each.raw, each.facts) for each in messages]
 
 
 def _overlap(history: History, incoming: Incoming) -> Overlap:
@@ -131,7 +131,7 @@ def _overlap(history: History, incoming: Incoming) -> Overlap:
     return Overlap(history)
 
 
-def _shared_length(messages: list[Known], incoming: Incoming) -> int:
+def _shared_length(messages: list[Recorded], incoming: Incoming) -> int:
     for position, (known, raw) in enumerate(zip(messages, incoming.raws, strict=False)):
         if known.raw != raw and matching.identity(known.raw) != incoming.identity(position):
             return position

@@ -1,4 +1,4 @@
-"""Putting logged calls and histories on the record, as the gateway would have at the time.
+"""Importing logged calls and histories, recorded as the gateway would have at the time.
 
 Each entry is one commit, with its fingerprint, so an import can be stopped and repeated.
 """
@@ -43,16 +43,16 @@ class BadLine(msgspec.Struct):
 class ImportReport(msgspec.Struct):
     """The two lists stop at a thousand items. The counts do not."""
 
-    conversations: int = 0  # That were started.
+    conversations: int = 0  # How many were created.
     messages: int = 0
     calls: int = 0
     already_imported: int = 0
     left_out: dict[str, int] = {}  # By reason.
     bad_lines: list[BadLine] = []
-    conversation_ids: list[str] = []  # That were added to.
+    conversation_ids: list[str] = []  # Those that the import wrote to.
 
 
-class _Repeated(OnRecordError):
+class _AlreadyImported(OnRecordError):
     """The entry has been imported before."""
 
 
@@ -84,7 +84,7 @@ class Importer:
     async def _import(self, entry: LoggedRequest) -> LeftOut | BadRecord | None:
         try:
             await self._store_entry(entry)
-        except _Repeated:
+        except _AlreadyImported:
             self.report.already_imported += 1
         except Unavailable:
             raise
@@ -100,8 +100,8 @@ class Importer:
         )
         user = entry.headers.get("onrecord-user", self._user)
         name = entry.headers.get("onrecord-conversation", self._conversation)
-        arrival = IngestRequest.of(incoming, "import", user, name)
-        fingerprint = self._fingerprint(entry, arrival)
+        request = IngestRequest.of(incoming, "import", user, name)
+        fingerprint = self._fingerprint(entry, request)
         await self._check_new(fingerprint)
         if not entry.is_call:
             await offload.for_messages(incoming.raws, lambda: _check_history(incoming))
@@ -123,15 +123,15 @@ class Importer:
             change.writes.append(insert(row))
             return change
 
-        self._count(await recording.take(self._store, self._caller, arrival, work))
+        self._count(await recording.record(self._store, self._caller, request, work))
 
     async def _check_new(self, fingerprint: bytes) -> None:
         if await self._store.database.get(Imported, fingerprint=fingerprint):
-            raise _Repeated("It has been imported already.")
+            raise _AlreadyImported("It has been imported already.")
 
-    def _fingerprint(self, entry: LoggedRequest, arrival: IngestRequest) -> bytes:
+    def _fingerprint(self, entry: LoggedRequest, request: IngestRequest) -> bytes:
         answer = entry.answer
-        parts = [arrival.user, arrival.conversation, entry.is_call, entry.started_at]
+        parts = [request.user, request.conversation, entry.is_call, entry.started_at]
         parts += map(_digest, (entry.body, answer.body if answer else b""))
         digest = hashlib.sha256(wire.encode(parts)).digest()
         # A reply has an id of its own, but two refusals can be alike and still be two calls.
@@ -141,7 +141,7 @@ class Importer:
                 self._seen.clear()
             self._seen[digest] += 1
         repeat = max(self._seen[digest], 1)
-        return lookup.keyed(self._store, self._caller.tenant, "import", digest, repeat)[:16]
+        return lookup.keyed_hash(self._store, self._caller.tenant, "import", digest, repeat)[:16]
 
     def _count(self, change: Change) -> None:
         report = self.report
@@ -159,14 +159,12 @@ def _check_history(incoming: Incoming) -> None:
     for position in range(len(incoming.raws)):
         try:
             incoming.facts(position)
-        except (
-            UnreadableMessages
-        ) as error:  # Only the gateway has to record such a request regardless.
+        except UnreadableMessages as error:  # Only the gateway must record such a request.
             raise InvalidInput(str(error)) from None
 
 
 def _check_reply(exchange: Exchange) -> None:
-    """Refuse what the API never sends, and so the log must have changed."""
+    """Refuse a reply that the API never sends, since the log must have been altered."""
     if any(each.get("type") == "malformed_response" for each in exchange.fragments):
         raise InvalidInput(exchange.problem()[1])
     if exchange.reply and count_breaks(exchange.reply.body.facts.blocks) > _MAX_PASSES:
@@ -192,7 +190,7 @@ def _exchange(answer: LoggedResponse | None) -> Exchange:
 
 
 def _digest(body: bytes) -> bytes:
-    """The same for a body however it is spaced."""
+    """A body's SHA-256, ignoring JSON whitespace."""
     try:
         body = msgspec.json.format(body, indent=-1)
     except (msgspec.DecodeError, RecursionError):

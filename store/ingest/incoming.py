@@ -1,4 +1,4 @@
-"""A request that somebody else built, cut into its messages and the bytes around them.
+"""A gateway or imported request, split into its messages and the bytes around them.
 
 Splitting is one scan. A message is parsed only when asked for, and history seldom is.
 """
@@ -76,7 +76,7 @@ class Incoming:
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
             raws = []
         if not raws:
-            return blank.in_one_piece()
+            return blank.unsplit()
         if len(raws) > MAX_MESSAGES:
             raise TooLarge(f"messages: at most {MAX_MESSAGES:,} can be sent at once.")
         start = -1
@@ -87,8 +87,8 @@ class Incoming:
                 return cls(body, blank.digest, raws, *framed)
         raise InvalidInput("body: its first message is repeated too often outside `messages`.")
 
-    def in_one_piece(self) -> Self:
-        """The request unsplit, for when it has no messages that can be read."""
+    def unsplit(self) -> Self:
+        """The request without splitting, for when its messages cannot be read."""
         settings = wire.decode_object(self.body)
         adjustments = dict(self.frame.adjustments)
         if settings.pop("messages", []) != []:
@@ -127,12 +127,10 @@ class Incoming:
 
     def lasting_settings(self, inherited: str = "") -> bytes:
         """The request's settings in the form that a native run can go on from."""
-        given = wire.fields(inherited.encode() or b"{}") | _fields(self.frame)
+        given = _fields(self.frame, inherited)
         kept: Json = {name: raw for name, raw in given.items() if name not in _NOT_SETTINGS}
         container = self.settings.get("container")
-        kept.pop(
-            "container", None
-        )  # Its id expires; the branch state carries the one that is alive.
+        kept.pop("container", None)  # Its id expires; BranchState carries the live one.
         if isinstance(container, dict) and container.keys() - {"id"}:
             kept["container"] = {name: item for name, item in container.items() if name != "id"}
         if betas := [beta for beta in self.frame.betas if not beta.startswith("message-threads-")]:
@@ -146,13 +144,14 @@ def read_betas(header: str) -> list[str]:
 
 
 def held_settings(parent: Recipe) -> str:
-    """What a thread keeps of the settings of the request that it continues."""
-    given = wire.fields(parent.inherited.encode() or b"{}") | _fields(parent)
+    """The settings that a thread inherits from the request that it continues."""
+    given = _fields(parent, parent.inherited)
     return wire.encode({name: given[name] for name in _HELD_BY_THREAD if name in given}).decode()
 
 
-def _fields(recipe: Recipe) -> dict[str, msgspec.Raw]:
-    return wire.fields((recipe.before + recipe.after).encode())
+def _fields(recipe: Recipe, inherited: str) -> dict[str, msgspec.Raw]:
+    own = wire.fields((recipe.before + recipe.after).encode())
+    return wire.fields(inherited.encode() or b"{}") | own
 
 
 def _frame(blank: Recipe, body: bytes, raws: list[bytes], start: int) -> tuple[Recipe, Json] | None:

@@ -65,7 +65,7 @@ def _lines(file: BinaryIO) -> Iterator[Record]:
 
 
 class _Document:
-    """Finds where each value ends by counting brackets. The decoder checks the rest."""
+    """Splits a JSON document into records by counting brackets. The decoder checks the rest."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -117,7 +117,7 @@ class _Document:
                 return 0
 
     def _read_more(self) -> bool:
-        """The buffer doubles, so scanning a value again from its start stays linear."""
+        """Double the buffer, so that rescanning a value stays linear. False if nothing was read."""
         rest = self._buffer[self._start :]
         size = min(max(len(rest), _CHUNK_BYTES), MAX_RECORD_BYTES - len(rest))
         more = self._file.read(size)

@@ -19,7 +19,7 @@ from store.db.tables.conversations import Conversation
 from store.db.tables.ingest import ReplyMark
 from store.ingest import matching
 from store.ingest.incoming import Incoming
-from store.ingest.matching import Gist
+from store.ingest.matching import ReplyKey
 from store.records.change import Change
 from store.records.resources import Resources
 
@@ -93,26 +93,25 @@ class ConversationFinder(msgspec.Struct, frozen=True):
         """The newest reply in a request that only one conversation has, or that `within` has."""
         for position in _replies(incoming):
             incoming.facts(position)
-            gist = matching.gist(incoming.raws[position])
-            hashes = self.hashes(gist, incoming.identity(position - 1) if position else b"")
-            found = await self._only(
-                _BY_SIGNED_PAIR if gist.signature else _BY_PAIR, hashes, within
-            )
+            key = matching.reply_key(incoming.raws[position])
+            hashes = self.hashes(key, incoming.identity(position - 1) if position else b"")
+            lookup = _BY_SIGNED_PAIR if key.signature else _BY_PAIR
+            found = await self._matches(lookup, hashes, within)
             # Some clients change a prompt once it is answered, say to drop retrieved passages.
-            if not found and (gist.is_distinctive or within):
-                found = await self._only(_BY_GIST, hashes, within)
+            if not found and (key.is_distinctive or within):
+                found = await self._matches(_BY_GIST, hashes, within)
             if len(found) == 1:
-                return Anchor(*found[0], position, gist.is_distinctive)
+                return Anchor(*found[0], position, key.is_distinctive)
         return None
 
-    def hashes(self, gist: Gist, prompt: bytes) -> dict[str, int]:
-        parts = {"gist": gist.digest, "prompt": prompt, "signature": gist.signature}
+    def hashes(self, key: ReplyKey, prompt: bytes) -> dict[str, int]:
+        parts = {"gist": key.digest, "prompt": prompt, "signature": key.signature}
         return {
-            name: _number(keyed(self.store, self.tenant, name, self.user, part)) if part else 0
+            name: _number(keyed_hash(self.store, self.tenant, name, self.user, part)) if part else 0
             for name, part in parts.items()
         }
 
-    async def _only(
+    async def _matches(
         self, lookup: _Lookup, hashes: dict[str, int], within: int
     ) -> list[tuple[int, int]]:
         """A conversation and call for each conversation that has the reply, up to a few."""
@@ -124,21 +123,22 @@ class ConversationFinder(msgspec.Struct, frozen=True):
             if len(rows) > 1 and rows[0][0] == rows[1][0]:
                 others = await fetch(lookup.elsewhere, conversation=rows[0][0], **hashes)
                 if not others:
-                    return await self._only(lookup, hashes, rows[0][0])
+                    return await self._matches(lookup, hashes, rows[0][0])
         return [(row[0], row[1]) for row in rows]
 
 
 def mark_reply(change: Change, call: int, reply: bytes, prompt: bytes, held: Json | None) -> None:
-    """Make a reply findable. `held` is its response, if the API holds a thread under that."""
+    """Index a reply for later lookups. `held` is its response, if that names a thread."""
     store, tenant = change.store, change.row.tenant
-    hashes = ConversationFinder(store, tenant, change.row.user).hashes(matching.gist(reply), prompt)
+    finder = ConversationFinder(store, tenant, change.row.user)
+    hashes = finder.hashes(matching.reply_key(reply), prompt)
     thread = _thread_hash(store, tenant, as_text(held.get("id"))) if held else None
     row = new(ReplyMark, conversation=change.id, call=call, thread=thread, **hashes)
     change.writes.append(insert(row))
 
 
-def keyed(store: Resources, tenant: int, *parts: object) -> bytes:
-    """A hash that says nothing about its content to anyone without the key file."""
+def keyed_hash(store: Resources, tenant: int, *parts: object) -> bytes:
+    """An HMAC, which says nothing of its content to anyone without the key file."""
     return hmac.digest(store.keys.token, b"match\n" + wire.encode([tenant, *parts]), "sha256")
 
 
@@ -148,7 +148,7 @@ def newest_reply(incoming: Incoming) -> int:
 
 
 def _replies(incoming: Incoming) -> Iterator[int]:
-    """The newest replies, and then the first, which is where similar chats most often differ."""
+    """Positions of the newest replies, then of the first, where similar chats most often differ."""
     count = len(incoming.raws)
     position = 0
     for position in islice(filter(incoming.is_reply, reversed(range(count))), _NEWEST_REPLIES):
@@ -157,7 +157,7 @@ def _replies(incoming: Incoming) -> Iterator[int]:
 
 
 def _thread_hash(store: Resources, tenant: int, response_id: str) -> int:
-    return _number(keyed(store, tenant, "thread", response_id))
+    return _number(keyed_hash(store, tenant, "thread", response_id))
 
 
 def _number(digest: bytes) -> int:

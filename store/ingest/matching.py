@@ -1,4 +1,4 @@
-"""When two messages are the same, although a client has written them differently.
+"""Digests that show two messages to be the same, however a client has written them.
 
 Matching only decides where a message goes in the tree. What was sent is always kept as it was.
 """
@@ -24,7 +24,7 @@ _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
 def _number(text: str) -> float:
-    """JavaScript reads the model's 1.0 and writes it back as 1."""
+    """Parse a whole float as an int, since JavaScript writes the model's 1.0 back as 1."""
     value = float(text)
     return int(value) if value.is_integer() else value
 
@@ -32,8 +32,8 @@ def _number(text: str) -> float:
 _decode = msgspec.json.Decoder(Json, float_hook=_number).decode
 
 
-class Gist(NamedTuple):
-    """The part of a reply that survives in clients which keep no thinking or server tool calls."""
+class ReplyKey(NamedTuple):
+    """A reply's lookup key: what survives in clients that keep no thinking or server tool calls."""
 
     digest: bytes
     is_distinctive: bool
@@ -45,20 +45,20 @@ def identity(raw: bytes) -> bytes:
     return _digest(_plain(_decode(raw)))
 
 
-def gist(raw: bytes) -> Gist:
+def reply_key(raw: bytes) -> ReplyKey:
     blocks = content_blocks(_decode(raw))
     if summaries := _summaries(blocks):
-        return Gist(_digest(summaries[-1:]), True)
+        return ReplyKey(_digest(summaries[-1:]), True)
     if calls := [block for block in blocks if block["type"] == "tool_use"]:
-        return Gist(_digest([[each.get("id"), each.get("input")] for each in calls]), True)
+        return ReplyKey(_digest([[each.get("id"), each.get("input")] for each in calls]), True)
     others = [block for block in blocks if block["type"] != "text"]
     text = "".join(as_text(block.get("text")) for block in blocks if block["type"] == "text")
     letters = "".join(text.split())
     if others and not letters:
-        return Gist(_digest(_plain(others)), False)
+        return ReplyKey(_digest(_plain(others)), False)
     signatures = [as_text(block.get("signature")) for block in others]
     said = "" if _STAND_IN.fullmatch(letters) else letters
-    return Gist(_digest(said), len(said) >= DISTINCTIVE_CHARACTERS, "".join(signatures))
+    return ReplyKey(_digest(said), len(said) >= DISTINCTIVE_CHARACTERS, "".join(signatures))
 
 
 def summary_of(raw: bytes) -> list[str]:

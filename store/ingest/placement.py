@@ -17,7 +17,7 @@ from store.context.requests.request import Request
 from store.context.view import Outline
 from store.context.wire import decode
 from store.conversations import appending, transcript
-from store.ingest.histories import History, Known, Overlap, has_summary
+from store.ingest.histories import History, Overlap, Recorded, has_summary
 from store.ingest.incoming import Incoming, held_settings
 from store.records import offload, spans
 from store.records.change import Change
@@ -34,12 +34,14 @@ class Placement(msgspec.Struct, frozen=True):
 
 async def place(change: Change, incoming: Incoming, overlap: Overlap, origin: Origin) -> Placement:
     """Add what is new in a request that carries its own history."""
+    if not incoming.raws:
+        return _placed(incoming, incoming.frame, [], Window())
     shared = overlap.shared
     parent = shared[-1].number if shared else 0
     if overlap.start and not shared:
         # The summary is a recorded one, in a message that the client has put together itself.
         parent = (await change.nodes([overlap.history.messages[overlap.start].number]))[0].parent
-    stored = _Stored(change)
+    stored = _BodyIndex(change)
     resent = [
         known if known.raw == raw else stored.variant(known.number, incoming, position)
         for position, (known, raw) in enumerate(zip(shared, incoming.raws, strict=False))
@@ -56,7 +58,7 @@ async def place_in_thread(
     """Add a request's messages after those that the API holds for it."""
     parent = thread.messages[-1].number
     held = [known for known in thread.messages if known.facts.blocks or known.number != parent]
-    window, added = await _append(change, incoming, 0, parent, _Stored(change), origin)
+    window, added = await _append(change, incoming, 0, parent, _BodyIndex(change), origin)
     numbers = ranges.extend((), [known.number for known in held])
     frame = replace(
         incoming.frame,
@@ -68,12 +70,8 @@ async def place_in_thread(
     return _placed(incoming, await _recipe(change, frame, sent, window, thread), sent, window)
 
 
-def place_nothing(incoming: Incoming) -> Placement:
-    return _placed(incoming, incoming.frame, [], Window())
-
-
-class _Stored:
-    """The bodies at hand, by their bytes. Those of any history that was compared are among them."""
+class _BodyIndex:
+    """The cached bodies by their bytes, including those of every history that was compared."""
 
     def __init__(self, change: Change) -> None:
         self._change = change
@@ -89,14 +87,14 @@ class _Stored:
             self.numbers[body.raw] = self._change.add_body(body)
         return self.numbers[body.raw]
 
-    def variant(self, node: int, incoming: Incoming, position: int) -> Known:
+    def variant(self, node: int, incoming: Incoming, position: int) -> Recorded:
         body = self.body(incoming, position)
-        return Known(node, self.number(body), body.raw, body.facts)
+        return Recorded(node, self.number(body), body.raw, body.facts)
 
 
 async def _append(
-    change: Change, incoming: Incoming, start: int, parent: int, stored: _Stored, origin: Origin
-) -> tuple[Window, list[Known]]:
+    change: Change, incoming: Incoming, start: int, parent: int, stored: _BodyIndex, origin: Origin
+) -> tuple[Window, list[Recorded]]:
     parsed = (stored.body(incoming, position) for position in range(start, len(incoming.raws)))
     bodies = await offload.for_messages(incoming.raws[start:], lambda: list(parsed))
     numbers = {body.raw: stored.number(body) for body in bodies}
@@ -104,11 +102,14 @@ async def _append(
     window = await _window_at(change, parent)
     window = await appending.append(change, window, bodies, origin, stored=numbers)
     nodes = enumerate(bodies, first)
-    return window, [Known(node, numbers[body.raw], body.raw, body.facts) for node, body in nodes]
+    return window, [Recorded(node, numbers[body.raw], body.raw, body.facts) for node, body in nodes]
 
 
 async def _window_at(change: Change, head: int) -> Window:
-    """A client that drops blocks from each reply branches just behind the head, at every turn."""
+    """The window that ends at `head`, cut from the cached one where possible.
+
+    A client that drops blocks from each reply branches just behind the head, at every turn.
+    """
     cached = change.cached.window or Window()
     later = cached.messages_from(head + 1)
     if later and later[0].parent == head >= cached.branch_state.start:
@@ -123,7 +124,7 @@ async def _window_at(change: Change, head: int) -> Window:
 
 
 async def _recipe(
-    change: Change, frame: Recipe, sent: list[Known], window: Window, history: History
+    change: Change, frame: Recipe, sent: list[Recorded], window: Window, history: History
 ) -> Recipe:
     recipe = replace(
         frame,
@@ -150,7 +151,7 @@ def _still_omits(earlier: Recipe, recipe: Recipe, head: int, missing: int) -> bo
 
 
 async def _omissions(
-    change: Change, sent: Sequence[Known], window: Window, summary: int
+    change: Change, sent: Sequence[Recorded], window: Window, summary: int
 ) -> tuple[Omission, ...]:
     """The stretches of the request's path that it did not carry."""
     carried = {known.number for known in sent}
@@ -166,7 +167,7 @@ async def _omissions(
     return tuple(found)
 
 
-def _placed(incoming: Incoming, recipe: Recipe, sent: list[Known], window: Window) -> Placement:
+def _placed(incoming: Incoming, recipe: Recipe, sent: list[Recorded], window: Window) -> Placement:
     facts = [known.facts for known in sent]
     # A window's outline grows with it, so it need not be made anew for a long history.
     is_as_stored = facts == [message.facts for message in window.sent]

@@ -1,4 +1,4 @@
-"""Recording a call that somebody else built: in the right conversation, or else in a new one."""
+"""Recording a gateway or imported call, in the conversation that it belongs to or a new one."""
 
 import logging
 import re
@@ -73,20 +73,20 @@ class StartedCall(msgspec.Struct, frozen=True):
 Work = Callable[[Change, Placement], Awaitable[T]]
 
 
-class _Doubt(OnRecordError):
+class _UncertainMatch(OnRecordError):
     """The request may well be somebody else's, so it gets a conversation of its own."""
 
 
-async def take(store: Store, caller: Caller, arrival: IngestRequest, work: Work[T]) -> T:
+async def record(store: Store, caller: Caller, request: IngestRequest, work: Work[T]) -> T:
     """Place the request's messages and do `work`, as one change of its conversation."""
 
     async def attempt() -> T:
-        """Stale if another request took the new conversation's name, or its place in a limit."""
+        """Raises Stale if another request took the new conversation's name, or the last quota."""
         try:
-            return await _Intake(store, caller, arrival).take(work)
+            return await _Recorder(store, caller, request).record(work)
         except UnreadableMessages:
-            whole = replace(arrival, incoming=arrival.incoming.in_one_piece())
-            return await _Intake(store, caller, whole).take(work)
+            whole = replace(request, incoming=request.incoming.unsplit())
+            return await _Recorder(store, caller, whole).record(work)
 
     return await retry_stale(attempt, "Many conversations are being started")
 
@@ -131,13 +131,13 @@ async def end(change: Change, begun: StartedCall, exchange: Exchange) -> None:
 
 
 async def finish(
-    store: Store, caller: Caller, arrival: IngestRequest, begun: StartedCall, exchange: Exchange
+    store: Store, caller: Caller, request: IngestRequest, begun: StartedCall, exchange: Exchange
 ) -> StartedCall:
     """Record a gateway call's outcome, and the call afresh if the database has lost it."""
     row = begun.call.row
 
     async def again(change: Change, placed: Placement) -> StartedCall:
-        anew = await begin(change, placed, arrival.source, row.started_at)
+        anew = await begin(change, placed, request.source, row.started_at)
         await end(change, anew, exchange)
         return anew
 
@@ -147,72 +147,72 @@ async def finish(
         )
         return begun
     with suppress(NotFound, Erased, Unavailable):
-        return await take(store, caller, arrival, again)
+        return await record(store, caller, request, again)
     lost = ids.call_id(row.conversation, row.number)
     logger.warning("The database has lost %s, and it could not be recorded again.", lost)
     return begun
 
 
-class _Intake:
-    def __init__(self, store: Store, caller: Caller, arrival: IngestRequest) -> None:
+class _Recorder:
+    def __init__(self, store: Store, caller: Caller, request: IngestRequest) -> None:
         self.store = store
         self.caller = caller
-        self.arrival = arrival
-        self.incoming = arrival.incoming
-        self.finder = ConversationFinder(store, caller.tenant, arrival.user)
+        self.request = request
+        self.incoming = request.incoming
+        self.finder = ConversationFinder(store, caller.tenant, request.user)
 
-    async def take(self, work: Work[T]) -> T:
+    async def record(self, work: Work[T]) -> T:
         if (parent := self.incoming.thread_parent) is not None:
             return await self._continue_thread(parent, work)
-        if self.arrival.conversation:
+        if self.request.conversation:
             if (conversation := await self._named()) is None:
                 return await self._create(work)
             return await self._join(conversation, None, work)
         if anchor := await self.finder.anchor(self.incoming):
-            with suppress(_Doubt, Erased):
+            with suppress(_UncertainMatch, Erased):
                 return await self._join(anchor.conversation, anchor, work)
         return await self._create(work)
 
     async def _named(self) -> int | None:
         with suppress(NotFound):
-            return ids.parse_conversation(self.arrival.conversation)
-        return await self.finder.named(self.arrival.conversation)
+            return ids.parse_conversation(self.request.conversation)
+        return await self.finder.named(self.request.conversation)
 
     async def _create(self, work: Work[T]) -> T:
         async def create(change: Change) -> T:
-            row, arrival = change.row, self.arrival
-            row.source, row.user, row.name = arrival.source, arrival.user, arrival.conversation
+            row, request = change.row, self.request
+            row.source, row.user, row.name = request.source, request.user, request.conversation
             return await work(change, await self._place(change, Overlap(History([]))))
 
         return await self.store.create(self.caller, create)
 
     async def _join(self, conversation: int, anchor: Anchor | None, work: Work[T]) -> T:
         async def join(change: Change) -> T:
-            if self.arrival.user not in ("", change.row.user):
+            if self.request.user not in ("", change.row.user):
                 raise ids.missing("conv", change.public_id)
             _check_current(change, anchor)
             conversations.check_writable(change)
             found = [Overlap(History([]))]
             if self.incoming.raws:
                 found = await histories.overlaps(change, self.incoming, anchor)
-            if anchor and not grouping.is_convincing(change.row, self.incoming, anchor, found):
-                raise _Doubt("The histories differ.")
+            if anchor and not grouping.belongs_to(change.row, self.incoming, anchor, found):
+                raise _UncertainMatch("The histories differ.")
             return await work(change, await self._place(change, found[0]))
 
         return await self.store.change(self.caller, conversation, join)
 
     async def _continue_thread(self, parent: str, work: Work[T]) -> T:
         async def join(change: Change, anchor: Anchor) -> T:
-            if self.arrival.conversation not in ("", change.row.name, change.public_id):
-                raise _Doubt("The thread is another conversation's.")
+            if self.request.conversation not in ("", change.row.name, change.public_id):
+                raise _UncertainMatch("The thread is another conversation's.")
             _check_current(change, anchor)
             thread = await histories.of_call(change, anchor.call)
-            source = self.arrival.source
+            source = self.request.source
             placed = await placement.place_in_thread(change, self.incoming, thread, source)
             return await work(change, await self._adopt(change, placed))
 
         if found := await self.finder.thread(parent):
-            with suppress(_Doubt, Erased):
+            with suppress(_UncertainMatch, Erased):
                 joining = partial(join, anchor=found)
                 return await self.store.change(self.caller, found.conversation, joining)
         raise NotFound(
@@ -222,9 +222,7 @@ class _Intake:
         )
 
     async def _place(self, change: Change, overlap: Overlap) -> Placement:
-        if not self.incoming.raws:
-            return await self._adopt(change, placement.place_nothing(self.incoming))
-        placed = await placement.place(change, self.incoming, overlap, self.arrival.source)
+        placed = await placement.place(change, self.incoming, overlap, self.request.source)
         return await self._adopt(change, placed)
 
     async def _adopt(self, change: Change, placed: Placement) -> Placement:
@@ -234,7 +232,7 @@ class _Intake:
             change.move_head(placed.window)
         # A request for a summary has to leave out settings that the conversation still wants.
         given = self.incoming.settings
-        is_lasting = not given.get("compaction") or await _is_outgrown(change, placed.window)
+        is_lasting = not given.get("compaction") or await _outgrows_model(change, placed.window)
         if not change.row.settings or (is_current and given and is_lasting):
             await _configure(
                 change, self.incoming.lasting_settings(placed.request.recipe.inherited)
@@ -242,7 +240,7 @@ class _Intake:
         return placed
 
 
-async def _is_outgrown(change: Change, window: Window) -> bool:
+async def _outgrows_model(change: Change, window: Window) -> bool:
     """Whether the conversation's model could not read this history, or a summary of it."""
     if not change.row.settings:
         return True
@@ -266,6 +264,6 @@ async def _configure(change: Change, raw: bytes) -> None:
 
 def _check_current(change: Change, anchor: Anchor | None) -> None:
     if anchor and change.row.hidden_at is not None:
-        raise _Doubt("The conversation is hidden.")
+        raise _UncertainMatch("The conversation is hidden.")
     if anchor and anchor.call > change.row.calls:
         raise Stale  # Another process recorded that reply after this one last looked.

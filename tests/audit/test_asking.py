@@ -182,7 +182,8 @@ async def test_branches_failures_and_cut_blocks_are_never_taken_for_seen(new_wor
 
     snapshot = await world.store.read(COMMAND_LINE, ids.parse_conversation(conversation))
     everything = range(1, snapshot.row.messages + 1)
-    for call_view in await call_views.CallViews(snapshot).of(range(1, 6)):
+    loader = call_views.CallViewLoader(snapshot)
+    for call_view in await loader.load(await loader.calls(range(1, 6))):
         singly = sorted(str(fate) for message in everything for fate in call_view.blocks(message))
         assert sorted(map(str, call_view.tally(1, everything[-1]).elements())) == singly
 
@@ -267,12 +268,13 @@ async def test_a_message_is_followed_as_calls_move_between_branches(world):
         await world.run(conversation, f"Question {turn}", parent_id=parent)
         parents |= {each["id"]: each["parent_id"] for each in await world.messages(conversation)}
     snapshot = await world.store.read(COMMAND_LINE, ids.parse_conversation(conversation))
-    for call_view in await call_views.CallViews(snapshot).of(range(1, 15)):
+    loader = call_views.CallViewLoader(snapshot)
+    for call_view in await loader.load(await loader.calls(range(1, 15))):
         path, name = [], part("msg", conversation, call_view.place.parent)
         while name:
             path, name = [number(name), *path], parents[name]
         assert expand(call_view._path(call_view.place.parent)) == path
-        states = [call_view.fate(n).state for n in range(1, call_view.place.reply)]
+        states = [call_view.block(n).state for n in range(1, call_view.place.reply)]
         assert states == [
             "seen" if n in path else "other_branch" for n in range(1, len(states) + 1)
         ]

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pytest
 
-from store.audit.layout import Layout, Shapes
+from store.audit.layout import BlockCounts, Layout
 from store.context import ranges, wire
 from store.context.blocks import read_facts
 from store.context.history.resend import Cut
@@ -24,7 +24,7 @@ def mostly_rising(rng, size):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_layout_agrees_with_the_request_spelt_out(seed):
-    rng, shapes = random.Random(seed), Shapes()
+    rng, shapes = random.Random(seed), BlockCounts()
     for body in range(1, COUNT):
         shapes.add(body, read_facts(wire.encode(user([text("a")] * rng.randint(2, 4)))))
     messages, bodies = mostly_rising(rng, 20), mostly_rising(rng, 20)
@@ -36,7 +36,7 @@ def test_a_layout_agrees_with_the_request_spelt_out(seed):
     numbers = ranges.extend((), messages), ranges.extend((), bodies)
     layout = Layout(Recipe("", "", *numbers, cuts=cuts, literals=literals), shapes)
 
-    sizes = [shapes.counts.get(body, 1) - (n in cuts) for n, body in enumerate(bodies)]
+    sizes = [shapes.by_body.get(body, 1) - (n in cuts) for n, body in enumerate(bodies)]
     assert [layout.start(n) for n in range(21)] == list(accumulate(sizes, initial=0))
     assert [layout.message_at(n) for n in range(20)] == messages
     assert [layout.body_at(n) for n in range(20)] == bodies

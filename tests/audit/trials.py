@@ -7,7 +7,8 @@ import random
 import sys
 from collections import Counter
 
-from store.audit.measurement.experiment import Inconclusive, conduct
+from store.audit.measurement import experiment
+from store.audit.measurement.experiment import Inconclusive
 from store.audit.measurement.group_testing import Sizes
 from store.audit.measurement.measuring import MAX_PROBES
 from store.context import wire
@@ -36,7 +37,7 @@ def counter(simulator, betas):
 
 def measure(viewed, response, count):
     """(reason, number of probes). A conclusive measurement replaces `viewed.view`."""
-    steps = conduct(viewed.view, viewed.settings, viewed.messages, response)
+    steps = experiment.run(viewed.view, viewed.settings, viewed.messages, response)
     probes = 0
     try:
         variant = next(steps)

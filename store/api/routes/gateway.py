@@ -68,7 +68,7 @@ async def create_message(ctx: RequestContext) -> Response:
     # An unstreamed call is silent until its whole answer is ready.
     silence = None if incoming.settings.get("stream") else ctx.store.config.gateway_deadline_seconds
     outgoing = Outgoing(_with_query(ctx, MESSAGES), body, headers, silence)
-    begun = await recording.take(ctx.store, ctx.caller, arrival, begin)
+    begun = await recording.record(ctx.store, ctx.caller, arrival, begin)
     return Relay(ctx.service, ctx.caller, arrival, begun, outgoing)
 
 

@@ -49,7 +49,7 @@ _PENDING = Query(
 
 
 async def take_turn(store: Store, upstream: Upstream, tenant: int) -> None:
-    """Do nothing unless the tenant's turn is due and no other worker takes it."""
+    """Measure at most one call, if the tenant's turn is due and no other worker takes it."""
     turn = await _claim(store, tenant)
     if turn is None:
         return
@@ -64,7 +64,7 @@ async def take_turn(store: Store, upstream: Upstream, tenant: int) -> None:
             for conversation, _ in pending:
                 # Damage is for `verify` to name. Here it must not hold up the other conversations.
                 with suppress(Erased, Corrupt):
-                    if await _visit(store, upstream, conversation):
+                    if await _measure_next(store, upstream, conversation):
                         break
     finally:
         ended = changed(turn, due_at=clock.after(TURN_SECONDS, clock.now()), through_at=through_at)
@@ -88,8 +88,8 @@ async def _claim(store: Store, tenant: int) -> MeasuringTurn | None:
     return turn
 
 
-async def _visit(store: Store, upstream: Upstream, conversation: int) -> bool:
-    """Go on through a conversation's calls, and tell whether that used up the turn."""
+async def _measure_next(store: Store, upstream: Upstream, conversation: int) -> bool:
+    """Measure a conversation's next call that needs it. True if there was one."""
     snapshot = await store.read(WORKER, conversation)
     if snapshot.row.due_at is not None:
         return False

@@ -63,7 +63,7 @@ class ExperimentResult(NamedTuple):
     seen: list[str]
 
 
-def conduct(
+def run(
     view: View, settings: Json, messages: Sequence[Sent], response: Json
 ) -> Generator[Variant, Sizes, ExperimentResult]:
     """Yields each request to count, and is sent its sizes. Raises Inconclusive.
@@ -123,7 +123,7 @@ class _MeasuredCall(NamedTuple):
 
 
 class _Experiment:
-    """On one pass, which read exactly `messages`."""
+    """Measures one pass, which read exactly `messages`."""
 
     def __init__(self, call: _MeasuredCall, number: int, messages: Sequence[Sent]) -> None:
         self._call, self._number = call, number
@@ -170,7 +170,7 @@ class _Experiment:
         )
 
     def _suspect(self, position: int) -> DoubtfulResult:
-        """A result, or a call whose arguments may have been cleared with it."""
+        """Describe a block in doubt: a result, or a call whose arguments may have been cleared."""
         block, result = self._copier.block(position), self._results.get(position)
         # Padding could lift such a result over the length from which results seem to be cleared.
         is_near_threshold = result and LIKELY_LONG - padding.TRIM <= result.size < LIKELY_LONG

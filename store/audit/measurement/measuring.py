@@ -58,8 +58,8 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
     probes: list[Probe] = []
     view = None
     try:
-        steps = experiment.conduct(first, call.recipe.settings(), sent, response)
-        view, cleared, seen = await _conduct(upstream, caller, call, steps, probes)
+        steps = experiment.run(first, call.recipe.settings(), sent, response)
+        view, cleared, seen = await _send_probes(upstream, caller, call, steps, probes)
         measurement = Measurement(True, "confirmed", probes, cleared, seen)
     except Inconclusive as outcome:
         measurement = Measurement(False, outcome.reason, probes)
@@ -81,7 +81,7 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
     return await upstream.store.change(caller, call.snapshot.id, work)
 
 
-async def _conduct(
+async def _send_probes(
     upstream: Upstream,
     caller: Caller,
     call: StoredCall,
@@ -103,7 +103,7 @@ async def _conduct(
 
 
 async def _needed_betas(call: StoredCall) -> tuple[str, ...]:
-    """For a call that was imported without its headers."""
+    """The betas that a request needs, for a call that was imported without its headers."""
     features = frozenset(Window(await call.messages()).features)
     settings = Settings(wire.encode(call.recipe.settings()))
     return envelope(settings, Needs(features, binding_report=False)).betas
@@ -131,7 +131,7 @@ async def _probe(
 def _next_version(
     first: View, earlier: list[Version], found: View | None, outcome: Measurement
 ) -> Version:
-    """An inconclusive attempt takes nothing from an earlier one. A disagreement stands for good."""
+    """The version to store. An inconclusive attempt keeps the last view; a conflict voids all."""
     previous = earlier[-1].view if earlier else first
     if found is None:
         return Version(previous, outcome)

@@ -5,7 +5,7 @@ from datetime import date
 from starlette.responses import Response
 
 from store.audit import phrase_questions, questions, timeline
-from store.audit.call_views import say_more_than_headline
+from store.audit.call_views import headline_omits_some
 from store.audit.phrase_questions import PhraseQuery
 from store.audit.scans import ScanQuery
 from store.console.routing import PageContext, page
@@ -41,7 +41,7 @@ async def ask_conversation(ctx: PageContext, conversation_id: str, query: AskQue
         conversation=summary(snapshot.row),
         query=query,
         history=history,
-        lists_transitions=history and say_more_than_headline(history.transitions),
+        lists_transitions=history and headline_omits_some(history.transitions),
         problem=problem,
     )
 

@@ -6,9 +6,9 @@ import msgspec
 from starlette.responses import Response
 
 from store.audit import phrase_questions
-from store.audit.call_views import CallViews
+from store.audit.call_views import CallViewLoader
 from store.audit.measurement import measuring
-from store.audit.visibility import Fate
+from store.audit.visibility import Visibility
 from store.calls import call_reports, views
 from store.calls.call_reports import StoredCall
 from store.console import alignment, context_map, formats
@@ -72,8 +72,8 @@ async def measure(ctx: PageContext, call_id: str) -> Response:
 
 async def _reading(ctx: PageContext, call: StoredCall, query: CallQuery) -> dict[str, Any]:
     view = await views.report(call, query.number) if call.row.status != "running" else None
-    (call_view,) = await CallViews(call.snapshot).over([call])
-    values: dict[str, Any] = {"view": view, "passes": call_view.view.passes, "answer": None}
+    (call_view,) = await CallViewLoader(call.snapshot).load([call])
+    values: dict[str, Any] = {"view": view, "passes": call_view.passes, "answer": None}
     if query.tab == "view":
         values["aligned"] = await alignment.align(call, call_view, query.number, query.at)
         if query.phrase:
@@ -90,7 +90,7 @@ async def _reading(ctx: PageContext, call: StoredCall, query: CallQuery) -> dict
         values["tools"] = [
             (
                 row["name"],
-                Fate(row["state"], row["basis"], row.get("cause")),
+                Visibility(row["state"], row["basis"], row.get("cause")),
                 definitions.get(row["name"], {}),
             )
             for row in states

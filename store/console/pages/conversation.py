@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from store.audit import block_history
 from store.audit.block_history import HistoryQuery
-from store.audit.call_views import say_more_than_headline
+from store.audit.call_views import headline_omits_some
 from store.console import content, context_map, formats
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
@@ -91,7 +91,7 @@ async def show_block(ctx: PageContext, message_id: str, query: BlockQuery) -> Re
         images=list(islice(content.images(block), _MAX_IMAGES)),
         source=formats.indented(block),
         history=history,
-        lists_transitions=history and say_more_than_headline(history.transitions),
+        lists_transitions=history and headline_omits_some(history.transitions),
         query=query,
         size=PAGE_CHARACTERS,
     )
