@@ -56,7 +56,7 @@ async def configure(
             change.record("upstream_key_set" if sealed else "upstream_key_removed", {})
 
     await change_tenant(store.database, caller, caller.tenant, work)
-    await tenants.until_every_process_knows()
+    await tenants.wait_for_cache_expiry()
 
 
 async def user_limits(store: Store, caller: Caller, user: str) -> UserLimitsReport:
@@ -84,7 +84,7 @@ async def set_user_limits(store: Store, caller: Caller, user: str, limits: Limit
         change.record("user_limits_changed", {"limits": limits}, user=user)
 
     await change_tenant(store.database, caller, caller.tenant, work)
-    await tenants.until_every_process_knows()
+    await tenants.wait_for_cache_expiry()
 
 
 def _seal(store: Store, caller: Caller, key: str) -> bytes:

@@ -26,7 +26,7 @@ async def logged(
     store: Store, caller: Caller, kind: str, request: str, named: Iterable[str]
 ) -> AsyncIterator[None]:
     """Log what the block shows, if it succeeds. `named` may hold ids, and `request` no content."""
-    shown = Shown(opened={conversation for conversation, _ in ids.among(named)})
+    shown = Shown(opened={conversation for conversation, _ in ids.find_all(named)})
     token = access_log.SHOWN.set(shown)
     try:
         yield

@@ -16,7 +16,7 @@ from store.records import clock
 from store.records.callers import Caller, KeyRole, invalid_key, invalid_token
 from store.records.journal import TenantChange, change_tenant
 from store.records.resources import Resources
-from store.records.tenants import RecentValues, until_every_process_knows
+from store.records.tenants import RecentValues, wait_for_cache_expiry
 
 TOKEN_PREFIX = f"{KEY_PREFIX}user."  # No key has a dot in it.
 _token = columns(UserToken)
@@ -94,7 +94,7 @@ class ApiKeys:
                 change.record("key_revoked", {"key": key_id})
 
         await change_tenant(self._database, caller, key.tenant, revoke)
-        await until_every_process_knows()
+        await wait_for_cache_expiry()
         return await self._key(caller, key_id)
 
     async def _token_caller(self, digest: bytes) -> Caller:

@@ -38,7 +38,7 @@ async def record(
     if count >= ALLOWANCE:
         detail["count"] = count
     conversation = 0
-    if found := ids.among(named):
+    if found := ids.find_all(named):
         conversation, detail["id"] = found[-1]
     try:
         await access_log.record(store, caller, "refusal", detail, conversation=conversation)

@@ -1,4 +1,4 @@
-"""Ending a request that is still open when its key or token stops being valid.
+"""OnInvalid a request that is still open when its key or token stops being valid.
 
 A process looks up the credentials of all its open requests together, a few times a second, so the
 cost follows neither the events nor the streams. It polls, since a revocation may come from a
@@ -23,9 +23,9 @@ from store.records.resources import Resources
 
 logger = logging.getLogger("onrecord.access")
 
-LOOK_SECONDS = 0.25  # Well within the time that a revocation waits before it answers.
+POLL_SECONDS = 0.25  # Well within the time that a revocation waits before it answers.
 
-Ending = Callable[[Unauthenticated], object]
+OnInvalid = Callable[[Unauthenticated], object]
 _Check = Callable[[], Awaitable[None]]
 
 _key, _token = columns(ApiKey), columns(UserToken)
@@ -39,11 +39,11 @@ _VALID = Query(
 class RevocationWatcher:
     def __init__(self, store: Resources) -> None:
         self._database = store.database
-        self._open: dict[Ending, Caller] = {}
+        self._open: dict[OnInvalid, Caller] = {}
         self._checking: dict[_Check, asyncio.Task[None]] = {}
 
     @contextmanager
-    def over(self, caller: Caller, end: Ending) -> Iterator[None]:
+    def watch(self, caller: Caller, end: OnInvalid) -> Iterator[None]:
         """Call `end`, once, if the caller's key or token ends before the block does."""
         self._open[end] = caller
         # Separate tasks, since the second can hang on the database.
@@ -60,7 +60,7 @@ class RevocationWatcher:
         """Stop a wait if the key or token ends. The error names the run, lest it be repeated."""
         try:
             async with asyncio.timeout(None) as limit:
-                with self.over(caller, lambda _: limit.reschedule(0)):
+                with self.watch(caller, lambda _: limit.reschedule(0)):
                     yield
         except TimeoutError:
             if not limit.expired():
@@ -71,7 +71,7 @@ class RevocationWatcher:
 
     async def _repeat(self, check: _Check) -> None:
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
             if not self._open:
                 return
             try:

@@ -22,7 +22,7 @@ from store.errors import InvalidInput
 from store.records import clock, packs
 from store.records.callers import Caller
 from store.records.store import Store
-from store.records.tenants import until_every_process_knows
+from store.records.tenants import wait_for_cache_expiry
 
 _EXPIRED = guarded(
     sa.delete(table(UserToken)).where(columns(UserToken).expires_at < param("before"))
@@ -68,7 +68,7 @@ async def mint(
 
 async def revoke(database: Database, tenant: int, user: str) -> None:
     await database.commit([delete(UserToken, tenant=tenant, user=user)])
-    await until_every_process_knows()
+    await wait_for_cache_expiry()
 
 
 async def expire(database: Database) -> None:

@@ -96,7 +96,7 @@ class EventReader:
         sent_at = time.monotonic()
         refusals: list[Unauthenticated] = []
         try:
-            with self._store.shared(RevocationWatcher).over(self._caller, refusals.append):
+            with self._store.shared(RevocationWatcher).watch(self._caller, refusals.append):
                 async for events in self._events():
                     if refusals:
                         raise refusals[0]
@@ -116,7 +116,7 @@ class EventReader:
         with self._store.bus.listen(run_topic(self._conversation)) as moved:
             while self._at != _END:
                 where = (self._store, self._caller, self._conversation, self._run)
-                if (snapshot := await run_reports.look_again(*where)) is None:
+                if (snapshot := await run_reports.reread(*where)) is None:
                     yield b""
                     continue
                 row = await run_reports.find_again(snapshot, self._run, row)

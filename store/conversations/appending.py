@@ -65,10 +65,10 @@ async def check_input(
     abandoned = [call for call in window.turn.pending if close and call not in answered]
     closing = [closure(abandoned)] if abandoned else []
     if closing:
-        window = window.extended(unplaced(closing, window), window.branch_state)
+        window = window.extended(unstored_messages(closing, window), window.branch_state)
     settings, raws = await change.settings(), [body.raw for body in bodies]
     if problem := await offload.for_messages(
-        raws, lambda: refusals.find(settings, window, unplaced(bodies, window))
+        raws, lambda: refusals.find(settings, window, unstored_messages(bodies, window))
     ):
         raise refusal(change, problem)
     return closing
@@ -222,7 +222,7 @@ def _known_bodies(change: Change, window: Window, bodies: Sequence[Body]) -> dic
     }
 
 
-def unplaced(bodies: Sequence[Body], window: Window) -> list[Message]:
+def unstored_messages(bodies: Sequence[Body], window: Window) -> list[Message]:
     """Messages that are not stored, numbered so that they can follow `window`."""
     numbered = enumerate(bodies, window.head + 1)
     return [Message(number, 0, 0, 0, body.raw, body.facts) for number, body in numbered]

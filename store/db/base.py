@@ -48,6 +48,7 @@ async def retry_stale(attempt: Callable[[], Awaitable[T]], busy: str) -> T:
 
 class Database(ABC):
     dialect: sa.Dialect
+    lock_schema: str  # The statement that takes the lock for changing the schema.
     can_scrub = False
 
     @abstractmethod
@@ -74,12 +75,13 @@ class Database(ABC):
 
     @abstractmethod
     def engine(self) -> AsyncEngine:
-        """An engine whose transactions hold the lock for changing the schema."""
+        """A SQLAlchemy engine, for migrations."""
 
     async def with_schema_lock(self, work: Callable[[sa.Connection], None]) -> None:
         engine = self.engine()
         try:
             async with engine.begin() as connection:
+                await connection.exec_driver_sql(self.lock_schema)
                 await connection.run_sync(work)
         finally:
             await engine.dispose()

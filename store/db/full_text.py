@@ -21,7 +21,7 @@ _MERGE_PAGES = 200
 _MAX_STRUCTURE_BYTES = 1000
 
 
-def inserting(table: sa.Table) -> Query:
+def insert_query(table: sa.Table) -> Query:
     """Insert a row, which the database numbers. Its `terms` are given joined by spaces."""
 
     def statement(dialect: str) -> sa.Insert:
@@ -37,7 +37,7 @@ def inserting(table: sa.Table) -> Query:
     return Query(statement)
 
 
-def holds(
+def matches(
     dialect: str, scope: str, terms: Iterable[tuple[str, bool]], stand_in: str
 ) -> sa.TextClause:
     """The condition that a row has `scope`, and either all the terms or their stand-in.

@@ -49,6 +49,7 @@ _PROBE_DISK_SPACE = (
 
 class Postgres(Database):
     dialect = PGDialect_asyncpg(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
+    lock_schema = f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})"
 
     def __init__(self, url: PostgresUrl, pool_size: int) -> None:
         self._url = url
@@ -166,13 +167,7 @@ class Postgres(Database):
             "prepared_statement_cache_size": 0,
             "prepared_statement_name_func": str,
         }
-        engine = create_async_engine("postgresql+asyncpg://", connect_args=options)
-
-        @sa.event.listens_for(engine.sync_engine, "begin")
-        def lock(connection: sa.Connection) -> None:
-            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})")
-
-        return engine
+        return create_async_engine("postgresql+asyncpg://", connect_args=options)
 
     @asynccontextmanager
     async def _translate_errors(self) -> AsyncIterator[None]:

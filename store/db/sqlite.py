@@ -33,6 +33,7 @@ _PRAGMAS = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA temp_st
 
 class Sqlite(Database):
     dialect = SQLiteDialect_pysqlite(paramstyle="qmark")
+    lock_schema = "BEGIN IMMEDIATE"
     can_scrub = True
 
     def __init__(self, path: Path) -> None:
@@ -114,13 +115,7 @@ class Sqlite(Database):
     def engine(self) -> AsyncEngine:
         url = sa.URL.create("sqlite+aiosqlite", database=str(self._path))
         options = {"timeout": _BUSY_SECONDS, "isolation_level": None}
-        engine = create_async_engine(url, connect_args=options)
-
-        @sa.event.listens_for(engine.sync_engine, "begin")
-        def lock(connection: sa.Connection) -> None:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-
-        return engine
+        return create_async_engine(url, connect_args=options)
 
     def _create(self) -> None:
         if not self._path.exists():

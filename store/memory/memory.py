@@ -117,7 +117,7 @@ class File(NamedTuple):
         return sum(len(piece.text) for piece in self.pieces)
 
 
-async def place_of(snapshot: Snapshot) -> FolderKey:
+async def folder_key(snapshot: Snapshot) -> FolderKey:
     """The folder that a conversation uses. Conversations without a user never share one."""
     row = snapshot.row
     if row.user and (await snapshot.settings()).options.memory == "user":
@@ -166,7 +166,7 @@ async def records(
     return found
 
 
-async def outliving(change: Change) -> list[MemoryVersion]:
+async def kept_after_erasure(change: Change) -> list[MemoryVersion]:
     """The conversation's writes to its user's folder, whose versions stay when it is erased."""
     found = await change.database.find(MemoryVersion, writer=change.id)
     return [version for version in found if not version.conversation]
@@ -185,7 +185,7 @@ class Folder:
 
     @classmethod
     async def open(cls, change: Change) -> "Folder":
-        key = await place_of(change)
+        key = await folder_key(change)
         # Read before the files, so that any write which they miss takes this change's number.
         ((latest,),) = await change.database.fetch(_LATEST, **key._asdict())
         return cls(change, key, latest or 0, await current(change.database, key))

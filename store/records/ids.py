@@ -46,7 +46,7 @@ def parse(prefix: str, public_id: str) -> tuple[int, int]:
     return int(found[2], 16), int(found[3] or 0)
 
 
-def among(values: Iterable[str]) -> list[tuple[int, str]]:
+def find_all(values: Iterable[str]) -> list[tuple[int, str]]:
     """The values that are public ids, each as (its conversation, the id)."""
     found = filter(None, map(_ID.fullmatch, values))
     return [(int(each[2], 16), each[0]) for each in found if each[1] in _NOUNS]

@@ -94,7 +94,7 @@ class TenantChange:
         self.conversation, self.user = conversation, user
         return entry
 
-    def joined(self) -> list[Write]:
+    def unguarded_writes(self) -> list[Write]:
         """The writes, for a batch with another guard. A taken `seq` makes that batch stale too."""
         return [update(self.before, self.row), *self.writes]
 

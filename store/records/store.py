@@ -36,7 +36,7 @@ class Store(Resources):
         found.check_erasure(erased_too)
         return found
 
-    def recall(self, caller: Caller, conversation: int) -> Snapshot | None:
+    def read_cached(self, caller: Caller, conversation: int) -> Snapshot | None:
         """The conversation as this process last saw it, which may be out of date."""
         cached = self.cache.get(conversation)
         return Snapshot(self, cached, _owned(caller, conversation, cached)) if cached.row else None

@@ -46,7 +46,7 @@ class TenantInfo:
     has_user_overrides: bool = False  # Known only to `Tenants.get`.
 
 
-async def until_every_process_knows() -> None:
+async def wait_for_cache_expiry() -> None:
     await asyncio.sleep(TRUSTED_SECONDS)
 
 

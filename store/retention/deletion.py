@@ -145,7 +145,7 @@ async def delete_conversation(
         totals = await store.database.find(
             ConversationTally, tenant=row.tenant, conversation=row.id
         )
-        outliving = await memory.outliving(change)
+        outliving = await memory.kept_after_erasure(change)
         # Read last, since any change to the tenant from here on means another try.
         tenant = await writer.begin(caller)
         if kept := await obstacles.for_conversation(store.database, tenant.row, change.row):
@@ -159,7 +159,11 @@ async def delete_conversation(
         days = [call.started_at // clock.DAY for call in counted] if change.row.user else []
         span = {"first_day": min(days), "last_day": max(days)} if days else {}
         sweep = new(Sweep, tenant=entry.tenant, seq=entry.seq, erased=change.id, **span)
-        change.writes += [Write(_UNLINK_FROM_USER, {"id": row.id}), *tenant.joined(), insert(sweep)]
+        change.writes += [
+            Write(_UNLINK_FROM_USER, {"id": row.id}),
+            *tenant.unguarded_writes(),
+            insert(sweep),
+        ]
         change.part(Tallies).disown(change.before, totals)
         _empty(change, entry.seq, counted)
         for version in outliving:  # Like the calls, they are committed anew without a salt.

@@ -132,7 +132,7 @@ async def _erase_round(
     draft.pending = await cleanup.sweep(store, await database.find(Sweep, tenant=caller.tenant))
     _add_user_data(draft, other_rows, last if isinstance(last, Kept) else None)
     if not draft.kept and table(UserToken).name in other_rows:
-        await tenants.until_every_process_knows()
+        await tenants.wait_for_cache_expiry()
     return [row for row in rows if not isinstance(outcomes[row.id], Kept)]
 
 

@@ -51,7 +51,7 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
     settings, window = await snapshot.settings(), await snapshot.window()
     tenant = snapshot.row.tenant
     await upstream.learn_about(tenant, settings.model)
-    added = appending.unplaced(bodies, window)
+    added = appending.unstored_messages(bodies, window)
     problem = refusals.find(settings, window, added)
     window = window.extended(added, window.branch_state)
     refusal = str(problem) if problem else None

@@ -128,7 +128,7 @@ async def wait(
     async with store.shared(RevocationWatcher).waiting(caller, conversation, number):
         with store.bus.listen(rest_topic(conversation)) as signal:
             # What this process has just written needs no second read.
-            snapshot, row = store.recall(caller, conversation), None
+            snapshot, row = store.read_cached(caller, conversation), None
             if snapshot and number > snapshot.row.runs:
                 snapshot = None
             while True:
@@ -139,14 +139,12 @@ async def wait(
                         await snapshot.catch_up()
                         return await report(snapshot, row)
                     await signal.wait(min(left, POLL_SECONDS))
-                snapshot = await look_again(store, caller, conversation, number)
+                snapshot = await reread(store, caller, conversation, number)
 
 
-async def look_again(
-    store: Store, caller: Caller, conversation: int, number: int
-) -> Snapshot | None:
+async def reread(store: Store, caller: Caller, conversation: int, number: int) -> Snapshot | None:
     """The conversation, as fresh as this run needs it; None while the database is away."""
-    snapshot = store.recall(caller, conversation)
+    snapshot = store.read_cached(caller, conversation)
     if snapshot and snapshot.cached.ended_run and snapshot.cached.ended_run.number == number:
         return snapshot
     try:

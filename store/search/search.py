@@ -27,7 +27,7 @@ from store.records.paging import Page, Paging
 from store.records.spans import Node
 from store.records.store import Store
 from store.search import search_index, terms
-from store.search.terms import Wanted
+from store.search.terms import Matcher
 
 MAX_QUERY = 200
 _FEW = 2000
@@ -119,11 +119,11 @@ async def _find(
     *,
     distinct: bool,
 ) -> Page[_FoundMessage]:
-    wanted = Wanted(text)
+    matcher = Matcher(text)
     start = scope.position(_Position, (2**63 - 1, 0, 0))
-    if not wanted.terms:
+    if not matcher.terms:
         return Page([])
-    candidates = await _candidates(store, caller, wanted, scope, extra, start)
+    candidates = await _candidates(store, caller, matcher, scope, extra, start)
     found: list[_FoundMessage] = []
     end = start
     for _, theirs in groupby(_merge_adjacent(candidates), key=lambda candidate: candidate.owner.id):
@@ -131,7 +131,7 @@ async def _find(
         for candidate in theirs:
             if candidate.position(candidate.first) >= end:  # It has given its one hit.
                 break
-            for body, role, snippet in await _confirm(store, wanted, candidate):
+            for body, role, snippet in await _confirm(store, matcher, candidate):
                 nodes = nodes or await _nodes_by_body(store, candidate.owner.id)
                 if body in nodes and candidate.position(body) < end:
                     if len(found) == scope.limit:
@@ -145,13 +145,13 @@ async def _find(
 async def _candidates(
     store: Store,
     caller: Caller,
-    wanted: Wanted,
+    matcher: Matcher,
     scope: ListQuery,
     extra: Sequence[Any],
     start: _Position,
 ) -> list[_Candidate]:
     user = caller.user or scope.user
-    pack = search_index.candidates(store.database, caller.tenant, user, wanted.terms)
+    pack = search_index.candidates(store.database, caller.tenant, user, matcher.terms)
     order = (_conversation.updated_at, _conversation.id, pack.c.first)
     bounds = (sa.literal(value, sa.BigInteger) for value in start)
     listed = [*await listing.conditions(store, caller, scope), *extra]
@@ -203,7 +203,7 @@ def _merge_adjacent(candidates: Sequence[_Candidate]) -> list[_Candidate]:
 
 
 async def _confirm(
-    store: Store, wanted: Wanted, candidate: _Candidate
+    store: Store, matcher: Matcher, candidate: _Candidate
 ) -> list[tuple[int, str, str]]:
     """The number, role and snippet of each body that matches, newest first."""
     numbers = range(candidate.last, candidate.first - 1, -1)
@@ -213,7 +213,7 @@ async def _confirm(
         return [
             (number, body.facts.role, snippet)
             for number in numbers
-            if (body := bodies.get(number)) and (snippet := wanted.snippet(terms.spoken(body)))
+            if (body := bodies.get(number)) and (snippet := matcher.snippet(terms.spoken(body)))
         ]
 
     return await asyncio.to_thread(find_matches)

@@ -21,7 +21,7 @@ _MAX_TERMS_BYTES = 500_000  # In a row: PostgreSQL refuses a tsvector of a megab
 _MAX_SOUGHT = 16  # More would narrow it down no further.
 
 _row, _pack = columns(SearchTerms), columns(Pack)
-_INSERT = full_text.inserting(table(SearchTerms))
+_INSERT = full_text.insert_query(table(SearchTerms))
 _DELETE = guarded(
     sa.delete(table(SearchTerms)).where(
         _row.conversation == param("conversation"), _row.last.between(param("low"), param("high"))
@@ -49,7 +49,7 @@ def candidates(
 ) -> sa.Subquery:
     """Select packs that may match, as `conversation`, `first` and `last`. Check their owner."""
     longest = sorted(sought, key=lambda term: -len(term.text))[:_MAX_SOUGHT]
-    condition = full_text.holds(database.dialect.name, _scope(tenant, user), longest, _ANYTHING)
+    condition = full_text.matches(database.dialect.name, _scope(tenant, user), longest, _ANYTHING)
     merged = sa.select(_row.conversation, _row.first, _row.last).where(condition)
     loose = sa.select(_pack.conversation, _pack.first, _pack.last)
     return sa.union_all(merged, loose.where(_pack.loose_since.is_not(None))).subquery()

@@ -46,8 +46,8 @@ class Term(NamedTuple):
     is_prefix: bool
 
 
-class Wanted:
-    """A search. Each of its space-separated parts must be in the same message."""
+class Matcher:
+    """Matches a search against texts. Each space-separated part must be in the same message."""
 
     def __init__(self, query: str) -> None:
         parts = [tokens for part in fold(query).split() if (tokens := _TOKEN.findall(part))]

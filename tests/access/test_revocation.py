@@ -84,7 +84,7 @@ async def test_a_token_expires_while_the_database_does_not_answer(world, monkeyp
         return []
 
     monkeypatch.setattr(watch, "_database", SimpleNamespace(fetch=hanging))
-    with watch.over(caller, told.append):
+    with watch.watch(caller, told.append):
         await asked.wait()
         travel(monkeypatch, seconds=60)
         (error,) = await eventually(lambda: told, seconds=5)
@@ -93,8 +93,8 @@ async def test_a_token_expires_while_the_database_does_not_answer(world, monkeyp
 
 
 async def test_among_many_tokens_just_those_that_ended_are_told_and_only_once(world, monkeypatch):
-    monkeypatch.setattr(revocation, "LOOK_SECONDS", 0.01)
-    monkeypatch.setattr(tokens, "until_every_process_knows", lambda: asyncio.sleep(0))
+    monkeypatch.setattr(revocation, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(tokens, "wait_for_cache_expiry", lambda: asyncio.sleep(0))
     database, keys, watch = (
         world.store.database,
         *map(world.store.shared, (ApiKeys, RevocationWatcher)),
@@ -106,7 +106,7 @@ async def test_among_many_tokens_just_those_that_ended_are_told_and_only_once(wo
                 world.store, admin, f"u{number % 50}", settings, 60, keep_settings=False
             )
             caller = await keys.authenticate(minted.token)
-            stack.enter_context(watch.over(caller, lambda _, n=number: told.append(n)))
+            stack.enter_context(watch.watch(caller, lambda _, n=number: told.append(n)))
         await tokens.revoke(database, world.tenant, "u3")
         await eventually(lambda: len(told) >= 3)
         await tokens.revoke(database, world.tenant, "u49")

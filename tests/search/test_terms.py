@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from store.context.blocks import read_facts
 from store.context.message import Body
 from store.search import terms
-from store.search.terms import Wanted
+from store.search.terms import Matcher
 from tests.support.messages import assistant, text, tool_use
 
 
@@ -58,7 +58,7 @@ def is_candidate(wanted, said):
     ],
 )
 def test_words_match_by_their_beginning_and_unspaced_text_anywhere(query, said, matches):
-    wanted = Wanted(query)
+    wanted = Matcher(query)
     assert (wanted.snippet(said) is not None) == matches
     assert not matches or is_candidate(wanted, [said])
 
@@ -69,14 +69,14 @@ TEXT = st.text("abcAß1 _-'\0한글ᄒ猫タｰ\u0301\u0940कก🎉İ", max_si
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(TEXT, TEXT, st.integers(0, 40), st.integers(1, 20))
 def test_the_index_never_misses_a_match(said, other, start, length):
-    wanted = Wanted(said[start : start + length])
+    wanted = Matcher(said[start : start + length])
     if wanted.snippet(said) is not None:
         assert is_candidate(wanted, [said, other, said + "a"])
 
 
 def test_a_snippet_is_the_original_text_around_the_match():
     said = unicodedata.normalize("NFD", "안녕 ") * 500 + "The\nPARCEL " + "x" * 500
-    snippet = Wanted("parcel").snippet(said)
+    snippet = Matcher("parcel").snippet(said)
     assert "The PARCEL x" in snippet
     assert (snippet[0], snippet[-1], len(snippet) < 210) == ("…", "…", True)
 

@@ -24,5 +24,5 @@ async def _place(ctx: RequestContext, query: MemoryQuery) -> FolderKey:
     if query.user is not None and query.conversation_id is None:
         return FolderKey(ctx.caller.tenant, user=query.user)
     if query.conversation_id is not None and query.user is None:
-        return await memory.place_of(await ctx.conversation(query.conversation_id))
+        return await memory.folder_key(await ctx.conversation(query.conversation_id))
     raise InvalidInput("query: give either `user` or `conversation_id`.")
