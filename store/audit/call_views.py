@@ -61,7 +61,7 @@ class CallViewLoader:
         """Those of these calls that exist, oldest first."""
         params = {"conversation": self.snapshot.id, "numbers": list(numbers)}
         rows = await self.snapshot.database.rows(Call, _NUMBERED, **params)
-        return await call_reports.opened(self.snapshot, rows)
+        return await call_reports.from_rows(self.snapshot, rows)
 
     async def load(self, calls: Sequence[StoredCall]) -> list[CallView]:
         paths = self._paths or await self._read_tree()
@@ -75,7 +75,7 @@ class CallViewLoader:
             row, cause = call.row, "running" if call.row.status == "running" else "no_response"
             view = call.outcome.view if call.outcome else Visibility("unknown", "none", cause)
             if row.number in latest:
-                view = view_versions.opened(latest[row.number]).view
+                view = view_versions.decode(latest[row.number]).view
             newest, is_complete = self._newest_at(row), _is_complete(call)
             place = CallPosition(row.number, row.parent, row.reply, reply_body, newest, is_complete)
             views.append(CallView(place, call.recipe, view, self._counts, paths.to))

@@ -237,7 +237,7 @@ async def numbered(snapshot: Snapshot, number: int) -> StoredCall:
     return await _decode(snapshot, rows[number], await documents.load(snapshot, rows.values()))
 
 
-async def opened(snapshot: Snapshot, rows: list[Call]) -> list[StoredCall]:
+async def from_rows(snapshot: Snapshot, rows: list[Call]) -> list[StoredCall]:
     found = await documents.load(snapshot, rows)
     return [await _decode(snapshot, row, found) for row in rows]
 
@@ -245,7 +245,7 @@ async def opened(snapshot: Snapshot, rows: list[Call]) -> list[StoredCall]:
 async def after(snapshot: Snapshot, number: int, limit: int) -> list[StoredCall]:
     """The calls that follow call `number`, oldest first."""
     params = {"conversation": snapshot.id, "after": number, "limit": limit}
-    return await opened(snapshot, await snapshot.database.rows(Call, following(Call), **params))
+    return await from_rows(snapshot, await snapshot.database.rows(Call, following(Call), **params))
 
 
 async def page(snapshot: Snapshot, query: Paging) -> Page[CallReport]:

@@ -32,7 +32,7 @@ class Version(msgspec.Struct, frozen=True):
 _decode = msgspec.json.Decoder(Version).decode
 
 
-def opened(row: ViewVersion) -> Version:
+def decode(row: ViewVersion) -> Version:
     return _decode(packs.decompress(row.data))
 
 

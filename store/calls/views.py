@@ -138,6 +138,6 @@ async def _select_version(
         return _SelectedVersion(call.first_view(sent), version, versions)
     for row in later:
         if row.version == version:
-            found, at = view_versions.opened(row), clock.shown(row.created_at)
+            found, at = view_versions.decode(row), clock.shown(row.created_at)
             return _SelectedVersion(found.view, version, versions, found.measurement.shown(), at)
     raise NotFound(f"This call's view has no version {version}. The latest is {versions}.")

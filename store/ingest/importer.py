@@ -182,7 +182,7 @@ def _check_reply(exchange: Exchange) -> None:
 def _exchange(answer: LoggedResponse | None) -> Exchange:
     capture = Capture()
     if answer:
-        capture.begin_with(answer.status, answer.headers)
+        capture.begin(answer.status, answer.headers)
         capture.feed(answer.body)
         capture.feed(b"\n\n" if "content-type" in answer.headers else b"")  # Loggers trim the end.
         capture.finish()

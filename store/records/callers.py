@@ -11,7 +11,7 @@ KeyRole = Literal["admin", "app", "auditor"]
 Role = Literal[KeyRole, "user", "operator"]
 
 
-class Repeatable(msgspec.Struct, frozen=True):
+class IdempotentRequest(msgspec.Struct, frozen=True):
     """A request that came with an Idempotency-Key."""
 
     key: bytes
@@ -23,7 +23,7 @@ class Caller(msgspec.Struct, frozen=True):
     role: Role
     actor: str  # What the ledger calls it: a key's id, never a user's.
     user: str | None = None  # Set for a user token, which reaches this user's conversations alone.
-    repeatable: Repeatable | None = None
+    repeatable: IdempotentRequest | None = None
     token: bytes | None = None  # The digest of that user token.
     expires_at: int | None = None  # When that token ends.
 

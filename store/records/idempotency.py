@@ -11,7 +11,7 @@ from store.db.statements import Write, columns, guarded, insert, new, param, tab
 from store.db.tables.tenants import Idempotency
 from store.errors import Conflict, InvalidInput
 from store.records import clock
-from store.records.callers import Caller, Repeatable
+from store.records.callers import Caller, IdempotentRequest
 
 KEPT_SECONDS = 24 * 3600
 _MAX_KEY = 255
@@ -21,17 +21,17 @@ _EXPIRED = guarded(
 )
 
 
-class Earlier(NamedTuple):
+class EarlierResult(NamedTuple):
     result: Any
 
 
-def repeatable(key: str, user: str | None, route: str, body: bytes) -> Repeatable:
+def repeatable(key: str, user: str | None, route: str, body: bytes) -> IdempotentRequest:
     if not 0 < len(key) <= _MAX_KEY:
         raise InvalidInput(f"Idempotency-Key: must have 1 to {_MAX_KEY} characters.")
     request = hashlib.sha256(f"{route}\n".encode())
     request.update(body)
     name = hashlib.sha256(msgspec.json.encode([user, key]))
-    return Repeatable(name.digest()[:_DIGEST_BYTES], request.digest()[:_DIGEST_BYTES])
+    return IdempotentRequest(name.digest()[:_DIGEST_BYTES], request.digest()[:_DIGEST_BYTES])
 
 
 def remember(caller: Caller, conversation: int, result: object, user: str = "") -> list[Write]:
@@ -50,7 +50,7 @@ def remember(caller: Caller, conversation: int, result: object, user: str = "") 
     return [insert(row)]
 
 
-async def earlier(database: Database, caller: Caller) -> Earlier | None:
+async def earlier_result(database: Database, caller: Caller) -> EarlierResult | None:
     """The result of this very request, if it has been carried out before."""
     if caller.repeatable is None:
         return None
@@ -60,7 +60,7 @@ async def earlier(database: Database, caller: Caller) -> Earlier | None:
     if row.request != caller.repeatable.request:
         message = "This Idempotency-Key was used for a different request. Use a new key for each."
         raise Conflict(message, code="idempotency_key_reused")
-    return Earlier(msgspec.json.decode(row.result))
+    return EarlierResult(msgspec.json.decode(row.result))
 
 
 async def expire(database: Database) -> None:

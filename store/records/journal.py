@@ -162,7 +162,7 @@ async def change_tenant(
 
     async def attempt() -> T:
         change = await attempts.begin(caller)
-        if earlier := await idempotency.earlier(database, caller):
+        if earlier := await idempotency.earlier_result(database, caller):
             return earlier.result  # type: ignore[no-any-return]
         result = await work(change)
         change.writes += idempotency.remember(caller, change.conversation, result, user=change.user)

@@ -72,7 +72,7 @@ class Store(Resources):
             is_fresh, is_retry = is_retry or cached.row is None or cached.is_behind, True
             if is_fresh:
                 cached = await snapshot.refresh(self, conversation, cached)
-                if earlier := await idempotency.earlier(self.database, caller):
+                if earlier := await idempotency.earlier_result(self.database, caller):
                     return earlier.result  # type: ignore[no-any-return]
             try:
                 change = Change(self, cached, _owned(caller, conversation, cached), caller)
@@ -113,7 +113,7 @@ class Store(Resources):
             change.writes += idempotency.remember(caller, change.id, result)
             await change.commit()
         except (Stale, OnRecordError):
-            if earlier := await idempotency.earlier(self.database, caller):
+            if earlier := await idempotency.earlier_result(self.database, caller):
                 return earlier.result  # type: ignore[no-any-return]
             raise
         return result

@@ -36,10 +36,7 @@ class Capture:
         self._fault: bytes | None = None
         self._was_sent = True
 
-    def begin(self, response: httpx2.Response) -> None:
-        self.begin_with(response.status_code, response.headers)
-
-    def begin_with(self, status: int, headers: Mapping[str, str]) -> None:
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self._http_status = status
         self._headers = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
         if status == 200 and "text/event-stream" in headers.get("content-type", ""):

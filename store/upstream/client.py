@@ -94,7 +94,7 @@ class Upstream:
         """Make a recorded call. `capture` holds all that arrived, even if this is cancelled."""
         with capture.faults():
             async with aclosing(await self.open(tenant, request)) as response:
-                capture.begin(response)
+                capture.begin(response.status_code, response.headers)
                 await listener.on_start(response)
                 async for chunk in response.aiter_bytes():
                     await listener.on_data(chunk, capture.feed(chunk))

@@ -41,7 +41,7 @@ async def measure(store: Store, upstream: Upstream, caller: Caller, call_id: str
     await access_log.record(
         store, caller, "measure", {"call": call_id}, conversation=call.snapshot.id
     )
-    if earlier := await idempotency.earlier(store.database, caller):
+    if earlier := await idempotency.earlier_result(store.database, caller):
         return await views.report(call, version=earlier.result)
     outcome = await attempt(upstream, caller, call)
     if isinstance(outcome, Measurement):
@@ -73,7 +73,7 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
     async def work(change: Change) -> int:
         later = await view_versions.of_calls(change, [call.row.number])
         number = (later[-1].version if later else view_versions.FIRST) + 1
-        earlier = [view_versions.opened(row) for row in later]
+        earlier = [view_versions.decode(row) for row in later]
         version = _next_version(first, earlier, view, measurement)
         view_versions.add(change, call.row.number, number, version)
         return number
