@@ -5,7 +5,7 @@ from store.context.billing.iterations import ReportedUsage
 from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.lenient import dig, objects
 from store.context.settings import CLEAR_TOOL_USES, COMPACT
-from store.context.view.evidence import read_report
+from store.context.view.edits import read_report
 
 # With the API's default for each.
 _TRIGGERS = {CLEAR_TOOL_USES: ("cleared", 100_000), COMPACT: ("compacted", DEFAULT_TRIGGER)}

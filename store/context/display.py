@@ -10,6 +10,7 @@ import msgspec
 
 from store.context import wire
 from store.context.lenient import as_text, dig, objects
+from store.context.text import joined
 from store.context.wire import Json
 
 
@@ -88,9 +89,9 @@ def text_delta(event: Json) -> Json | None:
         case "content_block_delta" if dig(event, "delta", "type") == "text_delta":
             text = as_text(event["delta"].get("text"))
         case "content_block_start":
-            text = _text([event.get("content_block")])
+            text = joined([event.get("content_block")])
         case "message_start":
-            text = _text(dig(event, "message", "content"))
+            text = joined(dig(event, "message", "content"))
         case _:
             return None
     delta = {"type": "text_delta", "text": text}
@@ -98,12 +99,8 @@ def text_delta(event: Json) -> Json | None:
     return shown if text else None
 
 
-def _text(content: Any) -> str:
-    return "".join(as_text(b.get("text")) for b in objects(content) if b.get("type") == "text")
-
-
 def _block(block: Json) -> DisplayBlock | None:
-    if text := _text([block]):
+    if text := joined([block]):
         # Other citations quote documents and tool results, which the user may not have seen.
         links = [
             Link(as_text(cited.get("url")), as_text(cited.get("title")))

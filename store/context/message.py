@@ -1,11 +1,11 @@
-"""A message in its place in a conversation, and what a path through the messages leaves behind."""
+"""Stored messages, and the state that a branch carries from one request to the next."""
 
 from typing import Literal
 
 import msgspec
 
 from store.context import wire
-from store.context.blocks import Facts
+from store.context.blocks import Facts, read_facts
 
 # Who put a message into the transcript. OnRecord itself writes the last four.
 Origin = Literal["caller", "model", "gateway", "import", "note", "closure", "tool", "repair"]
@@ -16,6 +16,10 @@ class Body(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     raw: bytes
     facts: Facts
+
+    @classmethod
+    def of(cls, raw: bytes, where: str = "message") -> "Body":
+        return cls(raw, read_facts(raw, where))
 
 
 class Ending(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):

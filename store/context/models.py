@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Traits:
-    """None means that no source says."""
+    """What a model is documented to do. None means that no source says."""
 
     keeps_thinking: bool | None = None  # Earlier turns' thinking, when no edit says otherwise.
     binds_thinking: bool | None = None  # Checks that a thinking block's prefix is unchanged.

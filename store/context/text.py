@@ -5,7 +5,7 @@ from typing import Any
 
 from store.context import wire
 from store.context.blocks import CALLS, NESTED_FIELDS, content_blocks
-from store.context.lenient import as_text
+from store.context.lenient import as_text, objects
 from store.context.wire import Json
 
 _TEXT_FIELDS = ("title", "context", "url", "text", "stdout", "stderr", "error_code", "tool_name")
@@ -25,9 +25,12 @@ def readable(block: Json) -> str:
 
 def said(raw: bytes) -> str:
     """What a message says in its own text blocks."""
-    return "".join(
-        as_text(block.get("text")) for block in blocks_of(raw) if block["type"] == "text"
-    )
+    return joined(blocks_of(raw))
+
+
+def joined(content: Any) -> str:
+    """The text blocks of some content, as one string."""
+    return "".join(as_text(b.get("text")) for b in objects(content) if b.get("type") == "text")
 
 
 def spelt_out(value: Any, space: str = " ") -> str:

@@ -1,4 +1,4 @@
-"""The simulator's routes: the API's, and under /simulator/ those that control it from afar."""
+"""The simulator's routes: the API's, and under /simulator/ those that script and configure it."""
 
 import logging
 import threading
@@ -29,7 +29,7 @@ class _ConfigUpdate(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class App:
-    """A plain ASGI application, since a fault has to be able to drop the connection."""
+    """The simulator as plain ASGI, so that a fault can drop the connection."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

@@ -76,7 +76,7 @@ class Block:
 
     @property
     def digest(self) -> bytes:
-        """Blind to key order, null fields and cache markers."""
+        """The block's SHA-256, ignoring key order, null fields and cache markers."""
         if not self._digest:
             self._digest = digest_of(self.role.encode(), canonical(_without_markers(self.data)))
         return self._digest
@@ -114,6 +114,12 @@ class Block:
     def markers(self) -> list[Json]:
         found = (part.get("cache_control") for part in self.parts())
         return [marker for marker in found if isinstance(marker, dict)]
+
+    def tool_changes(self) -> list[Json]:
+        """The tools that this block adds or removes, itself or as a summary."""
+        if self.type in TOOL_CHANGE_TYPES:
+            return [{"type": self.type, "tool": self.data["tool"]}]
+        return (self.data.get("tool_changes") or []) if self.is_summary else []
 
     def references(self) -> list[str]:
         """The deferred tools that this block brings into sight."""

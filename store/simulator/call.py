@@ -73,7 +73,7 @@ class SimulatedCall:
         return self.request.compact is not None and seen.tokens > self.request.compact.threshold
 
     def _compact_only(self, reply: Reply) -> str:
-        """A call that writes nothing but a summary takes a scripted text or block as that."""
+        """Write only a summary, from the scripted text or block if any. Gives the stop reason."""
         summary = reply.summary
         if summary == "" and isinstance(reply.content, str):
             summary = reply.content
@@ -186,14 +186,10 @@ class SimulatedCall:
         block = self._write(data)
         if block.type == "advisor_tool_result":
             tools = (tool.data for tool in self.request.tools if tool.type.startswith("advisor_"))
-            self.iterations.append(
-                {
-                    "type": "advisor_message",
-                    "model": next(tools, {}).get("model", self.context.model.id),
-                    **input_usage(self.context.look("message").tokens),
-                    "output_tokens": block.tokens,
-                }
-            )
+            model = next(tools, {}).get("model", self.context.model.id)
+            usage = input_usage(self.context.look("message").tokens)
+            usage["output_tokens"] = block.tokens
+            self.iterations.append({"type": "advisor_message", "model": model, **usage})
         self.context.next_iteration()
 
     def _oldest_open_call(self) -> str:
@@ -257,7 +253,7 @@ class SimulatedCall:
         return self._memory.lease_container(container | (reply.container or {}))
 
     def _usage(self) -> Json:
-        """The top level counts only the answering passes of the model that answered."""
+        """The response's usage. Its top level counts only the final model's answering passes."""
         counted = [each for each in self.iterations[self._declined :] if each["type"] == "message"]
         caches = [each["cache_creation"] for each in counted]
         usage = input_usage(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from store.simulator.blocks import TOOL_CHANGE_TYPES, Json
+from store.simulator.blocks import Json
 from store.simulator.errors import ApiError
 from store.simulator.request import Message, Request, tool_name
 
@@ -36,16 +36,11 @@ def _references(request: Request) -> Iterator[str]:
     known = set(request.tools_by_name)
     for block in request.blocks:
         names = block.references()
-        changes = [block.data] if block.type in TOOL_CHANGE_TYPES else []
-        carried = block.data.get("tool_changes") if block.is_summary else None
-        for change in changes + (carried or []):
-            if definition := change["tool"].get("definition"):
+        for tool in (change["tool"] for change in block.tool_changes()):
+            if definition := tool.get("definition"):
                 known.add(tool_name(definition))
-        names += [
-            tool_name(change["tool"])
-            for change in changes
-            if change["tool"].get("type") == "tool_reference"
-        ]
+            if tool.get("type") == "tool_reference" and not block.is_summary:
+                names.append(tool_name(tool))
         for name in names:
             if name not in known:
                 yield f"Tool reference '{name}' not found in available tools"

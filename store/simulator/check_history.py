@@ -4,7 +4,7 @@ Positions in errors about tool calls count merged turns, as the API's do.
 """
 
 from collections.abc import Container, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from store.simulator.blocks import CALL_TYPES, THINKING_TYPES, TOOL_CHANGE_TYPES, Block, as_blocks
 from store.simulator.errors import ApiError
@@ -20,7 +20,7 @@ _ROLE_OF_TYPE = {
 
 
 def check_history(request: Request, paused: Container[bytes]) -> None:
-    """`paused` holds the digests of the blocks on which this server has paused a turn."""
+    """Refuse invalid messages. `paused` has the digests of blocks on which a turn was paused."""
     _check_signed_summary(request)
     turns = [list(blocks) for _, blocks in groupby(request.blocks, lambda block: block.role)]
     checks = (
@@ -30,9 +30,8 @@ def check_history(request: Request, paused: Container[bytes]) -> None:
         _tool_calls(turns),
         _ending(request, paused),
     )
-    for check in checks:
-        for problem in check:
-            raise ApiError(problem)
+    for problem in chain(*checks):
+        raise ApiError(problem)
 
 
 def _check_signed_summary(request: Request) -> None:

@@ -28,9 +28,9 @@ def clear_tool_uses(
     eligible: list[Clear] = []
     freed = [0]  # freed[n] is what clearing the oldest n frees.
     size, cleared = head_tokens, 0
-    for stretch in _stretches(blocks):
+    for segment in _request_segments(blocks):
         found = []
-        for block in stretch:
+        for block in segment:
             size += 0 if block in absent else block.tokens
             if block.type in CALL_TYPES:
                 calls[block.data["id"]] = block
@@ -43,7 +43,7 @@ def clear_tool_uses(
         for clear in found:
             eligible.append(clear)
             freed.append(freed[-1] + clear.tokens)
-        if not (rules.stepped or stretch[-1] is blocks[-1]):
+        if not (rules.stepped or segment[-1] is blocks[-1]):
             continue
         by_tokens = edit.trigger.type == "input_tokens"
         load = size - freed[cleared] if by_tokens else len(calls) - cleared
@@ -54,7 +54,7 @@ def clear_tool_uses(
     return eligible[:cleared]
 
 
-def _stretches(blocks: list[Block]) -> Iterator[list[Block]]:
+def _request_segments(blocks: list[Block]) -> Iterator[list[Block]]:
     """The history, cut at each point where a request was made."""
     start = 0
     for at in range(1, len(blocks)):

@@ -6,14 +6,7 @@ binding, tool results are cleared, and last the governing summary hides all befo
 
 from functools import cached_property
 
-from store.simulator.blocks import (
-    CALL_TYPES,
-    THINKING_TYPES,
-    TOOL_CHANGE_TYPES,
-    Block,
-    Json,
-    last_summary,
-)
+from store.simulator.blocks import CALL_TYPES, THINKING_TYPES, Block, Json, last_summary
 from store.simulator.clearing import Clear, clear_thinking, clear_tool_uses
 from store.simulator.errors import ApiError
 from store.simulator.log import PassKind, Seen, State
@@ -64,7 +57,7 @@ class Prompt:
                 self._check_binding(block, verdict)
 
     def hand_over(self, model: Model) -> None:
-        """A fallback model gets only the partial text and the finished server calls."""
+        """Switch to a fallback model, which gets only partial text and finished server calls."""
         sent = len(self.request.blocks)
         written = self.blocks[sent:]
         finished = {block.data["tool_use_id"] for block in written if block.is_result}
@@ -125,7 +118,7 @@ class Prompt:
 
     def tool_changes(self) -> list[Json]:
         """The last change to each tool, for a summary to carry."""
-        changes = (change for block in self.blocks for change in _changes_in(block))
+        changes = (change for block in self.blocks for change in block.tool_changes())
         return list({tool_name(_changed_tool(change)): change for change in changes}.values())
 
     def _check_binding(self, block: Block, verdict: SignatureCheck) -> None:
@@ -191,7 +184,7 @@ class Prompt:
         for block in seen:
             if block.is_result:
                 tools |= {name: declared[name] for name in block.references() if name in declared}
-            for change in _changes_in(block):
+            for change in block.tool_changes():
                 tool = _changed_tool(change)
                 name = tool_name(tool)
                 if change["type"] == "tool_removal":
@@ -201,12 +194,6 @@ class Prompt:
                 else:
                     tools[name] = declared[name]
         return tools
-
-
-def _changes_in(block: Block) -> list[Json]:
-    if block.type in TOOL_CHANGE_TYPES:
-        return [{"type": block.type, "tool": block.data["tool"]}]
-    return (block.data.get("tool_changes") or []) if block.is_summary else []
 
 
 def _changed_tool(change: Json) -> Json:

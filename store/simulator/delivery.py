@@ -35,7 +35,7 @@ class ReadyResponse:
         return cls(status, msgspec.json.encode(value))
 
 
-class _HungUp(Exception):
+class _Disconnected(Exception):
     """The client has left, or the server is stopping."""
 
 
@@ -60,7 +60,7 @@ class Delivery:
         try:
             received.completed = await self._play(outcome)
             await self._flush(more=False)
-        except _HungUp:
+        except _Disconnected:
             await self._hang_up()
         finally:
             self._left.cancel()
@@ -88,7 +88,7 @@ class Delivery:
             return True
         if fault.kind == "disconnect":
             await self._wait(0)
-            raise _HungUp
+            raise _Disconnected
         if fault.kind == "error_event":
             error = {"type": "overloaded_error", "message": fault.message or "Overloaded"}
             self._pending.append(frame({"type": "error", "error": error}))
@@ -101,7 +101,7 @@ class Delivery:
         while not until() and (left := deadline - time.monotonic()) > 0:
             await asyncio.sleep(min(left, _POLL_SECONDS))
             if self._left.done() or self._stopping.is_set():
-                raise _HungUp
+                raise _Disconnected
 
     async def _flush(self, more: bool) -> None:
         if self._start:

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import msgspec
@@ -66,7 +67,7 @@ class Engine:
         self._memory = Memory(paused=self._memory.paused)
 
     def new_id(self, prefix: str, salt: str) -> str:
-        """Repeatable for a seed, yet new in a conversation that outlives this simulator."""
+        """An id: repeatable for a seed, yet new in a conversation that outlives this simulator."""
         unique = digest_of(f"{self._seed} {next(self._serial)} {salt}".encode())
         return f"{prefix}_sim{unique.hex()[:21]}"
 
@@ -102,9 +103,7 @@ class Engine:
                 original = {"original_input_tokens": context.original_tokens()}
                 received.response["context_management"] = original
             return ReadyResponse.of(received.response)
-        call = SimulatedCall(
-            context, self._memory, lambda prefix: self.new_id(prefix, received.sha256)
-        )
+        call = SimulatedCall(context, self._memory, partial(self.new_id, salt=received.sha256))
         call.check_size(self.context_tokens)
         return self._perform(self._next_step(call), call, received)
 
@@ -157,7 +156,7 @@ class Engine:
 
 
 def check_key(headers: dict[str, str]) -> None:
-    """Any key will do, but there must be one."""
+    """Refuse a request without a key. Any key will do."""
     scheme, _, token = headers.get("authorization", "").partition(" ")
     if not (headers.get("x-api-key") or (scheme.lower() == "bearer" and token)):
         raise ApiError("x-api-key header is required", 401)

@@ -17,7 +17,7 @@ def frame(event: Json) -> bytes:
 
 
 def events_of(message: Json, opening: Json, first_pass: Json) -> Iterator[Json]:
-    """`message_start` reports the first pass alone, even when that pass is a compaction."""
+    """A message's events. `message_start` reports only the first pass, even a compaction."""
     usage = message["usage"]
     start = {key: value for key, value in message.items() if key != "context_management"}
     start |= opening | dict.fromkeys(_STOP_FIELDS) | {"content": []}

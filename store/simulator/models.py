@@ -48,12 +48,12 @@ class Model:
 
     @property
     def family(self) -> str:
-        """Each Mythos behaves as the Fable of the same number."""
+        """The line whose rules apply: each Mythos behaves as the Fable of the same number."""
         return "fable" if self.line == "mythos" else self.line
 
     @property
     def is_modern(self) -> bool:
-        """Has a 1M context, adaptive thinking and compaction, and refuses prefill."""
+        """Whether it has a 1M context, adaptive thinking and compaction, and refuses prefill."""
         return self.version >= (4, 6)
 
     @property

@@ -157,7 +157,7 @@ def typed(value: object, shape: type[T]) -> T:
 
 @dataclass
 class Request:
-    """`held` counts the leading messages that came from a thread; their indices are negative."""
+    """A parsed request. Its first `held` messages came from a thread and have negative indices."""
 
     json: Json
     betas: frozenset[str]
@@ -215,7 +215,7 @@ class Request:
 
 
 def tool_name(tool: Json) -> str:
-    """A toolset has no name of its own, so it goes by its server or its type."""
+    """A tool's name. A toolset has none, so it goes by its server or its type."""
     names = (tool.get(key) for key in ("name", "mcp_server_name", "server_name", "type"))
     return str(next(filter(None, names), ""))
 

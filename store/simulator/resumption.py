@@ -13,7 +13,7 @@ _MAY_CHANGE = frozenset(
 
 
 def stop_details(request: Request, blocks: list[Block], stop_reason: str) -> Json | None:
-    """`blocks` are those of the request and of the reply."""
+    """A resumable stop's details, with its token. `blocks` are the request's and the reply's."""
     if not (request.resumes and stop_reason in RESUMABLE_STOPS):
         return None
     resumption = {"type": "available", "token": _token(request, blocks)}

@@ -63,7 +63,7 @@ class Prefix:
         return _seal(covered, _hash(summary["content"]), _hash(changes))
 
     def _add_efforts(self, through: int) -> None:
-        """A message that sets the effort is part of the prefix, even without a block."""
+        """Add the effort settings up to this message to the prefix, even if they have no block."""
         while self._efforts and self._efforts[0][0] <= through:
             self._history = _short(self._history.encode(), canonical(self._efforts.popleft()[1]))
 

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from store.audit.measurement import measuring
 from store.calls import call_reports, view_versions
 from store.calls.call_reports import StoredCall
-from store.context.view.evidence import read_report
+from store.context.view.edits import read_report
 from store.db import Stale
 from store.db.statements import Query, changed, columns, insert_missing, new, param, table, update
 from store.db.tables.audit import MeasuredThrough, MeasuringTurn

@@ -18,7 +18,7 @@ from store.context.blocks import HAS_REMOTE, read_facts
 from store.context.lenient import as_object
 from store.context.models import traits
 from store.context.settings import CLEAR_TOOL_USES
-from store.context.view.evidence import ClearedCount, read_edits, read_report
+from store.context.view.edits import ClearedCount, read_edits, read_report
 from store.context.view.marks import MARKS, code, codes, count
 from store.context.view.outline import LIKELY_LONG, Outline
 from store.context.view.reading import Sent

@@ -20,7 +20,7 @@ MAX_COST = 10**6 * PICODOLLARS  # Far above any real call, and low enough to fit
 
 
 class Charge(msgspec.Struct, array_like=True):
-    """One model's share of a call, beside what the API's top-level usage shows of it."""
+    """One model's share of a call, with what the API's top-level usage shows of it."""
 
     model: str
     tokens: Tokens = Tokens()

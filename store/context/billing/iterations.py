@@ -8,7 +8,7 @@ from functools import cached_property
 
 import msgspec
 
-from store.context.lenient import as_list, as_object, as_text
+from store.context.lenient import as_list, as_object, as_text, dig
 from store.context.models import base_name
 from store.context.wire import Json
 
@@ -85,7 +85,7 @@ class ReportedUsage:
 
     @cached_property
     def prompt_tokens(self) -> int:
-        """Of all the iterations together."""
+        """The prompt tokens of all the iterations together."""
         return sum(iteration.tokens.prompt for iteration in self.iterations)
 
     @cached_property
@@ -131,9 +131,7 @@ class ReportedUsage:
 
     def _waive_declined_hops(self) -> None:
         categories = {
-            base_name(as_text(as_object(block.get("from")).get("model"))): _category(
-                block, "trigger"
-            )
+            base_name(as_text(dig(block, "from", "model"))): dig(block, "trigger", "category")
             for block in self.blocks
             if block.get("type") == "fallback"
         }
@@ -149,7 +147,7 @@ class ReportedUsage:
     def _waive_refusal(self, response: Json) -> None:
         after = self.blocks[-1].get("type") if self.blocks else "start"
         silent = after in ("start", "fallback", "compaction")
-        billed = _category(response, "stop_details") in _BILLED_REFUSALS
+        billed = dig(response, "stop_details", "category") in _BILLED_REFUSALS
         if silent and not billed and not response.get("incomplete_content"):
             last = self.answering[-1]
             last.billed = False
@@ -163,7 +161,3 @@ def _is_code_free(tools: object) -> bool:
         name in ("web_search", "web_fetch") and version.isdecimal() and version >= _FREE_CODE_SINCE
         for name, _, version in kinds
     )
-
-
-def _category(holder: Json, name: str) -> str:
-    return as_text(as_object(holder.get(name)).get("category"))

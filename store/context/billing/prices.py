@@ -55,7 +55,7 @@ class Rates(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         write_1h: int = 0,
         read: int = 0,
     ) -> Decimal:
-        """In picodollars, before any multiplier."""
+        """The cost of these tokens in picodollars, before any multiplier."""
         return (PICODOLLARS // 1_000_000) * (
             input_tokens * self.input
             + output_tokens * self.output

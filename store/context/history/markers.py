@@ -20,15 +20,15 @@ class Allowance(msgspec.Struct, frozen=True):
     count: int = MAX_CACHE_MARKERS
     after: int = 0  # Messages up to this one were marked for somebody else's requests.
     takes_long: bool = True  # A one-hour marker cannot follow a five-minute one.
-    ends_long: bool | None = None  # Of the request's own marker, which goes on its last block.
+    ends_long: bool | None = None  # Whether the request's own marker, if any, lasts an hour.
 
     @classmethod
-    def of(cls, settings: Settings, branch_state: BranchState) -> Self:
+    def of(cls, settings: Settings, state: BranchState) -> Self:
         own = settings.values.get("cache_control")
         prompt = [*settings.tools, *objects(settings.values.get("system"))]
         return cls(
             MAX_CACHE_MARKERS - settings.markers,
-            branch_state.relayed_through,
+            state.relayed_through,
             all(_is_long(each["cache_control"]) for each in prompt if each.get("cache_control")),
             _is_long(own) if own else None,
         )

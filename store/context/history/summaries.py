@@ -78,14 +78,14 @@ def before(window: Window, keep_from: int) -> Window:
 
 
 def state_after_summary(
-    window: Window, branch_state: BranchState, summary: Message, keep_from: int
+    window: Window, state: BranchState, summary: Message, keep_from: int
 ) -> BranchState:
     """The branch state once `summary` follows `window`, keeping messages from `keep_from` on."""
     blocks = summary.facts.blocks
     signed = any(block.flags & SIGNED for block in blocks)
     if not signed and not keep_from and (not window.turn.is_settled or window.turn.running):
         # An open call is still needed. The API skips to the block by itself.
-        return branch_state
+        return state
     start = keep_from or summary.number
     # The API records tool changes in a signed block only under some betas. If it did the last
     # time, a block without any says that they have cancelled out.
@@ -94,15 +94,13 @@ def state_after_summary(
         or any(block.tools for block in blocks if is_summary(block))
     )
     if has_tool_changes:
-        branch_state = replace(branch_state, tool_changes_through=start - 1)
+        state = replace(state, tool_changes_through=start - 1)
     carried = {
-        message.number: branch_state.carried.get(message.number, following.number)
+        message.number: state.carried.get(message.number, following.number)
         for message, following in pairwise([*window.messages, summary])
         if message.number < start and _stays_in_force(message, has_tool_changes)
     }
-    branch_state = replace(
-        branch_state, start=start, summary=summary.number, carried=carried, context_tokens=0
-    )
+    state = replace(state, start=start, summary=summary.number, carried=carried, context_tokens=0)
     keeps_thinking = any(
         block.type in THINKING
         for message in window.messages
@@ -111,8 +109,8 @@ def state_after_summary(
     )
     # Only a signed block, with the kept turns directly behind it, leaves their thinking valid.
     if keeps_thinking and (not signed or carried):
-        return replace(branch_state, stripped_through=summary.number - 1)
-    return branch_state
+        return replace(state, stripped_through=summary.number - 1)
+    return state
 
 
 def holds_summary(message: Message | Body) -> bool:
@@ -120,7 +118,7 @@ def holds_summary(message: Message | Body) -> bool:
 
 
 def _stays_in_force(message: Message, summary_has_tool_changes: bool) -> bool:
-    """A summary may carry tool changes itself, but loses a system message's instructions."""
+    """Whether a system message is resent after a summary, which can keep only tool changes."""
     facts = message.facts
     if facts.role != "system" or facts.expires:
         return False

@@ -151,7 +151,7 @@ class TurnState:
 
 
 def in_current_version(facts: Facts) -> Problem | None:
-    """What API version 2023-06-01 takes in a message, and later ones refuse."""
+    """The first thing in a message that API version 2023-06-01 takes and later ones refuse."""
     for block in facts.blocks:
         if facts.role == "assistant":
             if block.type == "document":

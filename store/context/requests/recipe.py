@@ -6,7 +6,6 @@ import msgspec
 from msgspec.structs import replace
 
 from store.context import credentials, ranges, wire
-from store.context.blocks import read_facts
 from store.context.history import resend
 from store.context.history.resend import Cut
 from store.context.message import Body, Message
@@ -61,7 +60,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     def contents(self, bodies: Mapping[int, Body]) -> list[Body]:
         """Each message's bytes and facts as they were sent."""
         contents = [
-            bodies[number] if number else _literal(self.literals[position])
+            bodies[number] if number else Body.of(self.literals[position].encode())
             for position, number in enumerate(ranges.expand(self.bodies))
         ]
         for position, cut in self.cuts.items():
@@ -94,8 +93,3 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     def _with_frame(self, frame: bytes) -> "Recipe":
         before, _, after = frame.decode().partition("\0")
         return replace(self, before=before, after=after)
-
-
-def _literal(text: str) -> Body:
-    raw = text.encode()
-    return Body(raw, read_facts(raw))

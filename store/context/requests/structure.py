@@ -1,4 +1,4 @@
-"""Making a draft follow the API's rules for roles, ids and tool results, with all its words."""
+"""Making a draft follow the API's rules for roles, ids and tool results, losing no text."""
 
 import re
 from collections import defaultdict
@@ -27,11 +27,11 @@ _ROLE_OF_TYPE = {
 
 
 def mend(draft: Draft, undeclared: Collection[str], *, has_first_version: bool) -> None:
-    """Mend every fault that shows without asking the API."""
+    """Fix every fault that shows without asking the API."""
     _leave_out_references(draft, undeclared)
-    _mend_roles(draft)
+    _fix_roles(draft)
     if not has_first_version:
-        _mend_for_current_version(draft)
+        _fix_for_current_version(draft)
     _rename_calls(draft)
     _pair_results(draft)
 
@@ -51,7 +51,7 @@ def _leave_out_references(draft: Draft, names: Collection[str]) -> None:
     draft.edit("Leave out the references to tools that are not declared.", edit, nested=True)
 
 
-def _mend_roles(draft: Draft) -> None:
+def _fix_roles(draft: Draft) -> None:
     first = next(draft.parts(), None)
 
     def misplaced(message: Json, block: Json) -> list[Json] | None:
@@ -70,7 +70,7 @@ def _mend_roles(draft: Draft) -> None:
         draft.done["Leave out what is blank."] = None
 
 
-def _mend_for_current_version(draft: Draft) -> None:
+def _fix_for_current_version(draft: Draft) -> None:
     for number, message in draft.messages():
         blocks = content_blocks(message)
         if message["role"] != "assistant":
@@ -115,7 +115,7 @@ def _rename_calls(draft: Draft) -> None:
 
 
 def _pair_results(draft: Draft) -> None:
-    """Each call's result goes first in the next turn. One that answers no call becomes text."""
+    """Put each call's result first in the next turn. Turn one that answers no call into text."""
     turns, orphans = _turns(draft), set()
     running: set[str] = set()
     server_calls: set[str] = set()

@@ -5,7 +5,7 @@ from typing import Literal
 
 from store.context import wire
 from store.context.billing.iterations import ReportedUsage
-from store.context.blocks import CALLS, read_facts
+from store.context.blocks import CALLS
 from store.context.lenient import as_text, dig
 from store.context.message import Body, Ending
 from store.context.view import Outcome
@@ -49,8 +49,7 @@ class Reply:
         if not isinstance(values.get("content"), list):
             raise InvalidInput("response.content: must be a list of blocks.")
         content = bytes(wire.fields(message)["content"])
-        raw = b'{"role":"assistant","content":%b}' % content
-        body = Body(raw, read_facts(raw, "response"))
+        body = Body.of(b'{"role":"assistant","content":%b}' % content, "response")
         before, _, after = message.partition(content)
         return cls(values, body, before.decode(), after.decode(), _ending(values, cut_blocks))
 
@@ -64,8 +63,7 @@ class Reply:
         """What a cancelled reply leaves in the transcript. Citations go, as their sources do."""
         texts = (as_text(b.get("text")) for b in self.values["content"] if b["type"] == "text")
         blocks = [{"type": "text", "text": text} for text in texts if text.strip()]
-        raw = wire.encode({"role": "assistant", "content": blocks})
-        return Body(raw, read_facts(raw)) if blocks else None
+        return Body.of(wire.encode({"role": "assistant", "content": blocks})) if blocks else None
 
 
 def content_of(reply: bytes) -> bytes:

@@ -76,9 +76,8 @@ class _OpenBlock:
         for name, pieces in self.strings.items():
             changes[name] = (self._started_with(name, str) or "") + "".join(pieces)
         if self.citations:
-            changes["citations"] = (
-                self._started_with("citations", list[Raw]) or []
-            ) + self.citations
+            earlier = self._started_with("citations", list[Raw]) or []
+            changes["citations"] = earlier + self.citations
         if any(self.input) and self.cut_input() is None:
             changes["input"] = Raw("".join(self.input).encode())
         return encode(self.fields | changes) if changes else bytes(self.start)
@@ -98,7 +97,7 @@ class _OpenBlock:
 
 
 class Fold:
-    """Feed it a response's bytes; ask for the message at any time.
+    """Assembles a message from a stream's bytes, and can give it at any time.
 
     Folding ends at `message_stop` or at the first error, so `complete` and `error` exclude each
     other. Frames are handed back regardless.
@@ -123,9 +122,8 @@ class Fold:
             try:
                 self._fold(received)
             except (ValueError, LookupError, RecursionError, msgspec.MsgspecError):
-                self._unfolded.append(
-                    {"type": "malformed_event", "text": received.decode(errors="replace")}
-                )
+                text = received.decode(errors="replace")
+                self._unfolded.append({"type": "malformed_event", "text": text})
                 self._fail("The model API sent an event that is malformed or out of order.")
         if len(self._splitter.rest) > MAX_BODY_BYTES:
             self._splitter.rest.clear()
@@ -281,7 +279,7 @@ class Fold:
 
 
 def _overwrite(known: dict[str, Raw], latest: dict[str, Raw]) -> None:
-    """In a delta, null means "no news": it never replaces a value."""
+    """Apply a delta's fields. Its null means "unchanged", and never replaces a value."""
     for name, value in latest.items():
         if value != _NULL or name not in known:
             known[name] = value

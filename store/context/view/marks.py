@@ -1,6 +1,6 @@
 """One byte for what became of a block: its state, the basis for saying so, and the cause.
 
-Codes are stored, so fates may be added at the end but never moved.
+Codes are stored, so states may be added at the end but never moved.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ DROP_REASONS = (
 )
 
 _BASES = ("derived", "reported", "measured", "inferred", "none")
-_FATES: tuple[tuple[str, str | None], ...] = (
+_STATES: tuple[tuple[str, str | None], ...] = (
     ("seen", None),
     ("seen", CLEAR_TOOL_USES),
     ("seen", CLEAR_THINKING),
@@ -60,13 +60,13 @@ class Mark(NamedTuple):
 
     @property
     def uncertain(self) -> bool:
-        """A measured mark is neither certain nor uncertain."""
+        """Whether the state is a guess or unknown. A measured mark is neither this nor certain."""
         return self.basis in ("inferred", "none")
 
 
 MARKS: dict[int, Mark] = {
-    fate * len(_BASES) + number: Mark(state, basis, cause)
-    for fate, (state, cause) in enumerate(_FATES)
+    index * len(_BASES) + number: Mark(state, basis, cause)
+    for index, (state, cause) in enumerate(_STATES)
     for number, basis in enumerate(_BASES)
     if (state == "unknown") == (basis == "none")
 }

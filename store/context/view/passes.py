@@ -8,15 +8,15 @@ import msgspec
 
 from store.context import blocks
 from store.context.blocks import Block
-from store.context.lenient import as_list, as_object, as_text
-from store.context.view.evidence import read_edits
+from store.context.lenient import as_list, as_object, as_text, dig
+from store.context.view.edits import read_edits
 from store.context.wire import Json
 
 # With these the response can end on a result or a summary that no model has read yet.
 _STOPS_BEFORE_READING = ("compaction", "pause_turn", "tool_use", "refusal", "server_timeout")
 
 
-class Reading(msgspec.Struct):
+class PassStart(msgspec.Struct):
     kind: str
     model: str
     written: int  # How many blocks of the reply there were when it began.
@@ -46,41 +46,41 @@ def iteration_kinds(response: Json) -> list[str]:
     return [as_text(as_object(iteration).get("type")) for iteration in iterations]
 
 
-def find_readings(
+def find_passes(
     settings: Json, response: Json, reply: tuple[Block, ...], ended: bool
-) -> list[Reading]:
+) -> list[PassStart]:
     # Some recent turns go straight to a fallback model, so the response's word comes first.
     model = as_text(response.get("model")) or as_text(settings.get("model"))
     if settings.get("compaction") is not None:
-        return [Reading("compaction", model, 0)]
+        return [PassStart("compaction", model, 0)]
     markers = [response["content"][block.index] for block in reply if block.type == "fallback"]
     if markers:
-        model = _model(markers[0], "from")
-    readings: list[Reading] = []
+        model = as_text(dig(markers[0], "from", "model"))
+    starts: list[PassStart] = []
     due = True
     for block in reply:
         if block.type == "compaction":
-            readings.append(Reading("compaction", model, block.index))
+            starts.append(PassStart("compaction", model, block.index))
             due = True
         elif block.type == "fallback":
             if due:
-                readings.append(Reading("message", model, block.index))
-            readings[-1].kind = "declined"
-            for reading in readings:
-                reading.superseded = True
-            model, due = _model(markers.pop(0), "to"), True
+                starts.append(PassStart("message", model, block.index))
+            starts[-1].kind = "declined"
+            for start in starts:
+                start.superseded = True
+            model, due = as_text(dig(markers.pop(0), "to", "model")), True
         elif block.flags & blocks.FROM_CODE or block.type == "mcp_tool_listing":
             continue
         elif block.type.endswith("_tool_result"):
             due = True
         elif due:
-            readings.append(Reading("message", model, block.index))
+            starts.append(PassStart("message", model, block.index))
             due = False
     if due and _read_without_writing(response, reply, ended):
         # A stream cut before its first block does not show whether a summary was being written.
         kind = "message" if ended or read_edits(settings).compact is None else "unknown"
-        readings.append(Reading(kind, model, len(reply)))
-    return readings
+        starts.append(PassStart(kind, model, len(reply)))
+    return starts
 
 
 def _read_without_writing(response: Json, reply: tuple[Block, ...], ended: bool) -> bool:
@@ -91,7 +91,3 @@ def _read_without_writing(response: Json, reply: tuple[Block, ...], ended: bool)
     if reply[-1].type == "compaction" and set(iteration_kinds(response)) == {"compaction"}:
         return False  # Whatever the reason for stopping, nothing else was billed.
     return ended and response.get("stop_reason") not in _STOPS_BEFORE_READING
-
-
-def _model(marker: Json, side: str) -> str:
-    return as_text(as_object(marker.get(side)).get("model"))

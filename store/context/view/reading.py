@@ -64,11 +64,8 @@ def block_rows(marked: Iterable[tuple[Sent, bytes]]) -> list[BlockRow]:
     for message, marks in marked:
         for place, mark in enumerate(marks):
             block, (state, basis, cause) = message.facts.blocks[place], _WORDS[mark]
-            rows.append(
-                BlockRow(
-                    message.id, block.index, block.type, state, basis, cause, block.tool_use_id
-                )
-            )
+            call = block.tool_use_id
+            rows.append(BlockRow(message.id, block.index, block.type, state, basis, cause, call))
     return rows
 
 

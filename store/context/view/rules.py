@@ -15,7 +15,7 @@ from store.context.blocks import Block, Facts
 from store.context.lenient import as_list, as_object, as_text, dig
 from store.context.models import traits
 from store.context.view import thinking
-from store.context.view.evidence import (
+from store.context.view.edits import (
     EditReport,
     Edits,
     ThinkingEdit,
@@ -25,7 +25,7 @@ from store.context.view.evidence import (
 )
 from store.context.view.marks import WEAKEN, Mark, code, paint, translation, unknown
 from store.context.view.outline import Outline
-from store.context.view.passes import Reading, find_readings, iteration_kinds, reply_blocks
+from store.context.view.passes import PassStart, find_passes, iteration_kinds, reply_blocks
 from store.context.view.record import RULES_VERSION, Caveat, Pass, View
 from store.context.view.tool_clearing import mark_results
 from store.context.view.tools import mark_tools
@@ -44,13 +44,13 @@ _SEEN_TO_UNKNOWN = translation(
 )
 
 
-class _CallEvidence(msgspec.Struct):
+class _CallFacts(msgspec.Struct):
     sent: Outline
     settings: Json
     edits: Edits
     report: EditReport
     reply: tuple[Block, ...]
-    readings: list[Reading]
+    starts: list[PassStart]
     lost_summary: bool  # Usage shows a compaction that the reply does not.
 
 
@@ -64,23 +64,21 @@ def derive(
         return _unanswered(outline, settings)
     ended = outcome == "complete" or response.get("stop_reason") is not None
     reply = reply_blocks(response)
-    readings = find_readings(settings, response, reply, ended)
+    starts = find_passes(settings, response, reply, ended)
     report = read_report(response, ended)
-    if not ended and readings and readings[0].superseded:
+    if not ended and starts and starts[0].superseded:
         report.transformations = None  # Only the end of the stream brings the last model's.
     if report.transformations and settings.get("thread"):
         report.transformations = None  # Its paths count messages that may not have been sent.
     iterations = iteration_kinds(response)
-    summarisers = sum(reading.kind == "compaction" for reading in readings)
+    summarisers = sum(start.kind == "compaction" for start in starts)
     lost_summary = iterations.count("compaction") > summarisers
-    call = _CallEvidence(
-        outline, settings, read_edits(settings), report, reply, readings, lost_summary
-    )
+    call = _CallFacts(outline, settings, read_edits(settings), report, reply, starts, lost_summary)
 
     caveats = _call_caveats(call, iterations)
     if not ended:
         caveats.append("cut_short")
-    passes = tuple(_derive_pass(call, reading) for reading in readings)
+    passes = tuple(_derive_pass(call, start) for start in starts)
     unasked = not any(beta.startswith(_BINDING_BETA) for beta in betas)
     if unasked and any(Caveat("binding_unreported") in each.caveats for each in passes):
         caveats.append("binding_not_requested")
@@ -95,14 +93,14 @@ def _unanswered(outline: Outline, settings: Json) -> View:
     return View(RULES_VERSION, (only,), caveats=(Caveat("no_response"),))
 
 
-def _derive_pass(call: _CallEvidence, reading: Reading) -> Pass:
+def _derive_pass(call: _CallFacts, start: PassStart) -> Pass:
     outline = call.sent
-    if reading.written:
-        outline = outline.extended([Facts("assistant", call.reply[: reading.written])])
-    report = EditReport() if reading.superseded else call.report
+    if start.written:
+        outline = outline.extended([Facts("assistant", call.reply[: start.written])])
+    report = EditReport() if start.superseded else call.report
     marks = bytearray(outline.size)
     caveats = _clear_results(marks, call, outline, report)
-    caveats += _clear_thinking(marks, call, outline, reading, report)
+    caveats += _clear_thinking(marks, call, outline, start, report)
     for position, mark in outline.fixed.items():
         marks[position] = mark
     own = [position for position in outline.handed_over if position >= call.sent.size]
@@ -125,23 +123,23 @@ def _derive_pass(call: _CallEvidence, reading: Reading) -> Pass:
         for flag, position in outline.last_opaque.items()
         if position > outline.summary
     ]
-    return Pass(reading.kind, reading.model, bytes(marks), tools, tuple(caveats), inline_tools)
+    return Pass(start.kind, start.model, bytes(marks), tools, tuple(caveats), inline_tools)
 
 
 def _clear_results(
-    marks: bytearray, call: _CallEvidence, outline: Outline, report: EditReport
+    marks: bytearray, call: _CallFacts, outline: Outline, report: EditReport
 ) -> list[Caveat]:
     edit, tally = call.edits.tools, report.tools
     if edit is None and not (tally and tally.count):
         return []
     # Clearing may run again after each server result, even one that no pass went on to read.
-    unread = call.reply[call.readings[-1].written :]
+    unread = call.reply[call.starts[-1].written :]
     ran_again = any(block.type.endswith("_tool_result") for block in unread)
     if _answers(call) > 1 or ran_again or (tally and tally.entries > 1):
         scope = "hint"
     else:
         # Whether a summariser reads before or after the clearing is not documented.
-        scope = "bound" if call.readings[0].kind == "compaction" else "exact"
+        scope = "bound" if call.starts[0].kind == "compaction" else "exact"
     caveats = mark_results(marks, outline, edit or ToolEdit(), tally, scope)
     if edit is None:
         caveats.append(Caveat("unrequested_edit"))
@@ -151,11 +149,11 @@ def _clear_results(
 
 
 def _clear_thinking(
-    marks: bytearray, call: _CallEvidence, outline: Outline, reading: Reading, report: EditReport
+    marks: bytearray, call: _CallFacts, outline: Outline, start: PassStart, report: EditReport
 ) -> list[Caveat]:
     # Thinking written during this call is of the turn in progress, which nothing clears.
     sent, edit, tally = call.sent, call.edits.thinking, report.thinking
-    model = traits(reading.model)
+    model = traits(start.model)
     caveats = []
     # A model's default may show in the report, so only a count beyond it is a surprise.
     by_default = 0 if model.keeps_thinking else bisect_left(sent.mixed_turns, sent.mixed_turn_start)
@@ -170,8 +168,8 @@ def _clear_thinking(
             caveats += thinking.mark_edit(marks, sent, edit, model, tally, exact)
     if sent.bound or report.transformations:
         caveats += thinking.mark_bindings(marks, sent, report.transformations)
-    if reading.kind in ("compaction", "unknown") and (call.edits.compact or {}).get("instructions"):
-        known = reading.kind == "compaction"
+    if start.kind in ("compaction", "unknown") and (call.edits.compact or {}).get("instructions"):
+        known = start.kind == "compaction"
         thinking.mark_instructed_summary(marks, outline, model if known else traits(""))
     if sent.bound and not any(block.type in blocks.THINKING for block in call.reply):
         mode = as_object(call.settings.get("thinking")).get("type")
@@ -179,7 +177,7 @@ def _clear_thinking(
     return caveats
 
 
-def _compact(marks: bytearray, call: _CallEvidence, outline: Outline) -> list[Caveat]:
+def _compact(marks: bytearray, call: _CallFacts, outline: Outline) -> list[Caveat]:
     summary = outline.summary
     if summary < 0:
         return []
@@ -204,20 +202,20 @@ def _compact(marks: bytearray, call: _CallEvidence, outline: Outline) -> list[Ca
     return caveats
 
 
-def _answers(call: _CallEvidence) -> int:
+def _answers(call: _CallFacts) -> int:
     """How many passes may each have cleared for themselves. A first summariser is not one."""
-    return len(call.readings) - (call.readings[0].kind == "compaction")
+    return len(call.starts) - (call.starts[0].kind == "compaction")
 
 
-def _call_caveats(call: _CallEvidence, iterations: list[str]) -> list[str]:
+def _call_caveats(call: _CallFacts, iterations: list[str]) -> list[str]:
     settings = call.settings
     sampled = sum(kind != "advisor_message" for kind in iterations)
     applies = {
-        "no_pass": not call.readings,
-        "passes_inferred": len(call.readings) > 1 and sampled != len(call.readings),
+        "no_pass": not call.starts,
+        "passes_inferred": len(call.starts) > 1 and sampled != len(call.starts),
         "lost_summary": call.lost_summary,
         "unknown_edit": call.edits.unknown or call.report.unknown_edit,
-        "fallback": any(reading.superseded for reading in call.readings),
+        "fallback": any(start.superseded for start in call.starts),
         "advisor": "advisor_message" in iterations,
         "thread": settings.get("thread"),
         "resumption": dig(settings, "resumption", "token"),

@@ -11,7 +11,7 @@ import msgspec
 
 from store.context.models import Traits
 from store.context.settings import CLEAR_THINKING, COMPACT
-from store.context.view.evidence import KEEP_ALL, ClearedCount, ThinkingEdit, Transformation
+from store.context.view.edits import KEEP_ALL, ClearedCount, ThinkingEdit, Transformation
 from store.context.view.marks import (
     ANY_SEEN,
     DROP_REASONS,
@@ -132,7 +132,7 @@ def mark_toggle(marks: bytearray, outline: Outline, mode: object) -> list[Caveat
 
 
 def mark_instructed_summary(marks: bytearray, outline: Outline, model: Traits) -> None:
-    """Under custom instructions, prefix-checking models summarise without earlier thinking."""
+    """Mark earlier thinking as cleared: prefix-checking models omit it from a custom summary."""
     if model.binds_thinking is None:
         replace_seen(marks, outline, unknown("compaction"))
     elif model.binds_thinking:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from store.context.settings import CLEAR_TOOL_USES
 from store.context.view import outline as doubt
-from store.context.view.evidence import ClearedCount, ToolEdit
+from store.context.view.edits import ClearedCount, ToolEdit
 from store.context.view.marks import SEEN_REPORTED, code, unknown
 from store.context.view.outline import Outline, Result
 from store.context.view.record import Caveat
@@ -97,7 +97,7 @@ def _candidates(outline: Outline, edit: ToolEdit) -> list[Result]:
 
 
 def _orders(outline: Outline, results: list[Result]) -> list[list[Result]]:
-    """Oldest first: by result, by call, and by call within each group of results."""
+    """The possible orders of age: by result, by call, and by call within each group of results."""
     orders = [results]
     if not outline.in_call_order:
         orders.append(sorted(results, key=attrgetter("call")))

@@ -62,7 +62,7 @@ def _initial(tool: Json, deferred: int) -> int:
 
 
 def _after_reference(tool: int, reference: int) -> int:
-    """A deferred definition is expanded where the reference stands, and shares its fate."""
+    """A deferred tool's mark. It is expanded at its reference, so it is seen only if that is."""
     before, mark = MARKS[tool], MARKS[reference]
     if tool == SEEN:
         return tool

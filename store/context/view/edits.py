@@ -59,7 +59,7 @@ class Transformation(msgspec.Struct, frozen=True):
 
 
 class EditReport(msgspec.Struct):
-    """None stands for a report that did not arrive or cannot be read."""
+    """The edits that a response reports. None stands for a missing or unreadable report."""
 
     tools: ClearedCount | None = None
     thinking: ClearedCount | None = None
@@ -91,7 +91,7 @@ def read_edits(settings: Json) -> Edits:
 
 
 def read_report(response: Json, ended: bool) -> EditReport:
-    """`ended` tells whether the response came as far as the event that carries `applied_edits`."""
+    """Read a response's edits. `ended` says that it got as far as `applied_edits`."""
     report = EditReport()
     applied = as_object(response.get("context_management")).get("applied_edits")
     if ended and isinstance(applied, list):
