@@ -1,12 +1,13 @@
 """The few facts of a message that the rules need, noted once so history is never parsed again."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from store.context import wire
-from store.context.lenient import as_list, as_object, as_text
+from store.context.lenient import as_list, as_object, as_text, objects
 from store.context.wire import Json
 from store.errors import InvalidInput
 
@@ -60,6 +61,14 @@ def content_blocks(message: Json) -> list[Json]:
     """A message's content as blocks, whichever form it came in."""
     content = message.get("content", [])
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def nested_parts(value: object) -> Iterator[Json]:
+    """Each block in some content, and each block or source within one."""
+    for part in objects(value if isinstance(value, list) else [value]):
+        yield part
+        for name in NESTED_FIELDS:
+            yield from nested_parts(part.get(name))
 
 
 def is_summary(block: Block) -> bool:

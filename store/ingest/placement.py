@@ -168,11 +168,10 @@ async def _omissions(
 
 
 def _placed(incoming: Incoming, recipe: Recipe, sent: list[Recorded], window: Window) -> Placement:
-    facts = [known.facts for known in sent]
+    facts, raws = [known.facts for known in sent], [known.raw for known in sent]
     # A window's outline grows with it, so it need not be made anew for a long history.
     is_as_stored = facts == [message.facts for message in window.sent]
-    outline = window.outline() if is_as_stored else Outline().extended(facts)
+    outline = window.outline() if is_as_stored else Outline().extended(facts, raws)
     settings = decode(recipe.inherited.encode() or b"{}", dict) | incoming.settings
-    raws = [known.raw for known in sent]
     request = Request(recipe, raws, incoming.digest, len(incoming.body), settings, outline)
     return Placement(request, window)

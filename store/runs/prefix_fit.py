@@ -1,24 +1,14 @@
 """Finding the longest prefix of a history that a summariser can still read."""
 
 from store.context import wire
-from store.context.blocks import HAS_MEDIA, HAS_REMOTE
 from store.context.history import summaries
 from store.context.requests import request
 from store.context.requests.envelope import SUMMARY_MAX_TOKENS
-from store.context.requests.request import Request
 from store.errors import UpstreamError
 from store.records import clock
 from store.runs.steps import FindFit
-from store.upstream import stand_ins
 from store.upstream.client import Upstream
 from store.upstream.counting import count
-
-
-def _estimate(built: Request) -> int:
-    """A request's size without asking the API."""
-    media = [b for m in built.sent for b in m.facts.blocks if b.flags & (HAS_MEDIA | HAS_REMOTE)]
-    words = built.size - sum(block.size for block in media)
-    return words // summaries.BYTES_PER_TOKEN + len(media) * stand_ins.MEDIA_TOKENS
 
 
 async def longest_fit(upstream: Upstream, step: FindFit) -> int | None:
@@ -36,7 +26,8 @@ async def longest_fit(upstream: Upstream, step: FindFit) -> int | None:
         window = summaries.before(step.window, points[middle])
         now = clock.now() / clock.SECOND
         built = request.build(window, step.settings, step.account, now, summarise=True)
-        can_send, tokens, is_estimate = built.size <= wire.MAX_BODY_BYTES, _estimate(built), True
+        can_send = built.size <= wire.MAX_BODY_BYTES
+        tokens, is_estimate = built.estimated_tokens(summaries.BYTES_PER_TOKEN), True
         if can_send and can_count:
             try:
                 counted = await count(upstream, step.tenant, built)

@@ -32,7 +32,7 @@ def max_tokens(request: Request) -> int:
 
 def in_flight(prices: Prices, request: Request, now: int) -> Estimate:
     """The most that a call can use: the whole request uncached, and a reply of `max_tokens`."""
-    prompt = min(request.size // _BYTES_PER_TOKEN, _MAX_TOKENS)
+    prompt = min(request.estimated_tokens(_BYTES_PER_TOKEN), _MAX_TOKENS)
     return _priced(prices, request, now, prompt, max_tokens(request))
 
 

@@ -154,7 +154,8 @@ class Window:
     def outline(self) -> Outline:
         done, outline = self._outline
         if done < len(self.sent):
-            outline = outline.extended([message.facts for message in self.sent[done:]])
+            facts = [message.facts for message in self.sent[done:]]
+            outline = outline.extended(facts, self.raws[done:])
             self._outline = (len(self.sent), outline)
         return outline
 

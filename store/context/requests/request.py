@@ -71,6 +71,11 @@ class Request(msgspec.Struct, frozen=True):
     def body(self) -> bytes:
         return self.recipe.join(self.raws)
 
+    def estimated_tokens(self, bytes_per_token: int) -> int:
+        """The prompt's size without asking the API: its text by bytes, and its media apart."""
+        size = self.size + sum(map(len, self.raws[: self.recipe.held]))
+        return (size - self.outline.media_bytes) // bytes_per_token + self.outline.media_tokens
+
     def unmasked(self, tokens: Sequence[str]) -> "Request":
         """A request that `build` made, as it is sent: with the MCP tokens that the record lacks."""
         if not tokens:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from store.context import blocks
+from store.context import blocks, media
 from store.context.blocks import CALLS, Block, Facts
 from store.context.view.marks import code, unknown
 
@@ -78,6 +78,7 @@ class Outline:
         self.tool_events: list[tuple[int, str]] = []
         self.last_opaque: dict[int, int] = {}  # By flag.
         self.has_cache_marker = False
+        self.media_bytes = self.media_tokens = 0  # Of the messages that came with their bytes.
 
         self.results: list[Result] = []
         self.in_call_order = True
@@ -106,7 +107,7 @@ class Outline:
         """The number of messages."""
         return len(self.starts)
 
-    def extended(self, facts: Sequence[Facts]) -> "Outline":
+    def extended(self, facts: Sequence[Facts], raws: Sequence[bytes] = ()) -> "Outline":
         """A new outline with these messages added at the end."""
         longer = Outline.__new__(Outline)
         longer.__dict__ = {
@@ -115,6 +116,9 @@ class Outline:
         }
         for message in facts:
             longer._add_message(message)
+        for size, tokens in map(media.measure, raws, facts):
+            longer.media_bytes += size
+            longer.media_tokens += tokens
         return longer
 
     def position(self, message: int, block: int) -> int | None:
