@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from store.context import credentials, wire
+from store.context.blocks import content_blocks
 from store.context.lenient import dig, objects
 from store.context.models import traits
 from store.context.wire import Json
@@ -13,6 +14,8 @@ from store.context.wire import Json
 CLEAR_TOOL_USES = "clear_tool_uses_20250919"
 CLEAR_THINKING = "clear_thinking_20251015"
 COMPACT = "compact_20260112"
+# In `system`, the text after this belongs to the conversation, and outlasts a token's settings.
+_MOVED = {"type": "text", "text": "(From system messages in this conversation:)"}
 
 Preserve = Annotated[
     list[Annotated[str, msgspec.Meta(min_length=1, max_length=300)]], msgspec.Meta(max_length=50)
@@ -90,6 +93,21 @@ class Settings:
             and bool(self.options.memory) == bool(other.options.memory)
             and self.options.recall == other.options.recall
         )
+
+
+def split_system(raw: bytes) -> tuple[list[Json], list[Json]]:
+    """The system prompt of some settings, and the text that repairs have moved to its end."""
+    system = wire.decode_object(raw, "settings").get("system")
+    blocks = objects(content_blocks({"content": system or []}))
+    place = blocks.index(_MOVED) if _MOVED in blocks else len(blocks)
+    return blocks[:place], blocks[place + 1 :]
+
+
+def with_moved_system(raw: bytes, moved: list[Json]) -> bytes:
+    """The settings with these blocks as the text that repairs have moved."""
+    if not moved:
+        return raw
+    return wire.encode(wire.fields(raw) | {"system": [*split_system(raw)[0], _MOVED, *moved]})
 
 
 class Notice(msgspec.Struct):

@@ -12,7 +12,14 @@ from store.context.billing.prices import usd
 from store.context.credentials import unmask
 from store.context.message import Body
 from store.context.requests import references, refusals
-from store.context.settings import Notice, Options, Settings, warnings
+from store.context.settings import (
+    Notice,
+    Options,
+    Settings,
+    split_system,
+    warnings,
+    with_moved_system,
+)
 from store.conversations import appending, details
 from store.db.statements import insert, new
 from store.db.sums import MILL
@@ -265,7 +272,8 @@ async def use_token_settings(change: Change, *, interrupting: bool = False) -> N
         raw = unmask(raw, mcp_tokens.decrypt(change.store.keys, row.credentials, row.tenant))
     if current and (row.keeps_settings or (current.raw, current.options) == (raw, options)):
         return
-    await configure(change, raw, options)
+    moved = split_system(current.raw)[1] if current else []
+    await configure(change, with_moved_system(raw, moved), options)
     # Runs that were submitted under the old settings must not go on under the new.
     if change.new_settings and is_busy(change) and not interrupting:
         raise busy(change, "Wait for it, or cancel it.")

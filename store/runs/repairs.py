@@ -12,7 +12,6 @@ import msgspec
 
 from store.calls import call_reports
 from store.context import wire
-from store.context.blocks import content_blocks
 from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.message import Message
@@ -20,7 +19,7 @@ from store.context.models import traits
 from store.context.requests import blame, mending, references, refusals, structure
 from store.context.requests.blame import Suspect
 from store.context.requests.draft import Draft
-from store.context.settings import Settings
+from store.context.settings import Settings, split_system, with_moved_system
 from store.conversations import conversations
 from store.errors import Conflict
 from store.records import offload
@@ -210,8 +209,7 @@ def _offer(diagnosis: Diagnosis, draft: Draft, *, compacts: bool = False) -> Rep
 
 async def _extend_system_prompt(change: Change, blocks: list[wire.Json]) -> None:
     previous = await change.settings()
-    given = content_blocks({"content": previous.values.get("system") or []})
-    raw = wire.encode(wire.fields(previous.raw) | {"system": [*given, *blocks]})
+    raw = with_moved_system(previous.raw, [*split_system(previous.raw)[1], *blocks])
     await conversations.add_settings(change, Settings(raw, previous.options), previous)
 
 

@@ -18,6 +18,7 @@ pytestmark = sqlite_only
 
 FOREIGN = {"type": "thinking", "thinking": "Hm", "signature": "gAAAAABo"}
 SUMMARY = {"type": "compaction", "content": "The cat is Zorro."}
+MOVED = "(From system messages in this conversation:)"
 OLD_MODEL = "claude-sonnet-4-5"
 
 
@@ -105,7 +106,78 @@ async def test_an_opening_system_message_joins_the_system_prompt(world, model):
     conversation = await refused(world, history, model=model, system="Be kind.")
     await world.request("POST", f"/v1/conversations/{conversation}/runs", {"messages": []})
     assert await mended(world, conversation) == [*chat(3), user("Next")]
-    assert [each["text"] for each in world.sent[-1].json["system"]] == ["Be kind.", "Be brief."]
+    assert system_texts(world) == ["Be kind.", MOVED, "Be brief."]
+
+
+async def test_system_text_that_a_repair_moved_outlasts_the_settings_of_a_token(world):
+    history = [system("No refunds."), *chat(2)]
+    conversation = await refused(
+        world, history, model=OLD_MODEL, system="Old.", metadata={"user_id": "ann"}
+    )
+    await repair(world, conversation)
+    ann = await world.mint("ann", {"model": OLD_MODEL, "system": "New."})
+    versions = set()
+    for _ in range(2):
+        await ann.run(conversation, "Hi")
+        assert system_texts(world) == ["New.", MOVED, "No refunds."]
+        versions.add((await world.get(f"/v1/conversations/{conversation}"))["settings_version"])
+    assert len(versions) == 1
+
+
+def system_texts(world):
+    return [each["text"] for each in world.sent[-1].json["system"]]
+
+
+@pytest.mark.parametrize("error", ["Something is wrong.", "messages.2.content.0: Wrong."])
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "document", "source": {"type": "text", "data": "My words"}},
+        {"type": "document", "source": {"type": "content", "content": [text("My words"), IMAGE]}},
+        {"type": "search_result", "source": "a", "title": "A", "content": [text("My words")]},
+    ],
+)
+async def test_a_refused_block_keeps_its_words(world, error, block):
+    conversation = await world.create()
+    await world.run(conversation, "Hi")
+    await world.post(f"/v1/conversations/{conversation}/messages", {"messages": [user([block])]})
+    world.sim.script(Fault("400", message=error))
+    await world.run(conversation)
+    sent = (await mended(world, conversation))[-1]
+    assert {each["type"] for each in sent["content"]} == {"text"}
+    assert text("My words") in sent["content"]
+
+
+async def test_a_refusal_without_a_place_spares_a_text_document_beside_an_image(world):
+    document = {"type": "document", "source": {"type": "text", "data": "My words"}}
+    conversation = await world.create()
+    await world.run(conversation, "Hi")
+    world.sim.script(Fault("400", message="Something is wrong."))
+    await world.run(conversation, [document, IMAGE])
+    kept, stand_in = (await mended(world, conversation))[-1]["content"]
+    assert (kept, stand_in["type"]) == (document, "text")
+
+
+@pytest.mark.parametrize(
+    ("error", "left"),
+    [
+        ("image.source.base64.media_type: Input should be 'image/png'", [3]),
+        ("image.source.base64.media_type: The image does not match it", [1, 2, 3]),
+        ("image.source.base64.data: Not valid", [1, 2, 3]),
+        ("image.source.unheard_of: Not valid", [1, 2, 3]),
+    ],
+)
+async def test_images_that_share_the_refused_value_go_in_one_repair(world, error, left):
+    images = [
+        {"type": "image", "source": {"type": "base64", "media_type": kind, "data": f"AAA{n}"}}
+        for n, kind in enumerate(["image/gif"] * 3 + ["image/png"])
+    ]
+    history = [each for image in images for each in (user([image]), assistant("Seen"))]
+    conversation = await world.create(messages=history)
+    world.sim.script(Fault("400", message=f"messages.0.content.0.{error}"))
+    await world.run(conversation, "Next")
+    sent = await mended(world, conversation)
+    assert [n for n, image in enumerate(images) if user([image]) in sent] == left
 
 
 async def test_no_repair_is_promised_that_would_bring_a_withdrawn_tool_back(world):

@@ -5,12 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 import msgspec
 
 from store.context import wire
-from store.context.blocks import CALLS, NESTED_FIELDS, THINKING, content_blocks, read_facts
-from store.context.lenient import as_text, objects
+from store.context.blocks import (
+    CALLS,
+    NESTED_FIELDS,
+    THINKING,
+    content_blocks,
+    nested_parts,
+    read_facts,
+)
+from store.context.lenient import as_text, dig, objects
 from store.context.message import Body, Message
 from store.context.wire import Json
 
 _REMOVED = "(The API refused the content that was here, so it was removed.)"
+_WORDY = ("document", "search_result")  # Blocks that hold their words further in.
 # A number keeps its own digits, so that none is rounded on the way.
 _decode = msgspec.json.Decoder(Json, float_hook=lambda text: msgspec.Raw(text.encode())).decode
 
@@ -34,7 +42,7 @@ class Draft:
     def parts(self) -> Iterator[Json]:
         """Every block, and every block within one."""
         for _, message in self.messages():
-            yield from _parts(content_blocks(message))
+            yield from nested_parts(content_blocks(message))
 
     def edit(self, description: str, edit: Edit, *, nested: bool = False) -> None:
         def apply(message: Json, holder: Json, name: str, blocks: list[Json]) -> None:
@@ -46,7 +54,7 @@ class Draft:
 
         for _, message in self.messages():
             apply(message, message, "content", content_blocks(message))
-            for part in _parts(message.get("content")) if nested else ():
+            for part in nested_parts(message.get("content")) if nested else ():
                 for name in NESTED_FIELDS:
                     if isinstance(part.get(name), list):
                         apply(message, part, name, part[name])
@@ -60,13 +68,6 @@ class Draft:
                 raws = map(wire.encode, kept)
                 found[message.number] = [Body(raw, read_facts(raw)) for raw in raws]
         return found
-
-
-def _parts(value: object) -> Iterator[Json]:
-    for part in objects(value if isinstance(value, list) else [value]):
-        yield part
-        for name in NESTED_FIELDS:
-            yield from _parts(part.get(name))
 
 
 def text_block(text: str) -> Json:
@@ -83,10 +84,19 @@ def in_plain_form(block: Json) -> list[Json]:
         return [text_block(f"(Called {as_text(block.get('name'))} with {arguments})")]
     if kind == "tool_result":
         inner = objects(content) or [text_block(as_text(content))]
-        kept = [each for each in inner if each.get("type") in ("text", "image", "document")]
+        kept = [each for each in inner if each.get("type") in ("text", "image", *_WORDY)]
         return [text_block("(The result of a tool call:)"), *filter(_is_not_blank, kept)]
     if kind == "compaction":
         return [text_block(f"(Summary of earlier messages:)\n{content}")] if content else []
+    if kind in _WORDY:
+        source = block.get("source")
+        data = dig(source, "data") if dig(source, "type") == "text" else None
+        inner = objects(content) or objects(dig(source, "content"))
+        said = [data, content, dig(source, "content")]
+        body = [text_block(each) for each in map(as_text, said) if each.strip()]
+        body += [plain for each in inner for plain in in_plain_form(each)]
+        heading = [text_block(as_text(block.get(name))) for name in ("title", "context")]
+        return [*filter(_is_not_blank, heading), *(body or [text_block(_REMOVED)])]
     words = as_text(block.get("text")) or as_text(content)
     return [text_block(words if words.strip() else _REMOVED)]
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from store.context import wire
-from store.context.blocks import CALLS, THINKING, content_blocks
+from store.context.blocks import CALLS, HAS_MEDIA, HAS_REMOTE, THINKING, content_blocks
 from store.context.history.window import Window
-from store.context.lenient import as_list, as_text, dig
+from store.context.lenient import as_list, as_text, dig, objects
 from store.context.message import Message
 from store.context.requests import blame, refusals
 from store.context.requests.blame import Suspect
@@ -16,6 +16,7 @@ from store.context.wire import Json
 
 _THINKING = re.compile(r"`(redacted_)?thinking`|\.(redacted_)?thinking\.")
 _SYSTEM = re.compile(r"""role .?system|system message|"system\"""")
+_MISMATCH = re.compile(r"does not match|appears to be")  # The value may be right elsewhere.
 _UNKNOWN_FIELD = "Extra inputs are not permitted"
 _MESSAGE_FIELDS = frozenset({"role", "content", "clear_at", "output_config"})
 # What a block says, or is known by. It can do without any other field.
@@ -51,21 +52,22 @@ def replace_refused(draft: Draft, error: str, suspects: Sequence[Suspect]) -> No
     """Give each suspect, and each block like it, a plain form. Text stays as it is."""
     path = error.partition(": ")[0].split(".")
     named = [_named(draft, each, path[4:]) for each in suspects if each.block]
-    refused = [
-        each
-        for part, _ in named
-        for each in (as_list(part.get("content")) if part.get("type") == "tool_result" else [part])
-        if isinstance(each, dict) and each.get("type") != "text" and not each.get("tool_changes")
-    ]
-    # One of an unknown type stands for all of that type, and a call's name for all its calls.
-    by_name = any(names == ["name"] for _, names in named)
-    fields = ("type",) if "Input tag" in error else ("type", "name") if by_name else None
-    likenesses = {_likeness(each, fields) for each in refused}
-    draft.edit(
-        "Put its words, or a marked stand-in, wherever the refused content is.",
-        lambda _, block: in_plain_form(block) if _likeness(block, fields) in likenesses else None,
-        nested=True,
-    )
+    refused: dict[tuple[str, ...] | None, set[bytes]] = {}
+    for part, names in named:
+        is_result = part.get("type") == "tool_result"
+        field = _refused_field(error, part, [] if is_result else names)
+        refused.setdefault(field, set()).update(
+            _likeness(each, field)
+            for each in (objects(part.get("content")) if is_result else [part])
+            if each.get("type") != "text" and not each.get("tool_changes")
+        )
+
+    def edit(_: Json, block: Json) -> list[Json] | None:
+        is_alike = any(_likeness(block, field) in found for field, found in refused.items())
+        return in_plain_form(block) if is_alike else None
+
+    description = "Put its words, or a marked stand-in, wherever the refused content is."
+    draft.edit(description, edit, nested=True)
     if "content cannot be empty" in error:
         draft.edit(
             "Give empty error results a text.",
@@ -78,9 +80,11 @@ def replace_refused(draft: Draft, error: str, suspects: Sequence[Suspect]) -> No
 
 
 def new_content(window: Window) -> list[Suspect]:
-    """The blocks that the API has never accepted."""
-    messages = blame.unanswered(window.sent)
-    return [Suspect(each, block) for each in messages if each.number for block in each.facts.blocks]
+    """The blocks that the API has never accepted: only the media, if there are any."""
+    messages = [each for each in blame.unanswered(window.sent) if each.number]
+    blocks = [(each, block) for each in messages for block in each.facts.blocks]
+    media = [pair for pair in blocks if pair[1].flags & (HAS_MEDIA | HAS_REMOTE)]
+    return [Suspect(*pair) for pair in media or blocks]
 
 
 def move_system_messages(draft: Draft, *, only_opening: bool = False) -> None:
@@ -189,8 +193,14 @@ def _named(draft: Draft, suspect: Suspect, path: list[str]) -> tuple[Json, list[
     return part, names
 
 
-def _likeness(block: Json, fields: tuple[str, ...] | None) -> bytes:
-    if fields is None and block.get("source"):
-        fields = ("type", "source")
-    names = fields or sorted(block.keys() - {"cache_control"})
-    return wire.encode([block.get(name) for name in names])
+def _refused_field(error: str, part: Json, names: list[str]) -> tuple[str, ...] | None:
+    """The path to the field of a block whose value the error refuses, if it names one."""
+    field = (*names, "type") if "Input tag" in error else tuple(names)
+    return field if field and dig(part, *field) and not _MISMATCH.search(error) else None
+
+
+def _likeness(block: Json, field: tuple[str, ...] | None) -> bytes:
+    """What blocks with the same fault share: the refused value, or else all that they hold."""
+    if field or block.get("source"):
+        return wire.encode([block.get("type"), dig(block, *field or ["source"])])
+    return wire.encode([block[name] for name in sorted(block.keys() - {"cache_control"})])
