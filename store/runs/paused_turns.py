@@ -41,3 +41,13 @@ async def find(snapshot: Snapshot, window: Window) -> PausedTurn | None:
     edits = objects(dig(call.recipe.settings(), "context_management", "edits"))
     may_pause = any(edit.get("pause_after_compaction") for edit in edits)
     return PausedTurn(token, await snapshot.settings(call.row.settings), may_pause)
+
+
+async def lacks_token(snapshot: Snapshot, window: Window) -> bool:
+    """Whether the window ends in a copy of a paused reply that takes a token to continue."""
+    last, settings = window.last_said, await snapshot.settings()
+    resumes = dig(settings.values, "resumption", "type") == "enabled"
+    if not (resumes and last and last.ending.stop_reason == "pause_turn"):
+        return False
+    (node,) = await snapshot.nodes([last.number])
+    return not node.span.call

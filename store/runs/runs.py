@@ -118,6 +118,12 @@ async def check_answerable(snapshot: Snapshot, window: Window) -> None:
     last = window.last_said
     if await paused_turns.find(snapshot, window):
         return
+    if await paused_turns.lacks_token(snapshot, window):
+        raise InvalidInput(
+            "messages: only a resumption token continues this paused reply, and a fork or a repair"
+            " does not copy it. Send a message, or continue the reply where it was made.",
+            code="nothing_to_answer",
+        )
     if last is None or (last.facts.role == "assistant" and not is_paused(window)):
         raise InvalidInput(
             "messages: there is nothing to answer. Send a message, or give the `parent_id` of an"

@@ -78,3 +78,16 @@ async def test_a_timeout_without_a_token_fails_the_run_and_keeps_the_text(world)
     assert code_of(await world.run(conversation, status=400)) == "nothing_to_answer"
     assert (await world.run(conversation, "Go on"))["status"] == "completed"
     assert await world.said(conversation) == ["Write", "One", "Go on", "Two"]
+
+
+@sqlite_only
+async def test_a_fork_of_a_paused_turn_is_told_how_to_go_on_before_anything_is_sent(world):
+    conversation = await world.create(RESUMING)
+    world.sim.script(Reply("One", "pause_turn"), Fault("402"))
+    await world.run(conversation, "Write")
+    fork = (await world.post(f"/v1/conversations/{conversation}/fork", {}))["id"]
+    refusal = await world.run(fork, status=400)
+    assert (code_of(refusal), len(world.sent)) == ("nothing_to_answer", 2)
+    assert "resumption token" in refusal["error"]["message"]
+    assert (await world.run(fork, "Go on"))["status"] == "completed"
+    assert (await world.run(conversation))["status"] == "completed"
