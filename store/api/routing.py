@@ -142,12 +142,11 @@ class Route:
                 caller, repeatable=idempotency.repeatable(key, caller.user, route, data)
             )
         ctx = RequestContext(request, service, service.store, caller)
-        if self.logged_as is None:
+        asked = f"{self.method} {self.path}"
+        named = request.path_params.values() if self.logged_as else ()
+        kind = self.logged_as or disclosures.READ_TRANSCRIPT
+        async with disclosures.logged(service.store, caller, kind, asked, named):
             result = await self.handler(ctx, **arguments)
-        else:
-            asked, named = f"{self.method} {self.path}", request.path_params.values()
-            async with disclosures.logged(service.store, caller, self.logged_as, asked, named):
-                result = await self.handler(ctx, **arguments)
         return result if isinstance(result, Response) else json_response(wire.encode(result))
 
 

@@ -144,6 +144,19 @@ async def test_an_app_key_shares_an_entry_for_an_hour_and_own_chats_need_none(wo
 
 
 @sqlite_only
+@pytest.mark.parametrize("stream", [False, True])
+async def test_repeating_a_run_is_a_read(world, stream):
+    conversation = await world.create()
+    body, key = {"messages": [user(SAID)], "stream": stream}, {"idempotency-key": "once"}
+    for expected in ([], ["read_transcript"]):
+        app, path = await world.caller("app"), f"/v1/conversations/{conversation}/runs"
+        before = await kinds(world, conversation)
+        assert (await app.request("POST", path, body, headers=key)).status_code == 200
+        assert sorted(await kinds(world, conversation)) == sorted(before + expected)
+    assert len(world.sent) == 1
+
+
+@sqlite_only
 async def test_repeating_a_creation_is_a_read(world):
     body, key = {"settings": {"model": "m", "max_tokens": 1}}, {"idempotency-key": "once"}
     conversation = (await world.post("/v1/conversations", body, headers=key))["id"]

@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
+from store.access import disclosures
 from store.access.disclosures import READ_TRANSCRIPT
 from store.api import displayed, forms, run_events
 from store.api.displayed import DisplayRun
@@ -178,14 +179,19 @@ async def start(
         if name != headers.VERSION and name in ctx.request.headers:
             raise InvalidInput(f"{name}: a run takes this from `settings.{field}`. Put it there.")
 
+    made: list[Run] = []
+
     async def work(change: Change) -> int:
         run = await submit(change)
+        change.afterwards.append(lambda: made.append(run))
         if ctx.service.worker:
             await ctx.service.worker.offer(change)
         return run.number
 
     number = await ctx.change(conversation_id, work)
     conversation = ids.parse_conversation(conversation_id)
+    if not made:  # A repeated request is shown a run that another key may have started.
+        disclosures.opened(conversation)
     if delivery.stream:
         return _stream(ctx, conversation, number, form)
     patience = 0 if delivery.background else None
