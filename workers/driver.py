@@ -7,6 +7,7 @@ from contextlib import suppress
 from store.calls.calls import CallLost
 from store.context.responses.sse import frame
 from store.errors import Erased, NotFound, Unavailable
+from store.ingest import recording
 from store.records import ids
 from store.records.callers import WORKER
 from store.records.change import Change
@@ -40,7 +41,7 @@ class Driver:
                 except Unavailable:
                     step = await self._advance()
                 except CallLost as error:
-                    duties.logger.warning("%s Its reply is dropped.", error)
+                    duties.logger.warning("%s", error)
                     step = await self._advance()
         except Exception as error:
             await self._abort(error)
@@ -116,6 +117,9 @@ class Driver:
 
         try:
             return await self._advance(conclude)
+        except NotFound:  # A failover has lost the call, or its whole conversation.
+            await recording.record_lost_run_call(self._store, step, exchange)
+            raise
         finally:
             await log.close()
 

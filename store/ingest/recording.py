@@ -29,10 +29,11 @@ from store.ingest.incoming import Incoming, UnreadableMessages
 from store.ingest.lookup import Anchor, ConversationFinder
 from store.ingest.placement import Placement
 from store.records import ids
-from store.records.callers import Caller
+from store.records.callers import WORKER, Caller
 from store.records.change import Change
 from store.records.store import Store
 from store.runs import conclusions
+from store.runs.steps import Send
 
 T = TypeVar("T")
 Source = Literal["gateway", "import"]
@@ -153,6 +154,35 @@ async def finish(
     return begun
 
 
+async def record_lost_run_call(store: Store, step: Send, exchange: Exchange) -> None:
+    """Record afresh a run's call that the database has lost. Its reply joins no transcript."""
+    row, sent = step.call.row, step.call.request.unmasked(step.tokens)
+    incoming = Incoming.of(sent.body(), sent.recipe.all_headers())
+
+    async def record(change: Change, placed: Placement) -> None:
+        call = await calls.begin(
+            change,
+            placed.request,
+            source="run",
+            parent=placed.window.head,
+            started_at=row.started_at,
+        )
+        await calls.end(change, call, exchange)
+
+    async def on_a_branch(change: Change) -> None:
+        overlap = (await histories.overlaps(change, incoming, None))[0]
+        await record(change, await placement.place(change, incoming, overlap, "import"))
+
+    try:
+        with suppress(NotFound):
+            return await store.change(WORKER, row.conversation, on_a_branch)
+        caller = replace(WORKER, tenant=step.call.tenant)
+        await _Recorder(store, caller, IngestRequest(incoming, "import", step.user)).create(record)
+    except OnRecordError:
+        lost = ids.call_id(row.conversation, row.number)
+        logger.warning("The database has lost %s, and it could not be recorded again.", lost)
+
+
 class _Recorder:
     def __init__(self, store: Store, caller: Caller, request: IngestRequest) -> None:
         self.store = store
@@ -166,19 +196,19 @@ class _Recorder:
             return await self._continue_thread(parent, work)
         if self.request.conversation:
             if (conversation := await self._named()) is None:
-                return await self._create(work)
+                return await self.create(work)
             return await self._join(conversation, None, work)
         if anchor := await self.finder.anchor(self.incoming):
             with suppress(_UncertainMatch, Erased):
                 return await self._join(anchor.conversation, anchor, work)
-        return await self._create(work)
+        return await self.create(work)
 
     async def _named(self) -> int | None:
         with suppress(NotFound):
             return ids.parse_conversation(self.request.conversation)
         return await self.finder.named(self.request.conversation)
 
-    async def _create(self, work: Work[T]) -> T:
+    async def create(self, work: Work[T]) -> T:
         async def create(change: Change) -> T:
             row, request = change.row, self.request
             row.source, row.user, row.name = request.source, request.user, request.conversation

@@ -42,6 +42,7 @@ class Send(msgspec.Struct, frozen=True):
     window: Window  # The whole window as it was fitted, of which a summary request sends a part.
     message: int  # The number that the reply will have; 0 for a summary.
     tokens: list[str]  # The MCP tokens, which the recorded request has masked.
+    user: str
 
 
 class UseTools(msgspec.Struct, frozen=True):
@@ -221,7 +222,9 @@ async def _call(
     run.call, run.request_bytes = call.row.number, built.size
     run.attempt = live.attempt(call.row.started_at)
     run.calls.append(run.call)
-    return Send(run.number, call, window, 0 if plan else run.reply, settings.tokens)
+    return Send(
+        run.number, call, window, 0 if plan else run.reply, settings.tokens, change.row.user
+    )
 
 
 def _summary_due(

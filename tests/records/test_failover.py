@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
 
 import asyncpg
 import pytest
@@ -153,7 +154,34 @@ async def test_a_lost_run_in_flight_leaves_the_run_that_took_its_numbers_alone(w
                 assert streamed_text(await follower.until("run_end")) == "Kept words go here."
     assert (await events_of(world, run, last_id))[0][1] == "reset"
     assert await world.said(conversation) == ["three", "Kept words go here."]
+    assert [call["run_id"] for call in await world.calls(conversation)] == [run["id"], None]
     await assert_sound(world, conversation)
+
+
+@pytest.mark.parametrize("lost", ["call", "conversation"])
+async def test_a_lost_call_of_a_run_is_recorded_with_its_cost_but_gives_no_reply(world, lost):
+    replica = await Replica(world).take() if lost == "conversation" else None
+    conversation = await world.create(user="ann")
+    await world.run(conversation, "one")
+    replica, before = replica or await Replica(world).take(), await world.said(conversation)
+    with held(world, "Paid for.") as release:
+        await world.run(conversation, "two", background=True)
+        await eventually(lambda: len(world.sent) == 2)
+        await replica.promote()
+        release.set()
+        await eventually(lambda: not world.service.worker._drivers)
+    (found,) = await world.all("/v1/conversations", user="ann")
+    calls = await world.calls(found["id"])
+    call, path = calls[-1], f"/v1/calls/{calls[-1]['id']}"
+    assert text_of(await world.get(f"{path}/response")) == "Paid for."
+    assert (await world.request("GET", f"{path}/request")).content == world.sent[-1].body
+    assert (call["source"], call["status"], call["message_id"]) == ("run", "completed", None)
+    total = (await world.get("/v1/usage"))["total"]["cost_usd"]
+    assert Decimal(total) == sum(Decimal(each["cost_usd"]) for each in calls)
+    assert Decimal(call["cost_usd"]) > 0
+    assert await world.said(found["id"]) == (before if lost == "call" else [*before, "two"])
+    assert (await world.run(found["id"], "three"))["status"] == "completed"
+    assert await findings(world.store) == []
 
 
 @pytest.mark.parametrize("is_first", [False, True])
