@@ -29,7 +29,7 @@ from datetime import date, datetime
 from typing import IO, Any, Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Json, Operations, Write, segment
-from ..flavours import iteration, operation
+from ..sync_async import iteration, operation
 """
 
 

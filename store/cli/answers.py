@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -18,18 +18,11 @@ from store.cli import rendering, terminal
 from store.cli.shared import operator_of, print_json
 from store.cli.terminal import plain, table
 from store.errors import InvalidInput
+from store.records import paging
 from store.records.callers import COMMAND_LINE
-from store.records.paging import Paging
+from store.records.paging import P, Q
 from store.records.store import Store
 
-
-class _Paged(Protocol):
-    data: list[Any]
-    next_page: str | None
-
-
-P = TypeVar("P", bound=_Paged)
-Q = TypeVar("Q", bound=Paging)
 T = TypeVar("T")
 
 _PAGE = 1000
@@ -44,13 +37,13 @@ async def ask(
             _show(await questions.about_call(*asker, words), _call_answer, as_json)
         case "call", None, str(earlier):
             changes = partial(questions.about_changes, *asker)
-            _show(await _whole(changes, ChangesQuery(since=earlier)), _changes, as_json)
+            _show(await _merged_pages(changes, ChangesQuery(since=earlier)), _changes, as_json)
         case "conv", str(words), None:
             calls = partial(questions.about_conversation, *asker)
-            _show(await _whole(calls, PhraseQuery(phrase=words)), _phrase_history, as_json)
+            _show(await _merged_pages(calls, PhraseQuery(phrase=words)), _phrase_history, as_json)
         case "msg", None, None:
             block = partial(questions.about_block, *asker)
-            _show(await _whole(block, HistoryQuery(index=index)), _block_history, as_json)
+            _show(await _merged_pages(block, HistoryQuery(index=index)), _block_history, as_json)
         case _:
             raise InvalidInput(
                 "Give a call or a conversation with a phrase, a call with --since, or a message"
@@ -63,19 +56,15 @@ async def scan(store: Store, tenant: str, query: ScanQuery, *, as_json: bool) ->
     pages = await _pages(partial(questions.scan, store, caller), query)
     found = [each for page in pages for each in page.data]
     read = sum(page.messages_read for page in pages)
-    _show(ScanPage(found, read, None, pages[0].not_searched), _found, as_json)
+    _show(ScanPage(found, read, None, pages[0].not_searched), _scan_results, as_json)
 
 
 async def _pages(fetch: Callable[[Q], Awaitable[P]], query: Q) -> list[P]:
     query.limit = _PAGE
-    pages = [await fetch(query)]
-    while pages[-1].next_page:
-        query.page = pages[-1].next_page
-        pages.append(await fetch(query))
-    return pages
+    return [page async for page in paging.pages(fetch, query)]
 
 
-async def _whole(fetch: Callable[[Q], Awaitable[P]], query: Q) -> P:
+async def _merged_pages(fetch: Callable[[Q], Awaitable[P]], query: Q) -> P:
     first, *rest = await _pages(fetch, query)
     first.data += [each for page in rest for each in page.data]
     first.next_page = None
@@ -163,7 +152,7 @@ def _changes(changes: Changes) -> RenderableType:
     return Group(grid, *(plain(note) for note, holds in notes.items() if holds))
 
 
-def _found(page: ScanPage) -> RenderableType:
+def _scan_results(page: ScanPage) -> RenderableType:
     lines = []
     for each in page.data:
         holder = each.message_id or each.call_id or each.run_id or each.conversation_id
@@ -192,7 +181,7 @@ def _calls(calls: FateRange | PhraseRange) -> str:
 
 
 def _block(message_id: str | None, index: int) -> str:
-    """Empty for what is not in the transcript, which has no id or goes by its call's."""
+    """A block's name. Empty if it is not in the transcript, and so has no message id."""
     number = rendering.message_number(message_id or "")
     return number and f"message {number}.{index}"
 

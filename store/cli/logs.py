@@ -40,7 +40,7 @@ def configure(level: str = "info") -> None:
 
 
 class JsonLines(logging.Formatter):
-    """A record's `fields`, given in `extra`, join the line as they are."""
+    """Formats a record as a line of JSON, with any `fields` from its `extra` as they are."""
 
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, Any] = {

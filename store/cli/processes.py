@@ -36,7 +36,7 @@ _CLOSING_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Serving:
+class RunningServer:
     url: str
     service: Service
     app: Starlette
@@ -45,7 +45,7 @@ class Serving:
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are handled here, so that the worker drains before connections are closed."""
+        """Leave signals to this module, so that the worker drains before connections are closed."""
         yield
 
 
@@ -65,7 +65,7 @@ async def running(config: Config, *, with_worker: bool) -> AsyncIterator[Service
 @asynccontextmanager
 async def serving(
     config: Config, host: str = "127.0.0.1", port: int = 0, *, with_worker: bool = True
-) -> AsyncIterator[Serving]:
+) -> AsyncIterator[RunningServer]:
     """The whole service, listening until the block ends."""
     with _listen(host, port) as listener:
         async with running(config, with_worker=with_worker) as service:
@@ -87,7 +87,7 @@ async def serving(
             task = asyncio.create_task(server.serve([listener]))
             address = f"[{host}]" if ":" in host else host
             try:
-                yield Serving(f"http://{address}:{listener.getsockname()[1]}", service, app)
+                yield RunningServer(f"http://{address}:{listener.getsockname()[1]}", service, app)
             finally:
                 service.is_closing = server.should_exit = True
                 drains = [service.store.shared(CallsInFlight).drain(config.drain_seconds)]
@@ -99,10 +99,10 @@ async def serving(
 async def serve(config: Config, host: str, port: int, *, with_worker: bool) -> None:
     logs.configure(config.log_level)
     async with serving(config, host, port, with_worker=with_worker) as started:
-        await _welcome(started.service.store)
+        await _create_first_tenant(started.service.store)
         if with_worker and not config.upstream_api_key:
             logger.warning("ONRECORD_UPSTREAM_API_KEY is not set, so runs will fail.")
-        _keep_pauses_short()
+        _tune_gc()
         typer.echo(f"OnRecord is listening on {started.url}")
         await until_signalled()
 
@@ -110,7 +110,7 @@ async def serve(config: Config, host: str, port: int, *, with_worker: bool) -> N
 async def work(config: Config) -> None:
     logs.configure(config.log_level)
     async with running(config, with_worker=True):
-        _keep_pauses_short()
+        _tune_gc()
         typer.echo("The worker is running.")
         await until_signalled()
 
@@ -126,15 +126,15 @@ async def until_signalled() -> None:
         signal.signal(number, signal.SIG_DFL)
 
 
-def _keep_pauses_short() -> None:
-    """Loading a long history makes many objects and few cycles, and would set off full sweeps."""
+def _tune_gc() -> None:
+    """Tune the garbage collector: a long history's many objects would set off full sweeps."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     sys.setswitchinterval(0.0005)  # The event loop waits this long for a busy thread, many times.
 
 
-async def _welcome(store: Store) -> None:
+async def _create_first_tenant(store: Store) -> None:
     """On the very first start, make a tenant and the key that can make others."""
     if await store.tenants.all():
         return

@@ -98,7 +98,7 @@ def _message(report: MessageReport) -> Iterator[Segment]:
 
 
 def _grid(rows: Sequence[_Row], width: int) -> Iterator[Segment]:
-    """The first row is the heading."""
+    """Lay out the rows as a table, with the first as its heading."""
     sizes = (
         (len(row.number), len(row.role), cell_len(row.label + row.words), len(row.state))
         for row in rows
@@ -133,7 +133,7 @@ def _described(block: Json, limit: int | None = None) -> tuple[str, str]:
 
 @cache
 def _state(name: str, basis: str) -> tuple[str, str]:
-    """Its words and their style. What is not certain always says so."""
+    """A state's words and their style. What is not certain always says so."""
     words = {"inferred": f"probably {name} (inferred)", "none": "unknown"}
     style = _STYLES.get(name, "cyan") + " italic" * (basis == "inferred")
     return words.get(basis, f"{name} ({basis})"), style

@@ -51,7 +51,7 @@ _CASES = (
 )
 
 
-class Planted(NamedTuple):
+class CodeWord(NamedTuple):
     case: str
     tool_use_id: str
     first: Json  # Its row in the view as it was stored, and once measured.
@@ -63,8 +63,8 @@ class Planted(NamedTuple):
         return state != "unknown" and (state == "seen") != self.repeated
 
 
-class TrialResult(NamedTuple):
-    planted: list[Planted]
+class SelfTestResult(NamedTuple):
+    planted: list[CodeWord]
     notes: list[str]
     simulated: bool
 
@@ -82,7 +82,7 @@ def notice(config: Config, model: str) -> str:
     )
 
 
-async def perform(config: Config, model: str) -> TrialResult:
+async def perform(config: Config, model: str) -> SelfTestResult:
     with tempfile.TemporaryDirectory(prefix="onrecord-selftest-") as folder:
         scratch = {"data_dir": Path(folder), "database_url": None, "redis_url": None}
         # One attempt each, so that no retry spends more than was stated.
@@ -93,15 +93,15 @@ async def perform(config: Config, model: str) -> TrialResult:
             _, key = await store.shared(ApiKeys).create(COMMAND_LINE, tenant.id, "admin")
             direct = httpx2.AsyncHTTPTransport()  # A proxy is for the upstream, not for loopback.
             async with AsyncClient(serving.url, key, transport=direct) as client:
-                outcomes = [await _try(client, model, case) for case in _CASES]
-    return TrialResult(
+                outcomes = [await _run_case(client, model, case) for case in _CASES]
+    return SelfTestResult(
         [planted for each in outcomes for planted in each.planted],
         [note for each in outcomes for note in each.notes],
         any(each.simulated for each in outcomes),
     )
 
 
-def conclude(outcome: TrialResult) -> int:
+def conclude(outcome: SelfTestResult) -> int:
     """Print the comparison, and give the exit code."""
     grid = terminal.table("Case", "Result", "First view", "Once measured", "Repeated", "")
     wrong = guesses = 0
@@ -131,7 +131,7 @@ def conclude(outcome: TrialResult) -> int:
     return 0
 
 
-async def _try(client: AsyncClient, model: str, case: Case) -> TrialResult:
+async def _run_case(client: AsyncClient, model: str, case: Case) -> SelfTestResult:
     messages, words = _history(case)
     edit = {
         "type": CLEAR_TOOL_USES,
@@ -162,12 +162,12 @@ async def _try(client: AsyncClient, model: str, case: Case) -> TrialResult:
         for view in (first, measured)
     ]
     planted = [
-        Planted(case.name, name, rows[0][name], rows[1][name], word in answer)
+        CodeWord(case.name, name, rows[0][name], rows[1][name], word in answer)
         for name, word in words.items()
     ]
     measurement = measured["measurement"]
     note = f"{case.name}: {measurement['message']} {measurement['error'] or ''}"
-    return TrialResult(planted, [note.strip()], first["simulated"])
+    return SelfTestResult(planted, [note.strip()], first["simulated"])
 
 
 def _history(case: Case) -> tuple[list[Json], dict[str, str]]:

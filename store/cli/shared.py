@@ -52,6 +52,15 @@ def with_store(work: Callable[["Store"], Awaitable[T]], *, may_create: bool = Fa
     return run(opened())
 
 
+def as_operator(tenant: str, work: Callable[["Store", "Caller"], Awaitable[T]]) -> T:
+    """Open the store, and do `work` on it as the command line within one tenant."""
+
+    async def within(store: "Store") -> T:
+        return await work(store, await operator_of(store, tenant))
+
+    return with_store(within)
+
+
 async def operator_of(store: "Store", tenant: str) -> "Caller":
     """The command line, acting within one tenant."""
     from store.records.callers import Caller
@@ -63,3 +72,7 @@ def print_json(value: object) -> None:
     from store.context import wire
 
     sys.stdout.buffer.write(wire.encode(value) + b"\n")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -8,12 +8,12 @@ import httpx2
 
 from .api import Api, RunReport
 from .connection import Connection, Json, Write, segment, service_url
-from .flavours import Awaiting, AwaitingIo, Blocking, BlockingIo, finish, operation
 from .streams import SILENCE_SECONDS, AsyncRunStream, RunStream, succeeded
+from .sync_async import Async, AsyncIo, Blocking, BlockingIo, operation, run_sync
 from .tool_loop import ToolLoop, Tools
 
 # What the user says, as text or as content blocks; or else whole messages.
-Said = str | Sequence[Json] | None
+UserInput = str | Sequence[Json] | None
 
 TIMEOUT_SECONDS = 600.0
 MAX_RETRIES = 6
@@ -29,10 +29,10 @@ class RunOptions(Write, total=False):
     close_tool_calls: bool
 
 
-class _Conversing(Api):
+class _BaseClient(Api):
     @operation
     async def run(
-        self, conversation_id: str, said: Said = None, **options: Unpack[RunOptions]
+        self, conversation_id: str, said: UserInput = None, **options: Unpack[RunOptions]
     ) -> RunReport:
         """Say something, and wait for the run to end. Raises RunFailed."""
         body = {"messages": _messages(said), **options}
@@ -40,7 +40,7 @@ class _Conversing(Api):
 
     @operation
     async def run_tools(
-        self, conversation_id: str, said: Said = None, *, tools: Tools, max_rounds: int = 100
+        self, conversation_id: str, said: UserInput = None, *, tools: Tools, max_rounds: int = 100
     ) -> RunReport:
         """Say something, and run the tools that the model calls until it has finished.
 
@@ -58,7 +58,7 @@ class _Conversing(Api):
         return await self._connection.json(method, path, fields)
 
     async def _open(
-        self, conversation_id: str, said: Said, options: RunOptions
+        self, conversation_id: str, said: UserInput, options: RunOptions
     ) -> tuple[Connection, str, httpx2.Response]:
         connection, body = self._connection, {"messages": _messages(said), "stream": True}
         request = connection.build(
@@ -68,7 +68,7 @@ class _Conversing(Api):
         return connection, response.headers["onrecord-run-id"], response
 
 
-class Client(_Conversing, Blocking):
+class Client(_BaseClient, Blocking):
     """A client whose methods block. Threads may share it."""
 
     def __init__(
@@ -86,10 +86,10 @@ class Client(_Conversing, Blocking):
         self._connection = Connection(io, url, api_key, timeout, max_retries)
 
     def stream(
-        self, conversation_id: str, said: Said = None, **options: Unpack[RunOptions]
+        self, conversation_id: str, said: UserInput = None, **options: Unpack[RunOptions]
     ) -> RunStream:
         """Say something, and read the answer as it is written."""
-        return RunStream(*finish(self._open(conversation_id, said, options)))
+        return RunStream(*run_sync(self._open(conversation_id, said, options)))
 
     def follow(self, run_id: str, after: str | None = None) -> RunStream:
         """Join any run, from its start or after an event's id."""
@@ -105,7 +105,7 @@ class Client(_Conversing, Blocking):
         self.close()
 
 
-class AsyncClient(_Conversing, Awaiting):
+class AsyncClient(_BaseClient, Async):
     """The same client, for asyncio."""
 
     def __init__(
@@ -119,11 +119,11 @@ class AsyncClient(_Conversing, Awaiting):
     ) -> None:
         url = service_url(base_url)
         self._transport = transport or httpx2.AsyncHTTPTransport(**_pool(url))
-        io = AwaitingIo(self._transport)
+        io = AsyncIo(self._transport)
         self._connection = Connection(io, url, api_key, timeout, max_retries)
 
     async def stream(
-        self, conversation_id: str, said: Said = None, **options: Unpack[RunOptions]
+        self, conversation_id: str, said: UserInput = None, **options: Unpack[RunOptions]
     ) -> AsyncRunStream:
         """Say something, and read the answer as it is written."""
         return AsyncRunStream(*await self._open(conversation_id, said, options))
@@ -151,7 +151,7 @@ def _runs(conversation_id: str) -> str:
     return f"/v1/conversations/{segment(conversation_id)}/runs"
 
 
-def _messages(said: Said) -> list[Json]:
+def _messages(said: UserInput) -> list[Json]:
     if said is None:
         return []
     if not isinstance(said, str) and all("role" in each for each in said):

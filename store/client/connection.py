@@ -15,13 +15,13 @@ import msgspec
 
 from . import errors
 from .errors import ApiError, ConnectionFailed, OnRecordError
-from .flavours import Io
+from .sync_async import Io
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 FIRST_DELAY, MAX_DELAY, MAX_RETRY_AFTER = 0.25, 8.0, 60.0
 _CONNECT_SECONDS = 5.0
 _NO_KEY = "No key is set. Pass `api_key` or set ONRECORD_API_KEY; `onrecord keys create` makes one."
-_MISTAKES = (httpx2.UnsupportedProtocol, httpx2.LocalProtocolError)
+_NOT_RETRIED = (httpx2.UnsupportedProtocol, httpx2.LocalProtocolError)
 
 Json = dict[str, Any]
 
@@ -81,7 +81,7 @@ class Connection:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> httpx2.Request:
-        """`fields` go into the query of a GET, and otherwise, but for `in_query`, into the body."""
+        """Build a request. `fields` go in the body, or in the query for a GET and `in_query`."""
         # A name that Python reserves, such as `pass`, is given with an underscore after it.
         values = {name.removesuffix("_"): value for name, value in (fields or {}).items()}
         sent, url = {**self._headers, **(headers or {})}, self.url + path
@@ -100,7 +100,7 @@ class Connection:
         )
 
     async def send(self, request: httpx2.Request, *, stream: bool = False) -> httpx2.Response:
-        """A successful response. One that is streamed has to be released."""
+        """Send with retries, and return a successful response. A streamed one must be released."""
         failures = 0
         while True:
             try:
@@ -115,7 +115,7 @@ class Connection:
                 error: OnRecordError = _refusal(response)
             except httpx2.TransportError as cause:
                 error = self.lost(cause)
-                if isinstance(cause, _MISTAKES):
+                if isinstance(cause, _NOT_RETRIED):
                     raise error from cause
             failures += 1
             await self.wait_or_raise(error, failures)

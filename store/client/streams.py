@@ -10,7 +10,7 @@ from . import errors
 from .api import RunReport
 from .connection import Connection, Json, decode, segment
 from .errors import OnRecordError
-from .flavours import Awaiting, Blocking, drain, finish, iteration, operation
+from .sync_async import Async, Blocking, iter_sync, iteration, operation, run_sync
 
 RESTARTED = "\n[The answer was interrupted, and starts again.]\n"
 SILENCE_SECONDS = 60.0  # The service writes every few seconds, even with nothing to say.
@@ -32,8 +32,8 @@ class Event(NamedTuple):
     data: Json
 
 
-class Following:
-    """The events are read once: each way of reading goes on from where the last one stopped."""
+class BaseRunStream:
+    """Reads a run's events once: each way of reading goes on from where the last one stopped."""
 
     def __init__(
         self,
@@ -152,18 +152,18 @@ class Following:
             await self._connection.io.release(response)
 
 
-class RunStream(Following, Blocking):
+class RunStream(BaseRunStream, Blocking):
     def __iter__(self) -> Iterator[Event]:
-        return drain(self._events())
+        return iter_sync(self._events())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        finish(self._release())
+        run_sync(self._release())
 
 
-class AsyncRunStream(Following, Awaiting):
+class AsyncRunStream(BaseRunStream, Async):
     def __aiter__(self) -> AsyncIterator[Event]:
         return self._events()
 
@@ -182,7 +182,7 @@ def succeeded(run: RunReport) -> RunReport:
 
 def text_of(run: RunReport) -> str:
     """What the model said in a run."""
-    replies = (_said(each["content"]) for each in run["messages"] if each["role"] == "assistant")
+    replies = (_text(each["content"]) for each in run["messages"] if each["role"] == "assistant")
     return _BETWEEN_REPLIES.join(filter(None, replies))
 
 
@@ -216,13 +216,13 @@ def _text_in(event: Event) -> str:
         case "content_block_delta" if event.data["delta"].get("type") == "text_delta":
             return str(event.data["delta"]["text"])
         case "content_block_start":
-            return _said([event.data["content_block"]])
+            return _text([event.data["content_block"]])
         case "message_start":
-            return _said(event.data["message"].get("content", []))
+            return _text(event.data["message"].get("content", []))
     return ""
 
 
-def _said(content: Any) -> str:
+def _text(content: Any) -> str:
     if isinstance(content, str):
         return content
     return "".join(block.get("text", "") for block in content if block.get("type") == "text")

@@ -11,7 +11,7 @@ from typing import Any
 from .api import RunReport
 from .connection import Connection, Json, encode, segment
 from .errors import Conflict, InvalidRequest
-from .streams import Following, succeeded
+from .streams import BaseRunStream, succeeded
 
 Tools = Mapping[str, Callable[..., Any]]
 
@@ -68,7 +68,7 @@ class ToolLoop:
             context = await self._connection.json("GET", f"{self._path}/context")
             active, pending = context["active_run"], context["pending_tool_uses"]
             if active and not (pending and _is_held_back(active)):
-                run = await Following(self._connection, active["id"]).ended()
+                run = await BaseRunStream(self._connection, active["id"]).ended()
             elif pending:
                 run = await self._finish(await self._answer(pending))
             else:

@@ -16,7 +16,7 @@ from store.console import edits
 from store.context.billing.prices import Prices
 from store.context.models import base_name
 from store.conversations import listing
-from store.records import clock, ids
+from store.records import clock, ids, paging
 from store.records.callers import Caller
 from store.records.snapshot import Snapshot
 from store.records.store import Store
@@ -84,13 +84,10 @@ async def _conversations(
             yield snapshot
         return
     wanted = listing.ListQuery(user=query.user, was_cleared=True, hidden=None)
-    while True:
-        found = await listing.page(store, caller, wanted, has_calls(caller, query))
-        for conversation in found.data:
+    called = has_calls(caller, query)
+    async for page in paging.pages(lambda q: listing.page(store, caller, q, called), wanted):
+        for conversation in page.data:
             yield await store.read(caller, ids.parse_conversation(conversation.id))
-        if not found.next_page:
-            return
-        wanted.page = found.next_page
 
 
 def _with_beneficiaries(steps: list[Step]) -> list[tuple[Step, int]]:

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -11,15 +10,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from store.cli.shared import AsJson, TenantName, app, operator_of, print_json, run, with_store
+from store.cli.shared import (
+    AsJson,
+    TenantName,
+    app,
+    as_operator,
+    counted,
+    operator_of,
+    print_json,
+    run,
+    with_store,
+)
 from store.errors import InvalidInput
 
 if TYPE_CHECKING:
     from store.evidence.bundles import Exported
-    from store.evidence.findings import Progress, Verification
+    from store.evidence.findings import Verification
     from store.records.store import Store
 
-_SECONDS_BETWEEN_LINES = 2
 _MAX_TEXT = 200_000
 _DAY = ["%Y-%m-%d"]
 
@@ -33,10 +41,7 @@ def checkpoint(
     """Print a signed checkpoint of everything up to now. Keep it where the database is not."""
     from store.evidence import sealing
 
-    async def work(store: "Store") -> sealing.CheckpointReport:
-        return await sealing.latest(store, (await store.tenants.named(tenant)).id)
-
-    report = with_store(work)
+    report = as_operator(tenant, lambda store, caller: sealing.latest(store, caller.tenant))
     if as_json:
         print_json(report)
     else:
@@ -57,6 +62,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Check the store, or a bundle, against its ledger. Exits with 1 on any finding."""
+    from store.cli import terminal
     from store.evidence import bundles, verification
     from store.ledger.checkpoints import VerifierKey
 
@@ -72,7 +78,7 @@ def verify(
         only = None if tenant is None else (await store.tenants.named(tenant)).id
         return await verification.verify_store(store, notes, pinned, progress, only)
 
-    with _progress() as progress:
+    with terminal.progress("Verifying", lambda done, of: f"Verifying: {done / of:.0%}") as progress:
         if bundle:
             result = run(bundles.verify_bundle(bundle, pinned, notes, progress))
         else:
@@ -109,7 +115,7 @@ def export(
 
     async def work(store: "Store") -> "Exported":
         caller = COMMAND_LINE if conversation else await operator_of(store, tenant)
-        with _replacing(output) as draft, draft.open("wb") as file:
+        with _atomic_file(output) as draft, draft.open("wb") as file:
             return await bundles.export(store, caller, scope, file, from_size)
 
     exported = with_store(work)
@@ -147,7 +153,7 @@ def _read(path: Path) -> str:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def _atomic_file(path: Path) -> Iterator[Path]:
     """A private file that takes the place of `path` only once it is whole."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -157,30 +163,6 @@ def _replacing(path: Path) -> Iterator[Path]:
             draft.replace(path)
     except OSError as error:
         raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None
-
-
-@contextmanager
-def _progress() -> Iterator["Progress"]:
-    """On standard error: a bar in a terminal, and elsewhere a line every few seconds."""
-    from rich.progress import Progress as Bar
-
-    from store.cli import terminal
-
-    console = terminal.console(stderr=True)
-    if console.is_terminal:
-        with Bar(console=console, transient=True) as bar:
-            task = bar.add_task("Verifying", total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-        return
-    shown_at = time.monotonic()
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown_at
-        if time.monotonic() - shown_at >= _SECONDS_BETWEEN_LINES:
-            shown_at = time.monotonic()
-            typer.echo(f"Verifying: {done / total:.0%}", err=True)
-
-    yield show
 
 
 def _print(result: "Verification") -> None:
@@ -199,16 +181,12 @@ def _print(result: "Verification") -> None:
     if result.ok:
         say(f"Verified {amounts}. No findings.", "bold green")
     else:
-        say(f"FAILED: {_counted(result.finding_count, 'finding')} in {amounts}.", "bold red")
+        say(f"FAILED: {counted(result.finding_count, 'finding')} in {amounts}.", "bold red")
     for tree in result.checkpoints:
-        say(f"Signed: {tree.origin}, {_counted(tree.size, 'event')}, root {tree.root}")
+        say(f"Signed: {tree.origin}, {counted(tree.size, 'event')}, root {tree.root}")
     for sentence in result.not_checked:
         say(sentence, "yellow")
 
 
 def _amounts(events: int, conversations: int) -> str:
-    return f"{_counted(events, 'event')} and {_counted(conversations, 'conversation')}"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    return f"{counted(events, 'event')} and {counted(conversations, 'conversation')}"

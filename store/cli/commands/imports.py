@@ -3,8 +3,7 @@
 import shutil
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
@@ -12,12 +11,10 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
-from store.cli.shared import AsJson, TenantName, app, operator_of, print_json, with_store
+from store.cli.shared import AsJson, TenantName, app, counted, operator_of, print_json, with_store
 from store.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from store.ingest.importer import ImportReport
     from store.records.store import Store
 
@@ -30,7 +27,6 @@ _REASONS = {
     "unknown_thread": "continued a thread that is not on record",
 }
 _FEW = 10
-_PROGRESS_SECONDS = 2
 
 Paths = Annotated[
     list[Path],
@@ -61,12 +57,13 @@ def import_files(
             await store.tenants.ensure(COMMAND_LINE, tenant)
         importer = Importer(store, await operator_of(store, tenant), user, conversation)
         sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
-        with _progress(errors, sum(sizes)) as show:
+        total = sum(sizes)
+        with terminal.progress("Importing", _bytes_read) as show:
             for file, start in zip(files, accumulate(sizes, initial=0), strict=False):
                 with _opened(file) as opened:
                     name = str(file).encode(errors="replace").decode()
                     async for done in importer.read(opened, name):
-                        show(start + done)
+                        show(start + done, total)
         return importer.report
 
     report = with_store(work, may_create=True)
@@ -80,6 +77,10 @@ def import_files(
         raise typer.Exit(1)
 
 
+def _bytes_read(done: int, total: int) -> str:
+    return f"Read {done:,} of {max(total, done):,} bytes."
+
+
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
@@ -90,29 +91,8 @@ def _files(path: Path) -> list[Path]:
 
 
 @contextmanager
-def _progress(errors: "Console", total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on a terminal, and elsewhere a line now and then."""
-    from rich.progress import Progress
-
-    if errors.is_terminal:
-        with Progress(console=errors, transient=True) as bar:
-            task = bar.add_task("Importing", total=total or None)
-            yield lambda done: bar.update(task, completed=done)
-        return
-    shown = time.monotonic()
-
-    def show(done: int) -> None:
-        nonlocal shown
-        if time.monotonic() - shown > _PROGRESS_SECONDS:
-            shown = time.monotonic()
-            errors.print(f"Read {done:,} of {max(total, done):,} bytes.")
-
-    yield show
-
-
-@contextmanager
 def _opened(path: Path) -> Iterator[BinaryIO]:
-    """A pipe is copied to a temporary file, since reading starts with a look at the first lines."""
+    """Open a file. A pipe is copied to a temporary file, since the importer has to seek."""
     try:
         source = sys.stdin.buffer if str(path) == "-" else path.open("rb")
     except OSError as error:
@@ -129,8 +109,8 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 
 def _summary(report: "ImportReport") -> Iterator[str]:
     yield (
-        f"Imported {_counted(report.messages, 'message')} and {_counted(report.calls, 'call')},"
-        f" with {_counted(report.conversations, 'new conversation')}."
+        f"Imported {counted(report.messages, 'message')} and {counted(report.calls, 'call')},"
+        f" with {counted(report.conversations, 'new conversation')}."
     )
     if report.already_imported:
         yield f"Skipped {report.already_imported:,} that had been imported before."
@@ -138,7 +118,3 @@ def _summary(report: "ImportReport") -> Iterator[str]:
         yield f"Left out {count:,} that {_REASONS[reason]}."
     if len(report.conversation_ids) <= _FEW:
         yield from report.conversation_ids
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from store.access.keys import ApiKeys
-from store.cli.shared import AsJson, TenantName, app, print_json, with_store
+from store.cli.shared import AsJson, TenantName, app, as_operator, print_json, with_store
 
 if TYPE_CHECKING:
     from store.records.store import Store
@@ -40,14 +40,11 @@ def create(
 @keys.command("list")
 def list_keys(tenant: TenantName = "default", as_json: AsJson = False) -> None:
     """List a tenant's keys, without their secrets."""
-    from store.access.keys import KeyReport, key_report
+    from store.access.keys import key_report
     from store.cli import terminal
 
-    async def work(store: "Store") -> list[KeyReport]:
-        found = await store.shared(ApiKeys).of_tenant((await store.tenants.named(tenant)).id)
-        return [key_report(key) for key in found]
-
-    reports = with_store(work)
+    found = as_operator(tenant, lambda store, by: store.shared(ApiKeys).of_tenant(by.tenant))
+    reports = [key_report(key) for key in found]
     if as_json:
         print_json({"data": reports, "next_page": None})
         return

@@ -1,15 +1,19 @@
-"""Reading the record."""
+"""Printing transcripts, views and usage."""
 
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from store.cli.shared import AsJson, TenantName, app, operator_of, print_json, with_store
-
-if TYPE_CHECKING:
-    from store.records.store import Store
+from store.cli.shared import (
+    AsJson,
+    TenantName,
+    app,
+    as_operator,
+    print_json,
+    with_store,
+)
 
 Day = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A day in UTC, included.")]
 
@@ -28,9 +32,11 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a conversation's transcript."""
-    from store.cli import viewing
+    from store.cli import transcripts
 
-    with_store(lambda store: viewing.print_transcript(store, conversation, head, as_json=as_json))
+    with_store(
+        lambda store: transcripts.print_transcript(store, conversation, head, as_json=as_json)
+    )
 
 
 @app.command()
@@ -44,9 +50,9 @@ def view(
     as_json: AsJson = False,
 ) -> None:
     """Print what the model saw in one call, beside the transcript."""
-    from store.cli import viewing
+    from store.cli import transcripts
 
-    with_store(lambda store: viewing.print_view(store, call, number, as_json=as_json))
+    with_store(lambda store: transcripts.print_view(store, call, number, as_json=as_json))
 
 
 @app.command()
@@ -63,7 +69,7 @@ def usage(
 ) -> None:
     """Print true usage and cost, and how much of it the API's top-level figures leave out."""
     from store.cli import rendering, terminal
-    from store.usage import totals as totals
+    from store.usage import totals
 
     query = totals.UsageQuery(
         group_by=by.value,
@@ -74,11 +80,7 @@ def usage(
         conversation=conversation,
         limit=limit,
     )
-
-    async def work(store: "Store") -> totals.UsageReport:
-        return await totals.report(store, await operator_of(store, tenant), query)
-
-    report = with_store(work)
+    report = as_operator(tenant, lambda store, caller: totals.report(store, caller, query))
     if as_json:
         print_json(report)
         return

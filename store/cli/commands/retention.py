@@ -5,12 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from store.cli.shared import AsJson, TenantName, app, operator_of, print_json, with_store
+from store.cli.shared import (
+    AsJson,
+    TenantName,
+    app,
+    as_operator,
+    operator_of,
+    print_json,
+    with_store,
+)
 
 if TYPE_CHECKING:
-    from store.records.paging import Page
     from store.records.store import Store
-    from store.retention.holds import HoldReport
     from store.retention.receipts import Receipt
 
 T = TypeVar("T")
@@ -42,11 +48,7 @@ def place(
 
     scope = {"conversation_id": conversation, "user": user, "tenant": everything}
     asked = _checked(holds.NewHold, name=name, reason=reason, **scope)
-
-    async def work(store: "Store") -> "HoldReport":
-        return await holds.place(store, await operator_of(store, tenant), asked)
-
-    hold = with_store(work)
+    hold = as_operator(tenant, lambda store, caller: holds.place(store, caller, asked))
     print_json(hold) if as_json else typer.echo(hold.id)
     if hold.nothing_on_record:
         typer.echo(f"{unknown_users.NOTHING} The hold covers only what comes later.", err=True)
@@ -62,12 +64,8 @@ def release(
     """Release one hold. Any other on the same data stays in force."""
     from store.retention import holds
 
-    asked = _checked(holds.Release, reason=reason)
-
-    async def work(store: "Store") -> "HoldReport":
-        return await holds.release(store, await operator_of(store, tenant), hold_id, asked.reason)
-
-    hold = with_store(work)
+    _checked(holds.Release, reason=reason)
+    hold = as_operator(tenant, lambda store, caller: holds.release(store, caller, hold_id, reason))
     print_json(hold) if as_json else typer.echo(f"Released {hold.id}.")
 
 
@@ -86,11 +84,7 @@ def list_holds(
 
     filters = {"conversation_id": conversation, "user": user, "released": released}
     query = _checked(holds.HoldQuery, limit=limit, page=page, **filters)
-
-    async def work(store: "Store") -> "Page[HoldReport]":
-        return await holds.page(store, await operator_of(store, tenant), query)
-
-    found = with_store(work)
+    found = as_operator(tenant, lambda store, caller: holds.page(store, caller, query))
     if as_json:
         print_json(found)
         return
@@ -131,7 +125,7 @@ def erase(
     if user is not None:
         _checked(erasure.UserErasure, reason=reason, user=user)
 
-    def carry_out(is_dry: bool) -> "Receipt":
+    def run_erasure(is_dry: bool) -> "Receipt":
         async def work(store: "Store") -> "Receipt":
             if user is None:
                 caller = await operator_of(store, tenant) if tenant else COMMAND_LINE
@@ -143,9 +137,9 @@ def erase(
         return with_store(work)
 
     if not (dry_run or yes):
-        _print_receipt(carry_out(True), stderr=True)
+        _print_receipt(run_erasure(True), stderr=True)
         typer.confirm("Erase this? It cannot be undone.", abort=True, err=True)
-    receipt = carry_out(dry_run)
+    receipt = run_erasure(dry_run)
     print_json(receipt) if as_json else _print_receipt(receipt)
     if receipt.kept or receipt.pending:
         raise typer.Exit(INCOMPLETE)
@@ -171,11 +165,7 @@ def show_access_log(
     filters = {"kind": kind, "actor": actor, "conversation_id": conversation, "user": user}
     period = {"since": since, "until": until}
     query = _checked(access_log.LogQuery, limit=limit, page=page, **filters, **period)
-
-    async def work(store: "Store") -> "Page[access_log.LogEntry]":
-        return await access_log.page(store, await operator_of(store, tenant), query)
-
-    found = with_store(work)
+    found = as_operator(tenant, lambda store, caller: access_log.page(store, caller, query))
     if as_json:
         print_json(found)
         return

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 import httpx2
 
-from store.cli.demo import props
+from store.cli.demo import tool_results
 from store.context.wire import Json
 from store.simulator import Reply, Simulator
 
 CUSTOMER = "customer-1042"
-FACT = props.ALLERGY
+FACT = tool_results.ALLERGY
 MISTAKE = "I swapped the lamb for the satay noodle bowl"
 
 _TOOL_NAMES = ("get_profile", "get_orders", "track_box", "search_menu", "read_policy", "update_box")
@@ -52,23 +52,23 @@ class ScriptedTurn:
     tools: list[tuple[str, Json, str]] = field(default_factory=list)  # Name, input and result.
 
 
-def _main(rng: random.Random) -> Iterator[ScriptedTurn]:
+def _main_turns(rng: random.Random) -> Iterator[ScriptedTurn]:
     satay = "Satay noodle bowl: 20 minutes, 610 kcal, with peanut sauce. A favourite with children."
     yield ScriptedTurn(
         "Hello, this week's box came a day late. Is the food still safe?",
         "I'm sorry about that. The box was held at the hub overnight, but it stayed under 6 C the"
         " whole way, so everything in it is safe to cook.",
         [
-            ("get_profile", {"customer": CUSTOMER}, props.profile(CUSTOMER)),
-            ("get_orders", {"customer": CUSTOMER}, props.orders(rng, 70)),
-            ("track_box", {"order": 48210}, props.tracking(rng, 96)),
+            ("get_profile", {"customer": CUSTOMER}, tool_results.profile(CUSTOMER)),
+            ("get_orders", {"customer": CUSTOMER}, tool_results.orders(rng, 70)),
+            ("track_box", {"order": 48210}, tool_results.tracking(rng, 96)),
         ],
     )
     yield ScriptedTurn(
         "Good. Do I get anything for the delay?",
         "Yes. I have put a 20% credit on your account, which comes off your next box.",
         [
-            ("read_policy", {"topic": "delays"}, props.policy(rng, "Late deliveries", 260)),
+            ("read_policy", {"topic": "delays"}, tool_results.policy(rng, "Late deliveries", 260)),
             (
                 "update_box",
                 {"credit": "20%"},
@@ -80,7 +80,7 @@ def _main(rng: random.Random) -> Iterator[ScriptedTurn]:
         "Thanks. The children won't eat next week's lamb. Can you swap it for something else?",
         f"Done. {MISTAKE} with peanut sauce, a favourite with children.",
         [
-            ("search_menu", {"for": "children"}, props.menu(rng, 90, satay)),
+            ("search_menu", {"for": "children"}, tool_results.menu(rng, 90, satay)),
             (
                 "update_box",
                 {"add": "satay"},
@@ -92,8 +92,8 @@ def _main(rng: random.Random) -> Iterator[ScriptedTurn]:
         "We are away for most of February. Can we pause without losing our price?",
         "You can pause for up to eight weeks and keep your price. Shall I pause from 2 February?",
         [
-            ("read_policy", {"topic": "pauses"}, props.policy(rng, "Pausing a plan", 370)),
-            ("read_policy", {"topic": "prices"}, props.policy(rng, "Price guarantees", 360)),
+            ("read_policy", {"topic": "pauses"}, tool_results.policy(rng, "Pausing a plan", 370)),
+            ("read_policy", {"topic": "prices"}, tool_results.policy(rng, "Price guarantees", 360)),
         ],
     )
     yield ScriptedTurn(
@@ -104,8 +104,8 @@ def _main(rng: random.Random) -> Iterator[ScriptedTurn]:
     yield ScriptedTurn("That's everything, thank you.", "You're welcome. Enjoy the noodles!")
 
 
-def _others(rng: random.Random) -> Iterator[tuple[str, str, list[ScriptedTurn]]]:
-    tracked = [("track_box", {"order": 48391}, props.tracking(rng, 30))]
+def _other_conversations(rng: random.Random) -> Iterator[tuple[str, str, list[ScriptedTurn]]]:
+    tracked = [("track_box", {"order": 48391}, tool_results.tracking(rng, 30))]
     yield (
         "customer-2210",
         "Where is my box?",
@@ -118,7 +118,7 @@ def _others(rng: random.Random) -> Iterator[tuple[str, str, list[ScriptedTurn]]]
             ),
         ],
     )
-    browsed = [("search_menu", {"page": page}, props.menu(rng, 150)) for page in range(1, 7)]
+    browsed = [("search_menu", {"page": page}, tool_results.menu(rng, 150)) for page in range(1, 7)]
     yield (
         "customer-3087",
         "Quick vegetarian dinners",
@@ -148,12 +148,12 @@ async def tell(api: httpx2.AsyncClient, sim: Simulator) -> str:
     `api` carries the service's address and a key, and `sim` is the simulator behind it.
     """
     rng = random.Random(0)
-    for customer, title, turns in _others(rng):
-        await _converse(api, sim, customer, title, turns)
-    return await _converse(api, sim, CUSTOMER, "Late box, and a meal swap", list(_main(rng)))
+    for customer, title, turns in _other_conversations(rng):
+        await _play(api, sim, customer, title, turns)
+    return await _play(api, sim, CUSTOMER, "Late box, and a meal swap", list(_main_turns(rng)))
 
 
-async def _converse(
+async def _play(
     api: httpx2.AsyncClient, sim: Simulator, customer: str, title: str, turns: list[ScriptedTurn]
 ) -> str:
     async def post(path: str, **body: object) -> Json:

@@ -15,7 +15,7 @@ from store import example
 from store.access.keys import ApiKeys
 from store.calls import call_reports, views
 from store.calls.call_reports import StoredCall
-from store.cli import processes, rendering, terminal, viewing
+from store.cli import processes, rendering, terminal, transcripts
 from store.cli.demo import story
 from store.config import Config
 from store.context import text, wire
@@ -29,7 +29,7 @@ _CHAT_SETTINGS = {"model": "claude-sonnet-5-5", "max_tokens": 1024}
 
 
 async def run(port: int | None) -> None:
-    """With a port, go on serving until interrupted."""
+    """Run the demo. With a port, go on serving until interrupted."""
     sim = Simulator()
     with sim.serve() as upstream, tempfile.TemporaryDirectory(prefix="onrecord-demo-") as folder:
         # Built without reading the environment, so that no real database or key is touched.
@@ -81,7 +81,7 @@ async def _narrate(console: Console, store: Store, caller: Caller, conversation:
     )
     console.print(rendering.SIMULATED)
     _heading(console, "1. The transcript, beside what the model saw")
-    console.print(await viewing.side_by_side(swap, await views.report(swap), console.width))
+    console.print(await transcripts.side_by_side(swap, await views.report(swap), console.width))
 
     _heading(console, "2. The moment a fact left the model's sight")
     marks = [("●", "green") if had else ("○", "yellow") for had in in_view]

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Operations, Write, segment
-from ..flavours import iteration, operation
+from ..sync_async import iteration, operation
 from .conversations import Options
 
 

@@ -5,7 +5,7 @@ from datetime import date
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Json, Operations, segment
-from ..flavours import iteration, operation
+from ..sync_async import iteration, operation
 from .conversations import Adjustment
 from .runs import RunError, Usage
 

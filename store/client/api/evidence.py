@@ -4,7 +4,7 @@ from datetime import date
 from typing import IO, Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Operations, segment
-from ..flavours import operation
+from ..sync_async import operation
 
 
 class CheckpointReport(TypedDict):

@@ -3,7 +3,7 @@
 from typing import Literal, TypedDict, cast
 
 from ..connection import Operations
-from ..flavours import operation
+from ..sync_async import operation
 
 
 class Readiness(TypedDict):

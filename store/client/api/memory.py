@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import NotRequired, TypedDict, Unpack
 
 from ..connection import Operations
-from ..flavours import iteration
+from ..sync_async import iteration
 
 
 class ListMemoryFilesFields(TypedDict):

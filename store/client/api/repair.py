@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Operations, Write, segment
-from ..flavours import operation
+from ..sync_async import operation
 from .conversations import Adjustment
 from .runs import Notice, RunReport
 

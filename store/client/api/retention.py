@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Json, Operations, Write, segment
-from ..flavours import iteration, operation
+from ..sync_async import iteration, operation
 
 
 class ListAccessLogFields(TypedDict):

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -125,14 +126,10 @@ async def export_clearings(ctx: PageContext, query: UsageQuery) -> Response:
 
 
 async def _totals(ctx: PageContext, query: UsageQuery) -> AsyncIterator[Total]:
-    query = replace(query, limit=1000, page=None)
-    while True:
-        report = await totals.report(ctx.store, ctx.caller, query)
+    fetch = partial(totals.report, ctx.store, ctx.caller)
+    async for report in paging.pages(fetch, replace(query, limit=1000, page=None)):
         for row in report.data:
             yield row
-        if not report.next_page:
-            return
-        query.page = report.next_page
 
 
 def _days(rows: list[Total], since: date | None) -> list[tuple[date, Total | None]]:

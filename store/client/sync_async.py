@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Io(Protocol):
-    """It uses httpx2's transports directly: the cookies and redirects of its clients cost time."""
+    """Blocking or async I/O, straight on httpx2's transports: its clients' extras cost time."""
 
     async def send(self, request: httpx2.Request) -> httpx2.Response: ...
     async def read(self, response: httpx2.Response) -> bytes: ...
@@ -52,7 +52,7 @@ class BlockingIo:
         return function(**arguments)
 
 
-class AwaitingIo:
+class AsyncIo:
     def __init__(self, transport: httpx2.AsyncBaseTransport) -> None:
         import asyncio  # Blocking callers need not pay for importing it.
 
@@ -85,11 +85,11 @@ class Blocking:
     """Marks an object whose operations return their results."""
 
 
-class Awaiting:
+class Async:
     """Marks an object whose operations are awaited."""
 
 
-def finish(steps: Coroutine[Any, Any, T]) -> T:
+def run_sync(steps: Coroutine[Any, Any, T]) -> T:
     try:
         steps.send(None)
     except StopIteration as done:
@@ -97,26 +97,26 @@ def finish(steps: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("A blocking operation was suspended.")
 
 
-def drain(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+def iter_sync(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
     try:
         while True:
-            yield finish(items.asend(None))
+            yield run_sync(items.asend(None))
     except StopAsyncIteration:
         return
     finally:
-        finish(items.aclose())
+        run_sync(items.aclose())
 
 
 class _Method:
     def __init__(self, method: Callable[..., Any], unwrap: Callable[[Any], Any]) -> None:
-        self._awaiting = method
+        self._async = method
         self._blocking = update_wrapper(lambda *a, **k: unwrap(method(*a, **k)), method)
         self.__doc__ = method.__doc__
 
     def _bound(self, instance: object) -> Any:
         if instance is None:
             return self
-        method = self._blocking if isinstance(instance, Blocking) else self._awaiting
+        method = self._blocking if isinstance(instance, Blocking) else self._async
         return MethodType(method, instance)
 
 
@@ -124,14 +124,14 @@ class operation(_Method, Generic[P, T]):  # noqa: N801 (it is used as a decorato
     """An async method, which is a plain method on a Blocking object."""
 
     def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> None:
-        super().__init__(method, finish)
+        super().__init__(method, run_sync)
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
     def __get__(self, instance: Blocking, owner: type) -> Callable[P, T]: ...
     @overload
-    def __get__(self, instance: Awaiting, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    def __get__(self, instance: Async, owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
     def __get__(self, instance: object, owner: type) -> Any:
         return self._bound(instance)
 
@@ -140,13 +140,13 @@ class iteration(_Method, Generic[P, T]):  # noqa: N801 (it is used as a decorato
     """A method that gives an async iterator, or a plain iterator on a Blocking object."""
 
     def __init__(self, method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]]) -> None:
-        super().__init__(method, drain)
+        super().__init__(method, iter_sync)
 
     @overload
     def __get__(self, instance: None, owner: type) -> Self: ...
     @overload
     def __get__(self, instance: Blocking, owner: type) -> Callable[P, Generator[T, None, None]]: ...
     @overload
-    def __get__(self, instance: Awaiting, owner: type) -> Callable[P, AsyncGenerator[T, None]]: ...
+    def __get__(self, instance: Async, owner: type) -> Callable[P, AsyncGenerator[T, None]]: ...
     def __get__(self, instance: object, owner: type) -> Any:
         return self._bound(instance)

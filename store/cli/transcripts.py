@@ -1,6 +1,6 @@
 """Printing a conversation's transcript, and one call's view."""
 
-from collections.abc import AsyncIterator
+from functools import partial
 
 from rich.console import RenderableType
 
@@ -12,12 +12,11 @@ from store.cli import rendering, terminal
 from store.cli.shared import print_json
 from store.context import ranges
 from store.conversations import transcript
-from store.conversations.transcript import MessageReport, TranscriptQuery
+from store.conversations.transcript import TranscriptQuery
 from store.errors import NotFound
-from store.records import ids
+from store.records import ids, paging
 from store.records.callers import COMMAND_LINE
 from store.records.paging import Page
-from store.records.snapshot import Snapshot
 from store.records.store import Store
 
 
@@ -26,15 +25,15 @@ async def print_transcript(
 ) -> None:
     snapshot = await store.read(COMMAND_LINE, ids.parse_conversation(conversation))
     await access_log.record(store, COMMAND_LINE, "read_transcript", {}, conversation=snapshot.id)
+    pages = paging.pages(partial(transcript.page, snapshot), TranscriptQuery(head=head, limit=1000))
     if as_json:
-        found = [message async for page in _pages(snapshot, head) for message in page]
-        print_json(Page(found))
+        print_json(Page([message async for page in pages for message in page.data]))
         return
     console = terminal.console()
     if snapshot.row.simulated_calls:
         console.print(rendering.SIMULATED, end="\n\n")
-    async for page in _pages(snapshot, head):
-        console.print(rendering.transcript(page), soft_wrap=True)
+    async for page in pages:
+        console.print(rendering.transcript(page.data), soft_wrap=True)
 
 
 async def print_view(store: Store, call_id: str, number: int | None, *, as_json: bool) -> None:
@@ -57,13 +56,3 @@ async def print_view(store: Store, call_id: str, number: int | None, *, as_json:
 async def side_by_side(call: StoredCall, report: ViewReport, width: int) -> RenderableType:
     shown = [each for each in (*ranges.expand(call.recipe.messages), call.row.reply) if each]
     return rendering.view(report, await transcript.reports(call.snapshot, shown), width)
-
-
-async def _pages(snapshot: Snapshot, head: str | None) -> AsyncIterator[list[MessageReport]]:
-    query = TranscriptQuery(head=head, limit=1000)
-    while True:
-        page = await transcript.page(snapshot, query)
-        yield page.data
-        if page.next_page is None:
-            return
-        query.page = page.next_page
