@@ -18,7 +18,7 @@ PAGE_MESSAGES = 60
 
 class StateCount(NamedTuple):
     visibility: Visibility
-    messages: int  # That have a block in this state.
+    messages: int  # How many have a block in this state.
     newest: int
 
 
@@ -37,7 +37,7 @@ class Line:
 
     @property
     def replacement(self) -> Visibility | None:
-        """Its one visibility, if a summary stands in for all of it."""
+        """The visibility that all its blocks share, if a summary stands in for all of it."""
         visibilities = {pair.visibility for pair in self.pairs}
         visibility = visibilities.pop() if len(visibilities) == 1 and self.number else None
         return visibility if visibility and visibility.state == "compacted" else None
@@ -55,7 +55,7 @@ class Passage:
 @dataclass(frozen=True, slots=True)
 class Alignment:
     passages: list[Passage]
-    positions: range  # Of this page's messages among all, from 1.
+    positions: range  # This page's places among all the messages, from 1.
     total: int
     earlier: int | None  # A message on the page before.
     later: int | None
@@ -95,7 +95,7 @@ async def _messages_of(call: StoredCall) -> list[int]:
 def _counts(call_view: CallView, number: int | None, numbers: list[int]) -> list[StateCount]:
     found: dict[Visibility, list[int]] = {}
     for message in numbers:
-        for visibility in set(map(wording.look, call_view.blocks(message, number))):
+        for visibility in set(map(wording.as_drawn, call_view.blocks(message, number))):
             found.setdefault(visibility, []).append(message)
     found.pop(REPLY, None)
     return [
@@ -117,17 +117,15 @@ class _Aligner:
     async def lines(self, numbers: list[int], *, is_last: bool) -> list[Line]:
         call_view, added, lines = self.call_view, self._added(), []
         async for node, message in transcript.scan(self.snapshot, numbers):
-            said = sent = content.pieces(message.raw, self.tools)
+            said = sent = content.shown_blocks(message.raw, self.tools)
             if (body := call_view.body_of(node.number)) not in (0, node.body):
-                sent = content.pieces((await self.snapshot.bodies([body]))[body].raw, self.tools)
-            visibilities = call_view.blocks(node.number, self.number)
-            pairs = [
-                Pair(
-                    said[index] if index < len(said) else None,
-                    piece,
-                    visibilities[min(index, len(visibilities) - 1)],
+                sent = content.shown_blocks(
+                    (await self.snapshot.bodies([body]))[body].raw, self.tools
                 )
-                for index, piece in enumerate(sent)
+            states = call_view.blocks(node.number, self.number)
+            pairs = [
+                Pair(said[n] if n < len(said) else None, block, states[min(n, len(states) - 1)])
+                for n, block in enumerate(sent)
             ]
             is_reply = node.number == self.call.row.reply
             if is_reply:
@@ -138,7 +136,7 @@ class _Aligner:
             lines += added.get(0, [])
         if is_last and not self.call.row.reply and (reply := await self.call.reply()):
             written = zip(
-                content.pieces(reply.raw, self.tools),
+                content.shown_blocks(reply.raw, self.tools),
                 call_view.reply_blocks(self.number),
                 strict=False,
             )
@@ -156,7 +154,7 @@ class _Aligner:
             return None
         read = [
             piece
-            for piece, visibility in zip(content.pieces(raw, {}), visibilities, strict=False)
+            for piece, visibility in zip(content.shown_blocks(raw, {}), visibilities, strict=False)
             if piece.type == "compaction" and visibility.may_be_seen
         ]
         return read[-1] if read else None
@@ -169,7 +167,7 @@ class _Aligner:
             raw, start = literal.encode(), self.call_view.layout.start(position)
             pairs = [
                 Pair(None, piece, self.call_view.at(start + piece.index, self.number))
-                for piece in content.pieces(raw, self.tools)
+                for piece in content.shown_blocks(raw, self.tools)
             ]
             follower = next((number for number in sent[position:] if number), 0)
             added.setdefault(follower, []).append(Line(0, read_facts(raw).role, pairs))

@@ -28,8 +28,8 @@ _AT_ONCE = 50
 
 @dataclass(frozen=True, slots=True)
 class ClearingEstimate:
-    extra_cost: int  # Of writing again what would have been read from the cache.
-    saving: int  # On the tokens that were no longer read.
+    extra_cost: int  # The cost of writing again what would have been read from the cache.
+    saving: int  # The cost of the tokens that were no longer read.
 
     @property
     def net(self) -> int:
@@ -45,8 +45,8 @@ class Clearing:
     simulated: bool
     freed_tokens: int  # 0 if the API reported none, as with a model's own removal of thinking.
     cache_write_tokens: int
-    rewritten_tokens: int  # Of those, the ones that were not new to the conversation.
-    calls: int  # That read the smaller context: this one and those up to the next summary.
+    rewritten_tokens: int  # The written tokens that were not new to the conversation.
+    calls: int  # The calls that read the smaller context, from this one to the next summary.
     was_cold: bool  # The cache may have expired anyway.
     estimate: ClearingEstimate | None
 
@@ -54,13 +54,13 @@ class Clearing:
 async def find(
     store: Store, caller: Caller, query: UsageQuery, skip: int = 0
 ) -> AsyncGenerator[Clearing, None]:
-    """Conversation by conversation, the most recently changed first, and newest first in each."""
+    """The clearings in scope, newest first, from the most recently changed conversation on."""
     first_day, last_day = query.days()
     async for snapshot in _conversations(store, caller, query):
         steps = await timeline.read(snapshot)
         found = [
             (step, calls)
-            for step, calls in _with_beneficiaries(steps)
+            for step, calls in _clearing_steps(steps)
             if first_day <= step.started_at // clock.DAY <= last_day
             and base_name(query.model or step.model) == base_name(step.model)
         ]
@@ -71,7 +71,7 @@ async def find(
                 call.row.number: call for call in await CallViewLoader(snapshot).calls(numbers)
             }
             for step, calls in batch:
-                yield _weigh(opened[step.number], opened.get(step.previous), calls, store.prices)
+                yield _clearing(opened[step.number], opened.get(step.previous), calls, store.prices)
         skip = max(skip - len(found), 0)
 
 
@@ -90,7 +90,7 @@ async def _conversations(
             yield await store.read(caller, ids.parse_conversation(conversation.id))
 
 
-def _with_beneficiaries(steps: list[Step]) -> list[tuple[Step, int]]:
+def _clearing_steps(steps: list[Step]) -> list[tuple[Step, int]]:
     found, calls = [], 0
     for step in reversed(steps):
         calls = 1 if step.compacted else calls + bool(step.context_tokens)
@@ -99,7 +99,9 @@ def _with_beneficiaries(steps: list[Step]) -> list[tuple[Step, int]]:
     return found
 
 
-def _weigh(call: StoredCall, previous: StoredCall | None, calls: int, prices: Prices) -> Clearing:
+def _clearing(
+    call: StoredCall, previous: StoredCall | None, calls: int, prices: Prices
+) -> Clearing:
     row, at = call.row, clock.shown(call.row.started_at)
     freed, written = edits.cleared_tokens(call.report()), row.cache_creation_input_tokens
     rewritten, was_cold = 0, False

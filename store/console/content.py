@@ -11,7 +11,7 @@ from store.context.wire import Json
 
 # Characters that a model reads and a browser would hide or obey: controls, changes of
 # direction, and the tag characters that can spell out a whole hidden sentence.
-_UNSEEN = re.compile(
+_INVISIBLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
 )
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -40,10 +40,10 @@ class Excerpt:
 class ShownBlock:
     index: int
     type: str
-    name: str  # Of its tool.
+    name: str  # Its tool's name.
     text: str
     notes: list[str]
-    has_more: bool  # Than its text shows.
+    has_more: bool  # The block holds more than its text shows.
 
     @property
     def kind(self) -> str:
@@ -62,7 +62,7 @@ class ShownBlock:
         return visible(" ".join(self.text[:400].split())[:160])
 
     def excerpt(self, size: int, lines: int, phrase: str = "") -> Excerpt:
-        """Its beginning, or the part around the phrase."""
+        """The text's beginning, or the part around the phrase."""
         found = _pattern(phrase).search(self.text) if phrase else None
         start = 0
         if found:
@@ -73,12 +73,12 @@ class ShownBlock:
         return Excerpt(parts, not start and not is_cut)
 
 
-def pieces(raw: bytes, tools: dict[str, str]) -> list[ShownBlock]:
+def shown_blocks(raw: bytes, tools: dict[str, str]) -> list[ShownBlock]:
     """A message's blocks. `tools` gathers the name of each call, to label its result later."""
-    return [piece(index, block, tools) for index, block in enumerate(text.blocks_of(raw))]
+    return [shown_block(index, block, tools) for index, block in enumerate(text.blocks_of(raw))]
 
 
-def piece(index: int, block: Json, tools: dict[str, str]) -> ShownBlock:
+def shown_block(index: int, block: Json, tools: dict[str, str]) -> ShownBlock:
     facts = blocks.note_block(index, block)
     notes = [note for flag, note in _NOTES.items() if facts.flags & flag]
     if facts.name:
@@ -110,11 +110,11 @@ def marked(words: str, phrase: str) -> list[str]:
 
 
 def visible(words: str) -> str:
-    return _UNSEEN.sub(lambda found: f"[U+{ord(found[0]):04X}]", words)
+    return _INVISIBLE.sub(lambda found: f"[U+{ord(found[0]):04X}]", words)
 
 
 def _arguments(given: Any) -> str:
-    """A line for each, for a reader who does not read JSON."""
+    """A tool call's arguments, one to a line, for a reader who does not read JSON."""
     named = given.items() if isinstance(given, dict) else [("input", given)]
     return "\n".join(
         f"{name}: {value if isinstance(value, str) else wire.encode(value).decode()}"

@@ -17,7 +17,7 @@ from store.console import charts, content, edits, formats, wording
 from store.console.charts import Bar, Chart
 from store.console.content import ShownBlock
 from store.console.rendering import block_link, link
-from store.console.zooming import Zoom, named, split, widened, within
+from store.console.zoom import Zoom, named, split, widened, within
 from store.records import ids, spans
 from store.records.snapshot import Snapshot
 
@@ -73,7 +73,7 @@ class ContextMap:
     rows_per_label: int
     context: Chart
     cost: Chart
-    is_cost_partial: bool  # That of the whole conversation.
+    is_cost_partial: bool  # Some of the whole conversation's cost is unknown.
     moves: dict[str, str | None]  # Addresses of the maps next to this one and around it.
 
     @property
@@ -104,7 +104,7 @@ class ContextMap:
 
 
 async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
-    """None if the conversation has no call, or no message, to show."""
+    """Lay out the map. None if the conversation has no call, or no message, to show."""
     row = snapshot.row
     if not row.calls or not row.messages:
         return None
@@ -193,7 +193,7 @@ class _Grid:
     def _band(self, call_view: CallView, calls: range, band: range) -> list[Stripe]:
         # Other branches are left blank: within a band they cannot be told from unused numbers.
         visibilities = {
-            NOT_WRITTEN if visibility == OTHER_BRANCH else wording.look(visibility)
+            NOT_WRITTEN if visibility == OTHER_BRANCH else wording.as_drawn(visibility)
             for visibility in call_view.tally(band[0], band[-1])
         }
         ordered = sorted(visibilities, key=lambda each: (_ORDER_OF[each.state], each.basis))
@@ -215,15 +215,15 @@ class _Grid:
 
 
 async def _labels(snapshot: Snapshot, messages: range) -> list[RowLabel]:
-    """A number that was set aside for a reply which never came has no message, and no row."""
+    """A label for each message. A number set aside for a reply that never came gets none."""
     found = await spans.overlapping(snapshot.database, snapshot.id, messages[0], messages[-1])
     nodes = [node for number in messages if (node := spans.node(found, number))]
     labels, tools = [], dict[str, str]()
     for message in await snapshot.messages(nodes, keep=False):
         number, role = message.number, message.facts.role
-        telling = max(content.pieces(message.raw, tools), key=_tellingness, default=None)
+        best = max(content.shown_blocks(message.raw, tools), key=_label_priority, default=None)
         href = link("messages", snapshot.message_id(number))
-        labels.append(RowLabel(range(number, number + 1), role, telling, href))
+        labels.append(RowLabel(range(number, number + 1), role, best, href))
     return labels
 
 
@@ -231,7 +231,7 @@ def _message(call_view: CallView, message: int, call_id: str) -> list[Stripe]:
     """A stripe for each state among the message's blocks, leading to the first block in it."""
     firsts: dict[Visibility, int] = {}
     for index, visibility in enumerate(call_view.blocks(message)):
-        firsts.setdefault(wording.look(visibility), index)
+        firsts.setdefault(wording.as_drawn(visibility), index)
     return [
         Stripe(
             visibility.state,
@@ -272,5 +272,5 @@ def _cost(column: Column) -> Bar:
     return Bar(title, column.href, {"compacted": cost, "spent": cost - compaction}, is_partial)
 
 
-def _tellingness(piece: ShownBlock) -> tuple[bool, bool, bool]:
+def _label_priority(piece: ShownBlock) -> tuple[bool, bool, bool]:
     return piece.type == "compaction", piece.type == "text", bool(piece.name)

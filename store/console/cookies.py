@@ -54,7 +54,7 @@ async def resume(store: Store, request: Request) -> Session:
 
 
 async def begin(store: Store, caller: Caller, request: Request, response: Response) -> None:
-    """Any session that the browser had ends, since it could never be signed out of again."""
+    """Start a session, and end any that the browser had: it could never be signed out of."""
     cookie = await sessions.begin(store, caller, replaced=_cookie(request))
     is_https = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
     response.set_cookie(

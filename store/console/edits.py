@@ -7,7 +7,7 @@ from store.context.lenient import dig, objects
 from store.context.settings import CLEAR_TOOL_USES, COMPACT
 from store.context.view.edits import read_report
 
-# With the API's default for each.
+# For each edit: the state that it leaves, and the API's default trigger.
 _TRIGGERS = {CLEAR_TOOL_USES: ("cleared", 100_000), COMPACT: ("compacted", DEFAULT_TRIGGER)}
 
 

@@ -20,7 +20,7 @@ def counted(value: int, noun: str, plural: str = "") -> str:
 
 
 def short(value: float) -> str:
-    """For an axis: 1,500 is 1.5k."""
+    """A number shortened for an axis: 1,500 is 1.5k."""
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if value >= size:
             return f"{value / size:.3g}{suffix}"

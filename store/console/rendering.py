@@ -24,16 +24,16 @@ def block_link(call_id: str, message: int, index: int, **query: object) -> str:
 
 
 class Address:
-    """The page being drawn. All its state is in its address, so any state can be shared."""
+    """The address of the page being drawn. It holds all the page's state, so it can be shared."""
 
     def __init__(self, request: Request) -> None:
         self.path = quote(request.scope["path"])
         self.query = dict(request.query_params)
 
     def __str__(self) -> str:
-        return self.but()
+        return self.with_query()
 
-    def but(self, **changes: object) -> str:
+    def with_query(self, **changes: object) -> str:
         return self.path + _query(self.query | changes)
 
 
@@ -47,7 +47,7 @@ def asset(name: str) -> bytes:
 
 
 def _asset_link(name: str) -> str:
-    """The digest in the address lets a browser keep the file for good."""
+    """A static file's address, with a digest so that a browser can keep the file for good."""
     return link("static", name, v=hashlib.sha256(asset(name)).hexdigest()[:10])
 
 

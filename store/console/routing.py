@@ -152,7 +152,7 @@ def redirect(path: str) -> Response:
 
 
 def _read(given: Mapping[str, str], shape: Any, where: str = "query") -> Any:
-    """A field left blank counts as absent, and space pasted around a value is dropped."""
+    """Decode a query or a form. Blank fields count as absent, and values are stripped."""
     known = shape.__struct_encode_fields__
     pairs = [(name, value.strip()) for name, value in given.items()]
     return read_fields([each for each in pairs if each[1] or each[0] not in known], shape, where)

@@ -15,26 +15,26 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 async def download(
     name: str, header: Sequence[str], rows: AsyncIterator[Sequence[Cell]]
 ) -> Response:
-    """Made whole before it is sent, so that a failure cannot pass for a shorter table."""
+    """Send a CSV file. It is finished first, so that a failure cannot pass for a shorter table."""
     file = io.StringIO()
     # Quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a text.
     writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(header)
     async for row in rows:
-        writer.writerow(map(_inert, row))
+        writer.writerow(map(_safe_cell, row))
     headers = {"content-disposition": f'attachment; filename="{name}.csv"'}
     # Without the byte order mark, Excel reads the file in a local code page.
     return Response(file.getvalue().encode("utf-8-sig"), headers=headers, media_type="text/csv")
 
 
 class _Amount(Decimal):
-    """Written out in full, where a Decimal would use an exponent."""
+    """A Decimal that is written out in full, never with an exponent."""
 
     def __str__(self) -> str:
         return f"{self:f}"
 
 
-def _inert(cell: Cell) -> Cell:
+def _safe_cell(cell: Cell) -> Cell:
     if isinstance(cell, Decimal):
         return _Amount(cell)
     if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS):

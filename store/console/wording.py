@@ -49,7 +49,7 @@ _REMOVED_BY = {
     "deferred": "This tool is deferred, and nothing in view loaded it.",
     "tool_removal": "A system message withdrew or redefined this tool.",
 }
-_DOUBTED_FOR = {
+_UNKNOWN_BECAUSE = {
     "no_response": "No response came back.",
     "clear_tool_uses_20250919": "Tool-result clearing was on, and no report covers this pass.",
     "clear_thinking_20251015": "Thinking clearing was on, and no report covers this pass.",
@@ -104,8 +104,8 @@ _DRAWN_AS = {"seen": "seen", "summary_only": "reply", "cannot_tell": "unknown"}
 _STATE_AFTER = {mark.cause: mark.state for mark in MARKS.values() if mark.state in _REMOVED}
 
 
-def look(visibility: Visibility) -> Visibility:
-    """Fates that are drawn alike are one."""
+def as_drawn(visibility: Visibility) -> Visibility:
+    """A fate as it is drawn: without its cause, and with the certain bases as one."""
     basis = visibility.basis
     return Visibility(visibility.state, "derived" if basis == "reported" else basis)
 
@@ -143,7 +143,7 @@ def explain(visibility: Visibility) -> str:
         return f"{STATES[visibility.state]} {ADJUSTMENTS.get(visibility.cause or '', '')}".strip()
     if visibility.state == "seen":
         return BASES[visibility.basis]
-    causes = _DOUBTED_FOR if visibility.state == "unknown" else _REMOVED_BY
+    causes = _UNKNOWN_BECAUSE if visibility.state == "unknown" else _REMOVED_BY
     what = causes.get(visibility.cause or "", STATES[visibility.state])
     return f"{_hedged(what, visibility.basis)} {BASES[visibility.basis]}"
 

@@ -6,14 +6,7 @@ from typing import Annotated
 
 import typer
 
-from store.cli.shared import (
-    AsJson,
-    TenantName,
-    app,
-    as_operator,
-    print_json,
-    with_store,
-)
+from store.cli.shared import AsJson, TenantName, app, as_operator, print_json, with_store
 
 Day = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A day in UTC, included.")]
 

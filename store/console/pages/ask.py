@@ -19,7 +19,7 @@ class AskQuery(Paging, kw_only=True):
     phrase: str = ""
 
 
-class WideQuestion(AskQuery, kw_only=True):
+class ScanFilters(AskQuery, kw_only=True):
     user: User | None = None
     since: date | None = None
     until: date | None = None
@@ -47,7 +47,7 @@ async def ask_conversation(ctx: PageContext, conversation_id: str, query: AskQue
 
 
 @page("GET", "/ask")
-async def ask_widely(ctx: PageContext, query: WideQuestion) -> Response:
+async def scan_phrase(ctx: PageContext, query: ScanFilters) -> Response:
     found, problem = None, ""
     if query.phrase and not (query.user or query.since):
         problem = "This reads everything in its scope. Give a user, a first day, or both."

@@ -49,7 +49,7 @@ async def show_call(ctx: PageContext, call_id: str, query: CallQuery) -> Respons
         source = formats.indented(body) if len(body) <= MAX_SHOWN_BYTES else None
         values = {"source": source, "size": len(body)}
     else:
-        values = await _reading(ctx, call, query)
+        values = await _tab_values(ctx, call, query)
     return ctx.render(
         f"call/{'exchange' if query.tab in ('request', 'response') else query.tab}.html",
         conversation=summary(snapshot.row),
@@ -70,7 +70,7 @@ async def measure(ctx: PageContext, call_id: str) -> Response:
     return ctx.render("call/unmeasured.html", call_id=call_id, measurement=view.measurement)
 
 
-async def _reading(ctx: PageContext, call: StoredCall, query: CallQuery) -> dict[str, Any]:
+async def _tab_values(ctx: PageContext, call: StoredCall, query: CallQuery) -> dict[str, Any]:
     view = await views.report(call, query.number) if call.row.status != "running" else None
     (call_view,) = await CallViewLoader(call.snapshot).load([call])
     values: dict[str, Any] = {"view": view, "passes": call_view.passes, "answer": None}

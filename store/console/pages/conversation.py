@@ -11,7 +11,7 @@ from store.audit.call_views import headline_omits_some
 from store.console import content, context_map, formats
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
-from store.console.zooming import Zoom
+from store.console.zoom import Zoom
 from store.context import ranges, text
 from store.conversations import transcript
 from store.conversations.conversations import summary
@@ -59,7 +59,7 @@ async def show_transcript(
     shown = numbers[query.start : query.start + PAGE_MESSAGES]
     tools: dict[str, str] = {}
     messages = [
-        (transcript.report(snapshot, node, message), content.pieces(message.raw, tools))
+        (transcript.report(snapshot, node, message), content.shown_blocks(message.raw, tools))
         async for node, message in transcript.scan(snapshot, shown)
     ]
     return ctx.render(
@@ -87,7 +87,7 @@ async def show_block(ctx: PageContext, message_id: str, query: BlockQuery) -> Re
         "block.html",
         conversation=summary(snapshot.row),
         message=transcript.report(snapshot, node, message),
-        pieces=content.pieces(message.raw, {}),
+        pieces=content.shown_blocks(message.raw, {}),
         images=list(islice(content.images(block), _MAX_IMAGES)),
         source=formats.indented(block),
         history=history,

@@ -29,7 +29,7 @@ from store.retention.holds import HoldQuery, NewHold, Reason
 VERIFIED_AT_ONCE = 500
 
 
-class Subject(Paging, kw_only=True):
+class EvidenceQuery(Paging, kw_only=True):
     conversation: str | None = None
     released: bool = False
 
@@ -61,12 +61,12 @@ class LogFilters(Paging, kw_only=True):
 
 
 @page("GET", "/evidence")
-async def show_evidence(ctx: PageContext, query: Subject) -> Response:
+async def show_evidence(ctx: PageContext, query: EvidenceQuery) -> Response:
     return await _evidence(ctx, query, None)
 
 
 @page("POST", "/evidence")
-async def verify(ctx: PageContext, query: Subject, form: VerifyForm) -> Response:
+async def verify(ctx: PageContext, query: EvidenceQuery, form: VerifyForm) -> Response:
     return await _evidence(ctx, replace(query, conversation=form.conversation), form)
 
 
@@ -96,7 +96,7 @@ async def release_hold(ctx: PageContext, hold_id: str, form: ReleaseForm) -> Res
 
 @page("POST", "/erase", ADMINS)
 async def erase(ctx: PageContext, form: ErasureForm) -> Response:
-    """A dry run, until the form that it leads to is confirmed."""
+    """Erase a conversation or a user. It is a dry run until the form is confirmed."""
     store, caller, dry_run = ctx.store, ctx.caller, not form.confirmed
     if form.conversation and not form.user:
         conversation = ids.parse_conversation(form.conversation)
@@ -134,7 +134,7 @@ async def show_access_log(ctx: PageContext, query: LogFilters) -> Response:
     )
 
 
-async def _evidence(ctx: PageContext, query: Subject, check: VerifyForm | None) -> Response:
+async def _evidence(ctx: PageContext, query: EvidenceQuery, check: VerifyForm | None) -> Response:
     store, caller = ctx.store, ctx.caller
     conversation = await ctx.scope(query.conversation)
     values: dict[str, Any] = {"checkpoint": None, "unsealable": None, "receipt": None}
@@ -146,9 +146,8 @@ async def _evidence(ctx: PageContext, query: Subject, check: VerifyForm | None) 
         values["unsealable"] = str(error)
     verified: Verification | None = None
     if conversation:
-        row = (
-            await store.read(caller, ids.parse_conversation(conversation.id), erased_too=True)
-        ).row
+        number = ids.parse_conversation(conversation.id)
+        row = (await store.read(caller, number, erased_too=True)).row
         if check or row.events + row.messages <= VERIFIED_AT_ONCE:
             verified = await verification.verify_conversation(store, caller, row.id)
         if conversation.erased:

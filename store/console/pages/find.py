@@ -62,12 +62,14 @@ async def find(ctx: PageContext, query: Filters) -> Response:
         query=query,
         is_filtered=query != Filters(),
         found=found,
-        held=await _meeting(ctx, found.data, holds.ON_HOLD),
-        partly_priced=await _meeting(ctx, found.data, totals.PARTLY_PRICED),
+        held=await _ids_where(ctx, found.data, holds.ON_HOLD),
+        partly_priced=await _ids_where(ctx, found.data, totals.PARTLY_PRICED),
     )
 
 
-async def _meeting(ctx: PageContext, listed: list[ConversationSummary], condition: Any) -> set[str]:
+async def _ids_where(
+    ctx: PageContext, listed: list[ConversationSummary], condition: Any
+) -> set[str]:
     """The ids of those that meet a condition."""
     found = await listing.named(ctx.store, ctx.caller, [each.id for each in listed], condition)
     return {each.id for each in found}

@@ -16,7 +16,7 @@ from store.errors import Forbidden, NotFound, Unauthenticated
 from store.records.store import Store
 
 _ASSETS = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
-_OURS = re.compile(r"/console([/?][!-~]*)?")
+_CONSOLE_PATH = re.compile(r"/console([/?][!-~]*)?")
 
 
 class SignInQuery(msgspec.Struct):
@@ -30,15 +30,15 @@ class SignIn(msgspec.Struct):
 
 
 @page("GET", "/sign-in", PUBLIC)
-async def arrive(request: Request, query: SignInQuery) -> Response:
+async def show_sign_in(request: Request, query: SignInQuery) -> Response:
     if not query.ticket:
         return _form(query.next)
-    return await _admit(request, query.next, ticket=query.ticket)
+    return await _sign_in(request, query.next, ticket=query.ticket)
 
 
 @page("POST", "/sign-in", PUBLIC)
 async def sign_in(request: Request, form: SignIn) -> Response:
-    return await _admit(request, form.next, key=form.key)
+    return await _sign_in(request, form.next, key=form.key)
 
 
 @page("POST", "/sign-out")
@@ -57,13 +57,13 @@ async def static(request: Request, name: str) -> Response:
 
 
 @page("GET", "/{rest:path}")
-async def elsewhere(ctx: PageContext, rest: str) -> Response:
+async def not_found(ctx: PageContext, rest: str) -> Response:
     if not rest:
         return redirect(link())
     raise NotFound("The console has no page at this address.")
 
 
-async def _admit(request: Request, onward: str, *, key: str = "", ticket: str = "") -> Response:
+async def _sign_in(request: Request, onward: str, *, key: str = "", ticket: str = "") -> Response:
     store: Store = request.app.state.service.store
     try:
         caller = await (
@@ -76,7 +76,7 @@ async def _admit(request: Request, onward: str, *, key: str = "", ticket: str = 
     except Forbidden as error:
         await refusal_log.record(store, caller, error, "POST /console/sign-in", ())
         return _form(onward, str(error), error.status)
-    response = redirect(onward if _OURS.fullmatch(onward) else link())
+    response = redirect(onward if _CONSOLE_PATH.fullmatch(onward) else link())
     await cookies.begin(store, caller, request, response)
     return response
 

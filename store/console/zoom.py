@@ -6,7 +6,7 @@ from store.records.paging import Number
 
 
 class Zoom(msgspec.Struct):
-    """Both ends are included. 0 leaves an end open."""
+    """The calls and messages to show. Both ends are included, and 0 leaves an end open."""
 
     first_call: Number = 0
     last_call: Number = 0
