@@ -232,7 +232,7 @@ async def switch(change: Change, head: int) -> None:
     """Make another message the head."""
     check_writable(change)
     if head != change.row.head and is_busy(change):
-        raise busy(change, "Wait for it, or cancel it.")
+        raise busy(change)
     change.move_head(await change.window_at(head))
 
 
@@ -248,7 +248,7 @@ def check_writable(change: Change, expected_head: str | None = None) -> None:
         )
 
 
-def busy(change: Change, way_out: str) -> Conflict:
+def busy(change: Change, way_out: str = "Wait for it, or cancel it.") -> Conflict:
     return Conflict(f"Run {active_run_id(change)} is in progress. {way_out}", code="busy")
 
 
@@ -276,4 +276,4 @@ async def use_token_settings(change: Change, *, interrupting: bool = False) -> N
     await configure(change, with_moved_system(raw, moved), options)
     # Runs that were submitted under the old settings must not go on under the new.
     if change.new_settings and is_busy(change) and not interrupting:
-        raise busy(change, "Wait for it, or cancel it.")
+        raise busy(change)

@@ -83,7 +83,7 @@ async def repair(change: Change, expected_head: str | None) -> tuple[Diagnosis |
     """Apply the repair on offer. Gives what was wrong, and the run that mends it, if one does."""
     conversations.check_writable(change, expected_head)
     if conversations.is_busy(change):
-        raise conversations.busy(change, "Wait for it, or cancel it.")
+        raise conversations.busy(change)
     plan = await examine(change)
     if plan is None:
         return None, 0

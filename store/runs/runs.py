@@ -106,7 +106,7 @@ async def schedule(change: Change) -> None:
     if run is None:
         change.row.due_at = None
     elif due_at is None or run.not_before or due_at > change.now:
-        await limits.take_place(change)
+        await limits.take_concurrency_slot(change)
         change.row.due_at = max(change.now, run.not_before)
         change.afterwards.append(lambda: _wake(change))
 

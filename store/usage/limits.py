@@ -101,7 +101,7 @@ class _LimitScope:
 
 async def admit(change: Change, request: Request) -> None:
     """Raise LimitReached unless a gateway call may be made. It shares nothing with any run."""
-    await _take_place(change)  # Gates are passed in the order that runs pass them.
+    await _take_slot(change)  # Gates are passed in the order that runs pass them.
     await reserve(change, request)
 
 
@@ -115,10 +115,10 @@ async def reserve(change: Change, request: Request) -> None:
     await _check_budget(change, request.settings, request)
 
 
-async def take_place(change: Change) -> None:
+async def take_concurrency_slot(change: Change) -> None:
     """Count the conversation as being at work, or raise LimitReached if too many are."""
-    if change.before.due_at is None:  # Otherwise it has a place, and its runs take turns in it.
-        await _take_place(change)
+    if change.before.due_at is None:  # Otherwise it has a slot, and its runs take turns in it.
+        await _take_slot(change)
 
 
 async def _check_budget(change: Change, settings: Json, request: Request | None) -> None:
@@ -139,7 +139,7 @@ async def _check_budget(change: Change, settings: Json, request: Request | None)
                 gates.enter(change, scope.user, budget.gate, admitted, *steps)
 
 
-async def _take_place(change: Change) -> None:
+async def _take_slot(change: Change) -> None:
     tenant = change.row.tenant
     for scope in await _scopes(change):
         if (limit := scope.limits.concurrency) is None:
