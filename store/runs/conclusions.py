@@ -10,7 +10,7 @@ from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.lenient import dig
 from store.context.message import BranchState, Ending, Message
-from store.context.requests import blame, request
+from store.context.requests import api_errors, request
 from store.context.requests.envelope import BINDING_BETA
 from store.context.responses.exchange import Exchange, Reply, resumption_token
 from store.context.settings import Settings
@@ -205,7 +205,7 @@ async def _retry_or_fail(
     run.failures += 1
     if exchange.http_status == 400 and _adapt_to_refusal(change, run, step, settings, message):
         return
-    if (blame.is_too_long(message) or kind == "request_too_large") and _shorten(run, step):
+    if (api_errors.is_too_long(message) or kind == "request_too_large") and _shorten(run, step):
         return
     wait = exchange.retry_after()
     is_worth_it = exchange.may_succeed_later() and wait <= MAX_RETRY_AFTER_SECONDS
@@ -233,9 +233,9 @@ def _blames_input(run: Run, window: Window, error: str) -> bool:
     given = window.messages_from(run.inputs[0]) if run.inputs and not run.produced else []
     if not given or given[0].number != run.inputs[0]:
         return False
-    if blame.is_too_long(error):
+    if api_errors.is_too_long(error):
         return 2 * sum(len(message.raw) for message in given) > window.size
-    suspects = blame.suspects(error, window.sent)
+    suspects = api_errors.suspects(error, window.sent)
     return bool(suspects) and all(each.message.number >= run.inputs[0] for each in suspects)
 
 

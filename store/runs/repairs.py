@@ -16,8 +16,8 @@ from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.message import Message
 from store.context.models import traits
-from store.context.requests import blame, mending, references, refusals, structure
-from store.context.requests.blame import Suspect
+from store.context.requests import api_errors, fixes, references, refusals, structure
+from store.context.requests.api_errors import Suspect
 from store.context.requests.draft import Draft
 from store.context.settings import Settings, split_system, with_moved_system
 from store.conversations import conversations
@@ -107,7 +107,7 @@ async def _last_refusal(snapshot: Snapshot, window: Window) -> _Refusal | None:
         return None
     current = {message.number: message for message in window.sent}
     suspects = []
-    for each in blame.suspects(error.message, await call.messages()):
+    for each in api_errors.suspects(error.message, await call.messages()):
         if message := current.get(each.message.number):
             # The call may have carried the message in another form than the worker does.
             blocks = {(block.index, block.type): block for block in message.facts.blocks}
@@ -115,7 +115,7 @@ async def _last_refusal(snapshot: Snapshot, window: Window) -> _Refusal | None:
             suspects += [Suspect(message, block, each.field)] if block or not each.block else []
     if "on_demand_compaction" in call.recipe.adjustments and not suspects:
         return None
-    is_too_long = blame.is_too_long(error.message) or error.type == "request_too_large"
+    is_too_long = api_errors.is_too_long(error.message) or error.type == "request_too_large"
     return _Refusal(error.message, is_too_long, suspects)
 
 
@@ -133,27 +133,27 @@ def _examine(
         if refusal.is_too_long:
             diagnosis = Diagnosis("too_long", refusal.error)
             return _shorten(
-                snapshot, settings, window, diagnosis, blame.share_that_fits(refusal.error)
+                snapshot, settings, window, diagnosis, api_errors.share_that_fits(refusal.error)
             )
     error, _, suspects = refusal or _Refusal("", False, [])
     draft = Draft(window.sent)
-    undeclared = references.undeclared(settings, window) | blame.missing_tools(error)
+    undeclared = references.undeclared(settings, window) | api_errors.missing_tools(error)
     mend_structure = partial(
-        structure.mend, undeclared=undeclared, has_first_version=settings.has_first_version
+        structure.fix, undeclared=undeclared, has_first_version=settings.has_first_version
     )
-    mending.mend_cause(draft, window, error, suspects)
+    fixes.fix_cause(draft, window, error, suspects)
     if refusals.in_model_change(settings, window) and not refusals.changes_tools(window):
         if traits(settings.model).system_messages is False:
-            mending.move_system_messages(draft)
+            fixes.move_system_messages(draft)
         if traits(settings.model).compacts is False:
-            mending.summaries_to_text(draft)
+            fixes.summaries_to_text(draft)
     mend_structure(draft)
     if not (draft.done or foreseen):
         # Content is the last thing to go. Settings that were answered before are not to blame.
         is_new = window.branch_state.prefix == snapshot.row.settings or error.startswith("messages")
-        if not suspects and is_new and error and blame.may_be_about_messages(error):
-            suspects = mending.new_content(window)
-        mending.replace_refused(draft, error, suspects)
+        if not suspects and is_new and error and api_errors.may_be_about_messages(error):
+            suspects = fixes.new_content(window)
+        fixes.replace_refused(draft, error, suspects)
         mend_structure(draft)
     named = refusal.suspects[0].message if refusal and refusal.suspects else None
     code = "refused_content" if named else "refused"
@@ -177,16 +177,16 @@ def _shorten(
     """Plan a repair for a request that is too long. The API would take `share` of it."""
     size = len(settings.raw) + window.size
     draft, limit = Draft(window.sent), size * share * _FULLEST
-    excess = size - limit - mending.shed_oversized(draft, window.sent, limit)
+    excess = size - limit - fixes.remove_oversized(draft, window.sent, limit)
     if excess <= 0:
         return _offer(diagnosis, draft)
     compacts = snapshot.store.shared(Accounts).compacts(settings.model)
     if compacts and len(settings.raw) < limit and next(summaries.cut_points(window), None):
         if "compaction" in window.features:
-            mending.summaries_to_text(draft)  # An on-demand request may not hold this kind.
+            fixes.summaries_to_text(draft)  # An on-demand request may not hold this kind.
         draft.done["Summarise the longest prefix that fits, and keep the rest."] = None
         return _offer(diagnosis, draft, compacts=True)
-    if mending.shed_oldest(draft, excess) >= excess:
+    if fixes.remove_oldest(draft, excess) >= excess:
         return _offer(diagnosis, draft)
     return RepairPlan(Diagnosis(diagnosis.code, f"{diagnosis.message}. {_TOO_LONG}"))
 

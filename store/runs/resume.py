@@ -33,7 +33,7 @@ async def next_request(snapshot: Snapshot, window: Window) -> Request:
     paused = await paused_turns.find(snapshot, window)
     settings = paused.settings if paused else await snapshot.settings()
     account = await snapshot.store.shared(Accounts).of(snapshot.row.tenant, settings.model)
-    window = request.frame(window, settings, account)
+    window = request.fit(window, settings, account)
     return request.build(
         window,
         settings,

@@ -189,7 +189,7 @@ async def _call(
     if settings.options.auto_compact and not store.shared(Accounts).knows(settings.model):
         return AskAboutModel(tenant, settings.model)
     account = await store.shared(Accounts).of(tenant, settings.model)
-    window = request.frame(window, settings, account, run.unbinding)
+    window = request.fit(window, settings, account, run.unbinding)
     trigger = request.compaction_trigger(settings, account)
     if not paused:
         run.summarising = run.summarising or _summary_due(run, window, settings, trigger)

@@ -54,7 +54,7 @@ def window_of(*messages, **branch_state):
 def built(window, chosen=None):
     """The request's body and its betas."""
     chosen = chosen or settings()
-    window = request.frame(window, chosen, Account())
+    window = request.fit(window, chosen, Account())
     assert refusals.find(chosen, window) is None
     made = request.build(window, chosen, Account(), now=0)
     return json.loads(made.body()), made.recipe.betas

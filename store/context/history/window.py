@@ -48,7 +48,7 @@ class Window:
         answered: frozenset[str] = frozenset(),
         unmarked: Mapping[int, str] | None = None,
     ) -> None:
-        """`messages` are in transcript order; with no `markers`, all their markers stay."""
+        """Take `messages` in transcript order. With no `markers`, all their markers stay."""
         self.messages = list(messages)
         self.branch_state = branch_state or BranchState()
         self.markers = markers
@@ -180,7 +180,7 @@ class Window:
         return window
 
     def _in_sending_order(self) -> list[Message]:
-        """The summary goes before the turns that were kept verbatim, though written after them."""
+        """The messages as sent: the summary precedes the kept turns, though written later."""
         branch_state = self.branch_state
         summary = [message for message in self.messages if message.number == branch_state.summary]
         if not summary:
@@ -291,7 +291,7 @@ class Window:
     def _system_messages_last(
         self, messages: Iterator[tuple[Message, Cut | None]]
     ) -> Iterator[tuple[Message, Cut | None]]:
-        """A system message that never got its reply moves behind the user messages after it."""
+        """Move each system message that got no reply behind the user messages after it."""
         waiting: list[tuple[Message, Cut | None]] = []
         moved, effort_waits = 0, False
         for entry in messages:

@@ -11,7 +11,6 @@ from store.context.blocks import (
     THINKING,
     content_blocks,
     nested_parts,
-    read_facts,
 )
 from store.context.lenient import as_text, dig, objects
 from store.context.message import Body, Message
@@ -50,7 +49,9 @@ class Draft:
             if any(each is not None for each in edited):
                 self.done[description] = None
                 pairs = zip(blocks, edited, strict=True)
-                holder[name] = [each for old, new in pairs for each in _or(new, old)]
+                holder[name] = [
+                    each for old, new in pairs for each in ([old] if new is None else new)
+                ]
 
         for _, message in self.messages():
             apply(message, message, "content", content_blocks(message))
@@ -65,8 +66,7 @@ class Draft:
         for message in self._sent:
             kept = list(filter(_is_kept, self.places[message.number]))
             if kept != [_decode(message.raw)]:
-                raws = map(wire.encode, kept)
-                found[message.number] = [Body(raw, read_facts(raw)) for raw in raws]
+                found[message.number] = [Body.of(wire.encode(each)) for each in kept]
         return found
 
 
@@ -75,7 +75,7 @@ def text_block(text: str) -> Json:
 
 
 def in_plain_form(block: Json) -> list[Json]:
-    """What a block says, for where it cannot stand as it is. Without words, a marked stand-in."""
+    """A block as plain content, for where it is not allowed. Without text, a marked stand-in."""
     kind, content = block.get("type"), block.get("content")
     if kind in THINKING:
         return []
@@ -108,7 +108,3 @@ def _is_not_blank(block: Json) -> bool:
 def _is_kept(message: Json) -> bool:
     sets_effort = message["role"] == "system" and message.get("output_config")
     return bool(message.get("content") or sets_effort)
-
-
-def _or(new: list[Json] | None, old: Json) -> list[Json]:
-    return [old] if new is None else new

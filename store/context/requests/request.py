@@ -93,22 +93,18 @@ class Request(msgspec.Struct, frozen=True):
         yield self.recipe.after.encode()
 
 
-def frame(
+def fit(
     window: Window, settings: Settings, account: Account, unbinding: Unbinding | None = None
 ) -> Window:
     """Fit a window to the settings: its cache markers, its container, and its bound thinking."""
-    branch_state = _unbind(window, settings, account, unbinding)
-    if (
-        branch_state.container
-        and branch_state.prefix != settings.prefix
-        and not _may_run_code(window, settings)
-    ):
+    state = _unbind(window, settings, account, unbinding)
+    if state.container and state.prefix != settings.prefix and not _may_run_code(window, settings):
         # The tools have changed, and the API refuses a container that none of them can use.
-        branch_state = replace(branch_state, container="", container_expires=0)
-    markers = Allowance.of(settings, branch_state)
+        state = replace(state, container="", container_expires=0)
+    markers = Allowance.of(settings, state)
     if markers != window.markers:
-        return Window.of(window.messages, branch_state, markers)
-    return window if branch_state == window.branch_state else window.extended([], branch_state)
+        return Window.of(window.messages, state, markers)
+    return window if state == window.branch_state else window.extended([], state)
 
 
 def build(
@@ -123,14 +119,14 @@ def build(
     kept: Sequence[Message] = (),
     resumption_token: str = "",
 ) -> Request:
-    """The request for a window that `frame` has fitted. A summary leaves `kept` messages alone."""
-    branch_state = window.branch_state
-    container_lives = branch_state.container_expires > now + _CONTAINER_MARGIN_SECONDS
+    """The request for a window that `fit` has fitted. A summary leaves `kept` messages alone."""
+    state = window.branch_state
+    container_lives = state.container_expires > now + _CONTAINER_MARGIN_SECONDS
     needs = Needs(
         features=_FEATURES & window.features,
         history_is_marked=bool(window.marked),
         history_was_marked="earlier_cache_marker" in window.adjusted,
-        container=branch_state.container if container_lives else "",
+        container=state.container if container_lives else "",
         compacts=account.compacts,
         binding_report=account.binding_report,
         on_mismatch=_on_mismatch(window, settings, account),
@@ -141,9 +137,9 @@ def build(
     )
     wrapping = envelope(settings, needs)
     adjustments = dict.fromkeys(wrapping.adjustments, ()) | window.adjusted
-    if branch_state.summary:
-        name = "turns_kept" if branch_state.start < branch_state.summary else "starts_at_summary"
-        adjustments[name] = ((branch_state.summary, branch_state.summary),)
+    if state.summary:
+        name = "turns_kept" if state.start < state.summary else "starts_at_summary"
+        adjustments[name] = ((state.summary, state.summary),)
     recipe = Recipe(
         before=OPENING.decode(),
         after=wrapping.closing.decode(),
@@ -153,8 +149,8 @@ def build(
         literals=dict.fromkeys(window.fillers, FILLER.raw.decode()),
         betas=wrapping.betas,
         adjustments=adjustments,
-        omitted=omissions(window) + _kept(kept, branch_state),
-        summary=branch_state.summary,
+        omitted=omissions(window) + _kept(kept, state),
+        summary=state.summary,
         headers=headers.from_settings(settings.values),
     )
     digest = window.digest(wrapping.closing)
@@ -182,10 +178,10 @@ def omissions(window: Window) -> tuple[Omission, ...]:
     return tuple(sorted(found, key=lambda omission: omission.first))
 
 
-def _kept(messages: Sequence[Message], branch_state: BranchState) -> tuple[Omission, ...]:
+def _kept(messages: Sequence[Message], state: BranchState) -> tuple[Omission, ...]:
     """The messages that a summary request leaves out, on either side of the previous summary."""
-    earlier = [message for message in messages if message.number < branch_state.summary]
-    later = [message for message in messages if message.number > branch_state.summary]
+    earlier = [message for message in messages if message.number < state.summary]
+    later = [message for message in messages if message.number > state.summary]
     return tuple(
         Omission(part[0].number, part[-1].number, len(part), "kept_verbatim")
         for part in (earlier, later)
@@ -213,30 +209,28 @@ def _may_run_code(window: Window, settings: Settings) -> bool:
 def _unbind(
     window: Window, settings: Settings, account: Account, unbinding: Unbinding | None
 ) -> BranchState:
-    branch_state = window.branch_state
+    state = window.branch_state
     if not window.first_thinking:
-        return branch_state
-    if unbinding or (branch_state.prefix and branch_state.prefix != settings.prefix):
-        branch_state = replace(branch_state, unbound_through=window.head)
-    if window.first_thinking > branch_state.unbound_through:
-        return branch_state
+        return state
+    if unbinding or (state.prefix and state.prefix != settings.prefix):
+        state = replace(state, unbound_through=window.head)
+    if window.first_thinking > state.unbound_through:
+        return state
     binds = traits(settings.model).binds_thinking
     drops = settings.options.on_thinking_mismatch == "drop"
     if drops and (unbinding == "strip" or (binds and not _can_choose(settings, account))):
-        return replace(branch_state, stripped_through=window.head)
-    return branch_state
+        return replace(state, stripped_through=window.head)
+    return state
 
 
 def _on_mismatch(
     window: Window, settings: Settings, account: Account
 ) -> Literal["drop_block", "error"] | None:
-    branch_state = window.branch_state
+    state = window.branch_state
     # Whatever is cut from, or summarised before, a thinking block may change what it is bound to.
-    is_altered = branch_state.start < branch_state.summary or not _REACHES_BACK.isdisjoint(
-        window.adjusted
-    )
+    is_altered = state.start < state.summary or not _REACHES_BACK.isdisjoint(window.adjusted)
     is_unbound = window.first_thinking and (
-        is_altered or window.first_thinking <= branch_state.unbound_through
+        is_altered or window.first_thinking <= state.unbound_through
     )
     chosen_by_caller = dig(settings.values, "thinking", "block_binding")
     if not is_unbound or chosen_by_caller or not _can_choose(settings, account):

@@ -26,7 +26,7 @@ _ROLE_OF_TYPE = {
 }
 
 
-def mend(draft: Draft, undeclared: Collection[str], *, has_first_version: bool) -> None:
+def fix(draft: Draft, undeclared: Collection[str], *, has_first_version: bool) -> None:
     """Fix every fault that shows without asking the API."""
     _leave_out_references(draft, undeclared)
     _fix_roles(draft)

@@ -65,7 +65,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
 
 
 class Outline:
-    """Every field is a number or a flat container of immutable values, so a copy is shallow."""
+    """Where the blocks of each kind are. Fields are numbers or flat, so a copy can be shallow."""
 
     def __init__(self) -> None:
         self.size = 0

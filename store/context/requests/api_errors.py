@@ -1,4 +1,4 @@
-"""Finding what an API error is about."""
+"""Reading an API error's message to find the content that it is about."""
 
 import re
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _REFERENCE = re.compile(r"Tool reference '(.*)' not found")
 
 
 class Suspect(NamedTuple):
-    """A block, a field of a message, or with neither, the message as a whole."""
+    """What an error may be about: a block, a message's field, or else the whole message."""
 
     message: Message
     block: Block | None = None
@@ -43,7 +43,7 @@ def may_be_about_messages(error: str) -> bool:
 
 
 def suspects(error: str, sent: Sequence[Message]) -> list[Suspect]:
-    """What the error may mean: some errors count turns as merged, and some as sent."""
+    """The places that an error may name: some errors count turns as merged, and some as sent."""
     found = _PATH.match(error)
     if found is None:
         is_about_media = _MEDIA.search(error) and may_be_about_messages(error)
@@ -59,7 +59,7 @@ def suspects(error: str, sent: Sequence[Message]) -> list[Suspect]:
         named |= {(m.number, b.index): (m, b) for m, b in blocks[place : place + 1] if m.number}
     if typed := [each for each in named.values() if each[1].type == found[3]]:
         return [Suspect(*each) for each in typed]
-    # Text was checked when it was appended, so it is blamed only if nothing else can be.
+    # Text was checked when it was appended, so it is suspected only if nothing else can be.
     others = [each for each in named.values() if each[1].type != "text"]
     return [Suspect(*each) for each in others or named.values()]
 

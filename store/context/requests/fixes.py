@@ -1,4 +1,4 @@
-"""From an API error, which names one place, to an edit of every place with the same fault."""
+"""Repairs for an API error: it names one place, and every place with that fault is edited."""
 
 import re
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from store.context.blocks import CALLS, HAS_MEDIA, HAS_REMOTE, THINKING, content
 from store.context.history.window import Window
 from store.context.lenient import as_list, as_text, dig, objects
 from store.context.message import Message
-from store.context.requests import blame, refusals
-from store.context.requests.blame import Suspect
+from store.context.requests import api_errors, refusals
+from store.context.requests.api_errors import Suspect
 from store.context.requests.draft import Draft, in_plain_form, text_block
 from store.context.wire import Json
 
@@ -28,8 +28,8 @@ _TOO_LARGE = "(The content that was here was removed, since the conversation was
 _SMALL_BYTES = 500
 
 
-def mend_cause(draft: Draft, window: Window, error: str, suspects: Sequence[Suspect]) -> None:
-    """Mend the fault that the error's words identify, if they do."""
+def fix_cause(draft: Draft, window: Window, error: str, suspects: Sequence[Suspect]) -> None:
+    """Fix the fault that the error's message identifies, if it does."""
     path = error.partition(": ")[0].split(".")
     if _THINKING.search(error) and suspects:
         _leave_out_thinking(draft, suspects)
@@ -57,13 +57,13 @@ def replace_refused(draft: Draft, error: str, suspects: Sequence[Suspect]) -> No
         is_result = part.get("type") == "tool_result"
         field = _refused_field(error, part, [] if is_result else names)
         refused.setdefault(field, set()).update(
-            _likeness(each, field)
+            _match_key(each, field)
             for each in (objects(part.get("content")) if is_result else [part])
             if each.get("type") != "text" and not each.get("tool_changes")
         )
 
     def edit(_: Json, block: Json) -> list[Json] | None:
-        is_alike = any(_likeness(block, field) in found for field, found in refused.items())
+        is_alike = any(_match_key(block, field) in found for field, found in refused.items())
         return in_plain_form(block) if is_alike else None
 
     description = "Put its words, or a marked stand-in, wherever the refused content is."
@@ -81,7 +81,7 @@ def replace_refused(draft: Draft, error: str, suspects: Sequence[Suspect]) -> No
 
 def new_content(window: Window) -> list[Suspect]:
     """The blocks that the API has never accepted: only the media, if there are any."""
-    messages = [each for each in blame.unanswered(window.sent) if each.number]
+    messages = [each for each in api_errors.unanswered(window.sent) if each.number]
     blocks = [(each, block) for each in messages for block in each.facts.blocks]
     media = [pair for pair in blocks if pair[1].flags & (HAS_MEDIA | HAS_REMOTE)]
     return [Suspect(*pair) for pair in media or blocks]
@@ -108,7 +108,7 @@ def summaries_to_text(draft: Draft) -> None:
     )
 
 
-def shed_oversized(draft: Draft, sent: Sequence[Message], limit: float) -> int:
+def remove_oversized(draft: Draft, sent: Sequence[Message], limit: float) -> int:
     """Take the largest blocks out of each message of over `limit` bytes. Gives the bytes saved."""
     saved = 0
     for message in (each for each in sent if len(each.raw) > limit and each.number):
@@ -116,19 +116,19 @@ def shed_oversized(draft: Draft, sent: Sequence[Message], limit: float) -> int:
         blocks = values["content"] = content_blocks(values)
         largest = sorted(blocks, key=lambda block: -len(wire.encode(block)))
         description = "Put a marked stand-in for what is too large to be sent at all."
-        saved += _shed(draft, description, largest, len(message.raw) - limit)
+        saved += _remove(draft, description, largest, len(message.raw) - limit)
     return saved
 
 
-def shed_oldest(draft: Draft, excess: float) -> int:
+def remove_oldest(draft: Draft, excess: float) -> int:
     """Take out the oldest tool results and media, up to `excess` bytes. Gives the bytes saved."""
     blocks = [block for _, message in draft.messages() for block in content_blocks(message)]
     oldest = [block for block in blocks if block["type"] in ("tool_result", *_MEDIA)]
     description = "Put marked stand-ins for the oldest tool results and media."
-    return _shed(draft, description, oldest, excess)
+    return _remove(draft, description, oldest, excess)
 
 
-def _shed(draft: Draft, description: str, blocks: list[Json], excess: float) -> int:
+def _remove(draft: Draft, description: str, blocks: list[Json], excess: float) -> int:
     saved = 0
     for block in blocks:
         if saved < excess and (size := len(wire.encode(block))) > _SMALL_BYTES:
@@ -145,7 +145,7 @@ def _shed(draft: Draft, description: str, blocks: list[Json], excess: float) -> 
 
 
 def _leave_out_thinking(draft: Draft, suspects: Sequence[Suspect]) -> None:
-    """The API took the thinking before the place that it names. What follows is bound to it."""
+    """Remove the refused thinking and all that is bound to it. The API took earlier thinking."""
     named = [each.message.number for each in suspects if each.block and each.block.type in THINKING]
     later = {id(each) for number, each in draft.messages() if number >= min(named, default=0)}
     draft.edit(
@@ -199,7 +199,7 @@ def _refused_field(error: str, part: Json, names: list[str]) -> tuple[str, ...] 
     return field if field and dig(part, *field) and not _MISMATCH.search(error) else None
 
 
-def _likeness(block: Json, field: tuple[str, ...] | None) -> bytes:
+def _match_key(block: Json, field: tuple[str, ...] | None) -> bytes:
     """What blocks with the same fault share: the refused value, or else all that they hold."""
     if field or block.get("source"):
         return wire.encode([block.get("type"), dig(block, *field or ["source"])])
