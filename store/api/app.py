@@ -1,4 +1,4 @@
-"""Putting the service together."""
+"""The Starlette application: routes, error handlers and middleware."""
 
 from functools import cache
 
@@ -10,11 +10,25 @@ from starlette.routing import Route
 
 from store.api import errors, monitoring, openapi, routes
 from store.api.routing import ROUTES, Service, json_response
-from store.config import Config
 from store.context import wire
 
 # Routes are tried in order, and every turn takes one of these.
 _HOT = (("POST", "/v1/conversations/{conversation_id}/runs"), ("POST", "/v1/messages"))
+_CORS_REQUEST_HEADERS = (
+    "authorization",
+    "content-type",
+    "idempotency-key",
+    "last-event-id",
+    "x-api-key",
+)
+_CORS_RESPONSE_HEADERS = (
+    "onrecord-call-id",
+    "onrecord-conversation-id",
+    "onrecord-run-id",
+    "retry-after",
+    "x-should-retry",
+)
+_PREFLIGHT_SECONDS = 7200
 _document = cache(lambda: wire.encode(openapi.document()))
 
 
@@ -25,37 +39,22 @@ def create_app(service: Service) -> Starlette:
         routes=[Route(each.path, each.respond, methods=[each.method]) for each in ordered],
         exception_handlers=errors.HANDLERS,
     )
-    app.add_route("/openapi.json", _describe)
+    app.add_route("/openapi.json", _openapi)
     app.router.redirect_slashes = False
     app.state.service = service
     app.add_middleware(monitoring.Timing)
-    _allow_origins(app, service.store.config)
-    return app
-
-
-async def _describe(request: Request) -> Response:
-    return json_response(_document())
-
-
-_SENT = ("authorization", "content-type", "idempotency-key", "last-event-id", "x-api-key")
-_READ = (
-    "onrecord-call-id",
-    "onrecord-conversation-id",
-    "onrecord-run-id",
-    "retry-after",
-    "x-should-retry",
-)
-_PREFLIGHT_SECONDS = 7200
-
-
-def _allow_origins(app: Starlette, config: Config) -> None:
-    if config.cors_origins:
+    if origins := service.store.config.cors_origins:
         app.add_middleware(
             CORSMiddleware,
             # An origin copied from an address bar has a slash that the browser will not send.
-            allow_origins=[origin.lower().rstrip("/") for origin in config.cors_origins],
+            allow_origins=[origin.lower().rstrip("/") for origin in origins],
             allow_methods=("GET", "POST", "PATCH", "DELETE"),
-            allow_headers=_SENT,
-            expose_headers=_READ,
+            allow_headers=_CORS_REQUEST_HEADERS,
+            expose_headers=_CORS_RESPONSE_HEADERS,
             max_age=_PREFLIGHT_SECONDS,
         )
+    return app
+
+
+async def _openapi(request: Request) -> Response:
+    return json_response(_document())

@@ -43,7 +43,7 @@ def answer(error: OnRecordError) -> Response:
 
 
 async def log_refusal(request: Request, error: OnRecordError) -> None:
-    """Log it if the caller is known. The route goes in as its template: a path can hold content."""
+    """Log a known caller's refusal under the route's template, since a path can hold content."""
     caller = getattr(request.state, "caller", None)
     if caller is not None and caller.tenant:
         asked = f"{request.method} {request.scope['route'].path}"

@@ -12,13 +12,7 @@ from concurrent.futures import CancelledError
 from contextlib import asynccontextmanager, suppress
 from functools import cache
 
-from prometheus_client import (
-    REGISTRY,
-    CollectorRegistry,
-    Counter,
-    Histogram,
-    start_http_server,
-)
+from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram, start_http_server
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -59,7 +53,7 @@ _token_series = cache(_tokens.labels)
 
 
 class Timing:
-    """Middleware. It names a request by its route, since a path or a query may hold content."""
+    """Middleware that times each request, under its route: a path or a query may hold content."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -68,31 +62,31 @@ class Timing:
         started = time.perf_counter()
         has_answered = False
 
-        async def noting(message: Message) -> None:
+        async def timed_send(message: Message) -> None:
             nonlocal has_answered
             if not has_answered:
                 has_answered = True
-                _note_request(scope, message["status"], time.perf_counter() - started)
+                _observe_request(scope, message["status"], time.perf_counter() - started)
             await send(message)
 
         try:
-            await self._app(scope, receive, noting)
+            await self._app(scope, receive, timed_send)
         except Exception:
             if not has_answered:
-                _note_request(scope, 500, time.perf_counter() - started)
+                _observe_request(scope, 500, time.perf_counter() - started)
             raise
 
 
 @asynccontextmanager
-async def watching(store: Store) -> AsyncIterator[None]:
+async def serve_metrics(store: Store) -> AsyncIterator[None]:
     """Note each call that ends here, and serve the metrics if a port is set."""
-    store.on_call_ended.append(_note_call)
+    store.on_call_ended.append(_observe_call)
     host, port = store.config.metrics_host, store.config.metrics_port
     if port is None:
         yield
         return
     registry = CollectorRegistry()
-    registry.register(_Scrape(store))
+    registry.register(_StoreCollector(store))
     try:
         server, _ = start_http_server(port, host, registry)
     except OSError as error:
@@ -105,8 +99,8 @@ async def watching(store: Store) -> AsyncIterator[None]:
         server.server_close()
 
 
-class _Scrape(Collector):
-    """Runs on the metrics server's thread, and asks the event loop for what is true now."""
+class _StoreCollector(Collector):
+    """Collects the metrics on the server's thread, asking the event loop for the gauges."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -140,7 +134,7 @@ class _Scrape(Collector):
         return gauges
 
 
-def _note_request(scope: Scope, status: int, seconds: float) -> None:
+def _observe_request(scope: Scope, status: int, seconds: float) -> None:
     method = scope["method"] if scope["method"] in _METHODS else "other"
     route = getattr(scope.get("route"), "path", "other")
     _request_series(method, route, status).observe(seconds)
@@ -150,7 +144,7 @@ def _note_request(scope: Scope, status: int, seconds: float) -> None:
         logger.log(level, "A request was answered.", extra={"fields": fields})
 
 
-def _note_call(call: Call) -> None:
+def _observe_call(call: Call) -> None:
     if call.source == "import":
         return  # It was made elsewhere, at another time.
     seconds = ((call.ended_at or clock.now()) - call.started_at) / clock.SECOND

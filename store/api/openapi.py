@@ -123,7 +123,7 @@ def _json(shape: Any, schemas: dict[Any, Json]) -> Json:
 
 
 def _alternatives(shape: Any) -> tuple[Any, ...]:
-    """msgspec describes no union of untagged structs, so each is described alone."""
+    """A union's members, or the type alone. msgspec describes no union of untagged structs."""
     is_union = typing.get_origin(shape) in (typing.Union, types.UnionType)
     return typing.get_args(shape) if is_union else (shape,)
 
@@ -133,7 +133,7 @@ def _name(reference: Json) -> str:
 
 
 def _without_null(schema: Json) -> Json:
-    """A query string has no null: an optional parameter is simply left out."""
+    """The schema without its null: in a query string, an optional parameter is left out."""
     others = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
     rest = {name: value for name, value in schema.items() if value is not None}
     if len(others) == 1:

@@ -34,7 +34,7 @@ _NOT_RELAYED = frozenset(
 
 
 class Relay(Response):
-    """Makes the call as it is sent, so that every way out passes through its recording."""
+    """A response that calls the model API as it is sent, and records the call however it ends."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Relay(Response):
             await _write(send, bytes(self._unsent), more=not self._has_ended)
             return
         if self._response and self._has_ended:
-            response = whole(self._response, bytes(self._unsent))
+            response = unstreamed(self._response, bytes(self._unsent))
         elif in_flight.is_stopping and exchange.error is None:
             message = "This process stopped before the model had answered. Try again."
             response = json_response(error_body(Unavailable.kind, message), Unavailable.status)
@@ -97,7 +97,7 @@ class Relay(Response):
         return exchange
 
     async def _call(self, receive: Receive) -> bool:
-        """True if it was cut short here: the client left, time ran out or the process stops."""
+        """Make the call. True if a hang-up, the deadline or a shutdown cut it short."""
         with suppress(TimeoutError):
             async with asyncio.timeout(
                 self._service.store.config.gateway_deadline_seconds
@@ -117,7 +117,7 @@ class Relay(Response):
         kind = response.headers.get("content-type", "")
         if response.status_code == 200 and "text/event-stream" in kind:
             self._is_streaming = True
-            headers = relayed(response) + self._ids()
+            headers = relayed_headers(response) + self._ids()
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def on_data(self, chunk: bytes, events: list[bytes]) -> None:
@@ -136,7 +136,7 @@ class Relay(Response):
         self._has_ended = True
 
     async def _stop_on_hang_up(self, receive: Receive) -> None:
-        """Leaving a stream is how a client cancels. An unstreamed call is seen to its end."""
+        """Cancel a streamed call when its client leaves. An unstreamed call is seen to its end."""
         if self._begun.call.request.settings.get("stream"):
             while (await receive())["type"] != "http.disconnect":
                 pass
@@ -147,14 +147,14 @@ class Relay(Response):
             self._limit.reschedule(0)
 
 
-def relayed(response: httpx2.Response) -> Headers:
+def relayed_headers(response: httpx2.Response) -> Headers:
     headers = ((name.lower(), value) for name, value in response.headers.raw)
     return [(name, value) for name, value in headers if name not in _NOT_RELAYED]
 
 
-def whole(upstream: httpx2.Response, body: bytes) -> Response:
+def unstreamed(upstream: httpx2.Response, body: bytes) -> Response:
     response = Response(body, upstream.status_code)
-    response.raw_headers += relayed(upstream)
+    response.raw_headers += relayed_headers(upstream)
     return response
 
 

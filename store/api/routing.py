@@ -20,8 +20,12 @@ from starlette.responses import Response
 
 from store.access import disclosures
 from store.access.keys import ApiKeys
-from store.api import displayed
-from store.context import wire
+from store.api import display_form
+from store.api.schemas import Form
+from store.context import display, wire
+from store.context.message import Body
+from store.context.settings import Notice
+from store.conversations import appending, conversations
 from store.errors import Forbidden, InvalidInput, OnRecordError, TooLarge, Unauthenticated
 from store.records import idempotency, ids, offload
 from store.records.callers import Caller, Role
@@ -42,6 +46,7 @@ READERS: Roles = WRITERS | AUDITORS
 USERS: Roles = frozenset({"user"})  # A route that admits them answers them in the display form.
 
 MAX_USER_BODY_BYTES = 32 << 20
+MAX_USER_MESSAGES = 100
 
 _NOBODY = Caller(0, "user", "", user="")
 
@@ -85,6 +90,25 @@ class RequestContext:
             if each.name not in names and getattr(given, each.name) != default:
                 raise Forbidden(f"{each.encode_name}: a user token may not set this.")
 
+    def is_display(self, form: Form) -> bool:
+        return self.is_user or form == "display"
+
+    async def read_messages(self, messages: Sequence[msgspec.Raw]) -> list[Body]:
+        """Parse a request's messages. A user token may send only a few, in the display form."""
+        if not self.is_user:
+            return await appending.read_bodies(messages)
+        if len(messages) > MAX_USER_MESSAGES:
+            raise TooLarge(f"messages: a user token sends at most {MAX_USER_MESSAGES} at once.")
+        checked = [display.from_user(raw, f"messages.{n}") for n, raw in enumerate(messages)]
+        return await appending.read_bodies(checked)
+
+    async def report(
+        self, conversation_id: str, notices: Sequence[Notice] = ()
+    ) -> conversations.ConversationReport | display_form.DisplayConversation:
+        """A conversation's report, in the form that the caller may read."""
+        report = await conversations.report(await self.conversation(conversation_id), notices)
+        return display_form.conversation(report) if self.is_user else report
+
     async def conversation(self, conversation_id: str) -> Snapshot:
         return await self.store.read(self.caller, ids.parse_conversation(conversation_id))
 
@@ -105,9 +129,7 @@ class Route:
     raw_body: Mapping[str, wire.Json]  # Media type -> schema, where the handler reads the body.
     headers: Mapping[str, str]  # Name -> description, of those that the handler reads.
     is_repeatable: bool  # Whether it honours an Idempotency-Key.
-    logged_as: (
-        str | None
-    )  # None if it shows nothing but ids and the answer to the caller's own run.
+    logged_as: str | None  # None if it shows only ids and the answer to the caller's own run.
     passes_query: bool  # Whether its query is the model API's to judge.
 
     async def respond(self, request: Request) -> Response:
@@ -120,7 +142,7 @@ class Route:
             return await self._handle(request, service, caller)
         except OnRecordError as error:
             if self.roles and caller.role == "user":
-                raise displayed.error(error) from error
+                raise display_form.error(error) from error
             raise
 
     async def _handle(self, request: Request, service: Service, caller: Caller) -> Response:

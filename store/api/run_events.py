@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from store.access.revocation import RevocationWatcher
-from store.api import displayed, errors
+from store.api import display_form, errors
 from store.calls import call_reports
 from store.context import display, wire
 from store.context.responses.exchange import content_of
@@ -34,14 +34,14 @@ from store.runs import live, run_reports
 from store.runs.run_reports import POLL_SECONDS
 
 _ID = re.compile(r"([0-9]{1,9})-([0-9]{1,9})(?:\.([0-9]{1,9}))?-([0-9]{1,9})")
-_STILL_HERE = b": waiting\n\n"
+_KEEP_ALIVE = b": waiting\n\n"
 _COMPACTING = frame("compacting", {"type": "compacting"})
 # A reply is stored a moment before the last of its live events reach the bus.
 _STRAGGLER_SECONDS = 1.0
 
 
 class EventPosition(NamedTuple):
-    """A reader has every message before `message`, and `events` events of that one."""
+    """A reader's place: it has every message before `message`, and `events` events of that one."""
 
     message: int = 0
     call: int = 0  # The attempt that those events are from; 0 for a replay.
@@ -57,7 +57,7 @@ class EventPosition(NamedTuple):
 
     @staticmethod
     def parse(event_id: str, run: Run) -> "EventPosition":
-        """An id from another run is refused: going on from it would skip events unnoticed."""
+        """Parse an event's id. One from another run is refused, since it would skip events."""
         if event_id == str(_END) and not run.is_open:
             return _END
         if found := _ID.fullmatch(event_id):
@@ -101,12 +101,12 @@ class EventReader:
                     if refusals:
                         raise refusals[0]
                     if events or time.monotonic() - sent_at > POLL_SECONDS / 2:
-                        yield events or _STILL_HERE
+                        yield events or _KEEP_ALIVE
                         sent_at = time.monotonic()
         except Unavailable:
             return  # The reader reconnects with its last id.
         except OnRecordError as error:
-            shown = displayed.error(error) if self._is_display else error
+            shown = display_form.error(error) if self._is_display else error
             yield frame("error", msgspec.to_builtins(errors.body(shown)))
 
     async def _events(self) -> AsyncIterator[bytes]:
@@ -120,7 +120,7 @@ class EventReader:
                     yield b""
                     continue
                 row = await run_reports.find_again(snapshot, self._run, row)
-                if snapshot.cached is not cached and await self._holds_lost_call():
+                if snapshot.cached is not cached and await self._has_lost_call():
                     yield self._reset()
                 cached = snapshot.cached
                 run = decode_run(row.state)
@@ -128,7 +128,7 @@ class EventReader:
                     yield events
                 if not run.is_open:
                     report, self._at = await run_reports.report(snapshot, row), _END
-                    shown = displayed.run(report) if self._is_display else report
+                    shown = display_form.run(report) if self._is_display else report
                     yield self._event("run_end", run=shown)
                     return
                 if run.call and not run.summarising:
@@ -149,13 +149,13 @@ class EventReader:
         for node in await snapshot.nodes([n for n in run.produced if n >= self._at.message]):
             (message,) = await snapshot.messages([node], keep=False)
             report = transcript.report(snapshot, node, message)
-            shown = displayed.message(report) if self._is_display else report
+            shown = display_form.message(report) if self._is_display else report
             if shown is None:  # A page need not keep an empty reply for a tool call.
                 yield self._reset()
                 self._at = EventPosition(node.number + 1)
                 continue
             call = node.span.call
-            is_live = call and self._holds(node.number, call)
+            is_live = call and self._has_part_of(node.number, call)
             if is_live:
                 age = max(0, clock.now() - node.span.created_at) / clock.SECOND
                 async for events in self._follow(self._at, _STRAGGLER_SECONDS - age):
@@ -167,7 +167,7 @@ class EventReader:
         if self._at.events and self._at.call != run.call:
             yield self._reset()
 
-    async def _holds_lost_call(self) -> bool:
+    async def _has_lost_call(self) -> bool:
         """Whether the reader has part of a reply whose call a failover has taken off the record."""
         if not (self._at.call and self._at.events):
             return False
@@ -181,7 +181,7 @@ class EventReader:
         name = live.log(self._conversation, call, attempt)
         with self._store.bus.listen(name) as grown:
             while True:
-                is_begun = self._holds(message, call)
+                is_begun = self._has_part_of(message, call)
                 # `reply_start` is the one event that is not in the log.
                 frames = await self._store.bus.read(name, self._at.events - 1 if is_begun else 0)
                 if not frames:
@@ -193,7 +193,7 @@ class EventReader:
                 if frames := frames[:-1] if has_ended else frames:
                     if not is_begun:
                         self._at = EventPosition(message, call, 0, attempt)
-                        frames = [self._opening(message, call), *frames]
+                        frames = [self._reply_start(message, call), *frames]
                     yield self._advance(frames)
                 if has_ended:
                     self._log = "ended"
@@ -201,7 +201,7 @@ class EventReader:
 
     async def _replay(self, snapshot: Snapshot, node: Node, raw: bytes) -> bytes:
         """A stored reply as the model's events. Other messages have none."""
-        reset = b"" if self._holds(node.number, 0) else self._reset()
+        reset = b"" if self._has_part_of(node.number, 0) else self._reset()
         if not node.span.call:
             return reset
         outcome = (await call_reports.numbered(snapshot, node.span.call)).outcome
@@ -209,15 +209,17 @@ class EventReader:
         frames = unfold(before.encode() + content_of(raw) + after.encode())
         had = self._at.events
         self._at = EventPosition(node.number, 0, had)
-        return reset + self._advance([self._opening(node.number, node.span.call), *frames][had:])
+        return reset + self._advance(
+            [self._reply_start(node.number, node.span.call), *frames][had:]
+        )
 
-    def _holds(self, message: int, call: int) -> bool:
+    def _has_part_of(self, message: int, call: int) -> bool:
         return self._at.events > 0 and (self._at.message, self._at.call) == (message, call)
 
     def _advance(self, frames: list[bytes]) -> bytes:
         source, had = self._at.source.encode(), self._at.events
         self._at = self._at._replace(events=had + len(frames))
-        shown = map(_displayed, frames) if self._is_display else frames
+        shown = map(_display_event, frames) if self._is_display else frames
         numbered = enumerate(shown, had + 1)
         return b"".join(b"id: %b-%d\n%b" % (source, n, f) for n, f in numbered if f)
 
@@ -227,7 +229,7 @@ class EventReader:
         self._at = self._at._replace(events=0)
         return self._event("reset", message_id=ids.message_id(self._conversation, self._at.message))
 
-    def _opening(self, message: int, call: int) -> bytes:
+    def _reply_start(self, message: int, call: int) -> bytes:
         data = {"type": "reply_start", "message_id": ids.message_id(self._conversation, message)}
         if not self._is_display:
             data["call_id"] = ids.call_id(self._conversation, call)
@@ -237,7 +239,7 @@ class EventReader:
         return b"id: %b\n%b" % (str(self._at).encode(), frame(name, {"type": name, **data}))
 
 
-def _displayed(event: bytes) -> bytes:
+def _display_event(event: bytes) -> bytes:
     """What an end user is shown of one event of a reply. For most, that is nothing."""
     name, data = parse_frame(event)
     if name == "compacting":

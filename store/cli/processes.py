@@ -53,7 +53,7 @@ class _Server(uvicorn.Server):
 async def running(config: Config, *, with_worker: bool) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(config))
-        await stack.enter_async_context(monitoring.watching(store))
+        await stack.enter_async_context(monitoring.serve_metrics(store))
         upstream = Upstream(store)
         stack.push_async_callback(upstream.close)
         worker = None

@@ -10,7 +10,7 @@ from store.access.administration import TenantReport, UserLimitsReport
 from store.access.keys import ApiKeys, KeyReport, key_report
 from store.access.tokens import Minted
 from store.api.routing import ADMINS, AUDITORS, WRITERS, RequestContext, route
-from store.api.shapes import Input, RawSettings
+from store.api.schemas import Input, RawSettings
 from store.context import wire
 from store.context.settings import Options, Settings
 from store.context.wire import Json

@@ -1,4 +1,4 @@
-"""Questions in both directions: from a block or a phrase to the calls, and from a call to them."""
+"""Audit questions: which calls saw a block or a phrase, and what one call saw."""
 
 import msgspec
 

@@ -39,35 +39,35 @@ async def list_calls(ctx: RequestContext, conversation_id: str, query: Paging) -
 @route("GET", "/v1/calls/{call_id}", READERS)
 async def get_call(ctx: RequestContext, call_id: str) -> CallReport:
     """Read a call's reports, usage, cost and adjustments."""
-    async with _reading(ctx, call_id, "read_call", "report") as call:
+    async with _logged_read(ctx, call_id, "read_call", "report") as call:
         return call.report()
 
 
 @route("GET", "/v1/calls/{call_id}/request", READERS, answer=Json)
 async def get_request(ctx: RequestContext, call_id: str) -> Response:
     """Read the exact bytes that were sent."""
-    async with _reading(ctx, call_id, "read_call", "request") as call:
+    async with _logged_read(ctx, call_id, "read_call", "request") as call:
         return json_response(await call.request())
 
 
 @route("GET", "/v1/calls/{call_id}/response", READERS, answer=Json)
 async def get_response(ctx: RequestContext, call_id: str) -> Response:
     """Read the response as one JSON message, or the error."""
-    async with _reading(ctx, call_id, "read_call", "response") as call:
+    async with _logged_read(ctx, call_id, "read_call", "response") as call:
         return json_response(await call.response())
 
 
 @route("GET", "/v1/calls/{call_id}/view", READERS)
 async def get_view(ctx: RequestContext, call_id: str, query: PassQuery) -> ViewReport:
     """Read what the model saw in one pass, by default the last."""
-    async with _reading(ctx, call_id, "read_view", "view") as call:
+    async with _logged_read(ctx, call_id, "read_view", "view") as call:
         return await views.report(call, query.number, query.version)
 
 
 @route("GET", "/v1/calls/{call_id}/cleared", READERS)
 async def get_cleared(ctx: RequestContext, call_id: str, query: PassQuery) -> ClearedReport:
     """Read each block that was sent and removed, with what removed it."""
-    async with _reading(ctx, call_id, "read_view", "cleared") as call:
+    async with _logged_read(ctx, call_id, "read_view", "cleared") as call:
         return await views.cleared(call, query.number, query.version)
 
 
@@ -78,10 +78,10 @@ async def get_usage(ctx: RequestContext, query: UsageQuery) -> UsageReport:
 
 
 @asynccontextmanager
-async def _reading(
+async def _logged_read(
     ctx: RequestContext, call_id: str, kind: str, part: str
 ) -> AsyncIterator[StoredCall]:
-    """The call. The read is logged once the block has succeeded."""
+    """Yield the call, and log the read once the block has succeeded."""
     call = await call_reports.read(ctx.store, ctx.caller, call_id)
     yield call
     detail = {"call": call.public_id, "part": part}

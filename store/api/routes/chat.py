@@ -5,10 +5,9 @@ from typing import Annotated
 import msgspec
 
 from store.access import disclosures
-from store.api import forms
-from store.api.displayed import DisplayConversation
+from store.api.display_form import DisplayConversation
 from store.api.routing import READERS, USERS, WRITERS, RequestContext, route
-from store.api.shapes import Input
+from store.api.schemas import Input
 from store.conversations import branches, conversations, forks
 from store.conversations.branches import Branching, BranchQuery
 from store.conversations.conversations import ConversationReport, Metadata, Title
@@ -67,4 +66,4 @@ async def fork_conversation(
 
     made = await ctx.store.create(ctx.caller, fork)
     disclosures.opened(made)
-    return await forms.conversation(ctx, ids.conversation_id(made))
+    return await ctx.report(ids.conversation_id(made))

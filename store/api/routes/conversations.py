@@ -7,10 +7,10 @@ from msgspec import UNSET, UnsetType
 
 from store.access import disclosures
 from store.access.disclosures import READ_TRANSCRIPT
-from store.api import displayed, forms
-from store.api.displayed import DisplayConversation, DisplayMessage
+from store.api import display_form
+from store.api.display_form import DisplayConversation, DisplayMessage
 from store.api.routing import READERS, USERS, WRITERS, RequestContext, route
-from store.api.shapes import Form, Input, RawMessage, RawSettings
+from store.api.schemas import Form, Input, RawMessage, RawSettings
 from store.context.settings import Notice, Options
 from store.conversations import conversations, listing, transcript
 from store.conversations.conversations import (
@@ -78,7 +78,7 @@ async def create_conversation(
         raise Forbidden("user: a user token creates conversations for its own user alone.")
     if not (ctx.is_user or body.settings):
         raise InvalidInput("settings: is required, with at least `model` and `max_tokens`.")
-    bodies = await forms.read_messages(ctx, body.messages)
+    bodies = await ctx.read_messages(body.messages)
     made: set[int] = set()
 
     async def create(change: Change) -> tuple[int, list[Notice]]:
@@ -96,7 +96,7 @@ async def create_conversation(
     conversation, notices = await ctx.store.create(ctx.caller, create)
     if conversation not in made:  # A repeated request is shown the conversation as it is now.
         disclosures.opened(conversation)
-    return await forms.conversation(ctx, ids.conversation_id(conversation), notices)
+    return await ctx.report(ids.conversation_id(conversation), notices)
 
 
 @route("GET", "/v1/conversations", READERS | USERS)
@@ -107,7 +107,7 @@ async def list_conversations(
     ctx.allow_users(query, "limit", "page", "user", "hidden", "since", "until")
     page = await listing.page(ctx.store, ctx.caller, query)
     if ctx.is_user:
-        return Page([displayed.conversation(each) for each in page.data], page.next_page)
+        return Page([display_form.conversation(each) for each in page.data], page.next_page)
     return page
 
 
@@ -116,7 +116,7 @@ async def get_conversation(
     ctx: RequestContext, conversation_id: str
 ) -> ConversationReport | DisplayConversation:
     """Read a conversation's settings and details."""
-    return await forms.conversation(ctx, conversation_id)
+    return await ctx.report(conversation_id)
 
 
 @route("PATCH", "/v1/conversations/{conversation_id}", WRITERS | USERS)
@@ -138,7 +138,7 @@ async def update_conversation(
         return []
 
     notices = await ctx.change(conversation_id, update)
-    return await forms.conversation(ctx, conversation_id, notices)
+    return await ctx.report(conversation_id, notices)
 
 
 @route("DELETE", "/v1/conversations/{conversation_id}", WRITERS | USERS)
@@ -152,7 +152,7 @@ async def hide_conversation(
 @route("POST", "/v1/conversations/{conversation_id}/messages", WRITERS, logged_as=None)
 async def append_messages(ctx: RequestContext, conversation_id: str, body: NewMessages) -> Appended:
     """Add messages without calling the model."""
-    bodies = await forms.read_messages(ctx, body.messages)
+    bodies = await ctx.read_messages(body.messages)
 
     async def append(change: Change) -> tuple[int, list[int]]:
         numbers = await conversations.append(
@@ -186,8 +186,8 @@ async def list_messages(
     still have a `next_page`.
     """
     page = await transcript.page(await ctx.conversation(conversation_id), query)
-    if forms.is_display(ctx, query.form):
-        return Page(displayed.messages(page.data), page.next_page)
+    if ctx.is_display(query.form):
+        return Page(display_form.messages(page.data), page.next_page)
     return page
 
 

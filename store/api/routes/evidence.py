@@ -62,7 +62,7 @@ async def export(ctx: RequestContext, query: ExportQuery) -> Response:
 async def download(
     store: Store, caller: Caller, scope: Scope, from_size: int | None = None
 ) -> Response:
-    """The bundle is finished before it is sent, so a failure is an error and never half a file."""
+    """Send a bundle. It is finished first, so that a failure is an error and never half a file."""
     with ExitStack() as stack:
         file = stack.enter_context(tempfile.TemporaryFile())
         await bundles.export(store, caller, scope, file, from_size)

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from store.api import relay, shapes
+from store.api import relay, schemas
 from store.api.relay import Relay
 from store.api.routing import WRITERS, RequestContext, read_body, route
 from store.context.headers import API_VERSION, VERSION, WORKSPACE
@@ -22,7 +22,7 @@ from store.upstream.capture import Capture
 from store.upstream.client import MESSAGES, Outgoing
 from store.usage import limits
 
-_REQUEST = {"application/json": shapes.MESSAGES_REQUEST}
+_REQUEST = {"application/json": schemas.MESSAGES_REQUEST}
 _HEADERS = {
     "onrecord-conversation": "The id of a conversation, or your own name for it.",
     "onrecord-user": "Whose conversation it is. The default is `metadata.user_id`.",
@@ -31,10 +31,10 @@ _HEADERS = {
 }
 _EVENTS = {"text/event-stream": "The API's own events, if the request has `stream`."}
 
-_passing = partial(route, repeatable=False, logged_as=None, passes_query=True)
+_gateway_route = partial(route, repeatable=False, logged_as=None, passes_query=True)
 
 
-@_passing(
+@_gateway_route(
     "POST",
     MESSAGES,
     WRITERS,
@@ -49,7 +49,7 @@ async def create_message(ctx: RequestContext) -> Response:
     The response has two more headers: `onrecord-call-id` and `onrecord-conversation-id`.
     """
     body = await read_body(ctx.request)
-    headers = await _forwarded(ctx)
+    headers = await _upstream_headers(ctx)
     betas = read_betas(headers.get("anthropic-beta", ""))
     policy = (await ctx.store.tenants.get(ctx.caller.tenant)).policy
     adjustments = []
@@ -58,7 +58,7 @@ async def create_message(ctx: RequestContext) -> Response:
         headers["anthropic-beta"] = ",".join([*betas, BINDING_BETA])
     split = partial(Incoming.of, body, headers, adjustments)
     incoming = await offload.for_messages([body], split)
-    user, name = _text(ctx, "onrecord-user"), _text(ctx, "onrecord-conversation")
+    user, name = _header_text(ctx, "onrecord-user"), _header_text(ctx, "onrecord-conversation")
 
     async def begin(change: Change, placed: Placement) -> StartedCall:
         await limits.admit(change, placed.request)
@@ -72,19 +72,19 @@ async def create_message(ctx: RequestContext) -> Response:
     return Relay(ctx.service, ctx.caller, arrival, begun, outgoing)
 
 
-@_passing("POST", f"{MESSAGES}/count_tokens", WRITERS, answer=Json, raw_body=_REQUEST)
+@_gateway_route("POST", f"{MESSAGES}/count_tokens", WRITERS, answer=Json, raw_body=_REQUEST)
 async def count_message_tokens(ctx: RequestContext) -> Response:
     """Have the model API count a request's tokens. No model reads it, so it is not recorded."""
     return await _pass_on(ctx, f"{MESSAGES}/count_tokens", await read_body(ctx.request))
 
 
-@_passing("GET", "/v1/models", WRITERS, answer=Json)
+@_gateway_route("GET", "/v1/models", WRITERS, answer=Json)
 async def list_models(ctx: RequestContext) -> Response:
     """List the model API's models."""
     return await _pass_on(ctx, "/v1/models")
 
 
-@_passing("GET", "/v1/models/{model_id}", WRITERS, answer=Json)
+@_gateway_route("GET", "/v1/models/{model_id}", WRITERS, answer=Json)
 async def get_model(ctx: RequestContext, model_id: str) -> Response:
     """Read what the model API says of a model."""
     if not model_id.strip("."):
@@ -92,7 +92,7 @@ async def get_model(ctx: RequestContext, model_id: str) -> Response:
     return await _pass_on(ctx, f"/v1/models/{quote(model_id, safe='')}")
 
 
-@_passing("POST", f"{MESSAGES}/batches", WRITERS)
+@_gateway_route("POST", f"{MESSAGES}/batches", WRITERS)
 async def refuse_batch(ctx: RequestContext) -> Response:
     """Always refused: the requests of a batch would reach a model unrecorded."""
     raise Forbidden(
@@ -103,16 +103,16 @@ async def refuse_batch(ctx: RequestContext) -> Response:
 
 
 async def _pass_on(ctx: RequestContext, path: str, body: bytes | None = None) -> Response:
-    upstream, headers, capture = ctx.service.upstream, await _forwarded(ctx), Capture()
+    upstream, headers, capture = ctx.service.upstream, await _upstream_headers(ctx), Capture()
     with capture.faults():
         response = await upstream.open(
             ctx.caller.tenant, Outgoing(_with_query(ctx, path), body, headers)
         )
-        return relay.whole(response, await response.aread())
+        return relay.unstreamed(response, await response.aread())
     return relay.failure(capture.exchange())
 
 
-async def _forwarded(ctx: RequestContext) -> dict[str, str]:
+async def _upstream_headers(ctx: RequestContext) -> dict[str, str]:
     """The `anthropic-*` headers. Nothing else goes upstream, least of all the client's key."""
     given = ctx.request.headers
     headers = {
@@ -131,7 +131,7 @@ def _with_query(ctx: RequestContext, path: str) -> str:
     return f"{path}?{query}" if query else path
 
 
-def _text(ctx: RequestContext, name: str) -> str:
+def _header_text(ctx: RequestContext, name: str) -> str:
     try:
         return ctx.request.headers.get(name, "").encode("latin-1").decode()
     except UnicodeDecodeError:

@@ -4,7 +4,7 @@ import msgspec
 
 from store.access.disclosures import READ_TRANSCRIPT
 from store.api.routing import READERS, WRITERS, RequestContext, route
-from store.api.shapes import Input, RawMessage
+from store.api.schemas import Input, RawMessage
 from store.conversations import appending
 from store.records import ids
 from store.runs import preview, repairs, run_reports

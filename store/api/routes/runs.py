@@ -8,10 +8,10 @@ from starlette.responses import Response, StreamingResponse
 
 from store.access import disclosures
 from store.access.disclosures import READ_TRANSCRIPT
-from store.api import displayed, forms, run_events
-from store.api.displayed import DisplayRun
+from store.api import display_form, run_events
+from store.api.display_form import DisplayRun
 from store.api.routing import READERS, USERS, WRITERS, RequestContext, json_response, route
-from store.api.shapes import Form, Input, RawMessage
+from store.api.schemas import Form, Input, RawMessage
 from store.context import headers, wire
 from store.context.history import summaries
 from store.context.settings import Preserve, Turns
@@ -30,7 +30,7 @@ EVENTS = {
     " `message_stored`; `compacting` and `reset` where they apply; `run_end`. Each has an id to"
     " resume from. The response's header `onrecord-run-id` names the run."
 }
-_RESUMING = {"Last-Event-ID": "The id of the last event that was received."}
+_RESUME_HEADER = {"Last-Event-ID": "The id of the last event that was received."}
 CANCEL_SECONDS = 5  # How long a cancel waits for the worker to stop, before it answers anyway.
 
 
@@ -79,7 +79,7 @@ async def create_run(
     ctx: RequestContext, conversation_id: str, body: NewRun, query: FormQuery
 ) -> Response:
     """Have a worker answer. A run that fails is still a 200."""
-    bodies = await forms.read_messages(ctx, body.messages)
+    bodies = await ctx.read_messages(body.messages)
     asked = Submission(
         bodies, body.expected_head, body.parent_id, body.on_busy, body.close_tool_calls
     )
@@ -123,8 +123,8 @@ async def list_runs(
 ) -> Page[RunReport] | Page[DisplayRun]:
     """List a conversation's runs, oldest first."""
     page = await run_reports.page(await ctx.conversation(conversation_id), query)
-    if forms.is_display(ctx, query.form):
-        return Page([displayed.run(each) for each in page.data], page.next_page)
+    if ctx.is_display(query.form):
+        return Page([display_form.run(each) for each in page.data], page.next_page)
     return page
 
 
@@ -133,7 +133,7 @@ async def get_run(ctx: RequestContext, run_id: str, query: FormQuery) -> RunRepo
     """Read a run as it stands."""
     snapshot, number = await ctx.store.read_part(ctx.caller, "run", run_id)
     report = await run_reports.report(snapshot, await run_reports.find(snapshot, number))
-    return forms.run(ctx, report, query.form)
+    return _in_form(ctx, report, query.form)
 
 
 @route(
@@ -141,7 +141,7 @@ async def get_run(ctx: RequestContext, run_id: str, query: FormQuery) -> RunRepo
     "/v1/runs/{run_id}/events",
     READERS | USERS,
     other_media=EVENTS,
-    headers=_RESUMING,
+    headers=_RESUME_HEADER,
     logged_as=READ_TRANSCRIPT,
 )
 async def follow_run(ctx: RequestContext, run_id: str, query: Cursor) -> Response:
@@ -162,18 +162,18 @@ async def cancel_run(ctx: RequestContext, run_id: str, query: FormQuery) -> RunR
     except NotFound:
         raise ids.missing("run", run_id) from None
     report = await run_reports.wait(ctx.store, ctx.caller, conversation, number, CANCEL_SECONDS)
-    return forms.run(ctx, report, query.form)
+    return _in_form(ctx, report, query.form)
 
 
 async def start(
     ctx: RequestContext,
     conversation_id: str,
-    delivery: AnswerMode,
+    mode: AnswerMode,
     submit: Callable[[Change], Awaitable[Run]],
     form: Form = "full",
 ) -> Response:
     """Submit a run, and answer in the way that was asked for."""
-    if delivery.stream and delivery.background:
+    if mode.stream and mode.background:
         raise InvalidInput("background: give either this or `stream`.")
     for field, name in headers.FIELDS.items():
         if name != headers.VERSION and name in ctx.request.headers:
@@ -192,11 +192,15 @@ async def start(
     conversation = ids.parse_conversation(conversation_id)
     if not made:  # A repeated request is shown a run that another key may have started.
         disclosures.opened(conversation)
-    if delivery.stream:
+    if mode.stream:
         return _stream(ctx, conversation, number, form)
-    patience = 0 if delivery.background else None
+    patience = 0 if mode.background else None
     report = await run_reports.wait(ctx.store, ctx.caller, conversation, number, patience)
-    return json_response(wire.encode(forms.run(ctx, report, form)))
+    return json_response(wire.encode(_in_form(ctx, report, form)))
+
+
+def _in_form(ctx: RequestContext, report: RunReport, form: Form) -> RunReport | DisplayRun:
+    return display_form.run(report) if ctx.is_display(form) else report
 
 
 def _stream(
@@ -206,7 +210,7 @@ def _stream(
     form: Form,
     after: run_events.EventPosition | None = None,
 ) -> Response:
-    is_display = forms.is_display(ctx, form)
+    is_display = ctx.is_display(form)
     reader = run_events.EventReader(ctx.store, ctx.caller, conversation, number, after, is_display)
     headers = {
         "onrecord-run-id": ids.run_id(conversation, number),

@@ -14,7 +14,7 @@ from store.records.run_state import RunError, Status
 from store.runs.run_reports import RunReport
 
 # Errors that speak only of the request itself, and of ids that the user can read anyway.
-_OWN_WORDS = frozenset(
+_SAFE_CODES = frozenset(
     {
         None,
         "busy",
@@ -27,7 +27,7 @@ _OWN_WORDS = frozenset(
         "token_expired",
     }
 )
-_OTHER_WORDS = {
+_SAFE_MESSAGES = {
     "budget_exceeded": "The usage limit has been reached. Try again later.",
     "concurrency_limit": "Too many answers are being written at once. Try again shortly.",
     "overloaded_error": "The model is overloaded. Try again shortly.",
@@ -90,7 +90,7 @@ def conversation(full: ConversationSummary) -> DisplayConversation:
 
 
 def message(full: MessageReport) -> DisplayMessage | None:
-    """None for a message with nothing to show."""
+    """A message in the display form, or None if it has nothing to show."""
     content = display.blocks(full.role, msgspec.json.decode(full.content), full.origin)
     if not content:
         return None
@@ -133,15 +133,15 @@ def run(full: RunReport) -> DisplayRun:
 
 def error(full: OnRecordError) -> OnRecordError:
     """The same refusal, in words that give away nothing of the settings, history or spending."""
-    if full.status < 500 and full.code in _OWN_WORDS:
+    if full.status < 500 and full.code in _SAFE_CODES:
         return full
-    words = _OTHER_WORDS.get(full.code or "", _FAILED)
+    words = _SAFE_MESSAGES.get(full.code or "", _FAILED)
     if isinstance(full, LimitReached):
         return LimitReached(words, code=full.code or "", retry_after=full.retry_after)
     return type(full)(words, code=full.code)
 
 
 def _run_error(kind: str) -> RunError:
-    if kind in _OTHER_WORDS:
-        return RunError(kind, _OTHER_WORDS[kind])
+    if kind in _SAFE_MESSAGES:
+        return RunError(kind, _SAFE_MESSAGES[kind])
     return RunError("api_error", _FAILED)

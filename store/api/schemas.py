@@ -1,4 +1,4 @@
-"""What requests share, with JSON that is kept in its own bytes described for OpenAPI."""
+"""Types that requests share, and OpenAPI schemas for the JSON that is kept as raw bytes."""
 
 from typing import Annotated, Literal
 
