@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from store.audit.visibility import REPLY, CallView, Fate
+from store.audit.visibility import REPLY, CallView, Visibility
 from store.calls.call_reports import StoredCall
 from store.console import content, wording
 from store.console.content import ShownBlock
@@ -17,15 +17,15 @@ PAGE_MESSAGES = 60
 
 
 class StateCount(NamedTuple):
-    fate: Fate
-    messages: int  # That have a block in this state.
+    visibility: Visibility
+    messages: int  # How many have a block in this state.
     newest: int
 
 
 class Pair(NamedTuple):
     said: ShownBlock | None  # None if only the request has it.
     sent: ShownBlock
-    fate: Fate
+    visibility: Visibility
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +36,11 @@ class Line:
     is_reply: bool = False
 
     @property
-    def replacement(self) -> Fate | None:
-        """Its one fate, if a summary stands in for all of it."""
-        fates = {pair.fate for pair in self.pairs}
-        fate = fates.pop() if len(fates) == 1 and self.number else None
-        return fate if fate and fate.state == "compacted" else None
+    def replacement(self) -> Visibility | None:
+        """The visibility that all its blocks share, if a summary stands in for all of it."""
+        visibilities = {pair.visibility for pair in self.pairs}
+        visibility = visibilities.pop() if len(visibilities) == 1 and self.number else None
+        return visibility if visibility and visibility.state == "compacted" else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,14 +48,14 @@ class Passage:
     """Messages in a row that one summary replaced, or that none did."""
 
     lines: list[Line]
-    replacement: Fate | None
+    replacement: Visibility | None
     summary: ShownBlock | None
 
 
 @dataclass(frozen=True, slots=True)
 class Alignment:
     passages: list[Passage]
-    positions: range  # Of this page's messages among all, from 1.
+    positions: range  # This page's places among all the messages, from 1.
     total: int
     earlier: int | None  # A message on the page before.
     later: int | None
@@ -72,8 +72,8 @@ async def align(call: StoredCall, call_view: CallView, number: int | None, at: i
     reader = _Aligner(call, call_view, number)
     lines = await reader.lines(numbers[start:end], is_last=end == len(numbers))
     passages = [
-        Passage(list(group), fate, await reader.summary(fate.summary) if fate else None)
-        for fate, group in groupby(lines, key=lambda line: line.replacement)
+        Passage(list(group), by, await reader.summary(by.summary) if by else None)
+        for by, group in groupby(lines, key=lambda line: line.replacement)
     ]
     return Alignment(
         passages,
@@ -93,17 +93,18 @@ async def _messages_of(call: StoredCall) -> list[int]:
 
 
 def _counts(call_view: CallView, number: int | None, numbers: list[int]) -> list[StateCount]:
-    found: dict[Fate, list[int]] = {}
+    found: dict[Visibility, list[int]] = {}
     for message in numbers:
-        for fate in set(map(wording.look, call_view.blocks(message, number))):
-            found.setdefault(fate, []).append(message)
+        for visibility in set(map(wording.as_drawn, call_view.blocks(message, number))):
+            found.setdefault(visibility, []).append(message)
     found.pop(REPLY, None)
     return [
-        StateCount(fate, len(each), each[-1]) for fate, each in sorted(found.items(), key=_order)
+        StateCount(visibility, len(each), each[-1])
+        for visibility, each in sorted(found.items(), key=_order)
     ]
 
 
-def _order(counted: tuple[Fate, list[int]]) -> tuple[bool, Fate]:
+def _order(counted: tuple[Visibility, list[int]]) -> tuple[bool, Visibility]:
     return counted[0].state != "seen", counted[0]
 
 
@@ -116,17 +117,15 @@ class _Aligner:
     async def lines(self, numbers: list[int], *, is_last: bool) -> list[Line]:
         call_view, added, lines = self.call_view, self._added(), []
         async for node, message in transcript.scan(self.snapshot, numbers):
-            said = sent = content.pieces(message.raw, self.tools)
+            said = sent = content.shown_blocks(message.raw, self.tools)
             if (body := call_view.body_of(node.number)) not in (0, node.body):
-                sent = content.pieces((await self.snapshot.bodies([body]))[body].raw, self.tools)
-            fates = call_view.blocks(node.number, self.number)
-            pairs = [
-                Pair(
-                    said[index] if index < len(said) else None,
-                    piece,
-                    fates[min(index, len(fates) - 1)],
+                sent = content.shown_blocks(
+                    (await self.snapshot.bodies([body]))[body].raw, self.tools
                 )
-                for index, piece in enumerate(sent)
+            states = call_view.blocks(node.number, self.number)
+            pairs = [
+                Pair(said[n] if n < len(said) else None, block, states[min(n, len(states) - 1)])
+                for n, block in enumerate(sent)
             ]
             is_reply = node.number == self.call.row.reply
             if is_reply:
@@ -137,7 +136,7 @@ class _Aligner:
             lines += added.get(0, [])
         if is_last and not self.call.row.reply and (reply := await self.call.reply()):
             written = zip(
-                content.pieces(reply.raw, self.tools),
+                content.shown_blocks(reply.raw, self.tools),
                 call_view.reply_blocks(self.number),
                 strict=False,
             )
@@ -148,15 +147,15 @@ class _Aligner:
         """The summary in a message that this pass read. With 0, in a reply that is not stored."""
         if message:
             (stored,) = await self.snapshot.messages(await self.snapshot.nodes([message]))
-            raw, fates = stored.raw, self.call_view.blocks(message, self.number)
+            raw, visibilities = stored.raw, self.call_view.blocks(message, self.number)
         elif reply := await self.call.reply():
-            raw, fates = reply.raw, self.call_view.reply_blocks(self.number)
+            raw, visibilities = reply.raw, self.call_view.reply_blocks(self.number)
         else:
             return None
         read = [
             piece
-            for piece, fate in zip(content.pieces(raw, {}), fates, strict=False)
-            if piece.type == "compaction" and fate.may_be_seen
+            for piece, visibility in zip(content.shown_blocks(raw, {}), visibilities, strict=False)
+            if piece.type == "compaction" and visibility.may_be_seen
         ]
         return read[-1] if read else None
 
@@ -168,7 +167,7 @@ class _Aligner:
             raw, start = literal.encode(), self.call_view.layout.start(position)
             pairs = [
                 Pair(None, piece, self.call_view.at(start + piece.index, self.number))
-                for piece in content.pieces(raw, self.tools)
+                for piece in content.shown_blocks(raw, self.tools)
             ]
             follower = next((number for number in sent[position:] if number), 0)
             added.setdefault(follower, []).append(Line(0, read_facts(raw).role, pairs))

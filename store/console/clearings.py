@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from store.audit import timeline
-from store.audit.call_views import CallViews
+from store.audit.call_views import CallViewLoader
 from store.audit.timeline import Step
 from store.calls.call_reports import StoredCall
 from store.console import edits
 from store.context.billing.prices import Prices
 from store.context.models import base_name
 from store.conversations import listing
-from store.records import clock, ids
+from store.records import clock, ids, paging
 from store.records.callers import Caller
 from store.records.snapshot import Snapshot
 from store.records.store import Store
@@ -28,8 +28,8 @@ _AT_ONCE = 50
 
 @dataclass(frozen=True, slots=True)
 class ClearingEstimate:
-    extra_cost: int  # Of writing again what would have been read from the cache.
-    saving: int  # On the tokens that were no longer read.
+    extra_cost: int  # The cost of writing again what would have been read from the cache.
+    saving: int  # The cost of the tokens that were no longer read.
 
     @property
     def net(self) -> int:
@@ -45,8 +45,8 @@ class Clearing:
     simulated: bool
     freed_tokens: int  # 0 if the API reported none, as with a model's own removal of thinking.
     cache_write_tokens: int
-    rewritten_tokens: int  # Of those, the ones that were not new to the conversation.
-    calls: int  # That read the smaller context: this one and those up to the next summary.
+    rewritten_tokens: int  # The written tokens that were not new to the conversation.
+    calls: int  # The calls that read the smaller context, from this one to the next summary.
     was_cold: bool  # The cache may have expired anyway.
     estimate: ClearingEstimate | None
 
@@ -54,22 +54,24 @@ class Clearing:
 async def find(
     store: Store, caller: Caller, query: UsageQuery, skip: int = 0
 ) -> AsyncGenerator[Clearing, None]:
-    """Conversation by conversation, the most recently changed first, and newest first in each."""
+    """The clearings in scope, newest first, from the most recently changed conversation on."""
     first_day, last_day = query.days()
     async for snapshot in _conversations(store, caller, query):
         steps = await timeline.read(snapshot)
         found = [
             (step, calls)
-            for step, calls in _with_beneficiaries(steps)
+            for step, calls in _clearing_steps(steps)
             if first_day <= step.started_at // clock.DAY <= last_day
             and base_name(query.model or step.model) == base_name(step.model)
         ]
         for start in range(skip, len(found), _AT_ONCE):
             batch = found[start : start + _AT_ONCE]
             numbers = {number for step, _ in batch for number in (step.number, step.previous)}
-            opened = {call.row.number: call for call in await CallViews(snapshot).calls(numbers)}
+            opened = {
+                call.row.number: call for call in await CallViewLoader(snapshot).calls(numbers)
+            }
             for step, calls in batch:
-                yield _weigh(opened[step.number], opened.get(step.previous), calls, store.prices)
+                yield _clearing(opened[step.number], opened.get(step.previous), calls, store.prices)
         skip = max(skip - len(found), 0)
 
 
@@ -82,16 +84,13 @@ async def _conversations(
             yield snapshot
         return
     wanted = listing.ListQuery(user=query.user, was_cleared=True, hidden=None)
-    while True:
-        found = await listing.page(store, caller, wanted, has_calls(caller, query))
-        for conversation in found.data:
+    called = has_calls(caller, query)
+    async for page in paging.pages(lambda q: listing.page(store, caller, q, called), wanted):
+        for conversation in page.data:
             yield await store.read(caller, ids.parse_conversation(conversation.id))
-        if not found.next_page:
-            return
-        wanted.page = found.next_page
 
 
-def _with_beneficiaries(steps: list[Step]) -> list[tuple[Step, int]]:
+def _clearing_steps(steps: list[Step]) -> list[tuple[Step, int]]:
     found, calls = [], 0
     for step in reversed(steps):
         calls = 1 if step.compacted else calls + bool(step.context_tokens)
@@ -100,7 +99,9 @@ def _with_beneficiaries(steps: list[Step]) -> list[tuple[Step, int]]:
     return found
 
 
-def _weigh(call: StoredCall, previous: StoredCall | None, calls: int, prices: Prices) -> Clearing:
+def _clearing(
+    call: StoredCall, previous: StoredCall | None, calls: int, prices: Prices
+) -> Clearing:
     row, at = call.row, clock.shown(call.row.started_at)
     freed, written = edits.cleared_tokens(call.report()), row.cache_creation_input_tokens
     rewritten, was_cold = 0, False

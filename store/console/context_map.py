@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from store.audit import timeline
-from store.audit.call_views import CallViews
+from store.audit.call_views import CallViewLoader
 from store.audit.timeline import Step
-from store.audit.visibility import NOT_WRITTEN, OTHER_BRANCH, CallView, Fate
+from store.audit.visibility import NOT_WRITTEN, OTHER_BRANCH, CallView, Visibility
 from store.calls.call_reports import StoredCall
 from store.console import charts, content, edits, formats, wording
 from store.console.charts import Bar, Chart
 from store.console.content import ShownBlock
 from store.console.rendering import block_link, link
-from store.console.zooming import Zoom, named, split, widened, within
+from store.console.zoom import Zoom, named, split, widened, within
 from store.records import ids, spans
 from store.records.snapshot import Snapshot
 
@@ -73,7 +73,7 @@ class ContextMap:
     rows_per_label: int
     context: Chart
     cost: Chart
-    is_cost_partial: bool  # That of the whole conversation.
+    is_cost_partial: bool  # Some of the whole conversation's cost is unknown.
     moves: dict[str, str | None]  # Addresses of the maps next to this one and around it.
 
     @property
@@ -93,27 +93,27 @@ class ContextMap:
         return {event for column in self.columns for event in column.events}
 
     @property
-    def legend(self) -> list[Fate]:
+    def legend(self) -> list[Visibility]:
         """The states on the map, each once."""
         found = {s.state for column in self.columns for cell in column.cells for s in cell}
         return [
-            Fate(state, "none" if state == "unknown" else "derived")
+            Visibility(state, "none" if state == "unknown" else "derived")
             for state in _ORDER_OF
             if state in found - {"not_written"}
         ]
 
 
 async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
-    """None if the conversation has no call, or no message, to show."""
+    """Lay out the map. None if the conversation has no call, or no message, to show."""
     row = snapshot.row
     if not row.calls or not row.messages:
         return None
     steps = await timeline.read(snapshot)
     calls = within(zoom.first_call, zoom.last_call, row.calls)
     groups = split(calls, MAX_COLUMNS)
-    reader = CallViews(snapshot)
+    reader = CallViewLoader(snapshot)
     shown = await reader.calls([group[0] for group in groups])
-    views_of_calls = await reader.over(shown)
+    call_views = await reader.load(shown)
     first, last = zoom.first_message, zoom.last_message
     if len(calls) < row.calls:
         (final,) = await reader.calls([calls[-1]])
@@ -127,7 +127,7 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
     rows = [label.messages for label in labels]
     columns = [
         grid.column(steps[group[0] - 1 : group[-1]], call_view, rows)
-        for group, call_view in zip(groups, views_of_calls, strict=True)
+        for group, call_view in zip(groups, call_views, strict=True)
     ]
     per_label = -(-len(rows) // MAX_LABELS) or 1
     if per_label > 1:  # The rows are too thin for a line of text each.
@@ -192,17 +192,17 @@ class _Grid:
 
     def _band(self, call_view: CallView, calls: range, band: range) -> list[Stripe]:
         # Other branches are left blank: within a band they cannot be told from unused numbers.
-        fates = {
-            NOT_WRITTEN if fate == OTHER_BRANCH else wording.look(fate)
-            for fate in call_view.tally(band[0], band[-1])
+        visibilities = {
+            NOT_WRITTEN if visibility == OTHER_BRANCH else wording.as_drawn(visibility)
+            for visibility in call_view.tally(band[0], band[-1])
         }
-        ordered = sorted(fates, key=lambda fate: (_ORDER_OF[fate.state], fate.basis))
+        ordered = sorted(visibilities, key=lambda each: (_ORDER_OF[each.state], each.basis))
         if ordered == [NOT_WRITTEN]:
             return []
-        states = ", ".join(wording.label(fate).lower() for fate in ordered if fate != NOT_WRITTEN)
+        states = ", ".join(wording.label(each).lower() for each in ordered if each != NOT_WRITTEN)
         title = f"Call {call_view.call:,}, {named('message', band)}: {states}"
         href = self._closer(calls, band)
-        return [Stripe(fate.state, wording.grade(fate.basis), title, href) for fate in ordered]
+        return [Stripe(each.state, wording.grade(each.basis), title, href) for each in ordered]
 
     def _closer(self, calls: range, band: range) -> str:
         return self._address(calls, widened(band, MAX_LABELS, self.messages))
@@ -215,32 +215,32 @@ class _Grid:
 
 
 async def _labels(snapshot: Snapshot, messages: range) -> list[RowLabel]:
-    """A number that was set aside for a reply which never came has no message, and no row."""
+    """A label for each message. A number set aside for a reply that never came gets none."""
     found = await spans.overlapping(snapshot.database, snapshot.id, messages[0], messages[-1])
     nodes = [node for number in messages if (node := spans.node(found, number))]
     labels, tools = [], dict[str, str]()
     for message in await snapshot.messages(nodes, keep=False):
         number, role = message.number, message.facts.role
-        telling = max(content.pieces(message.raw, tools), key=_tellingness, default=None)
+        best = max(content.shown_blocks(message.raw, tools), key=_label_priority, default=None)
         href = link("messages", snapshot.message_id(number))
-        labels.append(RowLabel(range(number, number + 1), role, telling, href))
+        labels.append(RowLabel(range(number, number + 1), role, best, href))
     return labels
 
 
 def _message(call_view: CallView, message: int, call_id: str) -> list[Stripe]:
     """A stripe for each state among the message's blocks, leading to the first block in it."""
-    firsts: dict[Fate, int] = {}
-    for index, fate in enumerate(call_view.blocks(message)):
-        firsts.setdefault(wording.look(fate), index)
+    firsts: dict[Visibility, int] = {}
+    for index, visibility in enumerate(call_view.blocks(message)):
+        firsts.setdefault(wording.as_drawn(visibility), index)
     return [
         Stripe(
-            fate.state,
-            wording.grade(fate.basis),
-            f"Call {call_view.call:,}, message {message:,}: {wording.label(fate).lower()}",
+            visibility.state,
+            wording.grade(visibility.basis),
+            f"Call {call_view.call:,}, message {message:,}: {wording.label(visibility).lower()}",
             block_link(call_id, message, index),
         )
-        for fate, index in firsts.items()
-        if fate.state != "not_written"
+        for visibility, index in firsts.items()
+        if visibility.state != "not_written"
     ]
 
 
@@ -272,5 +272,5 @@ def _cost(column: Column) -> Bar:
     return Bar(title, column.href, {"compacted": cost, "spent": cost - compaction}, is_partial)
 
 
-def _tellingness(piece: ShownBlock) -> tuple[bool, bool, bool]:
+def _label_priority(piece: ShownBlock) -> tuple[bool, bool, bool]:
     return piece.type == "compaction", piece.type == "text", bool(piece.name)

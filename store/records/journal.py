@@ -100,7 +100,7 @@ class TenantChange:
         self.conversation, self.user = conversation, user
         return entry
 
-    def joined(self) -> list[Write]:
+    def unguarded_writes(self) -> list[Write]:
         """The writes, for a batch with another guard. A taken `seq` makes that batch stale too."""
         return [update(self.before, self.row), *self.writes]
 
@@ -168,7 +168,7 @@ async def change_tenant(
 
     async def attempt() -> T:
         change = await attempts.begin(caller)
-        if earlier := await idempotency.earlier(database, caller):
+        if earlier := await idempotency.earlier_result(database, caller):
             return earlier.result  # type: ignore[no-any-return]
         result = await work(change)
         change.writes += idempotency.remember(caller, change.conversation, result, user=change.user)

@@ -41,7 +41,7 @@ async def measure(store: Store, upstream: Upstream, caller: Caller, call_id: str
     await access_log.record(
         store, caller, "measure", {"call": call_id}, conversation=call.snapshot.id
     )
-    if earlier := await idempotency.earlier(store.database, caller):
+    if earlier := await idempotency.earlier_result(store.database, caller):
         return await views.report(call, version=earlier.result)
     outcome = await attempt(upstream, caller, call)
     if isinstance(outcome, Measurement):
@@ -58,8 +58,8 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
     probes: list[Probe] = []
     view = None
     try:
-        steps = experiment.conduct(first, call.recipe.settings(), sent, response)
-        view, cleared, seen = await _conduct(upstream, caller, call, steps, probes)
+        steps = experiment.run(first, call.recipe.settings(), sent, response)
+        view, cleared, seen = await _send_probes(upstream, caller, call, steps, probes)
         measurement = Measurement(True, "confirmed", probes, cleared, seen)
     except Inconclusive as outcome:
         measurement = Measurement(False, outcome.reason, probes)
@@ -73,7 +73,7 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
     async def work(change: Change) -> int:
         later = await view_versions.of_calls(change, [call.row.number])
         number = (later[-1].version if later else view_versions.FIRST) + 1
-        earlier = [view_versions.opened(row) for row in later]
+        earlier = [view_versions.decode(row) for row in later]
         version = _next_version(first, earlier, view, measurement)
         view_versions.add(change, call.row.number, number, version)
         return number
@@ -81,7 +81,7 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
     return await upstream.store.change(caller, call.snapshot.id, work)
 
 
-async def _conduct(
+async def _send_probes(
     upstream: Upstream,
     caller: Caller,
     call: StoredCall,
@@ -103,7 +103,7 @@ async def _conduct(
 
 
 async def _needed_betas(call: StoredCall) -> tuple[str, ...]:
-    """For a call that was imported without its headers."""
+    """The betas that a request needs, for a call that was imported without its headers."""
     features = frozenset(Window(await call.messages()).features)
     settings = Settings(wire.encode(call.recipe.settings()))
     return envelope(settings, Needs(features, binding_report=False)).betas
@@ -131,7 +131,7 @@ async def _probe(
 def _next_version(
     first: View, earlier: list[Version], found: View | None, outcome: Measurement
 ) -> Version:
-    """An inconclusive attempt takes nothing from an earlier one. A disagreement stands for good."""
+    """The version to store. An inconclusive attempt keeps the last view; a conflict voids all."""
     previous = earlier[-1].view if earlier else first
     if found is None:
         return Version(previous, outcome)

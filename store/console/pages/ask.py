@@ -5,7 +5,7 @@ from datetime import date
 from starlette.responses import Response
 
 from store.audit import phrase_questions, questions, timeline
-from store.audit.call_views import say_more_than_headline
+from store.audit.call_views import headline_omits_some
 from store.audit.phrase_questions import PhraseQuery
 from store.audit.scans import ScanQuery
 from store.console.routing import PageContext, page
@@ -19,7 +19,7 @@ class AskQuery(Paging, kw_only=True):
     phrase: str = ""
 
 
-class WideQuestion(AskQuery, kw_only=True):
+class ScanFilters(AskQuery, kw_only=True):
     user: User | None = None
     since: date | None = None
     until: date | None = None
@@ -41,13 +41,13 @@ async def ask_conversation(ctx: PageContext, conversation_id: str, query: AskQue
         conversation=summary(snapshot.row),
         query=query,
         history=history,
-        lists_transitions=history and say_more_than_headline(history.transitions),
+        lists_transitions=history and headline_omits_some(history.transitions),
         problem=problem,
     )
 
 
 @page("GET", "/ask")
-async def ask_widely(ctx: PageContext, query: WideQuestion) -> Response:
+async def scan_phrase(ctx: PageContext, query: ScanFilters) -> Response:
     found, problem = None, ""
     if query.phrase and not (query.user or query.since):
         problem = "This reads everything in its scope. Give a user, a first day, or both."
