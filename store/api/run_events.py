@@ -9,6 +9,7 @@ its own pace, so a slow one holds nothing up and nothing piles up for it.
 import re
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -72,24 +73,20 @@ class EventPosition(NamedTuple):
 _END = EventPosition(-1)
 
 
+@dataclass
 class EventReader:
-    def __init__(
-        self,
-        store: Store,
-        caller: Caller,
-        conversation: int,
-        run: int,
-        after: EventPosition | None,
-        is_display: bool,
-    ) -> None:
-        self._store = store
-        self._caller = caller
-        self._conversation = conversation
-        self._run = run
-        self._is_new = after is None
-        self._at = after or EventPosition()
-        self._is_display = is_display
-        self._log: Literal["ended", "lost", "quiet"] = "quiet"  # Why `_follow` last stopped.
+    """One reader's stream of a run's events, from the start or from `_after`."""
+
+    _store: Store
+    _caller: Caller
+    _conversation: int
+    _run: int
+    _after: EventPosition | None
+    _is_display: bool
+    _log: Literal["ended", "lost", "quiet"] = "quiet"  # Why `_follow` last stopped.
+
+    def __post_init__(self) -> None:
+        self._at = self._after or EventPosition()
 
     async def stream(self) -> AsyncIterator[bytes]:
         """The events as SSE, with a comment whenever there has been nothing to send for a while."""
@@ -110,7 +107,7 @@ class EventReader:
             yield frame("error", msgspec.to_builtins(errors.body(shown)))
 
     async def _events(self) -> AsyncIterator[bytes]:
-        if self._is_new:
+        if self._after is None:
             yield self._event("run_start", run_id=ids.run_id(self._conversation, self._run))
         row, cached = None, None
         with self._store.bus.listen(run_topic(self._conversation)) as moved:

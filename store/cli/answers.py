@@ -136,10 +136,8 @@ def _block_history(history: BlockHistory) -> RenderableType:
 def _changes(changes: Changes) -> RenderableType:
     grid = table("Change", "From", "To", "Before", "After")
     for each in changes.data:
-        first, last = (
-            _block(each.first_message_id, each.first_index),
-            _block(each.last_message_id, each.last_index),
-        )
+        first = _block(each.first_message_id, each.first_index)
+        last = _block(each.last_message_id, each.last_index)
         grid.add_row(_words(each.change), first, last, _fate(each.before), _fate(each.after))
     notes = {
         "The model changed.": changes.model_changed,

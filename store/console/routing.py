@@ -30,7 +30,6 @@ from store.conversations.conversations import ConversationSummary, summary
 from store.errors import OnRecordError, Unauthenticated
 from store.ledger.checkpoints import MAX_NOTE_LENGTH
 from store.records import ids
-from store.records.callers import Caller
 from store.records.snapshot import Snapshot
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Response]])
@@ -88,7 +87,11 @@ class PageRoute:
             back = str(frame["address"]) if self.method == "GET" else None
             response = redirect(link("sign-in", next=back if back != link() else None))
         except OnRecordError as error:
-            await self._log_refusal(request, frame["caller"], error)
+            if caller := frame["caller"]:
+                store, asked = request.app.state.service.store, f"{self.method} {self.path}"
+                scope = request.query_params.get("conversation", "")
+                named = [*request.path_params.values(), scope]
+                await refusal_log.record(store, caller, error, asked, named)
             response = rendering.render("error.html", frame | {"error": error}, error.status)
         for name, value in HEADERS.items():
             response.headers.setdefault(name, value)
@@ -124,14 +127,6 @@ class PageRoute:
         named = request.path_params.values()
         async with disclosures.logged(service.store, ctx.caller, kind, asked, named):
             return await self.handler(ctx, **arguments)
-
-    async def _log_refusal(
-        self, request: Request, caller: Caller | None, error: OnRecordError
-    ) -> None:
-        if caller:
-            named = [*request.path_params.values(), request.query_params.get("conversation", "")]
-            store = request.app.state.service.store
-            await refusal_log.record(store, caller, error, f"{self.method} {self.path}", named)
 
 
 PAGES: list[PageRoute] = []

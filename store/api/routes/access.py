@@ -86,10 +86,8 @@ async def revoke_tokens(ctx: RequestContext, query: OneUser) -> OneUser:
 @route("POST", "/v1/keys", ADMINS, repeatable=False)
 async def create_key(ctx: RequestContext, body: NewKey) -> CreatedKey:
     """Create a key. It is shown only in this answer, so a repeated request creates another."""
-    caller = ctx.caller
-    key, secret = await ctx.store.shared(ApiKeys).create(
-        caller, caller.tenant, body.role, body.name
-    )
+    keys = ctx.store.shared(ApiKeys)
+    key, secret = await keys.create(ctx.caller, ctx.caller.tenant, body.role, body.name)
     return CreatedKey(**msgspec.structs.asdict(key_report(key)), key=secret)
 
 

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 import zipfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 from typing import IO, Any
@@ -88,7 +88,7 @@ async def export(
         with writer.open(layout.RECORDS) as records:
             await writer.add_conversations(conversations, records)
             await writer.add_journal(_journal_of(tenant, scope, named), records)
-        return await writer.finish(scope, caller.actor, from_size)
+        return await writer.finish(caller.actor, from_size)
 
 
 async def _select(store: Store, caller: Caller, scope: Scope) -> tuple[int, list[int]]:
@@ -165,7 +165,7 @@ class _Writer:
         self._archive = archive
         self._pages = pages
         self._report = ReportPage(pages, scratch)
-        self._is_whole_user = scope.is_whole_user
+        self._scope = scope
         self._result = Verification()
         self._digests: dict[str, str] = {}
         self._to_prove: list[tuple[int, list[int]]] = []  # Chains, each with some of its events.
@@ -182,7 +182,7 @@ class _Writer:
     async def add_conversations(self, conversations: list[int], records: _Member) -> None:
         for conversation in conversations:
             await self._add_conversation(conversation, records)
-        if self._is_whole_user:
+        if self._scope.is_whole_user:
             self._report.add_users_files()
 
     async def _add_conversation(self, conversation: int, records: _Member) -> None:
@@ -194,7 +194,7 @@ class _Writer:
         written = 0
         async for event in history.events():
             for item in event.entries:
-                if item.kind == "memory_path" and not self._is_whole_user:
+                if item.kind == "memory_path" and not self._scope.is_whole_user:
                     item.record = None  # A conversation outside the bundle may have named the file.
             found = await replay.take(event)
             while written < min(history.bodies.highest, row.bodies):
@@ -211,15 +211,6 @@ class _Writer:
             raise Conflict(f"{replay.name} was erased during the export. Export again.")
 
     async def add_journal(self, conditions: list[Any], records: _Member) -> None:
-        async for event, previous, entry in self._journal(conditions):
-            logged = stored.journal_event(event, previous or chain.GENESIS, entry)
-            records.line(logged)
-            if check_journal_event(logged, self._result):
-                self._report.add_journal(entry)
-
-    async def _journal(
-        self, conditions: list[Any]
-    ) -> AsyncIterator[tuple[Event, bytes | None, JournalEntry]]:
         before = table(Event).alias().c
         previous = sa.select(before.hash).where(
             before.chain == _event.chain, before.seq == _event.seq - 1
@@ -236,10 +227,14 @@ class _Writer:
             self._to_prove.append((self._tenant, seqs := []))
             for row in rows:
                 entry = row_type(JournalEntry)(*row[split:])
-                yield row_type(Event)(*row[1:split]), row[0], entry
+                event = row_type(Event)(*row[1:split])
+                logged = stored.journal_event(event, row[0] or chain.GENESIS, entry)
+                records.line(logged)
+                if check_journal_event(logged, self._result):
+                    self._report.add_journal(entry)
                 seqs.append(after := entry.seq)
 
-    async def finish(self, scope: Scope, actor: str, from_size: int | None) -> Exported:
+    async def finish(self, actor: str, from_size: int | None) -> Exported:
         head, signer = await sealing.seal(self._store, self._tenant)
         prover = Prover(self._database, head)
         with self.open(layout.PROOFS) as proofs:
@@ -261,7 +256,7 @@ class _Writer:
         about = About(
             format=layout.FORMAT,
             tenant=(await self._store.tenants.get(self._tenant)).name,
-            scope=scope,
+            scope=self._scope,
             exported_at=clock.shown(clock.now()),
             exported_by=actor,
             key=str(signer.key),

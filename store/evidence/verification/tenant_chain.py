@@ -15,7 +15,7 @@ from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.retention import Disclosure, Hold
 from store.db.tables.tenants import Tenant
 from store.errors import Unavailable
-from store.evidence.findings import Verification
+from store.evidence.findings import Code, Verification
 from store.evidence.history import stored
 from store.evidence.history.replay import LinkCheck
 from store.evidence.history.structs import JournalEvent
@@ -67,9 +67,8 @@ class ChainCheck:
         for name, count in zip(("events", "journal entries"), counts, strict=True):
             if count != last:
                 message = f"The number of its own {name} is {count}; its chain has {last}."
-                self._result.fail(
-                    "unaccounted" if count > last else "missing", self._subject, message
-                )
+                code: Code = "unaccounted" if count > last else "missing"
+                self._result.fail(code, self._subject, message)
         links = LinkCheck(self._subject, self._result)
         async for page in stored.event_pages(self._database, self._tenant):
             bounds = {"tenant": self._tenant, "first": page[0].seq, "last": page[-1].seq}
