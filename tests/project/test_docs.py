@@ -72,3 +72,10 @@ def test_the_reference_names_every_page_and_route():
     assert [page for page in PAGES[1:] if name(page) not in readme] == []
     listed = set(re.findall(r"^\| `(\w+ /\S*)`", api, re.MULTILINE))
     assert listed == {f"{route.method} {route.path}" for route in ROUTES}
+
+
+def test_the_files_that_the_docs_name_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    named = set(re.findall(r"`((?:store|workers|tests|docs|scripts)/[\w./]*)`", text))
+    assert len(named) > 30
+    assert [path for path in named if not (ROOT / path).exists()] == []
