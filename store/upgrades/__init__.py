@@ -3,7 +3,8 @@
 An upgrade is a list of steps. A step does a bounded piece of work from a place, and gives the
 place to go on from, or None when it is done. Progress is saved after each piece, so a process that
 is killed loses little. Processes that start together all work at it, so a step must be safe to
-repeat, and to run beside itself or beside a process that has finished.
+repeat, and to run beside itself or beside a process that has finished. A step whose writes cannot
+be repeated gives them back as a Batch, which is committed together with its progress.
 """
 
 import asyncio
@@ -18,7 +19,8 @@ from store.db.statements import Query, changed, insert_missing, new, table, upda
 from store.db.tables.tenants import Instance, Tenant
 from store.errors import Misconfigured, Unavailable
 from store.records.store import Store
-from store.upgrades import stored_tokens, unlogged
+from store.upgrades import encrypting, stored_tokens, unlogged
+from store.upgrades.progress import Batch
 
 logger = logging.getLogger("onrecord")
 
@@ -32,13 +34,14 @@ async def _scrub(store: Store, _: str) -> None:
         raise Unavailable("SQLite's files cannot be rewritten while another program reads them.")
 
 
-# A database remembers how many it has had, so add steps at the end only.
-STEPS: tuple[Callable[[Store, str], Awaitable[str | None]], ...] = (
+# A database remembers how many it has had, so a later release adds its steps at the end.
+STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
+    encrypting.encrypt_rows,
     stored_tokens.in_conversations,
     stored_tokens.in_user_tokens,
-    _scrub,
     unlogged.inputs,
     unlogged.memory_writes,
+    _scrub,  # After every step that replaces plain text.
 )
 
 
@@ -72,7 +75,12 @@ async def _advance(store: Store) -> bool:
     if not place:
         logger.info("Upgrading the stored data: step %d of %d.", done + 1, len(STEPS))
     following = await STEPS[done](store, place)
-    value = f"{done + 1} " if following is None else f"{done} {following}"
-    with suppress(Stale):  # Another process has saved its progress first.
-        await database.commit([], update(row, changed(row, value=value), expect=("value",)))
+    batch = following if isinstance(following, Batch) else Batch(following or "", [])
+    saved = changed(row, value=f"{done + (following is None)} {batch.place}")
+    try:
+        with suppress(Stale):  # Another process has saved its progress first.
+            await database.commit(batch.writes, update(row, saved, expect=("value",)))
+    finally:
+        for key_id in batch.new_keys:  # That process will have made other keys with these ids.
+            database.encryption.forget(key_id)
     return True

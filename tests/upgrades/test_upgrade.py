@@ -123,11 +123,11 @@ async def test_a_store_of_the_first_release_is_upgraded_whole(released, new_worl
     await browser.run((await browser.post("/v1/conversations", {}))["id"], "Hello")
     assert last_token(world) == f"{SECRET}-bob"
 
-    # A process that was slower to start goes over it all again, and finds nothing to do.
+    # A process that was slower goes over the later steps again, and finds nothing to do.
     database = world.store.database
     events = len(await database.find(Event, actor=masking.ACTOR))
     progress = await database.get(Instance, name="upgrade")
-    await database.commit([update(progress, changed(progress, value="0 "))])
+    await database.commit([update(progress, changed(progress, value="1 "))])
     await upgrades.upgrade(world.store)
     assert len(await database.find(Event, actor=masking.ACTOR)) == events
     await world.erase(relayed)
