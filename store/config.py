@@ -1,5 +1,6 @@
 """What an operator can set, read from `ONRECORD_*` environment variables."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +23,8 @@ class Config(BaseSettings):
     database_url: SecretStr | None = None
     redis_url: SecretStr | None = None
     key_file: Path | None = None
+    master_key: str | None = None
+    previous_master_key: str | None = None
     prices_file: Path | None = None
     upstream_url: str = Field(PUBLIC_API, pattern=r"^https?://\S+$")
     upstream_api_key: SecretStr | None = Field(
@@ -58,6 +61,13 @@ class Config(BaseSettings):
     @classmethod
     def _is_an_upstream_key(cls, key: SecretStr | None) -> SecretStr | None:
         return key and SecretStr(check_upstream_key(key.get_secret_value()))
+
+    @field_validator("master_key", "previous_master_key")
+    @classmethod
+    def _names_a_master_key(cls, setting: str | None) -> str | None:
+        if setting is not None and not re.fullmatch(r"none|(file|aws-kms):.+", setting):
+            raise ValueError("must be `file:PATH`, `aws-kms:KEY` or `none`, not the key itself.")
+        return setting
 
     @field_validator("cors_origins", mode="before")
     @classmethod

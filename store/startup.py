@@ -1,12 +1,12 @@
 """Opening the store: connect, migrate the schema, check the key file, and upgrade stored data."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from store import bus, db, upgrades
 from store.config import Config
-from store.db import Database, Stale, schema
-from store.db.encryption import HASH_KEY, new_key
+from store.db import Database, master_keys, rewrapping, schema
+from store.db.master_keys import MasterKey
 from store.db.statements import insert_missing, new
 from store.db.tables.tenants import Instance
 from store.errors import Misconfigured
@@ -17,12 +17,13 @@ from store.records.store import Store
 
 @asynccontextmanager
 async def open_store(config: Config) -> AsyncIterator[Store]:
+    masters = _master_keys(config)
     async with AsyncExitStack() as stack:
         database = await db.connect(config.database, config.pool_size)
         stack.push_async_callback(database.close)
         await schema.migrate(database)
         keys = await _keys(config, database)
-        await _open_encryption(database)
+        await rewrapping.open_keys(database, masters)
         url = config.redis_url.get_secret_value() if config.redis_url else None
         store = Store(config, database, bus.connect(url, keys.fingerprint[:8]), keys)
         await store.bus.start()
@@ -32,11 +33,9 @@ async def open_store(config: Config) -> AsyncIterator[Store]:
         yield store
 
 
-async def _open_encryption(database: Database) -> None:
-    while not (found := await database.encryption.keys([HASH_KEY])):
-        with suppress(Stale):
-            await database.commit([new_key(HASH_KEY)])
-    database.encryption.hash_key = found[HASH_KEY]
+def _master_keys(config: Config) -> list[MasterKey | None]:
+    previous = [config.previous_master_key] if config.previous_master_key else []
+    return [master_keys.load(each) for each in (config.master_key, *previous)]
 
 
 async def _keys(config: Config, database: Database) -> Keyring:

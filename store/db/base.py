@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 
 from store.db.encryption import Encryption, Rows
 from store.db.statements import Query, Row, Statement, Write, lookup, row_type
+from store.db.tables.encryption import DataKey
 from store.errors import Unavailable
 
 T = TypeVar("T")
@@ -75,9 +76,18 @@ class Database(ABC):
         """
         given = [guard, *writes] if guard else writes
         batch = [(write.query.compiled(self.dialect), write.params) for write in given]
+        wrapper = self.encryption.wrapper
+        wrapping = wrapper.current
         arguments = await self.encryption.arguments(batch)
         bound = [(each.sql, values) for (each, _), values in zip(batch, arguments, strict=True)]
-        await self._commit(bound, guard is not None)
+        try:
+            await self._commit(bound, guard is not None)
+        except KeyTaken as error:
+            if error.table == DataKey.__tablename__:  # Perhaps the master key has been changed.
+                await wrapper.refresh()
+                if wrapper.current != wrapping:
+                    return await self.commit(writes, guard)
+            raise
 
     @abstractmethod
     async def _fetch(self, statement: Statement, arguments: list[Any]) -> Rows: ...

@@ -16,9 +16,19 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from store.db.column_types import Digest, Encrypted
-from store.db.statements import Query, Statement, Write, among, columns, guarded, insert, new, table
+from store.db.statements import (
+    GUARDED,
+    Query,
+    Statement,
+    Write,
+    among,
+    columns,
+    guarded,
+    param,
+    table,
+)
 from store.db.tables.encryption import DataKey
-from store.db.wrapping import WRAPPED_BYTES, KeyWrapper
+from store.db.wrapping import IS_CURRENT, WRAPPED_BYTES, KeyWrapper
 from store.errors import Corrupt
 
 Rows = Sequence[Sequence[Any]]
@@ -31,20 +41,28 @@ _ID_BYTES = 8
 _HEADER_BYTES = _ID_BYTES + 12
 _CACHED_KEYS = 20_000
 _CACHED_SECONDS = 300  # A key is dropped after twice this long without use.
-_DESTROYED = bytes(WRAPPED_BYTES)
+DESTROYED = bytes(WRAPPED_BYTES)
 
 _row = columns(DataKey)
 _KEYS = Query(sa.select(_row.id, _row.key).where(among(_row.id, "ids")))
-_DESTROY = guarded(sa.update(table(DataKey)).where(among(_row.id, "ids")).values(key=_DESTROYED))
+_DESTROY = guarded(sa.update(table(DataKey)).where(among(_row.id, "ids")).values(key=DESTROYED))
+# If its wrapping key has been retired, a new key takes the id of one that always exists. That fails
+# the batch with KeyTaken, and `Database.commit` wraps it again.
+_new_id = sa.case((IS_CURRENT, sa.cast(param("id"), sa.BigInteger)), else_=HASH_KEY)
+_new_row = sa.select(_new_id, sa.bindparam("key", type_=sa.LargeBinary)).where(GUARDED)
+_INSERT = Query(sa.insert(table(DataKey)).from_select(["id", "key"], _new_row))
 
 
 class _NewKey(bytes):
     """A data key on its way into the database, not yet wrapped."""
 
 
-def new_key(key_id: int) -> Write:
-    """Make a data key. Other writes of the same batch can already be encrypted under it."""
-    return insert(new(DataKey, id=key_id, key=_NewKey(os.urandom(32))))
+def new_key(key_id: int, *, under: str | None = None) -> Write:
+    """Make a data key. Other writes of the same batch can already be encrypted under it.
+
+    It is wrapped by the current wrapping key. Only a store's first key has to name one.
+    """
+    return Write(_INSERT, {"id": key_id, "key": _NewKey(os.urandom(32)), "wrapping": under})
 
 
 def destroy_keys(key_ids: Iterable[int]) -> Write:
@@ -54,7 +72,7 @@ def destroy_keys(key_ids: Iterable[int]) -> Write:
 
 class Encryption:
     def __init__(self, fetch: Callable[..., Awaitable[Rows]]) -> None:
-        self.wrapper = KeyWrapper()
+        self.wrapper = KeyWrapper(fetch)
         self.hash_key = b""
         self._fetch = fetch
         self._recent: Ciphers = {}
@@ -80,7 +98,7 @@ class Encryption:
     async def keys(self, key_ids: Collection[int]) -> dict[int, bytes]:
         """Read and unwrap data keys. One that is missing or destroyed is left out."""
         rows = await self._fetch(_KEYS, ids=list(key_ids))
-        return await self.wrapper.unwrap({n: key for n, key in rows if key != _DESTROYED})
+        return await self.wrapper.unwrap({n: key for n, key in rows if key != DESTROYED})
 
     async def ciphers(self, key_ids: Iterable[int]) -> Ciphers:
         """A cipher for each of these keys that exists, from this process's cache if it can."""
@@ -97,12 +115,15 @@ class Encryption:
         """Each statement's arguments as they are stored. KeyGone if one needs a missing key."""
         made: Ciphers = {}
         bound, plain = [], []
-        for statement, params in batch:
-            values = statement.arguments(params)
-            bound.append(values)
+        for statement, given in batch:
+            params = given
             if type(key := params.get("key")) is _NewKey:
                 made[params["id"]] = AESGCM(key)
-                values[values.index(key)] = self.wrapper.wrap(params["id"], key)
+                wrapping = params["wrapping"] or self.wrapper.current
+                wrapped = self.wrapper.wrap(wrapping, params["id"], key)
+                params = params | {"key": wrapped, "wrapping": wrapping}
+            values = statement.arguments(params)
+            bound.append(values)
             for place, kind in statement.hidden_arguments:
                 if (value := values[place]) is None:
                     continue
