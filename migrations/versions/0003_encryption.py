@@ -42,6 +42,7 @@ _INDEXES = {
 def upgrade() -> None:
     _data_keys()
     _encrypted_columns()
+    _keyed_hashes()
 
 
 def _data_keys() -> None:
@@ -78,3 +79,21 @@ def _encrypted_columns() -> None:
             "sqlite_where": sa.text(condition),
         }
         op.create_index(name, table, columns.split(), unique=name.endswith("_name"), **where)
+
+
+def _keyed_hashes() -> None:
+    """Empty the indexes, which are then rebuilt, and make idempotency's digests text to hash."""
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    for table in ("search_terms", "labels"):
+        op.execute(f"DELETE FROM {table}" if is_sqlite else f"TRUNCATE {table}")
+    if is_sqlite:
+        op.execute("INSERT INTO search_index (search_index) VALUES ('delete-all')")
+        op.execute(
+            "UPDATE idempotency SET key = tenant || ' ' || lower(hex(key)),"
+            " request = tenant || ' ' || lower(hex(request))"
+        )
+    with op.batch_alter_table("idempotency") as batch:
+        for name in ("key", "request"):
+            using = f"tenant || ' ' || encode({name}, 'hex')"
+            batch.alter_column(name, type_=sa.String, postgresql_using=using)
+        batch.add_column(sa.Column("key_id", sa.BigInteger, nullable=False, server_default="0"))

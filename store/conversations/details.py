@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from store.conversations import labels
+from store.conversations import labels, search_index
 from store.db import Database
 from store.db.statements import Query, Write, columns, insert, new, param
 from store.db.tables.conversations import Conversation, EarlierDetails
@@ -22,12 +22,13 @@ _NEXT_REPLACED = Query(
 
 class _DetailWrites:
     def writes(self, change: Change) -> Iterator[Write]:
-        """Keep the details that the change replaces, and index its metadata."""
+        """Keep the details that the change replaces, and index its metadata and title."""
         old = change.before
         if old.version and committed.details_differ(change.row, old):
             data = packs.compress(committed.details(old))
             yield insert(new(EarlierDetails, conversation=old.id, event=old.events + 1, data=data))
-        yield from labels.writes(old, change.row)
+        yield from labels.writes(change.database.encryption, old, change.row)
+        yield from search_index.title_writes(change.database.encryption, old, change.row)
 
 
 def update(change: Change, **values: object) -> None:

@@ -1,6 +1,5 @@
 """Finding conversations by their metadata. Each entry has a row, written with the change."""
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import sqlalchemy as sa
 
 from store.context import wire
 from store.db import Database, dialects
+from store.db.encryption import Encryption
 from store.db.statements import Query, Write, columns, delete, insert, new, param
 from store.db.tables.conversations import Conversation, Label
 
@@ -29,11 +29,13 @@ _has_label = sa.exists().where(
 _IN_SAMPLE = Query(sa.select(sa.func.count().filter(_has_label)).select_from(_recent))
 
 
-def writes(before: Conversation, after: Conversation) -> list[Write]:
+def writes(encryption: Encryption, before: Conversation, after: Conversation) -> list[Write]:
     """The writes that bring the index up to date with a change."""
     if before.labels == after.labels:
         return []
-    old, now = (_digests(row.tenant, msgspec.json.decode(row.labels)) for row in (before, after))
+    old, now = (
+        _digests(encryption, row.tenant, msgspec.json.decode(row.labels)) for row in (before, after)
+    )
     return [
         *(delete(Label, conversation=after.id, digest=digest) for digest in old - now),
         *(insert(new(Label, conversation=after.id, digest=digest)) for digest in now - old),
@@ -47,7 +49,7 @@ async def conditions(database: Database, tenant: int, wanted: Mapping[str, objec
     any other to start from. No planner knows which is which, so a sample decides.
     """
     found = []
-    for digest in _digests(tenant, wanted):
+    for digest in _digests(database.encryption, tenant, wanted):
         having = sa.select(_label.conversation).where(_label.digest == digest)
         if (await database.fetch(_IN_SAMPLE, tenant=tenant, digest=digest))[0][0] >= _COMMON:
             found.append(having.where(_label.conversation == _conversation.id).exists())
@@ -56,10 +58,10 @@ async def conditions(database: Database, tenant: int, wanted: Mapping[str, objec
     return found
 
 
-def _digests(tenant: int, metadata: Mapping[str, object]) -> set[int]:
+def _digests(encryption: Encryption, tenant: int, metadata: Mapping[str, object]) -> set[int]:
     found = set()
     for key, value in metadata.items():
         plain = int(value) if isinstance(value, float) and value.is_integer() else value
-        digest = hashlib.blake2b(wire.encode((tenant, key, plain)), digest_size=8).digest()
+        digest = encryption.hash(b"label\n" + wire.encode((tenant, key, plain)))[:8]
         found.add(int.from_bytes(digest, signed=True))
     return found

@@ -7,9 +7,10 @@ import msgspec
 import sqlalchemy as sa
 
 from store.db import Database
+from store.db.encryption import DAMAGED
 from store.db.statements import Write, columns, guarded, insert, new, param, table
 from store.db.tables.tenants import Idempotency
-from store.errors import Conflict, InvalidInput
+from store.errors import Conflict, Erased, InvalidInput
 from store.records import clock
 from store.records.callers import Caller, IdempotentRequest
 
@@ -34,16 +35,20 @@ def repeatable(key: str, user: str | None, route: str, body: bytes) -> Idempoten
     return IdempotentRequest(name.digest()[:_DIGEST_BYTES], request.digest()[:_DIGEST_BYTES])
 
 
-def remember(caller: Caller, conversation: int, result: object, user: str = "") -> list[Write]:
+def remember(
+    caller: Caller, conversation: int, result: object, *, key_id: int, user: str = ""
+) -> list[Write]:
+    """The write that records the request, with its result encrypted under the data key given."""
     if caller.repeatable is None:
         return []
     row = new(
         Idempotency,
         tenant=caller.tenant,
-        key=caller.repeatable.key,
-        request=caller.repeatable.request,
+        key=_in_tenant(caller, caller.repeatable.key),
+        request=_in_tenant(caller, caller.repeatable.request),
         created_at=clock.now(),
         conversation=conversation,
+        key_id=key_id,
         user=user,
         result=msgspec.json.encode(result),
     )
@@ -54,13 +59,22 @@ async def earlier_result(database: Database, caller: Caller) -> EarlierResult | 
     """The result of this very request, if it has been carried out before."""
     if caller.repeatable is None:
         return None
-    row = await database.get(Idempotency, tenant=caller.tenant, key=caller.repeatable.key)
+    row = await database.get(
+        Idempotency, tenant=caller.tenant, key=_in_tenant(caller, caller.repeatable.key)
+    )
     if row is None:
         return None
-    if row.request != caller.repeatable.request:
+    if row.request != database.encryption.digest(_in_tenant(caller, caller.repeatable.request)):
         message = "This Idempotency-Key was used for a different request. Use a new key for each."
         raise Conflict(message, code="idempotency_key_reused")
+    if row.result == DAMAGED.encode():
+        raise Erased("This request was carried out before, and its result has been erased.")
     return EarlierResult(msgspec.json.decode(row.result))
+
+
+def _in_tenant(caller: Caller, digest: bytes) -> str:
+    """What is hashed for a digest, so that the same request in two tenants does not look alike."""
+    return f"{caller.tenant} {digest.hex()}"
 
 
 async def expire(database: Database) -> None:

@@ -70,7 +70,7 @@ class TenantChange:
         self.now = clock.now()
         self.writes: list[Write] = []
         # What the last entry is about. Erasing that also erases the record of an Idempotency-Key.
-        self.conversation, self.user = 0, ""
+        self.conversation, self.user, self.key_id = 0, "", 0
 
     def record(
         self,
@@ -97,7 +97,7 @@ class TenantChange:
         commitment = chain.commit(entry.salt, kind, entry.seq, committed.journal(entry))
         event = committed.next_event(self.row, self.row.id, self.now, entry.actor, [commitment])
         self.writes += [encryption.new_key(entry.key_id), insert(entry), insert(event)]
-        self.conversation, self.user = conversation, user
+        self.conversation, self.user, self.key_id = conversation, user, entry.key_id
         return entry
 
     def unguarded_writes(self) -> list[Write]:
@@ -171,7 +171,9 @@ async def change_tenant(
         if earlier := await idempotency.earlier_result(database, caller):
             return earlier.result  # type: ignore[no-any-return]
         result = await work(change)
-        change.writes += idempotency.remember(caller, change.conversation, result, user=change.user)
+        change.writes += idempotency.remember(
+            caller, change.conversation, result, key_id=change.key_id, user=change.user
+        )
         await change.commit(database)
         return result
 

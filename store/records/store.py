@@ -78,7 +78,7 @@ class Store(Resources):
                 change = Change(self, cached, _owned(caller, conversation, cached), caller)
                 change.check_erasure(erased_too)
                 result = await work(change)
-                change.writes += idempotency.remember(caller, conversation, result)
+                change.writes += idempotency.remember(caller, change.id, result, key_id=change.id)
                 if await change.commit() or is_fresh:
                     return result
             except OnRecordError as error:
@@ -110,7 +110,7 @@ class Store(Resources):
         change = Change(self, CachedConversation(), row, caller)
         try:
             result = await work(change)
-            change.writes += idempotency.remember(caller, change.id, result)
+            change.writes += idempotency.remember(caller, change.id, result, key_id=change.id)
             await change.commit()
         except (Stale, OnRecordError):
             if earlier := await idempotency.earlier_result(self.database, caller):

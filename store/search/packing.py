@@ -14,8 +14,11 @@ from typing import NamedTuple
 import sqlalchemy as sa
 import zstandard
 
+from store.context import search_terms
 from store.context.message import Body
+from store.conversations import search_index
 from store.db import Database
+from store.db.encryption import Encryption
 from store.db.statements import (
     Query,
     Write,
@@ -34,7 +37,6 @@ from store.records import clock, ids, packs
 from store.records.callers import WORKER
 from store.records.change import Change
 from store.records.store import Store
-from store.search import search_index
 
 logger = logging.getLogger("onrecord.packing")
 
@@ -103,7 +105,9 @@ async def _step(store: Store, conversation: int) -> bool:
     snapshot = await store.read(WORKER, conversation)
     found = await snapshot.bodies(numbers, keep=False)
     bodies = [found[number] for number in numbers]
-    writes = await asyncio.to_thread(_rewrite, snapshot.row, chosen, bodies)
+    writes = await asyncio.to_thread(
+        _rewrite, store.database.encryption, snapshot.row, chosen, bodies
+    )
 
     async def replace(change: Change) -> None:
         # Every merge moves the version, so what is read here still holds if the change commits.
@@ -153,7 +157,9 @@ def _size(extents: Sequence[_Extent]) -> int:
     return sum(extent.size for extent in extents)
 
 
-def _rewrite(owner: Conversation, old: Sequence[_Extent], bodies: Sequence[Body]) -> list[Write]:
+def _rewrite(
+    encryption: Encryption, owner: Conversation, old: Sequence[_Extent], bodies: Sequence[Body]
+) -> list[Write]:
     first, gone = old[0].first, {extent.last for extent in old}
     compressor = zstandard.ZstdCompressor(level=_LEVEL, write_checksum=True)
     writes = [search_index.remove(owner.id, first, old[-1].last)]
@@ -164,5 +170,6 @@ def _rewrite(owner: Conversation, old: Sequence[_Extent], bodies: Sequence[Body]
             writes.append(update(replaced, pack))
         else:
             writes.append(insert(pack))
-        writes += search_index.add(owner, pack, bodies[pack.first - first : pack.last - first + 1])
+        said = map(search_terms.spoken, bodies[pack.first - first : pack.last - first + 1])
+        writes += search_index.add(encryption, owner, pack.first, pack.last, said)
     return [*writes, Write(_DELETE, {"conversation": owner.id, "lasts": list(gone)})]

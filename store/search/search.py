@@ -1,4 +1,4 @@
-"""Searching what users and the assistant said.
+"""Searching what users and the assistant said, and titles.
 
 The index only names candidates. Every hit is confirmed against the stored message, so a search is
 never behind a write and never wrong. Hits come by conversation, most recently changed first, and
@@ -16,7 +16,8 @@ import sqlalchemy as sa
 
 from store.access import access_log
 from store.context import display
-from store.conversations import listing
+from store.context.search_terms import Matcher, spoken
+from store.conversations import listing, search_index
 from store.conversations.conversations import ConversationSummary, summary
 from store.conversations.listing import ListQuery, MetadataFilter
 from store.db.statements import Query, among, columns, row_type, table
@@ -26,8 +27,6 @@ from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
 from store.records.spans import Node
 from store.records.store import Store
-from store.search import search_index, terms
-from store.search.terms import Matcher
 
 MAX_QUERY = 200
 _FEW = 2000
@@ -58,9 +57,9 @@ class Hit(msgspec.Struct):
     created_at: datetime
 
 
-class _FoundMessage(NamedTuple):
+class _Found(NamedTuple):
     owner: Conversation
-    node: Node
+    node: Node | None  # None where it is the title that matches.
     role: str
     snippet: str
 
@@ -81,17 +80,17 @@ async def messages(store: Store, caller: Caller, query: SearchQuery) -> Page[Hit
         within = (await store.read(caller, ids.parse_conversation(query.conversation_id))).id
     scope = ListQuery(user=user, metadata=query.metadata, limit=query.limit, page=query.page)
     extra = [_conversation.id == within] if within else []
-    found = await _find(store, caller, query.q, scope, extra, distinct=query.distinct)
+    found = await _find(store, caller, query.q, scope, extra, distinct=query.distinct, titles=False)
     await _log(store, caller, query.q, found, user, within)
-    return Page([_hit(match) for match in found.data], found.next_page)
+    return Page([_hit(match, match.node) for match in found.data if match.node], found.next_page)
 
 
 async def conversations(
     store: Store, caller: Caller, text: str, query: ListQuery, *extra: Any
 ) -> Page[ConversationSummary]:
-    """What `listing.page` gives, narrowed to the conversations in which a message matches."""
+    """What `listing.page` gives, narrowed to those whose title, or one message, matches."""
     text = text[:MAX_QUERY]
-    found = await _find(store, caller, text, query, extra, distinct=True)
+    found = await _find(store, caller, text, query, extra, distinct=True, titles=True)
     await _log(store, caller, text, found, query.user)
     return Page([summary(match.owner) for match in found.data], found.next_page)
 
@@ -100,7 +99,7 @@ async def _log(
     store: Store,
     caller: Caller,
     text: str,
-    found: Page[_FoundMessage],
+    found: Page[_Found],
     user: str | None,
     within: int = 0,
 ) -> None:
@@ -118,13 +117,14 @@ async def _find(
     extra: Sequence[Any],
     *,
     distinct: bool,
-) -> Page[_FoundMessage]:
+    titles: bool,
+) -> Page[_Found]:
     matcher = Matcher(text)
     start = scope.position(_Position, (2**63 - 1, 0, 0))
     if not matcher.terms:
         return Page([])
-    candidates = await _candidates(store, caller, matcher, scope, extra, start)
-    found: list[_FoundMessage] = []
+    candidates = await _candidates(store, caller, matcher, scope, extra, start, titles=titles)
+    found: list[_Found] = []
     end = start
     for _, theirs in groupby(_merge_adjacent(candidates), key=lambda candidate: candidate.owner.id):
         nodes: dict[int, Node] = {}
@@ -132,11 +132,12 @@ async def _find(
             if candidate.position(candidate.first) >= end:  # It has given its one hit.
                 break
             for body, role, snippet in await _confirm(store, matcher, candidate):
-                nodes = nodes or await _nodes_by_body(store, candidate.owner.id)
-                if body in nodes and candidate.position(body) < end:
+                if body != search_index.TITLE:
+                    nodes = nodes or await _nodes_by_body(store, candidate.owner.id)
+                if (body == search_index.TITLE or body in nodes) and candidate.position(body) < end:
                     if len(found) == scope.limit:
                         return Page(found, paging.token(end))
-                    found.append(_FoundMessage(candidate.owner, nodes[body], role, snippet))
+                    found.append(_Found(candidate.owner, nodes.get(body), role, snippet))
                     end = candidate.position(0 if distinct else body)
             end = min(end, candidate.position(candidate.first))
     return Page(found, paging.token(end) if len(candidates) == _MAX_CANDIDATES else None)
@@ -149,9 +150,13 @@ async def _candidates(
     scope: ListQuery,
     extra: Sequence[Any],
     start: _Position,
+    *,
+    titles: bool,
 ) -> list[_Candidate]:
     user = caller.user or scope.user
-    pack = search_index.candidates(store.database, caller.tenant, user, matcher.terms)
+    pack = search_index.candidates(
+        store.database, caller.tenant, user, matcher.terms, titles=titles
+    )
     order = (_conversation.updated_at, _conversation.id, pack.c.first)
     bounds = (sa.literal(value, sa.BigInteger) for value in start)
     listed = [*await listing.conditions(store, caller, scope), *extra]
@@ -195,7 +200,8 @@ def _merge_adjacent(candidates: Sequence[_Candidate]) -> list[_Candidate]:
     merged: list[_Candidate] = []
     for each in candidates:
         is_same_owner = merged and merged[-1].owner.id == each.owner.id
-        if is_same_owner and merged[-1].last - each.first < packs.MAX_BODIES:
+        is_pack = each.first != search_index.TITLE
+        if is_same_owner and is_pack and merged[-1].last - each.first < packs.MAX_BODIES:
             merged[-1] = merged[-1]._replace(first=each.first)
         else:
             merged.append(each)
@@ -206,6 +212,9 @@ async def _confirm(
     store: Store, matcher: Matcher, candidate: _Candidate
 ) -> list[tuple[int, str, str]]:
     """The number, role and snippet of each body that matches, newest first."""
+    if candidate.first == search_index.TITLE:
+        title = matcher.snippet(candidate.owner.title)
+        return [(search_index.TITLE, "", title)] if title else []
     numbers = range(candidate.last, candidate.first - 1, -1)
     bodies = await packs.read(store.database, candidate.owner.id, numbers)
 
@@ -213,7 +222,7 @@ async def _confirm(
         return [
             (number, body.facts.role, snippet)
             for number in numbers
-            if (body := bodies.get(number)) and (snippet := matcher.snippet(terms.spoken(body)))
+            if (body := bodies.get(number)) and (snippet := matcher.snippet(spoken(body)))
         ]
 
     return await asyncio.to_thread(find_matches)
@@ -230,14 +239,14 @@ async def _nodes_by_body(store: Store, conversation: int) -> dict[int, Node]:
     }
 
 
-def _hit(match: _FoundMessage) -> Hit:
+def _hit(match: _Found, node: Node) -> Hit:
     owner = match.owner
     return Hit(
         conversation_id=ids.conversation_id(owner.id),
         title=owner.title or None,
         user=owner.user or None,
-        message_id=ids.message_id(owner.id, match.node.number),
+        message_id=ids.message_id(owner.id, node.number),
         role=match.role,
         snippet=match.snippet,
-        created_at=clock.shown(match.node.span.created_at),
+        created_at=clock.shown(node.span.created_at),
     )

@@ -3,11 +3,15 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from functools import partial
 
+from store.conversations import search_index
 from store.conversations.listing import ListQuery
 from store.db import full_text
+from store.db.tables.search import SearchTerms
+from store.records import ids, paging
 from store.records.callers import Caller
-from store.search import packing, search, search_index
+from store.search import packing, search
 from store.simulator import Reply
 from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
 from tests.support.world import sqlite_only
@@ -117,6 +121,27 @@ async def test_it_stays_within_the_tenant_and_user_and_skips_the_hidden(world):
     assert await where(world) == [hidden, anns]
 
 
+async def test_conversations_are_found_by_their_present_title(world):
+    async def titled(text):
+        admin, query = Caller(world.tenant, "admin", "test"), ListQuery(limit=1)
+        pages = paging.pages(partial(search.conversations, world.store, admin, text), query)
+        return [each.id async for page in pages for each in page.data]
+
+    await (await world.caller("app", "other")).create(title="Lisbon trip")
+    trip = await world.create(title="Lisbon trip", messages=[user("Hello")])
+    both = await world.create(title="리스본 Lisbon", messages=[user("To Lisbon")])
+    fork = (await world.post(f"/v1/conversations/{trip}/fork", {}))["id"]
+    for _ in ("loose", "packed"):
+        assert await titled("lisb") == [fork, both, trip]
+        assert (await titled("스본"), await titled("trip hello")) == ([both], [])
+        assert len(await found(world, "lisbon")) == 1
+        await packing.pack_all(world.store)
+    await world.patch(f"/v1/conversations/{trip}", {"title": "Porto"})
+    await world.patch(f"/v1/conversations/{fork}", {"title": ""})
+    assert (await titled("lisbon"), await titled("porto")) == ([both], [trip])
+    assert len(await world.store.database.find(SearchTerms, first=search_index.TITLE)) == 3
+
+
 async def test_pages_give_each_hit_once_however_early_they_end(world, monkeypatch):
     expected = []
     for _ in range(3):
@@ -168,17 +193,23 @@ async def test_no_term_of_an_erased_conversation_stays_in_sqlites_files(world, m
 
     monkeypatch.setattr(full_text, "_MERGE_PAGES", 1)
     await world.create(messages=[user(" ".join(f"kept{n}" for n in range(9000)))])
-    for word, most in (("qzxwvu", 1000), ("jqkzvx", 0)):  # By merging, then by rebuilding.
+    for word, most in (
+        ("qz1234567890", 1000),
+        ("jq1234567890", 0),
+    ):  # By merging, then rebuilding.
         monkeypatch.setattr(full_text, "_MAX_STRUCTURE_BYTES", most)
         conversation = await world.create()
         for turn in range(5):
             await world.append(conversation, user(f"{word} 비밀번호 {turn}"), assistant("ok"))
             await packing.pack_all(world.store)
         assert len(await found(world, word)) == 5
-        assert word[1:].encode() in on_disk()
+        owner = ids.parse_conversation(conversation)
+        (row,) = await world.store.database.find(SearchTerms, conversation=owner)
+        # The index stores a term without the start that it shares with the one before.
+        term = max(filter(str.isascii, row.terms.split()), key=len)[3:].encode()
+        assert (term in on_disk(), word[3:].encode() in on_disk()) == (True, False)
         await world.post(f"/v1/conversations/{conversation}/erase", {"reason": "asked"})
-        assert word[1:].encode() not in on_disk()
-        assert "밀번".encode()[1:] not in on_disk()
+        assert term not in on_disk()
     assert len(await found(world, "kept8999")) == 1
 
 

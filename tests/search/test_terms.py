@@ -1,5 +1,6 @@
 """What matches a search, and that the index's terms never miss a match."""
 
+import hashlib
 import json
 import unicodedata
 
@@ -7,18 +8,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from store.context import search_terms as terms
 from store.context.blocks import read_facts
 from store.context.message import Body
-from store.search import terms
-from store.search.terms import Matcher
+from store.context.search_terms import Matcher
 from tests.support.messages import assistant, text, tool_use
 
 
+def hashed(term):
+    return terms.hashed(term, lambda data: hashlib.sha256(data).digest())
+
+
 def is_candidate(wanted, said):
-    held = terms.indexed(said, 10_000)
+    held = list(map(hashed, terms.indexed(said, 10_000)))
     return all(
-        any(each.startswith(term.text) if term.is_prefix else each == term.text for each in held)
-        for term in wanted.terms
+        any(each.startswith(hashed(term)) if is_prefix else each == hashed(term) for each in held)
+        for term, is_prefix in wanted.terms
     )
 
 
@@ -72,6 +77,12 @@ def test_the_index_never_misses_a_match(said, other, start, length):
     wanted = Matcher(said[start : start + length])
     if wanted.snippet(said) is not None:
         assert is_candidate(wanted, [said, other, said + "a"])
+
+
+def test_hashed_terms_still_narrow_a_search_down():
+    said = ["The carpet for order 20260114 is in 東京"]
+    others = ["cart", "carpool", "20260215", "at", "京都", "猫"]
+    assert [each for each in others if is_candidate(Matcher(each), said)] == []
 
 
 def test_a_snippet_is_the_original_text_around_the_match():

@@ -1,4 +1,4 @@
-"""The search index: a row for each merged pack in which anything is said."""
+"""The search index: a row for each merged pack in which anything is said, and for each title."""
 
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel

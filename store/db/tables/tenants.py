@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
-from store.db.tables.base import big, hashed, key, partial_index
+from store.db.tables.base import big, encrypted, hashed, key, partial_index
 
 
 class Instance(SQLModel, table=True):
@@ -36,9 +36,10 @@ class Idempotency(SQLModel, table=True):
     )
 
     tenant: int = big(key=True)
-    key: bytes = key()  # A digest of the key, with the user that sent it.
+    key: str = hashed(key=True)  # Of the key, with the user that sent it.
     created_at: int = big()
     conversation: int = big()
+    key_id: int = big()  # The data key of the conversation or log entry that the request wrote.
     user: str = hashed("")  # Whom it concerns, outside any conversation, so that erasure finds it.
-    request: bytes  # A digest of the route and the body.
-    result: bytes
+    request: str = hashed()  # Of the route and the body.
+    result: bytes = encrypted(under="key_id")

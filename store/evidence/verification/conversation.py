@@ -246,7 +246,7 @@ class _ConversationCheck:
                 self.result.fail("totals", self.replay.name, message)
 
     def _check_labels(self) -> None:
-        rows = labels.writes(changed(self.row, labels=b"{}"), self.row)
+        rows = labels.writes(self.database.encryption, changed(self.row, labels=b"{}"), self.row)
         total = sum(row.params["digest"] & _LOW_BITS for row in rows)
         if (len(rows), total) != (self.counts["labels"], self.counts["label sum"]):
             self.result.fail("totals", self.replay.name, "Its labels are not its metadata's.")

@@ -6,9 +6,10 @@ a text that does not match, but never miss one that does.
 """
 
 import re
+import string
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -38,6 +39,10 @@ _PIECE = re.compile(r".{1,100000}\S*", re.DOTALL)  # A huge text is not split al
 _MIN_PREFIX = 3  # A shorter word has to be whole.
 _WORD_LENGTH = 5  # The index keeps this much of a word, and more of a number or a code.
 _CODE_LENGTH = 12
+# The lengths of the prefixes that are hashed, each with how many characters of its hash are kept.
+_WORD_HASHES = [(_MIN_PREFIX, 3), (4, 1), (5, 1), (6, 1), (8, 1), (10, 1), (_CODE_LENGTH, 1)]
+_RUN_HASHES = [(1, 3), (2, 2)]
+_DIGITS = ((string.digits + string.ascii_lowercase) * 8)[:256].encode()
 _BEFORE, _AFTER = 60, 140
 
 
@@ -93,6 +98,17 @@ def spoken(body: Body) -> str:
             parts += ["" if runs_on else "\n", as_text(block.get("text"))]
         previous = block if block["type"] == "text" else None
     return "".join(parts).removeprefix("\n")
+
+
+def hashed(term: str, keyed_hash: Callable[[bytes], bytes]) -> str:
+    """A term as the index stores it: a short hash of each of a few of its prefixes, in a row.
+
+    So the hash of a prefix is a prefix of the hash, and one term serves every length of a word.
+    """
+    widths = _RUN_HASHES if _RUN.match(term) else _WORD_HASHES
+    known = [each for each in widths if each[0] <= len(term)] or widths[:1]
+    parts = [keyed_hash(term[:length].encode())[:width] for length, width in known]
+    return b"".join(parts).translate(_DIGITS).decode()
 
 
 def indexed(texts: Iterable[str], max_bytes: int) -> list[str] | None:
