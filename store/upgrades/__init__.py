@@ -19,7 +19,7 @@ from store.db.statements import Query, changed, insert_missing, new, table, upda
 from store.db.tables.tenants import Instance, Tenant
 from store.errors import Misconfigured, Unavailable
 from store.records.store import Store
-from store.upgrades import encrypting, stored_tokens, unlogged
+from store.upgrades import encrypting, indexes, stored_tokens, unlogged
 from store.upgrades.progress import Batch
 
 logger = logging.getLogger("onrecord")
@@ -41,6 +41,7 @@ STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
     stored_tokens.in_user_tokens,
     unlogged.inputs,
     unlogged.memory_writes,
+    indexes.rebuild,
     _scrub,  # After every step that replaces plain text.
 )
 
