@@ -31,7 +31,7 @@ async def perform_forever(store: Store, upstream: Upstream) -> None:
         _repeat("packing", min(5, max(0.05, quiet / 2)), lambda: packing.pack_due(store, quiet)),
         _repeat("sealing", config.seal_seconds, lambda: seal(store)),
         _repeat("sweeping", config.seal_seconds, lambda: cleanup.sweep_waiting(store)),
-        _repeat("tokens", 300, lambda: tokens.expire(database)),
+        _repeat("tokens", 300, lambda: tokens.expire(store)),
     )
 
 

@@ -43,6 +43,7 @@ def upgrade() -> None:
     _data_keys()
     _encrypted_columns()
     _keyed_hashes()
+    _erasure_by_key()
 
 
 def _data_keys() -> None:
@@ -97,3 +98,21 @@ def _keyed_hashes() -> None:
             using = f"tenant || ' ' || encode({name}, 'hex')"
             batch.alter_column(name, type_=sa.String, postgresql_using=using)
         batch.add_column(sa.Column("key_id", sa.BigInteger, nullable=False, server_default="0"))
+
+
+def _erasure_by_key() -> None:
+    op.execute("ALTER TABLE sweeps RENAME COLUMN is_scrubbed TO stage")
+    op.execute("CREATE INDEX sweeps_with_rows ON sweeps (erased) WHERE stage = 0")
+    if op.get_bind().dialect.name != "sqlite":
+        return
+    # A new key takes the row of a destroyed one. Both ids must need all eight bytes, or the row
+    # would change its size and SQLite would move its neighbours.
+    is_free = f"key = zeroblob(68) AND id >= {2**47}"
+    free = f"SELECT rowid FROM data_keys INDEXED BY data_keys_destroyed WHERE {is_free} LIMIT 1"
+    op.execute(f"CREATE INDEX data_keys_destroyed ON data_keys (id) WHERE {is_free}")
+    op.execute(
+        f"CREATE TRIGGER data_keys_reuse BEFORE INSERT ON data_keys WHEN new.id >= {2**47}"
+        f" AND EXISTS ({free}) AND NOT EXISTS (SELECT 1 FROM data_keys WHERE id = new.id) BEGIN"
+        f" UPDATE data_keys SET id = new.id, key = new.key WHERE rowid = ({free});"
+        " SELECT RAISE(IGNORE); END"
+    )

@@ -6,6 +6,7 @@ can be of any size and cannot be read from it, and erasing the user ends it.
 
 import secrets
 from datetime import datetime
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -15,18 +16,28 @@ from store.access.keys import TOKEN_PREFIX, digest_of
 from store.context import wire
 from store.context.requests import refusals
 from store.context.settings import Settings
-from store.db import Database, encryption
-from store.db.statements import Write, columns, delete, guarded, insert, new, param, table
+from store.db import encryption
+from store.db.key_destruction import destroy_keys_query
+from store.db.statements import Query, Write, columns, guarded, insert, new, param, table
 from store.db.tables.access import UserToken
 from store.errors import InvalidInput
 from store.records import clock, ids, packs
 from store.records.callers import Caller
+from store.records.resources import FORGET_KEYS
 from store.records.store import Store
 from store.records.tenants import wait_for_cache_expiry
 
-_EXPIRED = guarded(
-    sa.delete(table(UserToken)).where(columns(UserToken).expires_at < param("before"))
-)
+_token = columns(UserToken)
+
+
+def _ending(*conditions: Any) -> tuple[Query, Query]:
+    deleting = guarded(sa.delete(table(UserToken)).where(*conditions))
+    return destroy_keys_query(_token.key_id, *conditions), deleting
+
+
+_ANY_EXPIRED = Query(sa.select(_token.tenant).where(_token.expires_at < param("before")).limit(1))
+_EXPIRE = _ending(_token.expires_at < param("before"))
+_REVOKE = _ending(_token.tenant == param("owner"), _token.user_hash == param("who"))
 
 
 class Minted(msgspec.Struct):
@@ -67,10 +78,17 @@ async def mint(
     return Minted(secret, clock.shown(row.expires_at))
 
 
-async def revoke(database: Database, tenant: int, user: str) -> None:
-    await database.commit([delete(UserToken, tenant=tenant, user_hash=user)])
+async def revoke(store: Store, tenant: int, user: str) -> None:
+    await _end(store, _REVOKE, owner=tenant, who=user)
     await wait_for_cache_expiry()
 
 
-async def expire(database: Database) -> None:
-    await database.commit([Write(_EXPIRED, {"before": clock.now()})])
+async def expire(store: Store) -> None:
+    now = clock.now()
+    if await store.database.fetch(_ANY_EXPIRED, before=now):
+        await _end(store, _EXPIRE, before=now)
+
+
+async def _end(store: Store, queries: tuple[Query, Query], **params: object) -> None:
+    await store.database.commit([Write(query, params) for query in queries])
+    store.bus.notify(FORGET_KEYS)

@@ -51,7 +51,7 @@ async def retry_stale(attempt: Callable[[], Awaitable[T]], busy: str) -> T:
 class Database(ABC):
     dialect: sa.Dialect
     lock_schema: str  # The statement that takes the lock for changing the schema.
-    can_scrub = False
+    can_scrub = False  # Whether what is erased can be removed from its files.
 
     def __init__(self) -> None:
         self.encryption = Encryption(self.fetch)
@@ -102,9 +102,30 @@ class Database(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    @abstractmethod
+    # The next five concern the files. Where `can_scrub` is false, they have nothing to do.
+
+    async def checkpoint(self) -> bool:
+        """Copy the log into the main file, so that it need not grow. False if a reader pins it."""
+        return True
+
     async def scrub(self) -> bool:
-        """Remove deleted content from the files, if this database can. True if it is gone."""
+        """Leave no earlier version of any page in the files. False if a reader pins the log."""
+        return True
+
+    async def is_index_small(self) -> bool:
+        """Whether `purge_index` would take only a moment."""
+        return True
+
+    async def purge_index(self) -> bool:
+        """Drop deleted terms from the search index, in short steps. False if a reader stops it."""
+        return True
+
+    async def rewrite_files(self) -> bool:
+        """Rewrite the whole database, to be rid of text that was once stored plain.
+
+        It holds up every write, and needs room for a copy. False if a reader pins the log.
+        """
+        return True
 
     @abstractmethod
     def engine(self) -> AsyncEngine:

@@ -5,6 +5,7 @@ say, so both find the same rows, and nothing in a search is ever read as query s
 The migration creates the index, `search_index`.
 """
 
+import re
 import sqlite3
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +19,11 @@ Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")  # Only INTEGER is SQL
 Terms = sa.Text().with_variant(TSVECTOR(), "postgresql")
 
 _MERGE_PAGES = 200
-_MAX_STRUCTURE_BYTES = 1000
+_SMALL_PAGES = 1000
+_MAX_LEVELS = 100
+_KEPT_LEVELS = 16
+# A cookie, three varints (levels, segments, writes), then two zeros for each empty level.
+_STRUCTURE = re.compile(rb"(?s)(.{4})([\x80-\xfe]?[\0-\x7f])((?:[\x80-\xff]*[\0-\x7f]){2})(\0*)")
 
 
 def insert_query(table: sa.Table) -> Query:
@@ -55,19 +60,39 @@ def matches(
     return sa.text(condition).bindparams(terms=query)
 
 
+def is_small(db: sqlite3.Connection) -> bool:
+    beyond = db.execute("SELECT 1 FROM search_index_data LIMIT 1 OFFSET ?", (_SMALL_PAGES,))
+    return not beyond.fetchall()
+
+
 def start_purge(db: sqlite3.Connection) -> bool:
     """Start merging FTS5's segments, which drops deleted terms. True if there is more to do."""
-    # Each full merge adds a level to FTS5's structure record, and SQLite 3.40 calls an index with
-    # 2,000 of them malformed. Rebuilding takes longer, but starts the record afresh.
-    (size,) = db.execute("SELECT length(block) FROM search_index_data WHERE id = 10").fetchone()
-    if size > _MAX_STRUCTURE_BYTES:
-        db.execute("INSERT INTO search_index (search_index) VALUES ('rebuild')")
-        return False
-    return _merge(db, -_MERGE_PAGES)
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        has_more = _merge(db, -_MERGE_PAGES)
+        _drop_empty_levels(db)  # Only just after a merge has FTS5 no copy of the record in memory.
+    return has_more
 
 
 def continue_purge(db: sqlite3.Connection) -> bool:
     return _merge(db, _MERGE_PAGES)
+
+
+def _drop_empty_levels(db: sqlite3.Connection) -> None:
+    """Shorten FTS5's structure record, whose format is in SQLite's documentation.
+
+    In SQLite 3.40 each full merge adds levels to it, and an index with 2,000 is called malformed.
+    The only other cure is to rebuild the index, which holds up every write until it is done.
+    """
+    (record,) = db.execute("SELECT block FROM search_index_data WHERE id = 10").fetchone()
+    if found := _STRUCTURE.match(record):
+        cookie, count, counters, zeros = found.groups()
+        levels = (count[0] & 0x7F) << 7 | count[1] if len(count) > 1 else count[0]
+        dropped = len(zeros) // 2 - _KEPT_LEVELS
+        if levels > _MAX_LEVELS and dropped > 0 and levels - dropped < 0x80:
+            rest = record[found.start(4) + 2 * dropped :]
+            shorter = cookie + bytes([levels - dropped]) + counters + rest
+            db.execute("UPDATE search_index_data SET block = ? WHERE id = 10", (shorter,))
 
 
 def _merge(db: sqlite3.Connection, pages: int) -> bool:

@@ -147,9 +147,6 @@ class Postgres(Database):
     async def close(self) -> None:
         self._pool.terminate()
 
-    async def scrub(self) -> bool:
-        return False
-
     async def with_schema_lock(self, work: Callable[[sa.Connection], None]) -> None:
         async with self._translate_errors():
             try:

@@ -25,6 +25,8 @@ from store.errors import Unavailable
 T = TypeVar("T")
 
 _BUSY_SECONDS = 30
+_READER_MILLISECONDS = 200  # How long emptying the log holds up writes, waiting for readers.
+_CHECKPOINT_TRIES = 10
 _CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
 _UNAVAILABLE = ("SQLITE_BUSY", "SQLITE_CANTOPEN", *_CANNOT_WRITE)
 _KEY_TAKEN = ("SQLITE_CONSTRAINT_PRIMARYKEY", "SQLITE_CONSTRAINT_UNIQUE")
@@ -65,7 +67,16 @@ class Sqlite(Database):
                     if has_guard and position == 0 and not touched:
                         raise Stale
 
-        await self._run(self._writer, transaction)
+        def with_room(db: sqlite3.Connection) -> None:
+            try:
+                transaction(db)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorname != "SQLITE_FULL":
+                    raise
+                _checkpoint(db)  # The log then starts again, in the space that it already has.
+                transaction(db)
+
+        await self._run(self._writer, with_room)
 
     async def is_writable(self) -> bool:
         def probe(db: sqlite3.Connection) -> None:
@@ -94,21 +105,54 @@ class Sqlite(Database):
         for connection in self._connections.values():
             connection.close()
 
+    async def checkpoint(self) -> bool:
+        wanted = -1
+        for _ in range(_CHECKPOINT_TRIES):  # Enough for the short reads of the service itself.
+            logged, copied = await self._run(self._readers, _checkpoint)
+            if logged >= 0:
+                wanted = logged if wanted < 0 else min(wanted, logged)  # Writes may go on.
+                if copied >= wanted:
+                    return True
+            await asyncio.sleep(0.02)
+        return False
+
     async def scrub(self) -> bool:
-        def rewrite(db: sqlite3.Connection) -> bool:
+        def truncate(db: sqlite3.Connection) -> bool:
+            db.execute(f"PRAGMA busy_timeout = {_READER_MILLISECONDS}")
+            try:
+                return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            finally:
+                db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
+        for _ in range(2):  # Another checkpoint that is under way makes one fail at once.
+            if await self.checkpoint() and await self._run(self._writer, truncate):
+                return True
+        return False
+
+    async def is_index_small(self) -> bool:
+        return await self._run(self._readers, full_text.is_small)
+
+    async def purge_index(self) -> bool:
+        step = full_text.start_purge
+        while await self.checkpoint():  # Or the log would grow by the size of the index.
+            if not await self._run(self._writer, step):
+                return True
+            step = full_text.continue_purge
+        return False
+
+    async def rewrite_files(self) -> bool:
+        def vacuum(db: sqlite3.Connection) -> None:
             # secure_delete misses the copies that rebalancing leaves in the unused part of a page.
             db.execute("PRAGMA temp_store = FILE")  # The database need not fit in memory.
             try:
                 db.execute("VACUUM")
             finally:
                 db.execute("PRAGMA temp_store = MEMORY")
-            return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 
-        # A step at a time, so that other writes take their turns in between.
-        has_more = await self._run(self._writer, full_text.start_purge)
-        while has_more:
-            has_more = await self._run(self._writer, full_text.continue_purge)
-        return await self._run(self._writer, rewrite)
+        if not await self.purge_index():
+            return False
+        await self._run(self._writer, vacuum)
+        return await self.scrub()
 
     def engine(self) -> AsyncEngine:
         url = sa.URL.create("sqlite+aiosqlite", database=str(self._path))
@@ -143,6 +187,12 @@ class Sqlite(Database):
             self._connections[thread] = connection
             connection.executescript(_PRAGMAS)
         return self._connections[thread]
+
+
+def _checkpoint(db: sqlite3.Connection) -> tuple[int, int]:
+    """Copy what it can without waiting. Gives the pages logged and copied, or -1 if it is busy."""
+    _, logged, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+    return logged, copied
 
 
 def _bound(arguments: list[Any]) -> list[Any]:

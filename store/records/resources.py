@@ -17,6 +17,7 @@ from store.records.tenants import Tenants
 T = TypeVar("T")
 
 FORGET = "forget"  # A topic whose payload is a conversation to drop from every cache.
+FORGET_KEYS = "forget_keys"  # Some data keys have been destroyed, so every cached one is dropped.
 
 
 class Resources:

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from store.db import KeyTaken, Stale, retry_stale
 from store.db.tables.conversations import Conversation
-from store.errors import NotFound, OnRecordError, Unavailable
+from store.errors import Corrupt, NotFound, OnRecordError, Unavailable
 from store.records import idempotency, ids, snapshot
 from store.records.cache import CachedConversation
 from store.records.callers import Caller
@@ -74,20 +74,33 @@ class Store(Resources):
                 cached = await snapshot.refresh(self, conversation, cached)
                 if earlier := await idempotency.earlier_result(self.database, caller):
                     return earlier.result  # type: ignore[no-any-return]
+            known = cached.row
             try:
                 change = Change(self, cached, _owned(caller, conversation, cached), caller)
                 change.check_erasure(erased_too)
                 result = await work(change)
-                change.writes += idempotency.remember(caller, change.id, result, key_id=change.id)
+                if change.row.erased_at is None:  # Or there is no key to keep the result under.
+                    change.writes += idempotency.remember(
+                        caller, change.id, result, key_id=change.id
+                    )
                 if await change.commit() or is_fresh:
                     return result
             except OnRecordError as error:
-                if is_fresh or isinstance(error, Unavailable):
+                if isinstance(error, Unavailable):
+                    raise
+                if is_fresh and not (isinstance(error, Corrupt) and await self._lost_key(known)):
                     raise
             raise Stale  # Nothing has confirmed the cached row.
 
         async with _locks.setdefault((self, conversation), asyncio.Lock()):
             return await retry_stale(attempt, "The conversation is being changed by many callers")
+
+    async def _lost_key(self, known: Conversation | None) -> bool:
+        """Whether a conversation has been erased since its row was read."""
+        if known is None or known.erased_at is not None:
+            return False
+        row = await self.database.get(Conversation, id=known.id)
+        return row is not None and row.erased_at is not None
 
     async def change_until_stored(
         self, caller: Caller, conversation: int, work: Callable[[Change], Awaitable[T]]

@@ -1,43 +1,52 @@
-"""Clearing up after an erasure, wherever a commit cannot reach: caches, the bus and the files.
+"""Clearing up after an erasure, wherever its commit cannot reach: caches, the bus and the files.
 
 Whoever erases sweeps at once. A worker sweeps again moments later, and until it succeeds: the
 eraser may have crashed, may not share a bus with the service, or may have been overtaken by a
-reader that was just putting the conversation into its cache.
+reader that was just putting the conversation into its cache. No step holds up other writes for
+long, and none waits for a reader.
 """
 
-import asyncio
+import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import groupby
-from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
 from store.db import Database, Stale, sums
 from store.db.statements import Query, Write, among, columns, guarded, param, table
-from store.db.tables.retention import Sweep
+from store.db.tables.retention import Sweep, SweepStage
 from store.db.tables.usage import Tally
 from store.errors import Unavailable
-from store.records.resources import FORGET
+from store.records.resources import FORGET, FORGET_KEYS, Resources
 from store.records.store import Store
+from store.retention import rows
 from store.runs import live
 from store.usage.tallies import COUNTED
 
-LIVE_EVENTS = "Redis could not be reached, so live events of recent calls may still be there."
-FILES = "SQLite's files have not been rewritten yet, so they may still hold erased content."
-TOTALS = "The database was busy, so emptied rows of the usage totals may still name the user."
+logger = logging.getLogger("onrecord.erasure")
 
-# Writes wait while the files are rewritten. Where that is slow, later erasures share a rewrite.
-SLOW_SECONDS = 2.0
-_REST_FACTOR = 30  # After a slow rewrite, the next waits this many times as long.
+LIVE_EVENTS = "Redis could not be reached, so live events of recent calls may still be there."
+ROWS = "Some rows are still to be deleted. Their keys have been destroyed."
+INDEX = "The search index is still to be purged, so it may hold keyed hashes of erased words."
+LOG = (
+    "SQLite's log is still to be emptied, so its files may hold the destroyed keys. That waits for"
+    " any long read, such as a backup."
+)
+
+_PENDING = {SweepStage.ROWS: ROWS, SweepStage.TALLIES: ROWS, SweepStage.INDEX: INDEX}
+_REST_FACTOR = 30  # After purging a large index, the next purge waits this many times as long.
 _BATCH = 50_000
 
 _tally, _sweep = columns(Tally), columns(Sweep)
 _WAITING = Query(sa.select(table(Sweep)).limit(_BATCH))
 _THESE = (_sweep.tenant == param("owner"), among(_sweep.seq, "seqs"))
-_SCRUBBED = guarded(sa.update(table(Sweep)).where(*_THESE).values(is_scrubbed=1))
+_ADVANCE = guarded(
+    sa.update(table(Sweep))
+    .where(*_THESE, _sweep.stage < param("reached"))
+    .values(stage=param("reached"))
+)
 _FINISHED = guarded(sa.delete(table(Sweep)).where(*_THESE))
 _EMPTY_TALLIES = guarded(
     sa.delete(table(Tally))
@@ -47,63 +56,104 @@ _EMPTY_TALLIES = guarded(
 )
 
 
-@dataclass(slots=True)
-class _Throttle:
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    resting_until: float = 0
-
-
-_throttles: WeakKeyDictionary[Database, _Throttle] = WeakKeyDictionary()
+class _WorkerState:
+    def __init__(self, _: Resources) -> None:
+        self.forgotten: set[tuple[int, int]] = set()  # Waiting sweeps whose caches are cleared.
+        self.next_purge = 0.0
 
 
 async def sweep(store: Store, sweeps: Sequence[Sweep]) -> list[str]:
-    """Clear caches, the bus and the files. Returns a sentence for each step that failed."""
+    """Clear caches, the bus and the files. Returns a sentence for each step that is left."""
+    pending = [] if await _forget(store, sweeps) else [LIVE_EVENTS]
+    stage = await _advance(store.database, sweeps, None)
+    if stage in _PENDING and (store.database.can_scrub or stage < SweepStage.INDEX):
+        pending.append(_PENDING[stage])
+    return [*pending, LOG] if stage < SweepStage.DONE and store.database.can_scrub else pending
+
+
+async def sweep_waiting(store: Store) -> None:
+    state = store.shared(_WorkerState)
+    while sweeps := await store.database.rows(Sweep, _WAITING):
+        unseen = [each for each in sweeps if (each.tenant, each.seq) not in state.forgotten]
+        if is_forgotten := await _forget(store, unseen):
+            state.forgotten = {(each.tenant, each.seq) for each in sweeps}
+        if await _advance(store.database, sweeps, state) < SweepStage.DONE or not is_forgotten:
+            return
+        await store.database.commit(list(_for_each_tenant(_FINISHED, sweeps)))
+    state.forgotten = set()
+
+
+async def _forget(store: Store, sweeps: Sequence[Sweep]) -> bool:
+    if sweeps:
+        store.bus.notify(FORGET_KEYS)
     conversations = [each.erased for each in sweeps if each.erased]
     for conversation in conversations:
         store.bus.notify(FORGET, str(conversation))
     forgotten = [await store.bus.forget(live.prefix(each)) for each in conversations]
-    pending = [] if all(forgotten) else [LIVE_EVENTS]
-    if unscrubbed := [each for each in sweeps if not each.is_scrubbed]:
-        pending += await _scrub(store.database, unscrubbed)
-    return pending
+    return all(forgotten)
 
 
-async def sweep_waiting(store: Store) -> None:
-    while sweeps := await store.database.rows(Sweep, _WAITING):
-        if await sweep(store, sweeps):
-            return
-        await store.database.commit(list(_for_each_tenant(_FINISHED, sweeps)))
+async def _advance(database: Database, sweeps: Sequence[Sweep], worker: _WorkerState | None) -> int:
+    """Take the sweeps through their stages together. Gives the stage at which they stopped."""
+    stage = first = min((each.stage for each in sweeps), default=SweepStage.DONE)
+    try:
+        while stage < SweepStage.DONE:
+            due = [each for each in sweeps if each.stage <= stage]
+            if not await _perform(database, stage, due, worker):
+                break
+            stage += 1
+        if stage > first:
+            await database.commit(list(_for_each_tenant(_ADVANCE, sweeps, reached=stage)))
+    except (Stale, Unavailable) as error:
+        logger.warning("Clearing up after an erasure has to wait: %s", error)
+    return stage
 
 
-async def _scrub(database: Database, sweeps: Sequence[Sweep]) -> list[str]:
-    throttle = _throttles.setdefault(database, _Throttle())
-    async with throttle.lock:
-        pending = [TOTALS, FILES] if database.can_scrub else [TOTALS]
-        with suppress(Stale, Unavailable):
+async def _perform(
+    database: Database, stage: int, sweeps: Sequence[Sweep], worker: _WorkerState | None
+) -> bool:
+    match stage:
+        case SweepStage.ROWS:
+            for each in sweeps:
+                if each.erased and not await _delete_rows(database, each.erased):
+                    return False
+        case SweepStage.TALLIES:
             if dated := [each for each in sweeps if each.first_day <= each.last_day]:
                 await database.commit(list(_for_each_tenant(_EMPTY_TALLIES, dated)))
-            pending.remove(TOTALS)
-            if pending and await _rewrite_files(database, throttle):
-                pending.remove(FILES)
-            if not pending:
-                await database.commit(list(_for_each_tenant(_SCRUBBED, sweeps)))
-        return pending
+        case SweepStage.INDEX:
+            return await _purge_index(database, worker)
+        case SweepStage.LOG:
+            return await database.scrub()
+    return True
 
 
-async def _rewrite_files(database: Database, throttle: _Throttle) -> bool:
+async def _delete_rows(database: Database, conversation: int) -> bool:
+    is_all = False
+    while not is_all:
+        if not await database.checkpoint():  # Or the log would grow by all that is deleted.
+            return False
+        writes, is_all = await rows.next_batch(database, conversation)
+        await database.commit(writes)
+    return True
+
+
+async def _purge_index(database: Database, worker: _WorkerState | None) -> bool:
+    """Purge a small index at once. A large one is left to a worker, for many erasures at a time."""
+    if await database.is_index_small():
+        return await database.purge_index()
     started = time.monotonic()
-    if started < throttle.resting_until:
+    if worker is None or started < worker.next_purge:
         return False
+    worker.next_purge = math.inf
     try:
-        return await database.scrub()
+        return await database.purge_index()
     finally:
-        if (seconds := time.monotonic() - started) > SLOW_SECONDS:
-            throttle.resting_until = time.monotonic() + seconds * _REST_FACTOR
+        worker.next_purge = time.monotonic() + (time.monotonic() - started) * _REST_FACTOR
 
 
-def _for_each_tenant(query: Query, sweeps: Sequence[Sweep]) -> Iterator[Write]:
+def _for_each_tenant(query: Query, sweeps: Sequence[Sweep], **params: int) -> Iterator[Write]:
     for tenant, group in groupby(sorted(sweeps, key=lambda s: s.tenant), lambda s: s.tenant):
         own = list(group)
         first, last = min(each.first_day for each in own), max(each.last_day for each in own)
-        seqs = [each.seq for each in own]
-        yield Write(query, {"owner": tenant, "seqs": seqs, "first": first, "last": last})
+        scope = {"owner": tenant, "seqs": [each.seq for each in own], "first": first, "last": last}
+        yield Write(query, scope | params)

@@ -1,25 +1,25 @@
-"""The commit that erases: content and salt go, while events, amounts and hashes stay.
+"""The commit that erases: keys, content and salt go, while events, amounts and hashes stay.
 
-Content is found by convention, so a new table is covered without being listed here: by a column
-named `conversation`, or for a user's data outside conversations by `tenant` and `user`. Every
-erasure also moves the tenant's chain in the same commit, which orders it against holds.
+Each table's ErasureRule says which rows go. Every erasure also moves the tenant's chain in the same
+commit, which orders it against holds.
 """
 
-from functools import cache
-from typing import Any
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import sqlalchemy as sa
 from msgspec.structs import replace
-from sqlmodel import SQLModel
 
 from store.calls import calls
 from store.context import wire
 from store.db import Database
+from store.db.column_types import Encrypted
+from store.db.key_destruction import destroy_keys, destroy_keys_query
 from store.db.statements import (
     Query,
     Write,
     among,
-    changed,
     columns,
     guarded,
     insert,
@@ -27,77 +27,28 @@ from store.db.statements import (
     param,
     table,
 )
-from store.db.tables.base import user_column
 from store.db.tables.conversations import Call, Conversation
 from store.db.tables.ledger import JournalEntry
-from store.db.tables.retention import Disclosure, Mention, Sweep
-from store.db.tables.usage import ConversationTally, Tally
+from store.db.tables.retention import Disclosure, Mention, Sweep, SweepStage
+from store.db.tables.usage import ConversationTally
+from store.errors import Unavailable
 from store.memory import memory
 from store.records import clock, committed, journal
 from store.records.callers import Caller
 from store.records.change import Change
 from store.records.journal import TenantChange
 from store.records.store import Store
-from store.retention import holds, obstacles
+from store.retention import holds, obstacles, rows
 from store.retention.obstacles import Kept
 from store.usage.tallies import Tallies
 
+logger = logging.getLogger("onrecord.erasure")
+
 _CALLS_AT_A_TIME = 256
-# These keep their rows, and lose only what is content.
-_EMPTIED = {
-    table(model)
-    for model in (Conversation, Call, JournalEntry, Disclosure, Tally, ConversationTally)
-}
 _call = columns(Call)
 _entry = columns(JournalEntry)
-
-
-def _of_conversation(target: sa.Table) -> list[Any]:
-    # Here and below, the literal lets the planner choose a partial index.
-    column = target.c.conversation
-    return [column == param("id"), column != sa.literal_column("0")]
-
-
-def _of_user(target: sa.Table) -> list[Any]:
-    """Match a user's own rows. Those of a conversation go with it, or stay if it is held."""
-    row = target.c
-    found = [
-        row.tenant == param("id"),
-        user_column(target) == param("who"),
-        user_column(target) != sa.literal_column("''"),
-    ]
-    if "conversation" in row:
-        found.append(sa.func.coalesce(row.conversation, 0) == 0)
-    return found
-
-
-def _unless_writer_stays(target: sa.Table) -> list[Any]:
-    """Spare the memory writes of a conversation that began during its user's erasure."""
-    if "writer" not in target.c:
-        return []
-    row = columns(Conversation)
-    return [~sa.exists().where(row.id == target.c.writer, row.erased_at.is_(None))]
-
-
-def _tables(*names: str) -> list[sa.Table]:
-    every = SQLModel.metadata.sorted_tables
-    return [each for each in every if each not in _EMPTIED and set(names) <= set(each.c.keys())]
-
-
-@cache
-def _conversation_deletes() -> list[Query]:
-    return [
-        guarded(sa.delete(each).where(*_of_conversation(each))) for each in _tables("conversation")
-    ]
-
-
-_EMPTY_CALLS = guarded(
-    sa.update(table(Call))
-    .where(*_of_conversation(table(Call)))
-    .values(digest=sa.null(), request=sa.null(), outcome=sa.null())
-)
 _ENDED_CALLS = Query(
-    sa.select(table(Call))
+    sa.select(*(sa.null() if isinstance(each.type, Encrypted) else each for each in _call))
     .where(_call.conversation == param("id"), _call.number.between(param("first"), param("last")))
     .where(_call.status != "running")
     .order_by(_call.number)
@@ -108,11 +59,13 @@ _erasable = sa.select(_entry.seq, _entry.kind).where(
 _mentions = sa.select(columns(Mention).seq).where(columns(Mention).conversation == param("id"))
 _ENTRIES_OF_CONVERSATION = Query(
     sa.union(
-        _erasable.where(*_of_conversation(table(JournalEntry))),
+        _erasable.where(*rows.in_conversation(_entry.conversation)),
         _erasable.where(_entry.tenant == param("tenant"), _entry.seq.in_(_mentions)),
     )
 )
-_ENTRIES_OF_USER = Query(_erasable.where(*_of_user(table(JournalEntry))))
+_ENTRIES_OF_USER = Query(
+    _erasable.where(*rows.owned_by_user(JournalEntry, "user_hash", "conversation"))
+)
 _disclosure = columns(Disclosure)
 # Who was shown a conversation stays on record, unless the entry would tell whose it was.
 _UNLINK_FROM_USER = guarded(
@@ -125,10 +78,10 @@ _UNLINK_FROM_USER = guarded(
         ),
     )
 )
-_EMPTY_ENTRIES = guarded(
-    sa.update(table(JournalEntry))
-    .where(_entry.tenant == param("id"), among(_entry.seq, "entries"))
-    .values(journal.ERASED)
+_LISTED = (_entry.tenant == param("id"), among(_entry.seq, "entries"))
+_ERASE_ENTRIES = (
+    destroy_keys_query(_entry.key_id, *_LISTED),
+    guarded(sa.update(table(JournalEntry)).where(*_LISTED).values(journal.ERASED)),
 )
 
 
@@ -147,6 +100,7 @@ async def delete_conversation(
             ConversationTally, tenant=row.tenant, conversation=row.id
         )
         outliving = await memory.kept_after_erasure(change)
+        batch, is_all = await rows.next_batch(store.database, row.id)
         # Read last, since any change to the tenant from here on means another try.
         tenant = await writer.begin(caller)
         if kept := await obstacles.for_conversation(store.database, tenant.row, change.row):
@@ -159,8 +113,10 @@ async def delete_conversation(
         entry = _record(tenant, journal.CONVERSATION_ERASED, detail, change.id)
         days = [call.started_at // clock.DAY for call in counted] if change.row.user else []
         span = {"first_day": min(days), "last_day": max(days)} if days else {}
-        sweep = new(Sweep, tenant=entry.tenant, seq=entry.seq, erased=change.id, **span)
+        stage = SweepStage.TALLIES if is_all else SweepStage.ROWS
+        sweep = new(Sweep, tenant=entry.tenant, seq=entry.seq, erased=row.id, stage=stage, **span)
         change.writes += [
+            *batch,
             Write(_UNLINK_FROM_USER, {"id": row.id}),
             *tenant.unguarded_writes(),
             insert(sweep),
@@ -172,7 +128,8 @@ async def delete_conversation(
         return entry
 
     async with journal.writer(store.database, row.tenant) as writer:
-        return await store.change(caller, row.id, work, erased_too=True)
+        with _logging_failure():
+            return await store.change(caller, row.id, work, erased_too=True)
 
 
 async def delete_user_data(
@@ -189,29 +146,27 @@ async def delete_user_data(
             change.record("refusal", {"request": "erase_user", "code": kept.why}, user=user)
             return kept
         scope = {"id": caller.tenant, "who": user}
-        rows = {} if log_only else await count_user_data(database, caller.tenant, user)
+        counts = {} if log_only else await rows.count_of_user(database, caller.tenant, user)
         found = await database.fetch(_ENTRIES_OF_USER, **scope)
         entries = sorted(seq for seq, kind in found if not (log_only and kind in holds.KINDS))
-        detail = {"reason": reason, "rows": rows, "entries": entries}
+        detail = {"reason": reason, "rows": counts, "entries": entries}
         entry = _record(change, journal.USER_ERASED, detail)
         change.writes.append(insert(new(Sweep, tenant=entry.tenant, seq=entry.seq)))
-        for each in () if log_only else _tables("tenant", "user"):
-            unwanted = sa.delete(each).where(*_of_user(each), *_unless_writer_stays(each))
-            change.writes.append(Write(guarded(unwanted), scope))
+        change.writes += [] if log_only else rows.of_user(caller.tenant, user)
         return entry
 
     once = replace(caller, repeatable=None)
-    return await journal.change_tenant(database, once, caller.tenant, work)
+    with _logging_failure():
+        return await journal.change_tenant(database, once, caller.tenant, work)
 
 
-async def count_user_data(database: Database, tenant: int, user: str) -> dict[str, int]:
-    """How many rows the user has outside conversations, in each table that has any."""
-    tables = _tables("tenant", "user")
-    counts = (
-        sa.select(sa.func.count()).where(*_of_user(each)).scalar_subquery() for each in tables
-    )
-    (found,) = await database.fetch(Query(sa.select(*counts)), id=tenant, who=user)
-    return {each.name: count for each, count in zip(tables, found, strict=True) if count}
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        logger.error("An erasure failed, and has to be repeated: %s", error)
+        raise
 
 
 def _has_expired(change: Change, tenant: TenantChange) -> bool:
@@ -224,7 +179,8 @@ def _record(
 ) -> JournalEntry:
     """Log the erasure, and empty exactly the entries that it lists."""
     if entries := detail["entries"]:
-        change.writes.append(Write(_EMPTY_ENTRIES, {"id": change.row.id, "entries": entries}))
+        scope = {"id": change.row.id, "entries": entries}
+        change.writes += [Write(query, scope) for query in _ERASE_ENTRIES]
     return change.record(kind, detail, conversation=conversation)
 
 
@@ -233,8 +189,7 @@ def _empty(change: Change, seq: int, counted: list[Call]) -> None:
     row.erased_at, row.lease, row.due_at = change.now, 0, None
     row.salt, row.user, row.name, row.title, row.labels = b"", "", "", "", b"{}"
     change.runs.clear()
-    scope = {"id": change.id}
-    change.writes += [Write(query, scope) for query in (*_conversation_deletes(), _EMPTY_CALLS)]
+    change.writes += [destroy_keys([row.id]), *rows.of_conversation(row.id)]
     change.record("erasure", seq, committed.erasure(row))
     for call in counted:
         # What stays of a call is committed anew without a salt, so that it can still be verified.
@@ -247,6 +202,5 @@ async def _counted_calls(change: Change) -> list[Call]:
     counted = []
     for first in range(1, change.row.calls + 1, _CALLS_AT_A_TIME):
         scope = {"id": change.id, "first": first, "last": first + _CALLS_AT_A_TIME - 1}
-        rows = await change.database.rows(Call, _ENDED_CALLS, **scope)
-        counted += [changed(row, request=None, outcome=None) for row in rows]
+        counted += await change.database.rows(Call, _ENDED_CALLS, **scope)
     return counted

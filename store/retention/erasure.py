@@ -20,6 +20,7 @@ from store.retention import cleanup, deletion, obstacles, receipts, unknown_user
 from store.retention.holds import Reason
 from store.retention.obstacles import Kept
 from store.retention.receipts import Receipt
+from store.retention.rows import count_of_user
 
 _ROUNDS = 3
 
@@ -39,7 +40,7 @@ async def erase_conversation(
     """Erase one conversation. Raises Conflict if it must stay; a dry run's receipt says why."""
     draft = _draft(caller, reason, dry_run)
     row = (await store.read(caller, conversation, erased_too=True)).row
-    if row.user and await deletion.count_user_data(store.database, row.tenant, row.user):
+    if row.user and await count_of_user(store.database, row.tenant, row.user):
         draft.may_remain.append(receipts.USER_DATA)
     if dry_run:
         erased = await _dry_run(store, caller, [row], draft) if row.erased_at is None else []
@@ -91,7 +92,7 @@ async def erase_user(
         erased = await _dry_run(store, caller, rows, draft)
         (tenant,) = await database.find(Tenant, id=caller.tenant)
         obstacle = await obstacles.for_user_data(database, tenant, user)
-        _add_user_data(draft, await deletion.count_user_data(database, tenant.id, user), obstacle)
+        _add_user_data(draft, await count_of_user(database, tenant.id, user), obstacle)
         return await receipts.finish(store, draft, erased)
     for _ in range(_ROUNDS):
         erased += await _erase_round(store, caller, user, rows, draft)
@@ -122,7 +123,7 @@ async def _erase_round(
     }
     draft.kept = [each for each in draft.kept if each.conversation_id]
     draft.kept += [each for each in outcomes.values() if isinstance(each, Kept)]
-    other_rows = await deletion.count_user_data(database, caller.tenant, user)
+    other_rows = await count_of_user(database, caller.tenant, user)
     last = await deletion.delete_user_data(
         database, caller, user, draft.reason, log_only=bool(draft.kept)
     )

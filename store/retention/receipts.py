@@ -66,7 +66,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     user_data: dict[str, int] = {}  # Rows outside conversations, by table.
     kept: list[Kept] = []
     forks: list[Fork] = []
-    pending: list[str] = []  # Steps that failed. A worker retries them, and so does a repeat.
+    pending: list[str] = []  # Steps that are still to do. A worker finishes them.
     may_remain: list[str] = []
 
 

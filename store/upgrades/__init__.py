@@ -30,7 +30,7 @@ _ANY_TENANT = Query(sa.select(table(Tenant).c.id).limit(1))
 
 
 async def _scrub(store: Store, _: str) -> None:
-    if store.database.can_scrub and not await store.database.scrub():
+    if not await store.database.rewrite_files():
         raise Unavailable("SQLite's files cannot be rewritten while another program reads them.")
 
 

@@ -95,10 +95,7 @@ async def test_a_token_expires_while_the_database_does_not_answer(world, monkeyp
 async def test_among_many_tokens_just_those_that_ended_are_told_and_only_once(world, monkeypatch):
     monkeypatch.setattr(revocation, "POLL_SECONDS", 0.01)
     monkeypatch.setattr(tokens, "wait_for_cache_expiry", lambda: asyncio.sleep(0))
-    database, keys, watch = (
-        world.store.database,
-        *map(world.store.shared, (ApiKeys, RevocationWatcher)),
-    )
+    keys, watch = map(world.store.shared, (ApiKeys, RevocationWatcher))
     admin, settings, told = await keys.authenticate(world.key), Settings(encode(SETTINGS)), []
     with ExitStack() as stack:
         for number in range(110):
@@ -107,8 +104,8 @@ async def test_among_many_tokens_just_those_that_ended_are_told_and_only_once(wo
             )
             caller = await keys.authenticate(minted.token)
             stack.enter_context(watch.watch(caller, lambda _, n=number: told.append(n)))
-        await tokens.revoke(database, world.tenant, "u3")
+        await tokens.revoke(world.store, world.tenant, "u3")
         await eventually(lambda: len(told) >= 3)
-        await tokens.revoke(database, world.tenant, "u49")
+        await tokens.revoke(world.store, world.tenant, "u49")
         await eventually(lambda: len(told) >= 5)
     assert sorted(told) == [3, 49, 53, 99, 103]

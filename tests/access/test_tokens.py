@@ -176,6 +176,6 @@ async def test_a_token_ends_with_its_time_its_key_or_its_revocation(world, monke
     await by_key.get("/v1/conversations", status=401)
     for each in (by_user, brief):
         assert code_of(await each.get("/v1/conversations", status=401)) == "token_expired"
-    await tokens.expire(world.store.database)
+    await tokens.expire(world.store)
     await lasting.get("/v1/conversations")
     assert len(await world.store.database.find(UserToken, user="cy")) == 1

@@ -11,6 +11,8 @@ from store.db.statements import Query
 from tests.support.commands import onrecord
 from tests.support.world import sqlite_only
 
+BY_DIALECT = ("search_index", "data_keys_destroyed")
+
 
 # SQLAlchemy warns of its own argument when it reflects a NOT VALID check constraint.
 @pytest.mark.filterwarnings("ignore:Can't validate argument 'dialect_options'")
@@ -18,7 +20,7 @@ async def test_the_migrated_schema_equals_the_models(world):
     differences = []
 
     def compare(connection):
-        options = {"include_name": lambda name, *_: not (name or "").startswith("search_index")}
+        options = {"include_name": lambda name, *_: not (name or "").startswith(BY_DIALECT)}
         context = MigrationContext.configure(connection, opts=options)
         differences.extend(compare_metadata(context, SQLModel.metadata))
 

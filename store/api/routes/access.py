@@ -79,7 +79,7 @@ async def create_token(ctx: RequestContext, body: NewToken) -> Minted:
 @route("DELETE", "/v1/tokens", WRITERS, repeatable=False)
 async def revoke_tokens(ctx: RequestContext, query: OneUser) -> OneUser:
     """End all of a user's tokens."""
-    await tokens.revoke(ctx.store.database, ctx.caller.tenant, query.user)
+    await tokens.revoke(ctx.store, ctx.caller.tenant, query.user)
     return query
 
 

@@ -3,11 +3,15 @@
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
+from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, check, encrypted, encrypted_text, hashed, key
 
 
 class UserToken(SQLModel, table=True):
     __tablename__ = "user_tokens"
+    __erasure__ = ErasureRule(
+        user="user_hash", own_key="key_id", plain="digest api_key credentials"
+    )
     __table_args__ = (sa.Index("user_tokens_by_expiry", "expires_at"),)
 
     digest: bytes = key()
@@ -25,6 +29,9 @@ class UserToken(SQLModel, table=True):
 
 class ConsoleSession(SQLModel, table=True):
     __tablename__ = "console_sessions"
+    __erasure__ = ErasureRule(
+        stays="It holds nothing of a conversation or a user.", plain="digest api_key"
+    )
 
     digest: bytes = key()  # Of its cookie.
     expires_at: int = big()
@@ -33,6 +40,9 @@ class ConsoleSession(SQLModel, table=True):
 
 class ApiKey(SQLModel, table=True):
     __tablename__ = "api_keys"
+    __erasure__ = ErasureRule(
+        stays="It holds nothing of a conversation or a user.", plain="id role name digest"
+    )
     __table_args__ = (
         check("api_keys_have_a_role", "role IN ('admin', 'app', 'auditor')"),
         sa.Index("api_keys_by_tenant", "tenant"),

@@ -2,6 +2,7 @@
 
 from sqlmodel import SQLModel
 
+from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, encrypted, key
 
 
@@ -9,6 +10,7 @@ class ViewVersion(SQLModel, table=True):
     """A later version of a call's view; the first is in its outcome. None is ever changed."""
 
     __tablename__ = "views"
+    __erasure__ = ErasureRule(conversation="conversation", in_batches=True)
 
     conversation: int = big(key=True)
     created_at: int = big()
@@ -22,6 +24,7 @@ class MeasuringTurn(SQLModel, table=True):
     """A tenant's background measuring. The worker that advances `due_at` takes the next turn."""
 
     __tablename__ = "measuring_turns"
+    __erasure__ = ErasureRule(stays="It holds nothing of a conversation or a user.")
 
     tenant: int = big(key=True)
     due_at: int = big()
@@ -32,6 +35,7 @@ class MeasuredThrough(SQLModel, table=True):
     """The last call of a conversation that background measuring has dealt with."""
 
     __tablename__ = "measured_through"
+    __erasure__ = ErasureRule(conversation="conversation")
 
     conversation: int = big(key=True)
     call: int

@@ -7,12 +7,16 @@ that row's `version`.
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
+from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, check, encrypted, encrypted_text, hashed, key, partial_index
 from store.db.tables.usage import Amounts
 
 
 class Conversation(SQLModel, table=True):
     __tablename__ = "conversations"
+    __erasure__ = ErasureRule(
+        stays="Erasure empties it, and destroys its key.", plain="source model chain"
+    )
     __table_args__ = (
         check(
             "conversations_erased_are_empty",
@@ -94,6 +98,7 @@ class EarlierDetails(SQLModel, table=True):
     """The title, metadata and so on, as the ledger had them until `event` replaced them."""
 
     __tablename__ = "earlier_details"
+    __erasure__ = ErasureRule(conversation="conversation")
 
     conversation: int = big(key=True)
     event: int = big(key=True)
@@ -102,6 +107,7 @@ class EarlierDetails(SQLModel, table=True):
 
 class SettingsVersion(SQLModel, table=True):
     __tablename__ = "settings"
+    __erasure__ = ErasureRule(conversation="conversation")
 
     conversation: int = big(key=True)
     created_at: int = big()
@@ -115,6 +121,7 @@ class Credentials(SQLModel, table=True):
     """The MCP tokens that a conversation's current settings have masked."""
 
     __tablename__ = "credentials"
+    __erasure__ = ErasureRule(conversation="conversation")
 
     conversation: int = big(key=True)
     version: int = key()
@@ -125,6 +132,7 @@ class Span(SQLModel, table=True):
     """Tree nodes `first` to `last`, each the child of the one before. `body` is the first one's."""
 
     __tablename__ = "spans"
+    __erasure__ = ErasureRule(conversation="conversation", plain="origin note")
     __table_args__ = (
         check("spans_follow_their_parent", "parent < first AND first <= last"),
         partial_index("spans_that_fork", "conversation", "first", where="parent + 1 <> first"),
@@ -147,6 +155,7 @@ class Pack(SQLModel, table=True):
     """Bodies `first` to `last`, compressed together. Loose packs are later merged into larger."""
 
     __tablename__ = "packs"
+    __erasure__ = ErasureRule(conversation="conversation", in_batches=True)
     __table_args__ = (
         partial_index("packs_loose", "conversation", "last", where="loose_since IS NOT NULL"),
     )
@@ -160,6 +169,7 @@ class Pack(SQLModel, table=True):
 
 class RunRow(SQLModel, table=True):
     __tablename__ = "runs"
+    __erasure__ = ErasureRule(conversation="conversation", plain="status")
     __table_args__ = (
         check("runs_open_until_ended", "(ended_at IS NULL) = (status IN ('queued', 'running'))"),
         partial_index("runs_open", "conversation", "number", where="ended_at IS NULL"),
@@ -177,6 +187,7 @@ class RunInput(SQLModel, table=True):
     """Messages that wait on a run, and stay here if it never starts."""
 
     __tablename__ = "run_inputs"
+    __erasure__ = ErasureRule(conversation="conversation")
 
     conversation: int = big(key=True)
     run: int = key()
@@ -185,6 +196,12 @@ class RunInput(SQLModel, table=True):
 
 class Call(Amounts, table=True):
     __tablename__ = "calls"
+    __erasure__ = ErasureRule(
+        conversation="conversation",
+        only="digest request outcome",
+        in_batches=True,
+        plain="source status model",
+    )
     __table_args__ = (
         check("calls_running_have_a_deadline", "(deadline IS NOT NULL) = (status = 'running')"),
         partial_index("calls_in_flight", "deadline", where="deadline IS NOT NULL"),
@@ -215,6 +232,7 @@ class Call(Amounts, table=True):
 
 class Label(SQLModel, table=True):
     __tablename__ = "labels"
+    __erasure__ = ErasureRule(conversation="conversation")
     __table_args__ = (sa.Index("labels_by_digest", "digest", "conversation"),)
 
     conversation: int = big(key=True)

@@ -6,6 +6,7 @@ Each value is a hash of content under a secret of the tenant's, so it is erased 
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
+from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, key, partial_index
 
 
@@ -13,6 +14,7 @@ class ReplyMark(SQLModel, table=True):
     """A reply by which a later request can be recognised."""
 
     __tablename__ = "replies"
+    __erasure__ = ErasureRule(conversation="conversation")
     __table_args__ = (
         sa.Index("replies_by_content", "gist", "prompt", "signature"),
         partial_index("replies_by_thread", "thread", where="thread IS NOT NULL"),
@@ -28,6 +30,7 @@ class ReplyMark(SQLModel, table=True):
 
 class Imported(SQLModel, table=True):
     __tablename__ = "imported"
+    __erasure__ = ErasureRule(conversation="conversation", plain="fingerprint")
     __table_args__ = (sa.Index("imported_by_conversation", "conversation"),)
 
     conversation: int = big()

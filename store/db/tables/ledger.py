@@ -2,11 +2,15 @@
 
 from sqlmodel import SQLModel
 
+from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, encrypted, encrypted_text, hashed, key, partial_index
 
 
 class Event(SQLModel, table=True):
     __tablename__ = "events"
+    __erasure__ = ErasureRule(
+        stays="The ledger holds only salted commitments.", plain="actor entries hash"
+    )
     __table_args__ = (
         partial_index("events_unsealed", "tenant", "at", where="leaf IS NULL"),
         partial_index("events_by_leaf", "tenant", "leaf", where="leaf IS NOT NULL", unique=True),
@@ -27,6 +31,10 @@ class JournalEntry(SQLModel, table=True):
     """The record behind an event of a tenant's chain. Each has its own salt, to be erased alone."""
 
     __tablename__ = "journal"
+    __erasure__ = ErasureRule(
+        stays="An erasure empties the entries that it lists, and destroys their keys.",
+        plain="kind actor",
+    )
     __table_args__ = (
         partial_index("journal_by_conversation", "conversation", where="conversation <> 0"),
         partial_index("journal_by_user", "tenant", "user_hash", where="user_hash <> ''"),
@@ -49,6 +57,9 @@ class TreeHead(SQLModel, table=True):
     """A tenant's Merkle tree as it was last signed. The tree proves every earlier checkpoint."""
 
     __tablename__ = "trees"
+    __erasure__ = ErasureRule(
+        stays="It holds nothing of a conversation or a user.", plain="note edge"
+    )
 
     tenant: int = big(key=True)
     signed_at: int = big()
@@ -60,6 +71,7 @@ class Tile(SQLModel, table=True):
     """The tree's hashes from level 1 up. A full tile of level 0 is worked out from its events."""
 
     __tablename__ = "tiles"
+    __erasure__ = ErasureRule(stays="It holds nothing of a conversation or a user.", plain="hashes")
 
     tenant: int = big(key=True)
     number: int = big(key=True)

@@ -7,6 +7,7 @@ at pieces. So erasing a conversation removes its words from every version, and n
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
+from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, encrypted, encrypted_text, hashed, key, partial_index
 
 
@@ -14,6 +15,9 @@ class MemoryVersion(SQLModel, table=True):
     """One write to a folder. It holds no content, and outlives its writer's erasure."""
 
     __tablename__ = "memory_versions"
+    __erasure__ = ErasureRule(
+        conversation="conversation", user="user", unless_alive="writer", plain="command pieces"
+    )
     __table_args__ = (
         sa.Index("memory_versions_by_conversation", "conversation"),
         sa.Index("memory_versions_by_writer", "writer", "number"),
@@ -36,6 +40,7 @@ class MemoryText(SQLModel, table=True):
     """What the writer of a version typed: the path, and the text that it added."""
 
     __tablename__ = "memory_texts"
+    __erasure__ = ErasureRule(conversation="conversation")
     __table_args__ = (
         sa.Index("memory_texts_by_conversation", "conversation"),
         sa.Index("memory_texts_by_file", "tenant", "user", "owner", "file"),

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
 
+from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, encrypted, hashed, key, partial_index
 
 
@@ -10,6 +11,9 @@ class Instance(SQLModel, table=True):
     """Facts about this installation, such as the fingerprint of its key file."""
 
     __tablename__ = "instance"
+    __erasure__ = ErasureRule(
+        stays="It holds nothing of a conversation or a user.", plain="name value"
+    )
 
     name: str = key()
     value: str
@@ -17,6 +21,10 @@ class Instance(SQLModel, table=True):
 
 class Tenant(SQLModel, table=True):
     __tablename__ = "tenants"
+    __erasure__ = ErasureRule(
+        stays="It holds nothing of a conversation or a user.",
+        plain="name policy upstream_key chain",
+    )
 
     id: int = big(key=True)
     created_at: int = big()
@@ -30,6 +38,7 @@ class Tenant(SQLModel, table=True):
 
 class Idempotency(SQLModel, table=True):
     __tablename__ = "idempotency"
+    __erasure__ = ErasureRule(conversation="conversation", user="user")
     __table_args__ = (
         sa.Index("idempotency_by_age", "created_at"),
         partial_index("idempotency_by_conversation", "conversation", where="conversation <> 0"),

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
+from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, hashed, key
 
 
@@ -37,6 +38,7 @@ class ConversationTally(Totals, table=True):
     """Running totals of a conversation's ended calls. They name no user, and outlast erasure."""
 
     __tablename__ = "conversation_tallies"
+    __erasure__ = ErasureRule(stays="Totals outlast erasure.", plain="model")
     __table_args__ = ({"sqlite_with_rowid": False},)
 
     tenant: int = big(key=True)
@@ -49,6 +51,9 @@ class Tally(Totals, table=True):
     """Running totals of ended calls: once for the whole tenant, and once for the user."""
 
     __tablename__ = "tallies"
+    __erasure__ = ErasureRule(
+        stays="Erasure moves the amounts to no user, then deletes the empty rows.", plain="model"
+    )
     __table_args__ = (sa.Index("tallies_by_day", "tenant", "per_user", "day"),)
 
     tenant: int = big(key=True)
@@ -63,6 +68,7 @@ class UserLimits(SQLModel, table=True):
     """One user's limits, in place of the tenant's `user_limits`."""
 
     __tablename__ = "user_limits"
+    __erasure__ = ErasureRule(user="user", plain="limits")
 
     tenant: int = big(key=True)
     user: str = hashed(key=True)
@@ -73,6 +79,7 @@ class Gate(SQLModel, table=True):
     """The total ever admitted under a limit. See `store.usage.gates`."""
 
     __tablename__ = "gates"
+    __erasure__ = ErasureRule(user="user", plain="kind")
 
     tenant: int = big(key=True)
     user: str = hashed(key=True)  # Empty for the tenant as a whole.

@@ -29,6 +29,7 @@ from store.db.tables.conversations import (
 )
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryText, MemoryVersion
+from store.db.tables.retention import Sweep
 from store.evidence.findings import Code, Verification
 from store.evidence.history.replay import HistoryCheck
 from store.evidence.history.stored import StoredHistory
@@ -52,7 +53,7 @@ OWNED = (
 _LOW_BITS = 2**31 - 1  # So that a sum of digests cannot overflow.
 _row, _call, _event, _pack = (columns(each) for each in (Conversation, Call, Event, Pack))
 _entry = columns(JournalEntry)
-_OWNERS = {Event: "chain", MemoryVersion: "writer"}
+_OWNERS = {Event: "chain", MemoryVersion: "writer", Sweep: "erased"}
 _USER_ERASED_SINCE = Query(
     sa.select(_entry.seq)
     .where(_entry.tenant == param("tenant"), _entry.seq > param("seq"))
@@ -97,6 +98,7 @@ _COUNTS = {
     "memory versions that are wrongly marked as current or not": _count(
         MemoryVersion, memory.IS_MISLABELLED
     ),
+    "unfinished erasures": _count(Sweep, columns(Sweep).stage == sa.literal_column("0")),
     "labels": _count(Label),
     "label sum": _count(Label, of=sa.func.sum(columns(Label).digest.op("&")(_LOW_BITS))),
 }
@@ -207,6 +209,9 @@ class _ConversationCheck:
             # Where some are lost, its user may have been erased since they were counted.
             if not self.history.lost_memory_writes:
                 logged["memory versions"] = self.memory_writes
+        if not has_content and self.counts["unfinished erasures"]:
+            for name in ("message bodies", "calls with content", "later views"):
+                logged.pop(name, None)  # These go in batches, after the key.
         for name, count in logged.items():
             if (stored := self.counts[name]) != count:
                 message = f"The number of {name} is {stored}; its events account for {count}."
