@@ -22,8 +22,10 @@ def encrypt(keys: Keyring, tokens: Sequence[str], tenant: int) -> bytes:
     return keys.encrypt(msgspec.json.encode(tokens).decode(), f"mcp tokens {tenant}")
 
 
-def decrypt(keys: Keyring, data: bytes, tenant: int) -> list[str]:
-    return msgspec.json.decode(keys.decrypt(data, f"mcp tokens {tenant}"), type=list[str])
+def decrypt(keys: Keyring, data: bytes, tenant: int) -> list[str] | None:
+    """None if they were lost with the key file."""
+    text = keys.decrypt(data, f"mcp tokens {tenant}")
+    return None if text is None else msgspec.json.decode(text, type=list[str])
 
 
 async def load(snapshot: Snapshot, settings: Settings) -> list[str]:
@@ -31,7 +33,8 @@ async def load(snapshot: Snapshot, settings: Settings) -> list[str]:
     if MASK in settings.tokens:
         where = {"conversation": snapshot.id, "version": settings.version}
         if row := await snapshot.database.get(Credentials, **where):
-            settings.tokens = decrypt(snapshot.store.keys, row.data, snapshot.row.tenant)
+            kept = decrypt(snapshot.store.keys, row.data, snapshot.row.tenant)
+            settings.tokens = kept or settings.tokens
     return settings.tokens
 
 

@@ -36,7 +36,12 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         return runner.run(work)
 
 
-def with_store(work: Callable[["Store"], Awaitable[T]], *, may_create: bool = False) -> T:
+def with_store(
+    work: Callable[["Store"], Awaitable[T]],
+    *,
+    may_create: bool = False,
+    confirm_recovery: Callable[[], None] | None = None,
+) -> T:
     """Open the store that the environment names, and do `work` on it."""
     from store.config import Config
 
@@ -46,7 +51,7 @@ def with_store(work: Callable[["Store"], Awaitable[T]], *, may_create: bool = Fa
         raise Misconfigured(f"There is no store at {config.sqlite_path}. {way_out}")
 
     async def opened() -> T:
-        async with open_store(config) as store:
+        async with open_store(config, confirm_recovery) as store:
             return await work(store)
 
     return run(opened())

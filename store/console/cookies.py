@@ -94,4 +94,4 @@ def _cookie(request: Request) -> str:
 
 def _signature(store: Store, purpose: Literal["ticket", "form"], claim: str) -> str:
     message = f"onrecord console {purpose}\n{claim}".encode()
-    return hmac.digest(store.keys.token, message, "sha256")[:20].hex()
+    return store.keys.authenticate(message)[:20].hex()

@@ -25,7 +25,7 @@ from store.db.statements import insert, new
 from store.db.sums import MILL
 from store.db.tables.access import UserToken
 from store.db.tables.conversations import Conversation, RunRow, SettingsVersion
-from store.errors import Conflict, InvalidInput
+from store.errors import Conflict, InvalidInput, Unauthenticated
 from store.records import clock, committed, ids, packs
 from store.records.callers import invalid_token
 from store.records.change import Change
@@ -269,7 +269,10 @@ async def use_token_settings(change: Change, *, interrupting: bool = False) -> N
     current = await change.settings() if change.row.settings else None
     raw, options = packs.decompress(row.settings), msgspec.json.decode(row.options, type=Options)
     if row.credentials:
-        raw = unmask(raw, mcp_tokens.decrypt(change.store.keys, row.credentials, row.tenant))
+        if (kept := mcp_tokens.decrypt(change.store.keys, row.credentials, row.tenant)) is None:
+            message = "This token's MCP tokens were lost with the key file. Mint a new token."
+            raise Unauthenticated(message, code="credential_missing")
+        raw = unmask(raw, kept)
     if current and (row.keeps_settings or (current.raw, current.options) == (raw, options)):
         return
     moved = split_system(current.raw)[1] if current else []

@@ -35,6 +35,7 @@ Rows = Sequence[Sequence[Any]]
 Ciphers = dict[int, AESGCM]
 
 HASH_KEY = 1  # The id of the data key behind every keyed hash.
+MATCH_KEY = 2  # And of the one behind the hashes by which requests find their conversations.
 DAMAGED = "\ufffd"  # What a value reads as if it cannot be decrypted. `verify` names its record.
 
 _ID_BYTES = 8
@@ -57,12 +58,14 @@ class _NewKey(bytes):
     """A data key on its way into the database, not yet wrapped."""
 
 
-def new_key(key_id: int, *, under: str | None = None) -> Write:
+def new_key(key_id: int, *, secret: bytes = b"", under: str | None = None) -> Write:
     """Make a data key. Other writes of the same batch can already be encrypted under it.
 
     It is wrapped by the current wrapping key. Only a store's first key has to name one.
     """
-    return Write(_INSERT, {"id": key_id, "key": _NewKey(os.urandom(32)), "wrapping": under})
+    return Write(
+        _INSERT, {"id": key_id, "key": _NewKey(secret or os.urandom(32)), "wrapping": under}
+    )
 
 
 def destroy_keys(key_ids: Iterable[int]) -> Write:
@@ -73,7 +76,7 @@ def destroy_keys(key_ids: Iterable[int]) -> Write:
 class Encryption:
     def __init__(self, fetch: Callable[..., Awaitable[Rows]]) -> None:
         self.wrapper = KeyWrapper(fetch)
-        self.hash_key = b""
+        self.hash_key = self.match_key = b""
         self._fetch = fetch
         self._recent: Ciphers = {}
         self._older: Ciphers = {}

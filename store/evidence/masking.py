@@ -4,7 +4,6 @@ A later event commits to the masked record and to the commitment that it replace
 any record be rewritten, so the event also has a code that takes the key file to work out.
 """
 
-import hmac
 from collections.abc import Sequence
 
 from store.keyring import Keyring
@@ -25,4 +24,4 @@ def replacement(salt: bytes, original: Entry, masked: bytes) -> Entry:
 def authority(keys: Keyring, replacements: Sequence[Entry]) -> Entry:
     """The entry that shows that these were made by a holder of the key file."""
     message = b"masking\n" + b"".join(each.commitment for each in replacements)
-    return Entry(AUTHORITY, 0, hmac.digest(keys.token, message, "sha256"))
+    return Entry(AUTHORITY, 0, keys.authenticate(message))

@@ -140,8 +140,9 @@ def mark_reply(change: Change, call: int, reply: bytes, prompt: bytes, held: Jso
 
 
 def keyed_hash(store: Resources, tenant: int, *parts: object) -> bytes:
-    """An HMAC, which says nothing of its content to anyone without the key file."""
-    return hmac.digest(store.keys.token, b"match\n" + wire.encode([tenant, *parts]), "sha256")
+    """An HMAC, which says nothing of its content to anyone without the data keys."""
+    key = store.database.encryption.match_key
+    return hmac.digest(key, b"match\n" + wire.encode([tenant, *parts]), "sha256")
 
 
 def newest_reply(incoming: Incoming) -> int:

@@ -2,6 +2,7 @@
 
 A handover is a note that names a retiring key and its successor, signed by both. Trust starts from
 a key file or a pinned key and follows handovers. It never starts from the database or a bundle.
+A key that replaces a lost one has no handover. A note that it alone signed says so instead.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,11 +15,12 @@ from store.ledger import checkpoints
 from store.ledger.checkpoints import VerifierKey
 
 _HANDOVER = "onrecord/handover/v1"
+_RECOVERY = "onrecord/recovery/v1"
 
 
 class Signer:
     def __init__(self, keys: Keyring) -> None:
-        self.name = f"onrecord/{keys.fingerprint[:12]}"
+        self.name = keys.name or Keyring.name_for(keys.fingerprint)
         self.handovers = keys.handovers
         self.private = Ed25519PrivateKey.from_private_bytes(keys.signing)
         self.key = VerifierKey.of(self.name, self.private)
@@ -33,6 +35,16 @@ class Signer:
     def hand_over(self, successor: "Signer") -> str:
         text = f"{_HANDOVER}\n{self.key}\n{successor.key}\n"
         return checkpoints.sign_text(text, self.name, self.private, successor.private)
+
+    def declare_recovery(self) -> str:
+        return checkpoints.sign_text(f"{_RECOVERY}\n{self.key}\n", self.name, self.private)
+
+
+def recovered_key(key: VerifierKey, handovers: Sequence[str]) -> VerifierKey | None:
+    """The key, or the earliest of its predecessors, if that took the place of a lost one."""
+    first = predecessors(key, handovers)[-1]
+    notes = (note for note in handovers if checkpoints.text_of(note) == f"{_RECOVERY}\n{first}\n")
+    return first if any(checkpoints.signed_by(note, [first]) for note in notes) else None
 
 
 def successors(key: VerifierKey, handovers: Sequence[str]) -> list[VerifierKey]:
@@ -59,6 +71,8 @@ def _links(handovers: Sequence[str]) -> list[tuple[VerifierKey, VerifierKey]]:
     links = []
     for note in handovers:
         kind, *named = checkpoints.text_of(note).splitlines()
+        if kind == _RECOVERY:
+            continue
         keys = [VerifierKey.parse(line) for line in named]
         if kind != _HANDOVER or len(keys) != 2 or checkpoints.signed_by(note, keys) != keys:
             raise InvalidInput("A handover is not signed by both of the keys that it names.")

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from store.db import Database, Stale
-from store.db.statements import insert, new, update
+from store.db.statements import Write, insert, new, update
 from store.db.tables.tenants import Instance
 from store.errors import Conflict, Misconfigured
 from store.keyring import Keyring
@@ -50,6 +50,13 @@ async def rotate(database: Database, keys: Keyring, path: Path) -> Signer:
         return signer
 
 
+async def naming(database: Database, signer: Signer) -> list[Write]:
+    """The writes that make this the newest key."""
+    newest = await database.get(Instance, name=_NEWEST)
+    row = new(Instance, name=_NEWEST, value=str(signer.key))
+    return [] if newest == row else [update(newest, row) if newest else insert(row)]
+
+
 @contextmanager
 def _rotation_lock(path: Path) -> Iterator[None]:
     """Lock the key file, or a second rotation could overwrite the only copy of the new key."""
@@ -69,7 +76,10 @@ def _rotation_lock(path: Path) -> Iterator[None]:
 def _reread(keys: Keyring, path: Path) -> Keyring:
     found = Keyring.read(path)
     if found.fingerprint != keys.fingerprint:
-        raise Misconfigured(f"{path} now holds another installation's keys. Put this one's back.")
+        raise Misconfigured(
+            f"{path} now holds another installation's keys. Put this one's back, or restart this"
+            " process if `onrecord recover-keys` wrote them."
+        )
     return found
 
 
@@ -78,6 +88,6 @@ def _require_newest(newest: Instance | None, keys: Keyring, path: Path) -> Keyri
         raise Misconfigured(
             f"The signing key has been rotated, and {path} does not hold the new one. Copy the key"
             " file to that path from where `onrecord rotate-key` was run. If nobody ran it, the"
-            " database has been altered."
+            " database has been altered. If the new key is lost, run `onrecord recover-keys`."
         )
     return keys

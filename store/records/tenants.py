@@ -14,7 +14,7 @@ from store.db import Database, Stale
 from store.db.statements import Query, columns, new, param, row_type, table
 from store.db.tables.tenants import Tenant
 from store.db.tables.usage import UserLimits
-from store.errors import InvalidInput, NotFound
+from store.errors import InvalidInput, NotFound, UpstreamError
 from store.keyring import Keyring
 from store.ledger import chain
 from store.records import clock, ids
@@ -101,8 +101,16 @@ class Tenants:
         return _info(row), True
 
     def upstream_key(self, tenant: TenantInfo) -> str | None:
-        sealed = tenant.upstream_key
-        return self._keys.decrypt(sealed, _upstream_context(tenant.id)) if sealed else None
+        """The tenant's own key. Raises if that is lost, so that the operator's is never used."""
+        if not tenant.upstream_key:
+            return None
+        if key := self._keys.decrypt(tenant.upstream_key, _upstream_context(tenant.id)):
+            return key
+        raise UpstreamError(
+            "This tenant's upstream key cannot be decrypted: it was lost with the key file. An"
+            " admin has to set `upstream_key` again, or remove it, with PATCH /v1/tenant.",
+            code="upstream_key_lost",
+        )
 
     def seal_upstream_key(self, tenant: int, key: str) -> bytes:
         return self._keys.encrypt(key, _upstream_context(tenant))

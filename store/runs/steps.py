@@ -19,7 +19,7 @@ from store.context.settings import Settings
 from store.conversations import appending, conversations
 from store.db.statements import delete
 from store.db.tables.conversations import RunInput
-from store.errors import Conflict, OnRecordError, Unavailable
+from store.errors import Conflict, OnRecordError, Unavailable, UpstreamError
 from store.records import clock, packs
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
@@ -183,7 +183,11 @@ async def _call(
     store, tenant = change.store, change.row.tenant
     if problem := refusals.in_settings(settings):  # The gateway records settings unchecked.
         raise appending.refusal(change, problem)
-    if not (store.config.upstream_api_key or (await store.tenants.get(tenant)).upstream_key):
+    try:
+        own_key = store.tenants.upstream_key(await store.tenants.get(tenant))
+    except UpstreamError as error:
+        raise Conflict(str(error), code=error.code) from None
+    if not (own_key or store.config.upstream_api_key):
         raise Conflict(NO_KEY, code="no_upstream_key")
     await conversations.check_sendable(change, settings)
     if settings.options.auto_compact and not store.shared(Accounts).knows(settings.model):

@@ -66,7 +66,7 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
         if not probes:
             return measurement
     except UpstreamError as error:
-        if error.code == "no_upstream_key":
+        if error.code in ("no_upstream_key", "upstream_key_lost"):
             raise
         measurement = Measurement(False, "upstream_error", probes, error=str(error))
 

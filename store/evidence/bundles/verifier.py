@@ -21,7 +21,7 @@ from store.evidence.bundles.layout import About, BodyLine, ConversationLine, Pro
 from store.evidence.findings import MAX_LISTED, CheckedTree, Progress, Verification, reason
 from store.evidence.history.replay import HistoryCheck, check_journal_event
 from store.evidence.history.structs import JournalEvent, LoggedEvent
-from store.ledger import checkpoints, merkle, signers
+from store.ledger import checkpoints, merkle
 from store.ledger.checkpoints import Checkpoint, VerifierKey
 
 T = TypeVar("T")
@@ -85,14 +85,13 @@ class _BundleReader:
         with result.guard(layout.ABOUT, "It"):
             about = msgspec.json.decode(archive.text(layout.ABOUT), type=About)
             key, version = VerifierKey.parse(about.key), about.format
-            known = signers.predecessors(key, about.handovers)
-            if pinned:
-                trust.check_pinned(pinned, key, about.handovers, result)
-            else:
+            trust.check_signer(pinned, key, about.handovers, result)
+            if not pinned:
                 result.not_checked.append(_UNPINNED.format(key))
             if self._checkpoint:
                 self._check_checkpoint(note, self._checkpoint, key, about)
-                self._compare(trust.read_kept(kept, known, result), self._checkpoint, about)
+                old = trust.read_kept(kept, key, about.handovers, result)
+                self._compare(old, self._checkpoint, about)
         with result.guard(layout.PROOFS, "It"):
             self._read_proofs()
         with result.guard(layout.RECORDS, "It"):

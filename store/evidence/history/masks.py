@@ -1,5 +1,7 @@
 """The records of a conversation that a holder of the key file has masked."""
 
+from typing import NamedTuple
+
 import sqlalchemy as sa
 
 from store.context.credentials import MASK
@@ -20,6 +22,12 @@ _OF_UPGRADES = Query(
 )
 
 
+class MaskingEvent(NamedTuple):
+    seq: int
+    entries: list[Entry]
+    is_vouched: bool  # By this key file.
+
+
 class StoredMasks:
     def __init__(self, store: Store, row: Conversation, result: Verification) -> None:
         self._store = store
@@ -36,15 +44,23 @@ class StoredMasks:
         return masking.replacement(self._row.salt, entry, record) in self._replacements
 
     async def _read(self) -> set[Entry]:
-        row, found = self._row, set()
-        for seq, data in await self._store.database.fetch(
-            _OF_UPGRADES, chain=row.id, last=row.events
-        ):
-            entries = committed.decode_entries(data)
-            own = [each for each in entries if each.kind in masking.KINDS.values()]
-            if masking.authority(self._store.keys, own) in entries:
-                found.update(own)
-            elif own:
-                message = f"Event {seq} masks records, and was not made with this key file."
-                self._result.fail("signature", ids.conversation_id(row.id), message)
+        found = set()
+        for each in await read(self._store, self._row):
+            if each.is_vouched:
+                found.update(each.entries)
+            else:
+                message = f"Event {each.seq} masks records, and was not made with this key file."
+                self._result.fail("signature", ids.conversation_id(self._row.id), message)
         return found
+
+
+async def read(store: Store, row: Conversation) -> list[MaskingEvent]:
+    """A conversation's maskings. After a lost key file, a later event is what vouches for each."""
+    rows = await store.database.fetch(_OF_UPGRADES, chain=row.id, last=row.events)
+    events = {seq: committed.decode_entries(data) for seq, data in rows}
+    codes = {e for entries in events.values() for e in entries if e.kind == masking.AUTHORITY}
+    return [
+        MaskingEvent(seq, own, masking.authority(store.keys, own) in codes)
+        for seq, entries in events.items()
+        if (own := [each for each in entries if each.kind in masking.KINDS.values()])
+    ]

@@ -22,7 +22,7 @@ from store.evidence.verification import conversation, tree
 from store.evidence.verification.conversation import RowCounts
 from store.evidence.verification.tenant_chain import ChainCheck
 from store.evidence.verification.totals import TotalsCheck
-from store.ledger import merkle
+from store.ledger import merkle, signers
 from store.ledger.checkpoints import Checkpoint, VerifierKey
 from store.ledger.signers import Signer
 from store.records import ids
@@ -65,15 +65,19 @@ async def verify_store(
     key: VerifierKey | None = None,
     progress: Progress | None = None,
     tenant: int | None = None,
+    *,
+    can_pin: bool = True,
 ) -> Verification:
     """Check every tenant, or just one. `checkpoints` are notes that were kept elsewhere."""
     result = Verification()
     with _guard_all(result):
         database = store.database
         signer = await _signer(store, result)
-        if key:
-            trust.check_pinned(key, signer.key, signer.handovers, result)
-        kept = trust.read_kept(checkpoints, signer.known_keys(), result)
+        if can_pin:
+            trust.check_signer(key, signer.key, signer.handovers, result)
+        else:
+            _note_change_of_signer(signer, result)
+        kept = trust.read_kept(checkpoints, signer.key, signer.handovers, result)
         tenants = await database.find(Tenant, **({} if tenant is None else {"id": tenant}))
         tenants.sort(key=lambda row: row.name)
         trust.find_foreign(kept, [signer.origin(row.name) for row in tenants], result)
@@ -96,7 +100,7 @@ async def verify_tenant(
     store: Store, tenant: int, checkpoint: str | None = None, progress: Progress | None = None
 ) -> Verification:
     kept = [] if checkpoint is None else [checkpoint]
-    return await verify_store(store, kept, progress=progress, tenant=tenant)
+    return await verify_store(store, kept, progress=progress, tenant=tenant, can_pin=False)
 
 
 async def verify_conversation(store: Store, caller: Caller, conversation_id: int) -> Verification:
@@ -110,6 +114,7 @@ async def verify_conversation(store: Store, caller: Caller, conversation_id: int
             "Completeness was not checked. That its latest events were not removed takes verifying"
             " the whole tenant against a kept checkpoint, which also checks the usage totals."
         )
+        _note_change_of_signer(Signer(store.keys), result)
         sealed = await _check_inclusion(store, counted.row, result)
         _add_not_checked(result, [], False, counted.row.events - sealed)
     return result
@@ -193,6 +198,12 @@ async def _signer(store: Store, result: Verification) -> Signer:
     except Misconfigured as error:
         result.fail("signature", "key file", str(error))
         return Signer(store.keys)
+
+
+def _note_change_of_signer(signer: Signer, result: Verification) -> None:
+    """For callers who cannot pin a key, and so could never clear a finding."""
+    if recovered := signers.recovered_key(signer.key, signer.handovers):
+        result.not_checked.append(trust.SIGNER_CHANGED.format(recovered))
 
 
 def _ticker(progress: Progress | None, total: int) -> Callable[[], object]:
