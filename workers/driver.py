@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 from store.calls.calls import CallLost
 from store.context.responses.sse import frame
 from store.errors import Erased, NotFound, Unavailable
@@ -94,7 +96,8 @@ class Driver:
                 return await self._find_fit(step)
 
     async def _send(self, step: Send) -> Step | None:
-        capture, log = Capture(step.tokens), _LiveLog(self._store, step)
+        cipher = await live.cipher(self._store.database, self.conversation)
+        capture, log = Capture(step.tokens), _LiveLog(self._store, step, cipher)
         request = step.call.request
         outgoing = Outgoing(MESSAGES, request.unmasked(step.tokens), request.recipe.all_headers())
         self.seen_version = step.call.version
@@ -152,9 +155,10 @@ class Driver:
 class _LiveLog:
     """A reply's events on the bus. A summary made on demand has none: it comes in one piece."""
 
-    def __init__(self, store: Store, step: Send) -> None:
+    def __init__(self, store: Store, step: Send, cipher: AESGCM | None) -> None:
         self.is_erased = False
         self._bus = store.bus
+        self._cipher = cipher
         row = step.call.row
         self._name = live.log(row.conversation, row.number, live.attempt(row.started_at))
         self._is_reply = bool(step.message)
@@ -187,5 +191,6 @@ class _LiveLog:
             self._bus.retire(self._name)
 
     def _append(self, frames: list[bytes]) -> None:
-        self._bus.append(self._name, self._count, frames, topic=self._name)
+        if self._cipher:
+            self._bus.append(self._name, self._count, frames, topic=self._name, cipher=self._cipher)
         self._count += len(frames)

@@ -176,11 +176,15 @@ class EventReader:
         """Read an attempt's log until it ends, proves lost, or is quiet for `patience` seconds."""
         message, call, _, attempt = of
         name = live.log(self._conversation, call, attempt)
+        if not (cipher := await live.cipher(self._store.database, self._conversation)):
+            self._log = "lost"
+            return
         with self._store.bus.listen(name) as grown:
             while True:
                 is_begun = self._has_part_of(message, call)
                 # `reply_start` is the one event that is not in the log.
-                frames = await self._store.bus.read(name, self._at.events - 1 if is_begun else 0)
+                start = self._at.events - 1 if is_begun else 0
+                frames = await self._store.bus.read(name, start, cipher=cipher)
                 if not frames:
                     self._log = "lost" if frames is None else "quiet"
                     if frames is None or not await grown.wait(patience):

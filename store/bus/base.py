@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 LIVE_SECONDS = 3600  # After its last write: longer than the model API works on one request.
 RETIRED_SECONDS = 60
 
@@ -71,14 +73,19 @@ class Bus(ABC):
         self._callbacks.setdefault(topic, []).append(callback)
 
     @abstractmethod
-    def append(self, log: str, index: int, frames: list[bytes], *, topic: str) -> None:
+    def append(
+        self, log: str, index: int, frames: list[bytes], *, topic: str, cipher: AESGCM
+    ) -> None:
         """Add frames numbered from `index`, and notify `topic` once they can be read.
 
-        A log has one writer, who never numbers two different frames alike.
+        A log has one writer, who never numbers two different frames alike. Frames that leave
+        the process are encrypted with `cipher`. Names, topics and payloads never are.
         """
 
     @abstractmethod
-    async def read(self, log: str, start: int, limit: int = 512) -> list[bytes] | None:
+    async def read(
+        self, log: str, start: int, limit: int = 512, *, cipher: AESGCM
+    ) -> list[bytes] | None:
         """Consecutive frames from `start`: [] if there are none yet, None if that one is lost."""
 
     @abstractmethod

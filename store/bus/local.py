@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import takewhile
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 from store.bus.base import LIVE_SECONDS, RETIRED_SECONDS, Bus
 
 _FRAME_OVERHEAD = 100  # Roughly what Python spends on holding a frame, beyond its bytes.
@@ -40,7 +42,9 @@ class LocalBus(Bus):
     async def healthy(self) -> bool:
         return True
 
-    def append(self, log: str, index: int, frames: list[bytes], *, topic: str) -> None:
+    def append(
+        self, log: str, index: int, frames: list[bytes], *, topic: str, cipher: AESGCM
+    ) -> None:
         if not frames:
             return
         entry = self._live[log] = self._pop(log) or _Log()
@@ -53,7 +57,9 @@ class LocalBus(Bus):
         self._evict()
         self.notify(topic)
 
-    async def read(self, log: str, start: int, limit: int = 512) -> list[bytes] | None:
+    async def read(
+        self, log: str, start: int, limit: int = 512, *, cipher: AESGCM
+    ) -> list[bytes] | None:
         self._evict()
         entry = self._live.get(log) or self._retired.get(log)
         if entry is None or start >= entry.end:

@@ -3,6 +3,8 @@
 from collections import deque
 from dataclasses import dataclass
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 _MAX_SIGNALS = 10_000
 _WRITE_OVERHEAD = 300  # Roughly what Python spends on holding a write, beyond its frames.
 
@@ -18,6 +20,7 @@ class LogAppend:
     frames: list[bytes]
     topic: str | None
     seconds: int
+    cipher: AESGCM | None = None  # Needed if there are frames.
 
     @property
     def size(self) -> int:

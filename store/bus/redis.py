@@ -6,15 +6,19 @@ Publishers only fill the outbox, so an absent Redis costs them nothing. Every ke
 A stream entry holds a chunk of frames, and its id is the number of the frame after its last. So a
 write that is repeated after a broken connection is refused or overlaps, and is never read twice.
 Small chunks also travel with the signals, which is all that a reader who keeps up needs.
+Each chunk is encrypted once, as a whole, and decrypted only by processes that have a reader for it.
 """
 
 import asyncio
+import os
 import re
 import secrets
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -33,10 +37,16 @@ _ENTRY_FRAMES = 64
 _PAGE_ENTRIES = 64
 _MAX_ENTRIES = 200_000  # More than the longest reply has tokens.
 _FORGET = "bus:forget"
+_NONCE_BYTES = 12
+
+# A log, the number of the frame after the last, and the encrypted frames.
+_Entry = tuple[str, int, bytes]
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_frames = msgspec.msgpack.Decoder(list[bytes]).decode
-_unpack_broadcast = msgspec.msgpack.Decoder(tuple[bytes, list[Chunk], list[tuple[str, str]]]).decode
+_unpack_broadcast = msgspec.msgpack.Decoder(
+    tuple[bytes, list[_Entry], list[tuple[str, str]]]
+).decode
 
 
 class RedisBus(Bus):
@@ -95,17 +105,21 @@ class RedisBus(Bus):
         self._has_work.set()
         self._deliver(topic, payload)
 
-    def append(self, log: str, index: int, frames: list[bytes], *, topic: str) -> None:
+    def append(
+        self, log: str, index: int, frames: list[bytes], *, topic: str, cipher: AESGCM
+    ) -> None:
         if frames:
-            self._outbox.add(LogAppend(log, index, list(frames), topic, LIVE_SECONDS))
+            self._outbox.add(LogAppend(log, index, list(frames), topic, LIVE_SECONDS, cipher))
             self._has_work.set()
 
     def retire(self, log: str) -> None:
         self._outbox.add(LogAppend(log, 0, [], None, RETIRED_SECONDS))
         self._has_work.set()
 
-    async def read(self, log: str, start: int, limit: int = 512) -> list[bytes] | None:
-        if self._reachable and (known := self._tails.read(log, start)) is not None:
+    async def read(
+        self, log: str, start: int, limit: int = 512, *, cipher: AESGCM
+    ) -> list[bytes] | None:
+        if self._reachable and (known := self._tails.read(log, start, cipher)) is not None:
             return known[:limit]
         frames: list[bytes] = []
         more = self._reachable
@@ -115,8 +129,8 @@ class RedisBus(Bus):
                     self._key_prefix + log, min=start + len(frames) + 1, count=_PAGE_ENTRIES
                 )
                 for entry_id, entry in entries:
-                    chunk = _unpack_frames(entry[b"frames"])
-                    first = int(entry_id.partition(b"-")[0]) - len(chunk)
+                    end = int(entry_id.partition(b"-")[0])
+                    _, first, chunk = _decrypt(cipher, log, end, entry[b"frames"])
                     if first > start + len(frames):
                         return frames[:limit] or None
                     frames += chunk[start + len(frames) - first :]
@@ -172,22 +186,23 @@ class RedisBus(Bus):
         topics = {write.topic for write in batch.writes if write.topic is not None}
         signals = [*((topic, "") for topic in topics), *batch.signals]
         chunks = batch.chunks(_ENTRY_FRAMES)
-        broadcast = list(map(_for_broadcast, chunks))
+        ciphers = {write.log: write.cipher for write in batch.writes if write.cipher}
+        entries = [_encrypt(ciphers[chunk[0]], *chunk) for chunk in chunks]
+        # Every process gets the broadcast, so a large chunk says only where it ends.
+        broadcast = [
+            (log, end, data if len(data) <= tails.MAX_BYTES else b"") for log, end, data in entries
+        ]
         # A transaction, so that no stream is ever made without its TTL.
         async with self._redis.pipeline(transaction=bool(chunks)) as pipeline:
-            for log, index, frames in chunks:
-                pipeline.xadd(
-                    self._key_prefix + log,
-                    {"frames": _pack(frames)},
-                    id=f"{index + len(frames)}-0",
-                    maxlen=_MAX_ENTRIES,
-                )
+            for log, end, data in entries:
+                key = self._key_prefix + log
+                pipeline.xadd(key, {"frames": data}, id=f"{end}-0", maxlen=_MAX_ENTRIES)
             for log, seconds in {write.log: write.seconds for write in batch.writes}.items():
                 pipeline.expire(self._key_prefix + log, seconds)
             if signals:
                 pipeline.publish(self._channel, _pack((self._origin, broadcast, signals)))
             await pipeline.execute(raise_on_error=False)
-        for chunk in broadcast:
+        for chunk in chunks:
             self._tails.add(*chunk)
         for topic in topics:
             self._deliver(topic, "")
@@ -236,8 +251,9 @@ class RedisBus(Bus):
                 origin, broadcast, signals = _unpack_broadcast(message["data"])
                 if origin == self._origin:
                     return
-                for chunk in broadcast:
-                    self._tails.add(*chunk)
+                for log, end, data in broadcast:
+                    if cipher := self._tails.cipher(log):
+                        self._tails.add(*_decrypt(cipher, log, end, data))
                 for topic, payload in signals:
                     if topic == _FORGET:
                         self._forget_soon(payload)
@@ -245,7 +261,16 @@ class RedisBus(Bus):
                         self._deliver(topic, payload)
 
 
-def _for_broadcast(chunk: Chunk) -> Chunk:
-    """The chunk to broadcast. Every process gets it, so a large one says only where it ends."""
-    log, index, frames = chunk
-    return chunk if sum(map(len, frames)) <= tails.MAX_BYTES else (log, index + len(frames), [])
+def _encrypt(cipher: AESGCM, log: str, index: int, frames: list[bytes]) -> _Entry:
+    nonce, end = os.urandom(_NONCE_BYTES), index + len(frames)
+    return log, end, nonce + cipher.encrypt(nonce, _pack(frames), _pack((log, end)))
+
+
+def _decrypt(cipher: AESGCM, log: str, end: int, data: bytes) -> Chunk:
+    """The chunk that ends at `end`. If it is absent or damaged, it has no frames: they are lost."""
+    try:
+        plain = cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], _pack((log, end)))
+    except (InvalidTag, ValueError):
+        return log, end, []
+    frames = _unpack_frames(plain)
+    return log, end - len(frames), frames

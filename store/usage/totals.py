@@ -20,6 +20,7 @@ from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
 from store.records.store import Store
 from store.usage.tallies import COUNTED
+from store.usage.user_order import UserOrder
 
 Grouping = Literal["day", "user", "model", "conversation"]
 
@@ -155,23 +156,15 @@ def _of_tallies(caller: Caller, query: UsageQuery, *, per_user: bool) -> sa.Sele
 
 async def _by_user(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
     """Totals by user. Tallies hold only a hash of the id, so the ids come from conversations."""
-    ours = _conversation.tenant == caller.tenant, sa.text("user_hash <> ''")
-    one_each = (
-        sa.select(sa.func.min(_conversation.id)).where(*ours).group_by(_conversation.user_hash)
+    user_hash = sa.type_coerce(_tally.user, sa.String)
+    theirs = _of_tallies(caller, query, per_user=True).group_by(_tally.user)
+    counted = await store.database.fetch(Query(theirs.with_only_columns(user_hash)))
+    users = await store.shared(UserOrder).first(
+        caller.tenant, [row[0] for row in counted], query.position(User, ""), query.limit + 1
     )
-    named = sa.select(_conversation.user_hash, _conversation.user).where(
-        _conversation.id.in_(one_each)
-    )
-    names = {"": ""} | {row[0]: row[1] for row in await store.database.fetch(Query(named))}
-    groups = (
-        _of_tallies(caller, query, per_user=True).add_columns(_tally.user).group_by(_tally.user)
-    )
-    found = await store.database.fetch(Query(groups))
-    start = query.position(User, "")
-    rows = [(*row[:-1], names[row[-1]]) for row in found if row[-1] in names]
-    rows = sorted((row for row in rows if row[-1] >= start), key=lambda row: row[-1])[
-        : query.limit + 1
-    ]
+    groups = theirs.add_columns(user_hash).where(among(_tally.user, "chosen"))
+    found = {row[-1]: row for row in await store.database.fetch(Query(groups), chosen=list(users))}
+    rows = [(*found[each][:-1], user) for each, user in users.items() if each in found]
     return _page(query, rows, rows and rows[-1][-1])
 
 
