@@ -23,7 +23,6 @@ from store.db.statements import (
     Write,
     among,
     columns,
-    guarded,
     param,
     table,
 )
@@ -46,7 +45,6 @@ DESTROYED = bytes(WRAPPED_BYTES)
 
 _row = columns(DataKey)
 _KEYS = Query(sa.select(_row.id, _row.key).where(among(_row.id, "ids")))
-_DESTROY = guarded(sa.update(table(DataKey)).where(among(_row.id, "ids")).values(key=DESTROYED))
 # If its wrapping key has been retired, a new key takes the id of one that always exists. That fails
 # the batch with KeyTaken, and `Database.commit` wraps it again.
 _new_id = sa.case((IS_CURRENT, sa.cast(param("id"), sa.BigInteger)), else_=HASH_KEY)
@@ -66,11 +64,6 @@ def new_key(key_id: int, *, secret: bytes = b"", under: str | None = None) -> Wr
     return Write(
         _INSERT, {"id": key_id, "key": _NewKey(secret or os.urandom(32)), "wrapping": under}
     )
-
-
-def destroy_keys(key_ids: Iterable[int]) -> Write:
-    """Overwrite data keys. A row keeps its size and its place, so SQLite leaves no copy of it."""
-    return Write(_DESTROY, {"ids": list(key_ids)})
 
 
 class Encryption:
@@ -97,6 +90,9 @@ class Encryption:
     def forget(self, key_id: int) -> None:
         self._recent.pop(key_id, None)
         self._older.pop(key_id, None)
+
+    def forget_all(self) -> None:
+        self._recent, self._older = {}, {}
 
     async def keys(self, key_ids: Collection[int]) -> dict[int, bytes]:
         """Read and unwrap data keys. One that is missing or destroyed is left out."""

@@ -33,6 +33,7 @@ class Resources:
         self.closing = AsyncExitStack()  # Unwound while the database is still open.
         self._shared: dict[object, Any] = {}
         bus.on(FORGET, lambda conversation: self.cache.forget(int(conversation)))
+        bus.on(FORGET_KEYS, lambda _: database.encryption.forget_all())
 
     def shared(self, kind: Callable[["Resources"], T]) -> T:
         """This process's one object of a feature's class, made when it is first asked for."""
