@@ -1,5 +1,6 @@
 """What commands have in common."""
 
+import logging
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -49,6 +50,11 @@ def with_store(
     if not (may_create or config.database_url or config.sqlite_path.exists()):
         way_out = "Set ONRECORD_DATA_DIR or ONRECORD_DATABASE_URL, or run `onrecord serve` first."
         raise Misconfigured(f"There is no store at {config.sqlite_path}. {way_out}")
+
+    upgrading = logging.getLogger("onrecord.upgrade")
+    if not upgrading.hasHandlers():  # Any command may be the first to open an older store.
+        upgrading.addHandler(logging.StreamHandler())
+        upgrading.setLevel(logging.INFO)
 
     async def opened() -> T:
         async with open_store(config, confirm_recovery) as store:

@@ -5,7 +5,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 import store
-from store.db import Database
+from store.db import Database, disk_space
 from store.errors import Misconfigured
 
 
@@ -17,6 +17,9 @@ async def migrate(database: Database) -> None:
 def _upgrade(connection: sa.Connection) -> None:
     if _is_current(connection):  # Importing Alembic would take longer than most commands do.
         return
+    if sa.inspect(connection).has_table("events"):
+        disk_space.check(connection)
+        disk_space.logger.info("Upgrading the schema.")
     from alembic import command, config, util
 
     settings = config.Config(attributes={"connection": connection})

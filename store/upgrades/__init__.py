@@ -8,7 +8,6 @@ be repeated gives them back as a Batch, which is committed together with its pro
 """
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -19,19 +18,12 @@ from store.db.statements import Query, changed, insert_missing, new, table, upda
 from store.db.tables.tenants import Instance, Tenant
 from store.errors import Misconfigured, Unavailable
 from store.records.store import Store
-from store.upgrades import encrypting, indexes, stored_tokens, unlogged
+from store.upgrades import encrypting, files, indexes, progress, stored_tokens, unlogged
 from store.upgrades.progress import Batch
-
-logger = logging.getLogger("onrecord")
 
 _PROGRESS = "upgrade"  # The number of steps done, a space, and the place within the next.
 _MAX_FAILURES = 5  # In a row. On SQLite, another process's upgrade can keep this one waiting.
 _ANY_TENANT = Query(sa.select(table(Tenant).c.id).limit(1))
-
-
-async def _scrub(store: Store, _: str) -> None:
-    if not await store.database.rewrite_files():
-        raise Unavailable("SQLite's files cannot be rewritten while another program reads them.")
 
 
 # A database remembers how many it has had, so a later release adds its steps at the end.
@@ -42,7 +34,7 @@ STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
     unlogged.inputs,
     unlogged.memory_writes,
     indexes.rebuild,
-    _scrub,  # After every step that replaces plain text.
+    files.rewrite,  # After every step that replaces plain text.
 )
 
 
@@ -73,8 +65,7 @@ async def _advance(store: Store) -> bool:
         raise Misconfigured("The data was written by a newer OnRecord. Upgrade this one.")
     if done == len(STEPS):
         return False
-    if not place:
-        logger.info("Upgrading the stored data: step %d of %d.", done + 1, len(STEPS))
+    progress.start(store, f"step {done + 1} of {len(STEPS)}")
     following = await STEPS[done](store, place)
     batch = following if isinstance(following, Batch) else Batch(following or "", [])
     saved = changed(row, value=f"{done + (following is None)} {batch.place}")

@@ -16,6 +16,7 @@ from store.records import committed
 from store.records.callers import Caller
 from store.records.change import Change
 from store.records.store import Store
+from store.upgrades import progress
 
 T = TypeVar("T")
 
@@ -39,6 +40,7 @@ async def for_each(
     for (conversation,) in found:
         with suppress(NotFound):  # Rows without a conversation are for `verify` to name.
             await work(store, conversation)
+        progress.report(store, f"{conversation / 2**63:.0%}")  # Ids are evenly spread.
     return str(found[-1][0]) if found else None
 
 

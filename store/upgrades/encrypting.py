@@ -20,12 +20,14 @@ from store.db.column_types import Digest, Encrypted, Hashed
 from store.db.encryption import Encryption, new_key
 from store.db.statements import Query, Write, guarded, param
 from store.records.store import Store
+from store.upgrades import progress
 from store.upgrades.progress import Batch
 
 ROWS_AT_A_TIME = 500
 BYTES_AT_A_TIME = 4 << 20  # A larger row is a batch by itself.
 
 _OWN_KEY = "key_id"  # The column of a row that has a data key to itself.
+_BREAKS_CHECK = "breaks_check"
 
 Values = dict[str, Any]
 
@@ -37,20 +39,27 @@ def tables() -> list[sa.Table]:
 
 
 async def encrypt_rows(store: Store, place: str) -> Batch | None:
-    """One batch. A place is a table, whether its marks are being removed, and a primary key."""
+    """One batch. A place is a table, its pass, a primary key and the rows up to that key."""
     database = store.database
-    name, unmarks, after = json.loads(place) if place else (tables()[0].name, False, None)
+    name, unmarks, after, count = json.loads(place) if place else (tables()[0].name, False, None, 0)
     table = SQLModel.metadata.tables[name]
     if rows := await _read(database, table, after and [_from_json(each) for each in after]):
         last = [rows[-1][column.name] for column in table.primary_key]
-        following = json.dumps([name, unmarks, last], default=lambda data: [data.hex()])
+        count += len(rows)
+        following = json.dumps([name, unmarks, last, count], default=lambda data: [data.hex()])
+        progress.report(
+            store, f"{name} (table {tables().index(table) + 1} of {len(tables())}), row {count:,}"
+        )
         if unmarks:
             return Batch(following, _unmark(database.encryption, table, rows))
-        return await _encrypt(database.encryption, table, rows, following)
+        batch = await _encrypt(database.encryption, table, rows, following)
+        if any(row[_BREAKS_CHECK] for row in rows):
+            return batch._replace(writes=_unchecked(database, table, batch.writes))
+        return batch
     if _hashed_key(table) and not unmarks:
-        return Batch(json.dumps([name, True, None]), [])
+        return Batch(json.dumps([name, True, None, 0]), [])
     later = [each.name for each in tables() if each.name > name]
-    return Batch(json.dumps([later[0], False, None]), []) if later else None
+    return Batch(json.dumps([later[0], False, None, 0]), []) if later else None
 
 
 def _from_json(value: Any) -> Any:
@@ -64,7 +73,7 @@ async def _read(database: Database, table: sa.Table, after: list[Any] | None) ->
     found = await database.fetch(sizes, limit=ROWS_AT_A_TIME, **start)
     fitting = sum(total <= BYTES_AT_A_TIME for total in accumulate(size for (size,) in found))
     rows = await database.fetch(contents, limit=max(fitting, 1), **start)
-    names = [column.name for column in _needed(table)]
+    names = [*(column.name for column in _needed(table)), _BREAKS_CHECK]
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
@@ -104,6 +113,22 @@ def _unmark(encryption: Encryption, table: sa.Table, rows: list[Values]) -> list
         if values := {name: Digest(row[name].removeprefix(mark)) for name in marked}:
             writes.append(_update(table, row, values, {}))
     return writes
+
+
+def _unchecked(database: Database, table: sa.Table, writes: list[Write]) -> list[Write]:
+    """The writes with the table's checks lifted, so that a damaged row is encrypted as it is."""
+    if database.dialect.name == "sqlite":
+        lift, restore = ([f"PRAGMA ignore_check_constraints = {each}"] for each in ("ON", "OFF"))
+    else:
+        alter, checks = f"ALTER TABLE {table.name}", _checks(table)
+        lift = [f"{alter} DROP CONSTRAINT IF EXISTS {c.name}" for c in checks]
+        restore = [f"{alter} ADD CONSTRAINT {c.name} CHECK ({c.sqltext}) NOT VALID" for c in checks]
+    before, after = ([Write(Query(sa.text(sql)), {}) for sql in each] for each in (lift, restore))
+    return [*before, *writes, *after]
+
+
+def _checks(table: sa.Table) -> list[sa.CheckConstraint]:
+    return [each for each in table.constraints if isinstance(each, sa.CheckConstraint)]
 
 
 def _mark(encryption: Encryption) -> str:
@@ -155,7 +180,9 @@ def _queries(table: sa.Table, has_start: bool) -> tuple[Query, Query]:
     lengths = [sa.func.length(c) for c in table.c if isinstance(c.type, Encrypted)]
     size = sum((sa.func.coalesce(each, 0) for each in lengths), sa.literal_column("0"))
     rows = sa.select().select_from(table).where(*start).order_by(*key).limit(param("limit"))
-    return Query(rows.add_columns(size)), Query(rows.add_columns(*map(_stored, _needed(table))))
+    holds = " AND ".join(f"({check.sqltext})" for check in _checks(table)) or "true"
+    values = (*map(_stored, _needed(table)), sa.literal_column(f"NOT ({holds})"))
+    return Query(rows.add_columns(size)), Query(rows.add_columns(*values))
 
 
 def _update(table: sa.Table, row: Values, values: Values, under: Values) -> Write:
