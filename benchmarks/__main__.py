@@ -4,7 +4,7 @@ import importlib
 import os
 import platform
 import sys
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import uvloop
 
@@ -13,6 +13,7 @@ PARTS = {
     "compacted": "turns",
     "throughput": "turns",
     "history": "history",
+    "disk": "disk",
     "gateway": "gateway",
     "width": "width",
     "scale": "scale",
@@ -34,7 +35,8 @@ async def main(parts):
 
     packages = ("anthropic", "agno", "openai-agents", "langgraph")
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores ({platform.machine()})")
-    print(", ".join(f"{name} {version(name)}" for name in packages))
+    installed = {each.name: each.version for each in distributions()}
+    print(", ".join(f"{name} {installed[name]}" for name in packages if name in installed))
     async with Arena.open() as arena:
         for part in parts:
             await getattr(importlib.import_module(f"benchmarks.{PARTS[part]}"), part)(arena)

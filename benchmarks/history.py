@@ -3,31 +3,17 @@
 import json
 from contextlib import AsyncExitStack
 
-import asyncpg
-
 from benchmarks.arena import Timings
 from benchmarks.corpus import CLEARING, KEPT_RESULTS, SETTINGS, Writer, raw_size
 from benchmarks.deployments import OnRecord
+from benchmarks.disk import MESSAGES, VACUUM_TURNS, sizes
 from benchmarks.peers import Agno, LangGraph, OpenAiAgents
 
-MESSAGES = 2000
 _WARM_UP = 400  # A store pays only once for its tables' first pages, maps and working space.
-_VACUUM_TURNS = 50  # Autovacuum comes once a minute, which is far more often than this.
-_SIZE = """
-    SELECT coalesce(sum(pg_total_relation_size(relid)), 0) FROM pg_stat_user_tables
-"""
 
 
 async def disk(contender):
-    """Its bytes, once the duties and a plain vacuum have done what they do every minute."""
-    if isinstance(contender, OnRecord):
-        await contender.settle()
-    connection = await asyncpg.connect(contender.database)
-    try:
-        await connection.execute("VACUUM")
-        return int(await connection.fetchval(_SIZE))
-    finally:
-        await connection.close()
+    return (await sizes(contender)).total()
 
 
 async def history(arena):
@@ -74,7 +60,7 @@ async def _grow(arena, everyone, messages):
             f"{gateway.url}/v1/messages", content=body, headers=headers
         ).raise_for_status()
         encoded.append(json.dumps(reply))
-        for each in everyone if (turn + 1) % _VACUUM_TURNS == 0 else ():
+        for each in everyone if (turn + 1) % VACUUM_TURNS == 0 else ():
             await disk(each)
     return ids, calls
 

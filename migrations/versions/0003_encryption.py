@@ -42,6 +42,7 @@ _INDEXES = {
 def upgrade() -> None:
     _data_keys()
     _encrypted_columns()
+    _shared_values()
     _keyed_hashes()
     _erasure_by_key()
 
@@ -115,4 +116,27 @@ def _erasure_by_key() -> None:
         f" AND EXISTS ({free}) AND NOT EXISTS (SELECT 1 FROM data_keys WHERE id = new.id) BEGIN"
         f" UPDATE data_keys SET id = new.id, key = new.key WHERE rowid = ({free});"
         " SELECT RAISE(IGNORE); END"
+    )
+
+
+def _shared_values() -> None:
+    op.create_table(
+        "shared_values",
+        sa.Column("key_id", sa.BigInteger, nullable=False),
+        sa.Column("digest", sa.LargeBinary, nullable=False),
+        sa.Column("data", sa.LargeBinary, nullable=False),
+        sa.PrimaryKeyConstraint("digest", name="shared_values_key"),
+    )
+    used = sa.ForeignKeyConstraint(["digest"], ["shared_values.digest"], "shared_references_value")
+    for table, constraints in (("shared_references", [used]), ("shared_releases", [])):
+        op.create_table(
+            table,
+            sa.Column("owner", sa.BigInteger, nullable=False, autoincrement=False),
+            sa.Column("digest", sa.LargeBinary, nullable=False),
+            sa.PrimaryKeyConstraint("owner", "digest", name=f"{table}_key"),
+            *constraints,
+        )
+    op.create_index("shared_references_by_value", "shared_references", ["digest"])
+    op.add_column(
+        "packs", sa.Column("shared_bytes", sa.Integer, nullable=False, server_default="0")
     )

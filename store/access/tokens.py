@@ -21,18 +21,20 @@ from store.db.key_destruction import destroy_keys_query
 from store.db.statements import Query, Write, columns, guarded, insert, new, param, table
 from store.db.tables.access import UserToken
 from store.errors import InvalidInput
-from store.records import clock, ids, packs
+from store.records import clock, compression, ids, shared
 from store.records.callers import Caller
 from store.records.resources import FORGET_KEYS
+from store.records.sharing import SharedWriter
 from store.records.store import Store
 from store.records.tenants import wait_for_cache_expiry
 
 _token = columns(UserToken)
 
 
-def _ending(*conditions: Any) -> tuple[Query, Query]:
+def _ending(*conditions: Any) -> list[Query]:
     deleting = guarded(sa.delete(table(UserToken)).where(*conditions))
-    return destroy_keys_query(_token.key_id, *conditions), deleting
+    releasing = shared.release_queries(sa.select(_token.key_id).where(*conditions))
+    return [destroy_keys_query(_token.key_id, *conditions), *releasing, deleting]
 
 
 _ANY_EXPIRED = Query(sa.select(_token.tenant).where(_token.expires_at < param("before")).limit(1))
@@ -60,21 +62,23 @@ async def mint(
     tenant = await store.tenants.get(caller.tenant)
     tenant.policy.check_workspace(settings.values.get("workspace_id"))
     secret = TOKEN_PREFIX + secrets.token_urlsafe(32)
+    key_id = ids.random_id()
+    sharing = SharedWriter(store.database, store.cache.prompts, tenant.id, key_id)
     row = new(
         UserToken,
         digest=digest_of(secret),
         tenant=caller.tenant,
         expires_at=clock.after(seconds, clock.now()),
-        key_id=ids.random_id(),
+        key_id=key_id,
         keeps_settings=int(keep_settings),
         user=user,
         api_key=caller.actor,
         options=wire.encode(settings.options),
-        settings=packs.compress(settings.raw),
+        settings=compression.compress(sharing.settings(settings.raw)),
     )
     if settings.tokens:
         row.credentials = mcp_tokens.encrypt(store.keys, settings.tokens, tenant.id)
-    await store.database.commit([encryption.new_key(row.key_id), insert(row)])
+    await sharing.commit([encryption.new_key(row.key_id), insert(row)])
     return Minted(secret, clock.shown(row.expires_at))
 
 
@@ -87,8 +91,11 @@ async def expire(store: Store) -> None:
     now = clock.now()
     if await store.database.fetch(_ANY_EXPIRED, before=now):
         await _end(store, _EXPIRE, before=now)
+    elif await shared.collect(store.database):  # A process may have died before it came to that.
+        store.bus.notify(FORGET_KEYS)
 
 
-async def _end(store: Store, queries: tuple[Query, Query], **params: object) -> None:
+async def _end(store: Store, queries: list[Query], **params: object) -> None:
     await store.database.commit([Write(query, params) for query in queries])
+    await shared.collect(store.database)
     store.bus.notify(FORGET_KEYS)

@@ -19,7 +19,7 @@ from store.db.statements import Query, Row, among, columns, lookup
 from store.db.tables.conversations import EarlierDetails, RunInput, RunRow, SettingsVersion
 from store.db.tables.memory import MemoryText, MemoryVersion
 from store.memory import memory
-from store.records import clock, committed, ids, packs, spans
+from store.records import clock, committed, compression, ids, packs, spans
 from store.records.run_state import decode_run
 from store.records.snapshot import Snapshot
 
@@ -105,7 +105,7 @@ class _Search:
         row = self.snapshot.row
         earlier = sorted(await self._rows(EarlierDetails), key=lambda each: each.event)
         versions = [("", committed.details(row))]
-        versions += [("earlier ", packs.decompress(each.data)) for each in earlier]
+        versions += [("earlier ", compression.decompress(each.data)) for each in earlier]
         fields: dict[str, Where] = {"title": "title", "name": "title", "metadata": "metadata"}
         for age, data in versions:
             values = wire.decode(data, dict)
@@ -117,7 +117,9 @@ class _Search:
     async def settings(self) -> AsyncIterator[StoredPlace]:
         for row in sorted(await self._rows(SettingsVersion), key=lambda each: each.version):
             if self.period.overlaps(row.created_at):
-                values = wire.decode(packs.decompress(row.data), dict)
+                values = wire.decode(
+                    await self.snapshot.expand(compression.decompress(row.data)), dict
+                )
                 options = msgspec.json.decode(row.options, type=Options)
                 values["options"] = [*filter(None, [options.note_after_summary]), *options.preserve]
                 for place in self._in_settings(values, f"version {row.version}", row.created_at):
@@ -127,14 +129,14 @@ class _Search:
     async def runs(self) -> AsyncIterator[StoredPlace]:
         if not self.snapshot.row.runs:
             return
-        inputs = {row.run: row.data for row in await self._rows(RunInput)}
+        inputs = {row.run: row for row in await self._rows(RunInput)}
         for row in sorted(await self._rows(RunRow), key=lambda each: each.number):
             if not self.period.overlaps(row.created_at, row.ended_at):
                 continue
             run, run_id = decode_run(row.state), ids.run_id(self.snapshot.id, row.number)
             if run.has_input and row.number in inputs:
                 label = f"Input of run {row.number} ({row.status})"
-                for body in packs.decode_bodies(inputs[row.number]):
+                for body in await packs.waiting_input(self.snapshot.database, inputs[row.number]):
                     if match := self.phrase.in_message(body.raw):
                         role, at = body.facts.role, row.created_at
                         yield block_place("run_input", label, match, at, role=role, run_id=run_id)

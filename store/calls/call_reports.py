@@ -234,7 +234,9 @@ async def numbered(snapshot: Snapshot, number: int) -> StoredCall:
     rows = await documents.with_bases(snapshot, number)
     if number not in rows:
         raise ids.missing("call", ids.call_id(snapshot.id, number))
-    return await _decode(snapshot, rows[number], await documents.load(snapshot, rows.values()))
+    return await _decode(
+        snapshot, rows[number], await documents.load(snapshot, [rows[number]], rows)
+    )
 
 
 async def from_rows(snapshot: Snapshot, rows: list[Call]) -> list[StoredCall]:

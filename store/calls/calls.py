@@ -20,7 +20,8 @@ from store.db import sums
 from store.db.statements import Query, changed, columns, new, param
 from store.db.tables.conversations import Call
 from store.errors import Corrupt, NotFound
-from store.records import clock, committed, ids
+from store.records import clock, committed, ids, sharing
+from store.records.cache import LastCall
 from store.records.callers import WORKER
 from store.records.change import Change
 from store.records.store import Store
@@ -74,7 +75,6 @@ async def begin(
 ) -> OpenCall:
     change.row.calls += 1
     number = change.row.calls
-    recipe = wire.encode(request.recipe)
     model = request.settings.get("model")
     row = new(
         Call,
@@ -90,14 +90,25 @@ async def begin(
         deadline=_deadline(change, run),
         max_tokens=estimates.max_tokens(request),
         digest=request.digest,
-        request=await documents.store(change, "request", number, recipe),
+        request=await documents.store(change, "request", number, _stored(change, request.recipe)),
     )
     row.estimate, row.estimated_tokens = estimates.in_flight(
         change.store.prices, request, change.now
     )
     change.calls[number] = (None, row)
-    change.record("request", number, committed.request(row, recipe))
+    change.record("request", number, committed.request(row, wire.encode(request.recipe)))
     return OpenCall(row, change.row.tenant, request, change.next_version)
+
+
+def _stored(change: Change, recipe: Recipe) -> bytes:
+    """The new call's recipe with placeholders. Most calls have the frame of the one before."""
+    last = change.last_call or change.cached.last_call
+    if last and (last.recipe.before, last.recipe.after) == (recipe.before, recipe.after):
+        frame = last.frame
+    else:
+        frame = change.sharing.frame(recipe)
+    change.last_call = LastCall(change.row.calls, recipe, frame)
+    return sharing.stored_recipe(frame, recipe)
 
 
 async def end(

@@ -13,7 +13,7 @@ import zstandard
 from store.db.statements import Query, among, columns, param, table
 from store.db.tables.conversations import Call
 from store.errors import Corrupt
-from store.records import packs
+from store.records import compression
 from store.records.change import Change
 from store.records.snapshot import Snapshot
 
@@ -50,7 +50,7 @@ async def store(change: Change, kind: Kind, number: int, document: bytes) -> byt
 def compress(document: bytes, earlier: bytes | None) -> bytes:
     """Compress a document as a difference from `earlier`, or alone without one."""
     if earlier is None:
-        return _ALONE + packs.compress(document)
+        return _ALONE + compression.compress(document)
     compressor = zstandard.ZstdCompressor(level=1, dict_data=_dictionary(earlier))
     return _DIFFERENCE + compressor.compress(document)
 
@@ -60,15 +60,20 @@ async def with_bases(snapshot: Snapshot, number: int) -> dict[int, Call]:
     return await _rows(snapshot, _lineage(number))
 
 
-async def load(snapshot: Snapshot, calls: Iterable[Call]) -> Documents:
+async def load(
+    snapshot: Snapshot, calls: Iterable[Call], bases: dict[int, Call] | None = None
+) -> Documents:
     """The documents that these calls have, by kind and call number."""
     rows = {call.number: call for call in calls}
-    return await _read(snapshot, rows, {}, rows)
+    found, reader = await _read(snapshot, rows, {}, (bases or {}) | rows), snapshot.shared_reader()
+    return {
+        key: await snapshot.expand(data, reader) for key, data in found.items() if key[1] in rows
+    }
 
 
 def expand(stored: bytes, earlier: bytes | None) -> bytes:
     if stored[:1] == _ALONE:
-        return packs.decompress(stored[1:])
+        return compression.decompress(stored[1:])
     try:
         return zstandard.ZstdDecompressor(_dictionary(earlier or b"")).decompress(stored[1:])
     except zstandard.ZstdError as error:

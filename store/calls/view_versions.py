@@ -10,7 +10,7 @@ from store.context.view import View
 from store.context.view.measurement import Measurement
 from store.db.statements import Query, among, columns, insert, new, param, table
 from store.db.tables.audit import ViewVersion
-from store.records import packs
+from store.records import compression
 from store.records.change import Change
 from store.records.snapshot import Snapshot
 
@@ -33,7 +33,7 @@ _decode = msgspec.json.Decoder(Version).decode
 
 
 def decode(row: ViewVersion) -> Version:
-    return _decode(packs.decompress(row.data))
+    return _decode(compression.decompress(row.data))
 
 
 async def of_calls(snapshot: Snapshot, calls: Sequence[int]) -> list[ViewVersion]:
@@ -50,7 +50,7 @@ def add(change: Change, call: int, number: int, version: Version) -> None:
         version=number,
         created_at=change.now,
         event=change.row.events + 1,
-        data=packs.compress(wire.encode(version)),
+        data=compression.compress(wire.encode(version)),
     )
     change.writes.append(insert(row))
     change.record("view", row.event, committed(row))
@@ -59,4 +59,4 @@ def add(change: Change, call: int, number: int, version: Version) -> None:
 def committed(row: ViewVersion) -> bytes:
     """The bytes that the ledger commits to. A stored format, which must not change."""
     fields = {"call": row.call, "version": row.version, "created_at": row.created_at}
-    return wire.encode(fields | wire.fields(packs.decompress(row.data)))
+    return wire.encode(fields | wire.fields(compression.decompress(row.data)))

@@ -25,10 +25,11 @@ from store.db.statements import insert, new
 from store.db.sums import MILL
 from store.db.tables.access import UserToken
 from store.db.tables.conversations import Conversation, RunRow, SettingsVersion
-from store.errors import Conflict, InvalidInput, Unauthenticated
-from store.records import clock, committed, ids, packs
+from store.errors import Conflict, Corrupt, InvalidInput, Unauthenticated
+from store.records import clock, committed, compression, ids
 from store.records.callers import invalid_token
 from store.records.change import Change
+from store.records.shared import SharedReader
 from store.records.snapshot import Snapshot
 
 Title = Annotated[str, msgspec.Meta(max_length=1000)]
@@ -192,7 +193,7 @@ def write_settings(change: Change, settings: Settings) -> None:
         prefix=settings.prefix,
         created_at=change.now,
         options=wire.encode(settings.options),
-        data=packs.compress(settings.raw),
+        data=compression.compress(change.sharing.settings(settings.raw)),
     )
     change.writes.append(insert(row))
     change.record("settings", row.version, committed.settings(row, settings.raw))
@@ -267,7 +268,14 @@ async def use_token_settings(change: Change, *, interrupting: bool = False) -> N
     if row is None:
         raise invalid_token()
     current = await change.settings() if change.row.settings else None
-    raw, options = packs.decompress(row.settings), msgspec.json.decode(row.options, type=Options)
+    reader = SharedReader(change.database, row.key_id, change.cached.prompts)
+    try:
+        raw = await reader.expand(compression.decompress(row.settings))
+    except Corrupt:
+        if await change.database.get(UserToken, digest=row.digest):
+            raise
+        raise invalid_token() from None  # It has ended since it was read.
+    options = msgspec.json.decode(row.options, type=Options)
     if row.credentials:
         if (kept := mcp_tokens.decrypt(change.store.keys, row.credentials, row.tenant)) is None:
             message = "This token's MCP tokens were lost with the key file. Mint a new token."

@@ -8,7 +8,7 @@ from store.conversations import labels, search_index
 from store.db import Database
 from store.db.statements import Query, Write, columns, insert, new, param
 from store.db.tables.conversations import Conversation, EarlierDetails
-from store.records import committed, packs
+from store.records import committed, compression
 from store.records.change import Change
 
 _earlier = columns(EarlierDetails)
@@ -25,7 +25,7 @@ class _DetailWrites:
         """Keep the details that the change replaces, and index its metadata and title."""
         old = change.before
         if old.version and committed.details_differ(change.row, old):
-            data = packs.compress(committed.details(old))
+            data = compression.compress(committed.details(old))
             yield insert(new(EarlierDetails, conversation=old.id, event=old.events + 1, data=data))
         yield from labels.writes(change.database.encryption, old, change.row)
         yield from search_index.title_writes(change.database.encryption, old, change.row)
@@ -41,4 +41,4 @@ def update(change: Change, **values: object) -> None:
 async def after(database: Database, row: Conversation, event: int) -> bytes:
     """The record of the details as that event left them."""
     found = await database.fetch(_NEXT_REPLACED, conversation=row.id, event=event)
-    return packs.decompress(found[0][0]) if found else committed.details(row)
+    return compression.decompress(found[0][0]) if found else committed.details(row)

@@ -15,6 +15,7 @@ class ErasureRule:
     user: str = ""  # The hashed column of the user with whom a row of no conversation goes.
     unless_alive: str = ""  # The column of a conversation that keeps a user's row while it lasts.
     own_key: str = ""  # The column of the row's own data key, which is destroyed with it.
+    shares: bool = False  # That key's id owns references to shared values, which go with it.
     only: str = ""  # Nullable columns that are emptied, in place of deleting the row.
     # A conversation can have more of these rows than one commit should delete. The rest are then
     # deleted after its key, so nothing but the conversation itself may read them.

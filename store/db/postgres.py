@@ -171,7 +171,7 @@ class Postgres(Database):
             yield
         except asyncpg.UniqueViolationError as error:
             raise KeyTaken(error.table_name or "") from error
-        except asyncpg.TransactionRollbackError as error:
+        except (asyncpg.TransactionRollbackError, asyncpg.ForeignKeyViolationError) as error:
             raise Stale from error
         except asyncpg.DataError:
             raise

@@ -173,6 +173,8 @@ class Sqlite(Database):
             if name in _KEY_TAKEN:
                 # The message ends with the columns, each after its table and a dot.
                 raise KeyTaken(str(error).partition(": ")[2].partition(".")[0]) from error
+            if name == "SQLITE_CONSTRAINT_FOREIGNKEY":
+                raise Stale from error
             self._write_failed |= name.startswith(_CANNOT_WRITE)
             if name.startswith(_UNAVAILABLE):
                 raise Unavailable(f"SQLite is not available ({error}). Try again.") from error
@@ -186,6 +188,7 @@ class Sqlite(Database):
             )
             self._connections[thread] = connection
             connection.executescript(_PRAGMAS)
+            connection.execute("PRAGMA foreign_keys = ON")
         return self._connections[thread]
 
 

@@ -196,6 +196,17 @@ def insert_missing(row: SQLModel) -> Write:
     return Write(_insert(_model_of(row), ()), _written(row))
 
 
+def insert_selected(model: type[SQLModel], rows: sa.Select[Any]) -> Query:
+    """Insert the rows that a statement selects, except those whose keys are taken."""
+    target = table(model)
+
+    def statement(dialect: str) -> Any:
+        plain = _UPSERTS[dialect](target).from_select(list(target.c), rows.where(GUARDED))
+        return plain.on_conflict_do_nothing()
+
+    return Query(statement)
+
+
 def accumulate(row: SQLModel, amounts: tuple[str, ...]) -> Write:
     """Insert a row, or add its `amounts` to the row that has its key."""
     return Write(_insert(_model_of(row), amounts), _written(row))

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
-from store.calls import call_reports, calls
+from store.calls import call_reports
 from store.context import ranges
 from store.context.blocks import Facts, is_summary
 from store.context.message import Message
@@ -94,8 +94,8 @@ async def _histories(
 async def _latest(change: Change) -> History:
     """The last request's messages and those after it, up to the head. Usually all are cached."""
     number = change.row.calls
-    if document := change.cached.documents.get(("request", number)):
-        recipe = calls.decode_recipe(document)
+    if (last_call := change.cached.last_call) and last_call.number == number:
+        recipe = last_call.recipe
     else:
         recipe = (await call_reports.numbered(change, number)).recipe
     messages = await _sent(change, recipe)

@@ -8,17 +8,28 @@ failover it may not, and then the whole cache entry is discarded.
 import time
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from store.context.history.window import Window
 from store.context.message import Body
+from store.context.requests.recipe import Recipe
 from store.context.settings import Settings
 from store.db.tables.conversations import Conversation, RunRow, Span
+from store.records.shared import SharedText
+from store.records.sharing import RecentPrompts
 
 # Erasure tells every process to forget at once. This bounds the wait for one that missed it.
 IDLE_SECONDS = 600
 _BYTES_PER_MESSAGE = 900  # Facts, indexes and Python's own overhead.
 _BYTES_PER_CONVERSATION = 8000
 _RECENT_SPANS = 8
+_OLDER_PROMPTS = 4
+
+
+class LastCall(NamedTuple):
+    number: int
+    recipe: Recipe
+    frame: bytes  # What is stored of the recipe's `before` and `after`.
 
 
 @dataclass(slots=True)
@@ -34,6 +45,8 @@ class CachedConversation:
     bodies: dict[int, Body] = field(default_factory=dict)
     body_bytes: int = 0
     documents: dict[tuple[str, int], bytes] = field(default_factory=dict)
+    last_call: LastCall | None = None
+    prompts: dict[bytes, SharedText] = field(default_factory=dict)  # It has references to these.
     size: int = 0
     used_at: float = 0
 
@@ -42,6 +55,11 @@ class CachedConversation:
             if number not in self.bodies:
                 self.bodies[number] = body
                 self.body_bytes += len(body.raw) + _BYTES_PER_MESSAGE
+
+    def keep_prompts(self, prompts: dict[bytes, SharedText]) -> None:
+        if prompts:
+            older = [each for each in self.prompts.items() if each[0] not in prompts]
+            self.prompts = dict(older[-_OLDER_PROMPTS:]) | prompts
 
     def keep_spans(self, spans: list[Span]) -> None:
         self.spans = spans[-_RECENT_SPANS:] or self.spans
@@ -56,6 +74,9 @@ class CachedConversation:
         settings = 8 * len(self.settings.raw) if self.settings else 0
         window = self.window.size if self.window else 0
         documents = sum(map(len, self.documents.values()))
+        documents += sum(len(each.data) for each in self.prompts.values())
+        if call := self.last_call:
+            documents += len(call.recipe.before) + len(call.recipe.after) + len(call.frame)
         return _BYTES_PER_CONVERSATION + max(self.body_bytes, window) + settings + documents
 
 
@@ -64,6 +85,7 @@ class Cache:
         self._max_bytes = max_bytes
         self._entries: OrderedDict[int, CachedConversation] = OrderedDict()
         self.bytes = 0
+        self.prompts = RecentPrompts()
 
     def get(self, conversation: int) -> CachedConversation:
         """The conversation's cache entry, or an empty one that is not held until it is put."""

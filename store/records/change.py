@@ -7,6 +7,7 @@ effect outside the Change; anything else waits in `afterwards`.
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from store.context.history.window import Window
@@ -19,10 +20,11 @@ from store.db.tables.conversations import Call, Conversation, RunInput, RunRow, 
 from store.errors import Corrupt
 from store.ledger import chain
 from store.records import clock, committed, ids, offload, packs
-from store.records.cache import CachedConversation
+from store.records.cache import CachedConversation, LastCall
 from store.records.callers import Caller
 from store.records.resources import Resources
 from store.records.run_state import Run, decode_run, encode_run
+from store.records.sharing import SharedWriter
 from store.records.snapshot import Snapshot
 
 
@@ -74,12 +76,19 @@ class Change(Snapshot):
         self.inputs: dict[int, Sequence[Body]] = {}  # By run; stored unless the run starts now.
         self.spans: list[Span] = []
         self.documents: dict[tuple[str, int], bytes] = {}
+        self.last_call: LastCall | None = None
         self.afterwards: list[Callable[[], object]] = []
         self.new_settings: Settings | None = None
         self._parts: dict[object, Any] = {}
         self._entries: list[chain.Entry] = []
         self._bodies: dict[int, Body] = {}
         self._window: Window | None = None
+
+    @cached_property
+    def sharing(self) -> SharedWriter:
+        """Takes the long texts out of what this change stores."""
+        recent, held = self.store.cache.prompts, self.cached.prompts
+        return SharedWriter(self.database, recent, self.row.tenant, self.id, held)
 
     async def settings(self, version: int | None = None) -> Settings:
         if self.new_settings and version in (None, self.new_settings.version):
@@ -134,7 +143,7 @@ class Change(Snapshot):
             return False
         if row.erased_at is None and (is_new or committed.details_differ(row, self.before)):
             self.record("details", 0, committed.details(row))
-        writes = [*self.writes, *run_writes, *await self._pack_writes()]
+        writes = [*self.writes, *run_writes, *await self._body_writes()]
         writes += [write for part in self._parts.values() for write in part.writes(self)]
         writes += [encryption.new_key(self.id)] if is_new else []
         writes += map(insert, self.spans)
@@ -146,7 +155,7 @@ class Change(Snapshot):
         row.version = self.next_version
         guard = insert_missing(row) if is_new else update(self.before, row, ("version", "chain"))
         try:
-            await self.database.commit(writes, guard)
+            await self.sharing.commit(writes, guard)
         except KeyTaken as error:
             if belongs_to_conversation(error.table):  # The guard held, so nobody else came first.
                 raise key_clash(self.id, error) from error
@@ -160,11 +169,20 @@ class Change(Snapshot):
                 self.store.bus.notify(rest_topic(self.id))
         return True
 
-    async def _pack_writes(self) -> list[Write]:
-        bodies = list(self._bodies.values())
+    async def _body_writes(self) -> list[Write]:
+        bodies, share = list(self._bodies.values()), self.sharing.body
         first = self.row.bodies - len(bodies) + 1
-        made = map(insert, packs.make(self.id, first, bodies, self.now))
-        return await offload.for_messages([body.raw for body in bodies], lambda: list(made))
+
+        def make() -> list[Write]:
+            made = packs.make(self.id, first, bodies, list(map(share, bodies)), self.now)
+            writes = list(map(insert, made))
+            for run, waiting in self.inputs.items():
+                data = packs.encode_bodies(list(map(share, waiting)))
+                writes.append(insert(new(RunInput, conversation=self.id, run=run, data=data)))
+            return writes
+
+        raws = [body.raw for each in (bodies, *self.inputs.values()) for body in each]
+        return await offload.for_messages(raws, make)
 
     def _run_writes(self) -> tuple[list[Write], Sequence[RunRow]]:
         stored = {row.number: row for row in self.open_runs}
@@ -185,8 +203,6 @@ class Change(Snapshot):
                 writes.append(update(before, row) if before else insert(row))
         for number, bodies in self.inputs.items():
             self.record("input", number, committed.run_input(number, (b.raw for b in bodies)))
-            data = packs.encode_bodies(bodies)
-            writes.append(insert(new(RunInput, conversation=self.id, run=number, data=data)))
         return writes, rows
 
     def _cache_committed(self, run_rows: Sequence[RunRow]) -> None:
@@ -201,6 +217,8 @@ class Change(Snapshot):
         cached.keep_spans(self.spans)
         cached.keep_bodies(self._bodies)
         cached.documents = self.documents or cached.documents
+        cached.last_call = self.last_call or cached.last_call
+        cached.keep_prompts(self.sharing.prompts)
         cached.settings = self.new_settings or cached.settings
         if self._window:
             cached.keep_window(self._window)

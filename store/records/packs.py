@@ -1,6 +1,5 @@
 """Message bodies at rest: compressed in packs, which are read by ranges of body numbers."""
 
-import threading
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
@@ -9,9 +8,10 @@ import zstandard
 from store.context.message import Body
 from store.db import Database
 from store.db.statements import new, overlapping_ranges
-from store.db.tables.conversations import Pack
-from store.errors import Corrupt
+from store.db.tables.conversations import Pack, RunInput
 from store.records import offload
+from store.records.compression import compress, decompress
+from store.records.shared import PLAIN, SharedReader
 
 MAX_BODIES = 128
 MAX_BYTES = 1 << 20  # Only a single body makes a pack larger than this.
@@ -21,73 +21,75 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Body]).decode
 
 
-class _Contexts(threading.local):
-    """Each thread's zstd contexts. Making one costs more than compressing a message."""
-
-    def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        self.decompressor = zstandard.ZstdDecompressor()
-
-
-_contexts = _Contexts()
-
-
-def compress(data: bytes) -> bytes:
-    return _contexts.compressor.compress(data)
-
-
-def decompress(data: bytes) -> bytes:
-    try:
-        return _contexts.decompressor.decompress(data)
-    except zstandard.ZstdError as error:
-        raise Corrupt(f"Stored content is damaged ({error}). Run `onrecord verify`.") from None
-
-
 def encode_bodies(
     bodies: Sequence[Body], compressor: zstandard.ZstdCompressor | None = None
 ) -> bytes:
-    return (compressor or _contexts.compressor).compress(_encode(bodies))
+    return (compressor.compress if compressor else compress)(_encode(bodies))
 
 
 def decode_bodies(data: bytes) -> list[Body]:
+    """The bodies as they are stored, with placeholders."""
     return _decode(decompress(data))
+
+
+async def expand(reader: SharedReader, bodies: Iterable[Body]) -> list[Body]:
+    """The bodies with their attachments in place."""
+    return [
+        Body(await reader.expand(body.raw), body.facts) if PLAIN in body.raw else body
+        for body in bodies
+    ]
+
+
+async def waiting_input(database: Database, row: RunInput) -> list[Body]:
+    return await expand(SharedReader(database, row.conversation), decode_bodies(row.data))
 
 
 def make(
     conversation: int,
     first: int,
     bodies: Sequence[Body],
+    stored: Sequence[Body],
     loose_since: int | None,
     compressor: zstandard.ZstdCompressor | None = None,
 ) -> Iterator[Pack]:
-    """Packs for bodies that are numbered from `first`."""
+    """Packs for bodies that are numbered from `first`. `stored` is the same with placeholders."""
+    done = 0
     for group in _groups(bodies):
-        last = first + len(group) - 1
-        data = encode_bodies(group, compressor)
+        kept = stored[done : done + len(group)]
         yield new(
             Pack,
             conversation=conversation,
-            first=first,
-            last=last,
-            data=data,
+            first=first + done,
+            last=first + done + len(group) - 1,
+            shared_bytes=shared_bytes(group, kept),
+            data=encode_bodies(kept, compressor),
             loose_since=loose_since,
         )
-        first = last + 1
+        done += len(group)
 
 
-def unpack(pack: Pack) -> dict[int, Body]:
-    return dict(enumerate(decode_bodies(pack.data), pack.first))
+def shared_bytes(bodies: Sequence[Body], stored: Sequence[Body]) -> int:
+    return sum(len(body.raw) for body in bodies) - sum(len(body.raw) for body in stored)
 
 
 async def read(database: Database, conversation: int, numbers: Iterable[int]) -> dict[int, Body]:
     """The numbered bodies that exist, and any others that share their packs."""
+    stored = await read_stored(database, conversation, numbers)
+    bodies = await expand(SharedReader(database, conversation), stored.values())
+    return dict(zip(stored, bodies, strict=True))
+
+
+async def read_stored(
+    database: Database, conversation: int, numbers: Iterable[int]
+) -> dict[int, Body]:
+    """Like `read`, with placeholders."""
     query, stored = overlapping_ranges(Pack), list[Pack]()
     for low, high in clusters(numbers, MAX_BODIES):
         bounds = {"low": low, "high": high, "limit": high + MAX_BODIES}
         stored += await database.rows(Pack, query, conversation=conversation, **bounds)
     size = _EXPANSION * sum(len(pack.data) for pack in stored)
     return await offload.for_size(
-        size, lambda: {n: b for p in stored for n, b in unpack(p).items()}
+        size, lambda: {n: b for p in stored for n, b in enumerate(decode_bodies(p.data), p.first)}
     )
 
 

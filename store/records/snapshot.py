@@ -14,7 +14,9 @@ from store.db.tables.ledger import Event
 from store.errors import Corrupt, Erased
 from store.records import ids, offload, packs, spans
 from store.records.cache import CachedConversation
+from store.records.compression import decompress
 from store.records.resources import Resources
+from store.records.shared import SharedReader
 from store.records.spans import Node
 
 _row, _open, _newest = table(Conversation), table(RunRow), table(RunRow).alias("newest")
@@ -99,10 +101,24 @@ class Snapshot:
         if row is None:
             raise await self.lost("settings")
         options = msgspec.json.decode(row.options, type=Options)
-        settings = Settings(packs.decompress(row.data), options, version, row.prefix)
+        reader = self.shared_reader()
+        settings = Settings(
+            await self.expand(decompress(row.data), reader), options, version, row.prefix
+        )
         if version == self.row.settings:
             self.cached.settings = settings
+            self.cached.keep_prompts(reader.texts)
         return settings
+
+    def shared_reader(self) -> SharedReader:
+        return SharedReader(self.database, self.id, self.cached.prompts)
+
+    async def expand(self, stored: bytes, reader: SharedReader | None = None) -> bytes:
+        """Stored JSON of this conversation, with its shared values in place."""
+        try:
+            return await (reader or self.shared_reader()).expand(stored)
+        except Corrupt:
+            raise await self.lost("a prompt or tool definition") from None
 
     async def bodies(self, numbers: Iterable[int], *, keep: bool = True) -> Mapping[int, Body]:
         """A mapping that holds at least these bodies. A scan should not `keep` them in memory."""
@@ -111,7 +127,10 @@ class Snapshot:
         missing = wanted.difference(known, (0,))
         if not missing:
             return known
-        found = await packs.read(self.database, self.id, missing)
+        try:
+            found = await packs.read(self.database, self.id, missing)
+        except Corrupt:
+            raise await self.lost("messages") from None
         if not missing <= found.keys():
             raise await self.lost("messages")
         if keep and known is self.cached.bodies and max(missing) <= self.row.bodies:

@@ -19,6 +19,7 @@ from store.db.statements import Query, Write, among, columns, guarded, param, ta
 from store.db.tables.retention import Sweep, SweepStage
 from store.db.tables.usage import Tally
 from store.errors import Unavailable
+from store.records import shared
 from store.records.resources import FORGET, FORGET_KEYS, Resources
 from store.records.store import Store
 from store.retention import rows
@@ -29,13 +30,14 @@ logger = logging.getLogger("onrecord.erasure")
 
 LIVE_EVENTS = "Redis could not be reached, so live events of recent calls may still be there."
 ROWS = "Some rows are still to be deleted. Their keys have been destroyed."
+UNUSED = "Prompts, attachments and totals that nothing else uses are still to be deleted."
 INDEX = "The search index is still to be purged, so it may hold keyed hashes of erased words."
 LOG = (
     "SQLite's log is still to be emptied, so its files may hold the destroyed keys. That waits for"
     " any long read, such as a backup."
 )
 
-_PENDING = {SweepStage.ROWS: ROWS, SweepStage.TALLIES: ROWS, SweepStage.INDEX: INDEX}
+_PENDING = {SweepStage.ROWS: ROWS, SweepStage.TALLIES: UNUSED, SweepStage.INDEX: INDEX}
 _REST_FACTOR = 30  # After purging a large index, the next purge waits this many times as long.
 _BATCH = 50_000
 
@@ -118,6 +120,7 @@ async def _perform(
                 if each.erased and not await _delete_rows(database, each.erased):
                     return False
         case SweepStage.TALLIES:
+            await shared.collect(database)
             if dated := [each for each in sweeps if each.first_day <= each.last_day]:
                 await database.commit(list(_for_each_tenant(_EMPTY_TALLIES, dated)))
         case SweepStage.INDEX:

@@ -12,10 +12,13 @@ from store.db.erasure_rules import ErasureRule, rules
 from store.db.key_destruction import destroy_keys_query
 from store.db.statements import Query, Write, among, columns, guarded, param, table
 from store.db.tables.conversations import Conversation
+from store.records import shared
 
 # What one commit deletes of the tables that go in batches. A larger row goes alone.
 BATCH_ROWS = 500
 BATCH_BYTES = 1 << 20
+
+_RELEASE = shared.release_queries(sa.select(sa.bindparam("id", type_=sa.BigInteger)))
 
 
 def in_conversation(column: sa.ColumnElement[int]) -> list[Any]:
@@ -36,7 +39,8 @@ def owned_by_user(model: type[SQLModel], user: str, conversation: str = "") -> l
 
 def of_conversation(conversation: int) -> list[Write]:
     """Remove a conversation's rows, except those that go in batches."""
-    return [Write(query, {"id": conversation}) for query in _conversation_queries(False)]
+    queries = [*_conversation_queries(False), *_RELEASE]
+    return [Write(query, {"id": conversation}) for query in queries]
 
 
 async def next_batch(database: Database, conversation: int) -> tuple[list[Write], bool]:
@@ -89,7 +93,11 @@ def _removing(model: type[SQLModel], rule: ErasureRule, conditions: list[Any]) -
         return [guarded(sa.update(target).where(*conditions).values(emptied))]
     deleting = guarded(sa.delete(target).where(*conditions))
     if rule.own_key:
-        return [destroy_keys_query(target.c[rule.own_key], *conditions), deleting]
+        key_id = target.c[rule.own_key]
+        releasing = (
+            shared.release_queries(sa.select(key_id).where(*conditions)) if rule.shares else []
+        )
+        return [destroy_keys_query(key_id, *conditions), *releasing, deleting]
     return [deleting]
 
 

@@ -77,7 +77,7 @@ async def report(snapshot: Snapshot, row: RunRow) -> RunReport:
     waiting = None
     if run.has_input:
         waiting = await snapshot.database.get(RunInput, conversation=conversation, run=run.number)
-    bodies = packs.decode_bodies(waiting.data) if waiting else []
+    bodies = await packs.waiting_input(snapshot.database, waiting) if waiting else []
     is_replying = run.status == "running" and run.reply and run.reply not in run.produced
     return RunReport(
         id=ids.run_id(conversation, run.number),

@@ -174,7 +174,7 @@ async def _input(change: Change, run: Run) -> list[Body]:
     if not run.has_input or run.number in change.inputs:
         return list(change.inputs.get(run.number, ()))
     row = await change.database.get(RunInput, conversation=change.id, run=run.number)
-    return packs.decode_bodies(row.data) if row else []
+    return await packs.waiting_input(change.database, row) if row else []
 
 
 async def _call(

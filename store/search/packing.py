@@ -62,7 +62,7 @@ _first_loose = (
     sa.select(sa.func.min(_pack.last)).where(_is_theirs, _is_loose).correlate(None)
 ).scalar_subquery()
 _TAIL = Query(
-    sa.select(_pack.first, _pack.last, sa.func.length(_pack.data), _is_loose)
+    sa.select(_pack.first, _pack.last, sa.func.length(_pack.data) + _pack.shared_bytes, _is_loose)
     .where(_is_theirs, _pack.last >= _first_loose - 2 * packs.MAX_BODIES)
     .order_by(_pack.last)
     .limit(_STEP_BODIES)
@@ -103,10 +103,14 @@ async def _step(store: Store, conversation: int) -> bool:
         return False
     numbers = range(chosen[0].first, chosen[-1].last + 1)
     snapshot = await store.read(WORKER, conversation)
-    found = await snapshot.bodies(numbers, keep=False)
-    bodies = [found[number] for number in numbers]
+    try:
+        found = await packs.read_stored(store.database, conversation, numbers)
+        stored = [found[number] for number in numbers]
+        bodies = await packs.expand(snapshot.shared_reader(), stored)
+    except (Corrupt, KeyError):
+        raise await snapshot.lost("messages") from None
     writes = await asyncio.to_thread(
-        _rewrite, store.database.encryption, snapshot.row, chosen, bodies
+        _rewrite, store.database.encryption, snapshot.row, chosen, bodies, stored
     )
 
     async def replace(change: Change) -> None:
@@ -158,15 +162,20 @@ def _size(extents: Sequence[_Extent]) -> int:
 
 
 def _rewrite(
-    encryption: Encryption, owner: Conversation, old: Sequence[_Extent], bodies: Sequence[Body]
+    encryption: Encryption,
+    owner: Conversation,
+    old: Sequence[_Extent],
+    bodies: Sequence[Body],
+    stored: Sequence[Body],
 ) -> list[Write]:
     first, gone = old[0].first, {extent.last for extent in old}
     compressor = zstandard.ZstdCompressor(level=_LEVEL, write_checksum=True)
     writes = [search_index.remove(owner.id, first, old[-1].last)]
-    for pack in packs.make(owner.id, first, bodies, None, compressor):
+    for pack in packs.make(owner.id, first, bodies, stored, None, compressor):
         if pack.last in gone:  # One batch cannot both delete and insert a key.
             gone.remove(pack.last)
-            replaced = changed(pack, first=0, data=b"", loose_since=0)  # So that all are written.
+            # Every column differs, so that all are written.
+            replaced = changed(pack, first=0, shared_bytes=-1, data=b"", loose_since=0)
             writes.append(update(replaced, pack))
         else:
             writes.append(insert(pack))

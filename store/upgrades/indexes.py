@@ -52,7 +52,8 @@ async def _add_missing(after: int, change: Change) -> int | None:
     for (last,) in lasts:
         for pack in await database.find(Pack, conversation=row.id, last=last):
             try:
-                said = map(spoken, packs.unpack(pack).values())
+                bodies = await packs.expand(change.shared_reader(), packs.decode_bodies(pack.data))
+                said = map(spoken, bodies)
                 change.writes += search_index.add(database.encryption, row, pack.first, last, said)
             except Corrupt as error:
                 logger.error("%s cannot be indexed: %s", ids.conversation_id(row.id), error)

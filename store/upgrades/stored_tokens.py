@@ -37,7 +37,7 @@ from store.db.tables.conversations import Call, Conversation, Credentials, Setti
 from store.errors import Corrupt, InvalidInput
 from store.evidence import masking
 from store.ledger import chain
-from store.records import committed, packs
+from store.records import committed, compression, packs
 from store.records.change import Change
 from store.records.store import Store
 from store.upgrades import conversations
@@ -69,9 +69,9 @@ async def in_user_tokens(store: Store, place: str) -> str | None:
     rows = await store.database.rows(UserToken, _USER_TOKENS, after=bytes.fromhex(place))
     for row in rows:
         with suppress(Stale, *_DAMAGED):
-            masked, tokens = mask(raw := packs.decompress(row.settings))
+            masked, tokens = mask(raw := compression.decompress(row.settings))
             if masked != raw:
-                after = changed(row, settings=packs.compress(masked))
+                after = changed(row, settings=compression.compress(masked))
                 after.credentials = mcp_tokens.encrypt(store.keys, tokens, row.tenant)
                 await store.database.commit([], update(row, after))
     return rows[-1].digest.hex() if rows else None
@@ -103,11 +103,11 @@ async def _mask_settings(logged: LoggedEntries, after: int, change: Change) -> N
     records = []
     for row in await change.database.rows(SettingsVersion, _SETTINGS, id=change.id, after=after):
         with suppress(*_DAMAGED):
-            raw = packs.decompress(row.data)
+            raw = compression.decompress(row.data)
             masked, tokens = mask(raw)
             if masked == raw:
                 continue
-            change.writes.append(update(row, changed(row, data=packs.compress(masked))))
+            change.writes.append(update(row, changed(row, data=compression.compress(masked))))
             if row.version == change.row.settings:
                 data = mcp_tokens.encrypt(change.store.keys, tokens, change.row.tenant)
                 kept = new(Credentials, conversation=change.id, version=row.version, data=data)

@@ -42,7 +42,7 @@ async def _log_inputs(store: Store, conversation: int) -> None:
         row = await change.database.get(RunInput, conversation=conversation, run=run)
         if row and not await logged.get(change, "input", run):
             with suppress(Corrupt, ValueError):  # `verify` names what is damaged.
-                raws = [body.raw for body in packs.decode_bodies(row.data)]
+                raws = [body.raw for body in await packs.waiting_input(change.database, row)]
                 change.record("input", run, committed.run_input(run, raws))
 
     for (run,) in await store.database.fetch(_RUNS, id=conversation):

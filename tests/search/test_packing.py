@@ -61,9 +61,9 @@ async def test_packs_are_merged_topped_up_and_indexed_without_touching_the_recor
 async def test_a_slow_conversation_is_rewritten_only_a_few_times(world, monkeypatch):
     rewritten, make, chance = [], packs.make, random.Random(1)
 
-    def counting(conversation, first, bodies, loose_since, *compressor):
+    def counting(conversation, first, bodies, stored, loose_since, *compressor):
         rewritten.extend(bodies if loose_since is None else ())
-        return make(conversation, first, bodies, loose_since, *compressor)
+        return make(conversation, first, bodies, stored, loose_since, *compressor)
 
     monkeypatch.setattr(packs, "make", counting)
     conversation = await world.create()

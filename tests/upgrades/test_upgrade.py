@@ -23,7 +23,7 @@ from store.evidence.verification import verify_store
 from store.keyring import Keyring
 from store.ledger import chain
 from store.ledger.checkpoints import VerifierKey
-from store.records import committed, ids, packs
+from store.records import committed, compression, ids
 from store.startup import open_store
 from store.upgrades import conversations, stored_tokens
 from tests.access.test_mcp_tokens import BETA, SECRET, last_token, mcp
@@ -136,7 +136,7 @@ async def test_a_store_of_the_first_release_is_upgraded_whole(released, new_worl
 
 def holds_token(data):
     with suppress(Corrupt):  # It is a difference from another.
-        return SECRET.encode() in packs.decompress(data)
+        return SECRET.encode() in compression.decompress(data)
     return False
 
 
@@ -186,7 +186,7 @@ async def test_masking_cannot_be_used_to_change_a_record(released, new_world, tm
         honest, before = [await old.create(mcp() | {"system": "Be kind."}) for _ in range(2)]
 
     def unkind(data):
-        return packs.compress(packs.decompress(data).replace(b"Be kind", b"Be cruel"))
+        return compression.compress(compression.decompress(data).replace(b"Be kind", b"Be cruel"))
 
     # What was altered before the upgrade loses its token, and is not vouched for.
     with closing(sqlite3.connect(released.environment["data_dir"] / "onrecord.db")) as file, file:
@@ -217,7 +217,9 @@ async def test_masking_cannot_be_used_to_change_a_record(released, new_world, tm
     victim = await world.create(mcp() | {"system": "Be kind."})
     row = await database.get(SettingsVersion, conversation=ids.parse_conversation(victim))
     salt = (await database.get(Conversation, id=row.conversation)).salt
-    was, now = (committed.settings(row, packs.decompress(d)) for d in (row.data, unkind(row.data)))
+    was, now = (
+        committed.settings(row, compression.decompress(d)) for d in (row.data, unkind(row.data))
+    )
     entry = masking.replacement(salt, chain.commit(salt, "settings", 1, was), now)
 
     async def forge(change):

@@ -10,7 +10,7 @@ from store.db.tables.base import big, check, encrypted, encrypted_text, hashed, 
 class UserToken(SQLModel, table=True):
     __tablename__ = "user_tokens"
     __erasure__ = ErasureRule(
-        user="user_hash", own_key="key_id", plain="digest api_key credentials"
+        user="user_hash", own_key="key_id", shares=True, plain="digest api_key credentials"
     )
     __table_args__ = (sa.Index("user_tokens_by_expiry", "expires_at"),)
 

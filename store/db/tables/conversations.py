@@ -164,6 +164,7 @@ class Pack(SQLModel, table=True):
     loose_since: int | None = big(None)
     last: int = key()
     first: int
+    shared_bytes: int = 0  # What its attachments add, which are stored as shared values.
     data: bytes = encrypted()
 
 

@@ -77,7 +77,7 @@ class SweepStage:
     """What a sweep has to do next."""
 
     ROWS = 0  # Delete the rows that were too many for the erasure's own commit.
-    TALLIES = 1  # Delete the user's emptied totals.
+    TALLIES = 1  # Delete the user's emptied totals, and shared values that are no longer used.
     INDEX = 2
     LOG = 3
     DONE = 4  # The database is done with. Caches and the bus are swept once more.

@@ -11,6 +11,7 @@ from store.db.statements import Query, columns, param, table
 from store.db.tables.conversations import Pack
 from store.evidence.findings import Verification
 from store.records import ids, packs
+from store.records.shared import SharedReader
 
 _KEPT_BYTES = 8 << 20
 _BYTES_PER_BODY = 200
@@ -47,19 +48,24 @@ class StoredBodies:
                 await asyncio.sleep(0)  # Other requests get a turn between packs.
                 self._damaged.add(pack.last)
                 with self._result.guard(self._name, f"The pack that holds body {number}"):
-                    self._unpack(pack)
+                    await self._unpack(pack)
                     self._damaged.remove(pack.last)
         return self._kept.get(number)
 
-    def _unpack(self, pack: Pack) -> None:
+    async def _unpack(self, pack: Pack) -> None:
         while self._kept_bytes > _KEPT_BYTES:
             self._kept_bytes -= len(self._kept.popitem(last=False)[1]) + _BYTES_PER_BODY
-        bodies = packs.unpack(pack)
+        reader = SharedReader(self._database, self._conversation)
+        stored = packs.decode_bodies(pack.data)
+        bodies = await packs.expand(reader, stored)
+        if pack.shared_bytes != packs.shared_bytes(bodies, stored):
+            message = f"The pack of bodies {pack.first} to {pack.last} misstates its size."
+            self._result.fail("altered", self._name, message)
         if len(bodies) != pack.last - pack.first + 1:
             message = f"The pack of bodies {pack.first} to {pack.last} holds {len(bodies)}."
             self._result.fail("altered", self._name, message)
             return
-        for number, body in bodies.items():
+        for number, body in enumerate(bodies, pack.first):
             if number not in self._kept:
                 self._kept[number] = body.raw
                 self._kept_bytes += len(body.raw) + _BYTES_PER_BODY

@@ -47,7 +47,7 @@ class StoredInputs:
         if run not in self._waiting:
             return None
         if row := await self._database.get(RunInput, conversation=self._id, run=run):
-            bodies = packs.decode_bodies(row.data)
+            bodies = await packs.waiting_input(self._database, row)
             if any(read_facts(body.raw) != body.facts for body in bodies):
                 message = "The facts stored with its input are not those of its bytes."
                 self._result.fail("facts", ids.run_id(self._id, run), message)

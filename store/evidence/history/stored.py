@@ -28,7 +28,7 @@ from store.evidence.history.structs import Item, JournalEvent, LoggedEvent
 from store.ledger import chain
 from store.ledger.chain import Entry
 from store.memory import memory
-from store.records import committed, ids, packs, spans
+from store.records import committed, compression, ids, packs, spans
 from store.records.cache import CachedConversation
 from store.records.snapshot import Snapshot
 from store.records.store import Store
@@ -169,7 +169,9 @@ class StoredHistory:
                 found = await self._database.get(
                     SettingsVersion, conversation=row.id, version=number
                 )
-                return committed.settings(found, packs.decompress(found.data)) if found else None
+                if found:
+                    raw = await self._snapshot.expand(compression.decompress(found.data))
+                    return committed.settings(found, raw)
             case "messages":
                 span = self._spans[number]
                 digests = [committed.sha256(await self._body(n)) for n in committed.bodies_of(span)]
