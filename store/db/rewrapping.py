@@ -56,8 +56,11 @@ async def open_keys(database: Database, masters: list[MasterKey | None]) -> None
     state = await retry_stale(lambda: _prepare(database), _BUSY)
     is_due = state.current != _target(database, state) or state.retiring or state.needs_scrub
     is_exposed = state.current == UNWRAPPED and None not in masters
-    if is_exposed or (len(masters) == 1 and is_due):
-        await rotate(database)
+    if (is_exposed or (len(masters) == 1 and is_due)) and (await rotate(database)).needs_scrub:
+        logger.warning(
+            "SQLite's files still hold the data keys as they were, since another program is"
+            " reading them. Run `onrecord rotate-master-key` when it has finished."
+        )
     if not (found := await database.encryption.keys([HASH_KEY])):
         raise Corrupt("The data key behind every lookup is missing or damaged. Restore a backup.")
     database.encryption.hash_key = found[HASH_KEY]

@@ -77,8 +77,11 @@ class KeyWrapper:
                 return None
             state = WrappingState.decode(rows[0][0])
             for name in state.keys.keys() - self.opened_by.keys() - self._tried:
-                await self._open(name, state.keys[name])
-                self._tried.add(name)
+                # One that was made in advance for another master key is no concern of ours yet.
+                is_ours = any(state.keys[name].master == each.name for each in self.masters if each)
+                if is_ours or name in (state.current, *state.retiring):
+                    await self._open(name, state.keys[name])
+                    self._tried.add(name)
             if state.current in self.opened_by and self.opened_by[state.current] in self.masters:
                 self.current = state.current
             return state
@@ -105,7 +108,9 @@ class KeyWrapper:
 
     async def refresh(self) -> None:
         """Follow a change of master key that another process made. Unavailable if this cannot."""
-        state = await self.read_state()
+        self.check(await self.read_state())
+
+    def check(self, state: WrappingState | None) -> None:
         if state and (state.current != self.current or set(state.retiring) - self.opened_by.keys()):
             raise Unavailable(
                 "The master key has been changed, and this process does not have the new one."

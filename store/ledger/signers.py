@@ -37,13 +37,13 @@ class Signer:
         return checkpoints.sign_text(text, self.name, self.private, successor.private)
 
     def declare_recovery(self) -> str:
-        return checkpoints.sign_text(f"{_RECOVERY}\n{self.key}\n", self.name, self.private)
+        return checkpoints.sign_text(_recovery_text(self.key), self.name, self.private)
 
 
 def recovered_key(key: VerifierKey, handovers: Sequence[str]) -> VerifierKey | None:
     """The key, or the earliest of its predecessors, if that took the place of a lost one."""
     first = predecessors(key, handovers)[-1]
-    notes = (note for note in handovers if checkpoints.text_of(note) == f"{_RECOVERY}\n{first}\n")
+    notes = (note for note in handovers if checkpoints.text_of(note) == _recovery_text(first))
     return first if any(checkpoints.signed_by(note, [first]) for note in notes) else None
 
 
@@ -55,6 +55,11 @@ def successors(key: VerifierKey, handovers: Sequence[str]) -> list[VerifierKey]:
 def predecessors(key: VerifierKey, handovers: Sequence[str]) -> list[VerifierKey]:
     """The key, then those that were handed over to it."""
     return _follow(key, [(new, old) for old, new in reversed(_links(handovers))])
+
+
+def _recovery_text(key: VerifierKey) -> str:
+    """Shaped like a handover from no key, so that a verifier that follows those passes it by."""
+    return f"{_RECOVERY}\nlost\n{key}\n"
 
 
 def _follow(

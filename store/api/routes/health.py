@@ -26,14 +26,17 @@ async def readiness(ctx: RequestContext) -> Readiness:
     """A 503 while nothing can be stored or the process is stopping. Without Redis, degraded."""
     if ctx.service.is_closing:
         raise Unavailable("This process is stopping.")
+    wrapper = ctx.store.database.encryption.wrapper
     try:
         async with asyncio.timeout(_WAIT_SECONDS):
+            state = await wrapper.read_state()
             is_writable = await ctx.store.database.is_writable()
     except (Unavailable, TimeoutError):
         # Anyone may ask, and the driver's own reason names hosts and accounts.
         raise Unavailable("The database does not answer.") from None
     if not is_writable:
         raise Unavailable("The database takes no writes: it is read-only, or its disk is full.")
+    wrapper.check(state)
     try:
         async with asyncio.timeout(_WAIT_SECONDS / 4):
             return Readiness("ok" if await ctx.store.bus.healthy() else "degraded")
