@@ -82,10 +82,7 @@ class KmsMasterKey:
         return bytes(self._call("encrypt", Plaintext=secret)["CiphertextBlob"])
 
     def decrypt(self, encrypted: bytes) -> bytes | None:
-        answer = self._call("decrypt", CiphertextBlob=encrypted)
-        # AWS refuses to use another key than the one named, but its stand-ins do not.
-        is_ours = "alias/" in self._key or answer.get("KeyId", "").endswith(self._key)
-        return answer.get("Plaintext") if is_ours else None
+        return self._call("decrypt", CiphertextBlob=encrypted).get("Plaintext")
 
     def _call(self, operation: str, **arguments: bytes) -> dict[str, Any]:
         try:

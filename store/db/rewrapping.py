@@ -88,7 +88,10 @@ async def _prepare(database: Database) -> WrappingState:
         return await _prepare(database)
     for name in (state.current, *state.retiring):
         if name not in wrapper.opened_by:
-            raise Misconfigured(_locked_out(state, name, wrapper.masters[0]))
+            problem = _locked_out(state, name, wrapper.masters[0])
+            if refusal := wrapper.refusals.get(name):
+                problem = f"{refusal} (This store is encrypted under {state.keys[name].master}.)"
+            raise Misconfigured(problem)
     if _target(database, state) is None:
         _, made = await wrapper.create(wrapper.masters[0])
         state = await _save(database, state, replace(state, keys=state.keys | made))

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from store.db.master_keys import MasterKey
 from store.db.statements import Query, columns, param
 from store.db.tables.tenants import Instance
-from store.errors import Corrupt, Unavailable
+from store.errors import Corrupt, Misconfigured, Unavailable
 
 WRAPPED_BYTES = 68
 ID_BYTES = 8
@@ -66,6 +66,7 @@ class KeyWrapper:
         self.current = UNWRAPPED
         self.ciphers: dict[str, AESGCM] = {}
         self.opened_by: dict[str, MasterKey | None] = {UNWRAPPED: None}
+        self.refusals: dict[str, str] = {}  # Why a master key would not open a wrapping key.
         self._tried: set[str] = set()
         self._fetch = fetch
         self._lock = asyncio.Lock()
@@ -87,10 +88,15 @@ class KeyWrapper:
             return state
 
     async def _open(self, name: str, key: WrappingKey) -> None:
-        # The likelier master first: KMS may deny, rather than disown, what another key encrypted.
         for master in sorted(filter(None, self.masters), key=lambda each: each.name != key.master):
-            is_same_kind = master.name.partition(":")[0] == key.master.partition(":")[0]
-            if is_same_kind and (secret := await asyncio.to_thread(master.decrypt, key.encrypted)):
+            if master.name.partition(":")[0] != key.master.partition(":")[0]:
+                continue
+            try:
+                secret = await asyncio.to_thread(master.decrypt, key.encrypted)
+            except Misconfigured as error:  # KMS may deny what is merely another key's.
+                self.refusals.setdefault(name, str(error))
+                continue
+            if secret:
                 self.ciphers[name], self.opened_by[name] = AESGCM(secret), master
                 return
 
@@ -103,7 +109,8 @@ class KeyWrapper:
         # A master key that may encrypt but not decrypt would lose the record at the next start.
         await self._open(name, key)
         if name not in self.ciphers:
-            raise Corrupt(f"The master key {master.name} does not decrypt what it encrypts.")
+            problem = f"The master key {master.name} does not decrypt what it encrypts."
+            raise Misconfigured(self.refusals.get(name, problem))
         return name, {name: key}
 
     async def refresh(self) -> None:
