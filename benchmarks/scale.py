@@ -1,9 +1,10 @@
 """Lists, lookups and usage totals among 100,000 conversations and a million messages.
 
 Twenty conversations of ten messages are made through the API. Their rows are then cloned in SQL,
-as one tenant's 5,000 users over a year, and the tallies are summed from the cloned calls. The
-ledger is not cloned, so the store would not verify. A word is in a twentieth of the conversations
-or more, or in just one.
+as one tenant's 10,000 users over a year, and the tallies are summed from the cloned calls. Each
+clone has a data key for its user id, and shares its original's for the rest. The ledger is not
+cloned, so the store would not verify. A word is in a twentieth of the conversations or more, or in
+just one.
 """
 
 import json
@@ -16,13 +17,17 @@ from sqlmodel import SQLModel
 
 from benchmarks.corpus import SETTINGS, Writer
 from benchmarks.processes import DATABASES, deployed
+from store.db.encryption import new_key
+from store.db.statements import changed, row_type, update
 from store.db.sums import MILL, MONEY
+from store.db.tables.conversations import Conversation
 from store.records import clock
 from store.usage.tallies import AMOUNTS
 
-CONVERSATIONS, USERS, DAYS = 100_000, 5000, 365
+CONVERSATIONS, USERS, DAYS = 100_000, 10_000, 365
 TARGET_MS = 50
 _ORIGINALS = 20
+_SPREAD, _SCALE = 2654435761, 1000003  # They make an id of a clone's number.
 _MODELS = ("claude-sonnet-5-5", "claude-haiku-4-5")
 _CLONED = ("settings", "spans", "packs", "runs", "calls", "labels", "search_terms")
 
@@ -55,6 +60,8 @@ async def _fill(arena, store, ask):
     await store.settle()
     async with store.store() as opened:
         await opened.database.with_schema_lock(_clone)
+        await _give_users(opened.database)
+        await opened.database.with_schema_lock(_tally)
     _converse(arena, ask, writer, 0, {"ticket": 17}, "zeppelin")
     await store.settle()
 
@@ -82,30 +89,37 @@ def _clone(connection):
         WITH RECURSIVE numbers (n) AS (
             SELECT CAST(1 AS bigint) UNION ALL SELECT n + 1 FROM numbers WHERE n < {CONVERSATIONS}
         ), originals AS (SELECT id, row_number() OVER () - 1 AS place FROM conversations)
-        SELECT n, id AS original, (n * 2654435761 % 4294967296) * 1000003 AS clone,
+        SELECT n, id AS original, (n * {_SPREAD} % {2**32}) * {_SCALE} AS clone,
             ({CONVERSATIONS} - n) * {step} AS age, 1 + n * 7919 % 97 AS weight
         FROM numbers JOIN originals ON place = n % {_ORIGINALS}
     """)
-    changes = {"conversation": "clone", "cost": "cost * weight"}
+    changes = {"id": "clone", "conversation": "clone", "cost": "cost * weight"}
     changes |= {"top_level_cost": "top_level_cost * weight", "cost_mills": "cost_mills * weight"}
     changes |= {name: f"{name} - age" for name in ("created_at", "updated_at", "started_at")}
-    own = {"id": "clone", "user": f"'user ' || (n * 7919 % 1000003 % {USERS})"}
     for name in ("conversations", *_CLONED):
         is_owner = name == "conversations"
         names = [c.name for c in SQLModel.metadata.tables[name].c if is_owner or c.name != "id"]
-        values = [(changes | own).get(each, f'"{each}"') for each in names]
+        values = [changes.get(each, f'"{each}"') for each in names]
         quoted = ", ".join(f'"{each}"' for each in names)
         run(f"""
             INSERT INTO {name} ({quoted}) SELECT {", ".join(values)}
             FROM clones CROSS JOIN {name} WHERE original = {"id" if is_owner else "conversation"}
         """)
     run(f"UPDATE conversations SET cost_mills = cost_mills + cost / {MILL}, cost = cost % {MILL}")
-    _tally(run)
-    if connection.dialect.name == "postgresql":  # Autovacuum would have, as the store grew.
-        run("ANALYZE")
 
 
-def _tally(run):
+async def _give_users(database):
+    for first in range(1, CONVERSATIONS + 1, 100):
+        writes = []
+        for n in range(first, first + 100):
+            clone, user = n * _SPREAD % 2**32 * _SCALE, f"user {n * 7919 % 1000003 % USERS}"
+            row = row_type(Conversation)(id=clone)
+            writes += [new_key(clone), update(row, changed(row, user=user))]
+        await database.commit(writes)
+
+
+def _tally(connection):
+    run = connection.exec_driver_sql
     sums = {"calls": "count(*)"} | {name: f"sum(calls.{name})" for name in AMOUNTS}
     for name in MONEY:
         sums |= {
@@ -116,7 +130,7 @@ def _tally(run):
     run("DELETE FROM conversation_tallies")
     for name, own in (
         ("tallies", {"per_user": "0", '"user"': "''", "shard": "id % 8"}),
-        ("tallies", {"per_user": "1", '"user"': '"user"', "shard": "0"}),
+        ("tallies", {"per_user": "1", '"user"': "user_hash", "shard": "0"}),
         ("conversation_tallies", {"conversation": "id"}),
     ):
         keys = {
@@ -129,6 +143,8 @@ def _tally(run):
             FROM calls JOIN conversations ON id = conversation
             GROUP BY {", ".join(str(place + 1) for place in range(len(keys)))}
         """)
+    if connection.dialect.name == "postgresql":  # Autovacuum would have, as the store grew.
+        run("ANALYZE")
 
 
 def _paths(ask):
@@ -174,6 +190,7 @@ def _paths(ask):
             f"{usage}{group}&since={spring}&until={spring}"
         )
     pages = ("", "/cost", "/cost?group_by=user", "/cost?group_by=conversation", "/cost/clearings")
+    pages += ("?text=the", "?text=zeppelin")
     return paths | {f"/console{page}": f"/console{page}" for page in pages}
 
 

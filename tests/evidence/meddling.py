@@ -5,11 +5,23 @@ from contextlib import asynccontextmanager
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
+from store.db.encryption import new_key
 from store.db.statements import Query, Write, insert, table
+from store.db.tables.encryption import DataKey
 
 
 async def execute(world, statement):
     await world.store.database.fetch(Query(statement))
+
+
+async def forge(world, writes):
+    """Commit writes as somebody who has the keys, and makes one for a row that needs it."""
+    database = world.store.database
+    named = {each.params.get(name) for each in writes for name in ("id", "conversation", "key_id")}
+    for key_id in (each for each in named if each and isinstance(each, int)):
+        if not await database.get(DataKey, id=key_id):
+            await database.commit([new_key(key_id)])
+    await database.commit(writes)
 
 
 async def drop_checks(world):

@@ -17,7 +17,7 @@ from store.evidence.verification import verify_store
 from store.records import ids, packs
 from store.retention import deletion
 from tests.evidence import stranger
-from tests.evidence.meddling import named, restoring
+from tests.evidence.meddling import forge, named, restoring
 from tests.evidence.scenes import STILL
 from tests.evidence.test_tampering import tamperings
 from tests.support.bundles import download, files_of
@@ -99,7 +99,7 @@ async def test_tampering_with_waiting_input_is_named_even_after_it_has_run(new_w
         (insert(changed(row, conversation=7)), ("unaccounted", ids.conversation_id(7))),
     ):
         async with restoring(world, RunInput):
-            await database.commit([write])
+            await forge(world, [write])
             assert named(await verify_store(world.store)) == {expected}
 
     await database.commit([forged])
@@ -184,7 +184,7 @@ async def test_tampering_with_memory_is_named_also_after_its_writers_erasure(new
     async def found_after(model, *batches):
         async with restoring(world, model):
             for writes in batches:
-                await database.commit(writes)
+                await forge(world, writes)
             return named(await verify_store(world.store))
 
     for model, column in ((MemoryVersion, "writer"), (MemoryText, "conversation")):

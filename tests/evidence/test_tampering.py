@@ -5,7 +5,18 @@ import sqlalchemy as sa
 
 from store.context.blocks import read_facts
 from store.context.message import Body
-from store.db.statements import changed, columns, delete, insert, table, update, values_of
+from store.db.column_types import Encrypted
+from store.db.statements import (
+    Write,
+    changed,
+    columns,
+    delete,
+    guarded,
+    insert,
+    table,
+    update,
+    values_of,
+)
 from store.db.tables.access import ApiKey
 from store.db.tables.audit import ViewVersion
 from store.db.tables.conversations import (
@@ -25,7 +36,7 @@ from store.evidence import sealing
 from store.evidence.verification import verify_conversation, verify_store
 from store.records import ids, journal, packs
 from store.records.callers import WORKER
-from tests.evidence.meddling import drop_checks, execute, named, restoring
+from tests.evidence.meddling import drop_checks, execute, forge, named, restoring
 from tests.evidence.scenes import STILL, add_events, fill, with_fallback
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
@@ -46,6 +57,7 @@ OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, ConversationTally, Tenant, Tree
 # See docs/reference/evidence.md.
 UNAUDITED = {
     Conversation: {"version", "due_at", "lease", "lapses", "runs", "messages"},
+    JournalEntry: {"key_id"},
     Pack: {"loose_since"},
     Call: {"max_tokens", "deadline"},
     Tally: {"shard"},
@@ -55,8 +67,11 @@ UNAUDITED = {
 }
 
 
+_BYTES = (sa.LargeBinary, Encrypted)
+
+
 def altered(column, value):
-    if isinstance(column.type, sa.LargeBinary):
+    if isinstance(value, bytes) or (value is None and isinstance(column.type, _BYTES)):
         middle = len(value or b"") // 2
         return value[:middle] + bytes([value[middle] ^ 1]) + value[middle + 1 :] if value else b"x"
     if isinstance(column.type, sa.Integer):
@@ -73,6 +88,11 @@ def tamperings(model, row, other, *, every_column):
     keys = key_of(model, row)
     audited = [each for each in table(model).c if each.name not in UNAUDITED.get(model, ())]
     for column in audited if every_column else audited[-1:]:
+        if getattr(column.type, "of", None):  # An insert would work the hash out afresh.
+            same = (columns(model)[name] == value for name, value in keys.items())
+            rehashed = guarded(sa.update(table(model)).where(*same).values({column: "x"}))
+            yield f"alter {column.name}", [[Write(rehashed, {})]]
+            continue
         forged = changed(row, **{column.name: altered(column, getattr(row, column.name))})
         yield f"alter {column.name}", [[delete(model, **keys)], [insert(forged)]]
     yield "delete", [[delete(model, **keys)]]
@@ -110,7 +130,7 @@ async def test_each_altered_deleted_or_reordered_row_is_named(new_world, backend
         for what, batches in tamperings(model, row, other, every_column=backend == "sqlite"):
             async with restoring(world, model):
                 for writes in batches:
-                    await database.commit(writes)
+                    await forge(world, writes)
                 found = str((await verify_store(world.store)).findings)
             assert any(name in found for name in names), f"{what} in {table(model).name}"
 
@@ -124,7 +144,7 @@ async def test_careful_forgeries_are_named(new_world):
 
     async def found_after(model, *writes):
         async with restoring(world, model):
-            await database.commit(writes)
+            await forge(world, writes)
             return named(await verify_store(store))
 
     async def with_first_body(body):

@@ -233,5 +233,5 @@ async def test_erasing_a_user_leaves_no_row_of_any_of_their_folders(world):
 
     for table in (MemoryText, MemoryVersion):
         rows = await world.store.database.find(table, tenant=world.tenant)
-        assert [row.user for row in rows] == ["bob"]
+        assert [row.user for row in rows] == [world.store.database.encryption.digest("bob")]
     assert await findings(world.store) == []

@@ -15,6 +15,7 @@ from sqlmodel import SQLModel
 from store.calls import documents
 from store.db.statements import Query
 from store.db.tables.conversations import Call
+from store.runs import live
 
 ZSTD = b"\x28\xb5\x2f\xfd"
 
@@ -56,7 +57,12 @@ async def in_redis(world):
     async with redis.asyncio.from_url(world.config.redis_url.get_secret_value()) as client:
         # Other tests share the server. XRANGE fails on a key that is not a stream.
         keys = await client.keys(f"*{world.store.keys.fingerprint[:8]}*")
-        return repr([(key, await client.xrange(key)) for key in keys]).encode()
+        found = [(key, await client.xrange(key)) for key in keys]
+    # The frames as well, for as long as their conversation has a key.
+    for log in [key.decode().partition(":log:")[2] for key in keys]:
+        if cipher := await live.cipher(world.store.database, int(log.partition(":")[0], 16)):
+            found.append(await world.store.bus.read(log, 0, cipher=cipher))
+    return repr(found).encode()
 
 
 def in_memory(store):

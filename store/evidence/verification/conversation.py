@@ -245,7 +245,10 @@ class _ConversationCheck:
     def _check_columns(self) -> None:
         kinds, stored = self.replay.kinds, values_of(self.row)
         counters = {"settings": kinds["settings"], "calls": kinds["request"]}
-        for name, value in (self.expected | counters | self.sums).items():
+        # A wrong hash would hide the conversation from its user's exports, holds and erasure.
+        digest = self.database.encryption.digest
+        hashes = {"user_hash": digest(self.row.user), "name_hash": digest(self.row.name)}
+        for name, value in (self.expected | counters | hashes | self.sums).items():
             if stored[name] != value:
                 message = f"Its row's `{name}` is not what its records give."
                 self.result.fail("totals", self.replay.name, message)

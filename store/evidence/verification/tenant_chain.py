@@ -106,7 +106,7 @@ class ChainCheck:
         (item,) = event.entries
         if row is None:
             self._result.fail("missing", self._subject, f"Journal entry {event.seq} is missing.")
-        elif item.matches(row.salt):
+        elif item.matches(row.salt) and row.user_hash == self._database.encryption.digest(row.user):
             detail = msgspec.json.decode(row.detail)
             if row.kind in journal.ERASURES:
                 self._unexplained.difference_update(detail["entries"])
