@@ -12,6 +12,7 @@ from store.evidence import masking
 from store.evidence.findings import Verification
 from store.ledger.chain import Entry
 from store.records import committed, ids
+from store.records.resources import Resources
 from store.records.store import Store
 
 _event = columns(Event)
@@ -54,7 +55,7 @@ class StoredMasks:
         return found
 
 
-async def read(store: Store, row: Conversation) -> list[MaskingEvent]:
+async def read(store: Resources, row: Conversation) -> list[MaskingEvent]:
     """A conversation's maskings. After a lost key file, a later event is what vouches for each."""
     rows = await store.database.fetch(_OF_UPGRADES, chain=row.id, last=row.events)
     events = {seq: committed.decode_entries(data) for seq, data in rows}
