@@ -29,7 +29,7 @@ class Driver:
         self.conversation = conversation
         self.token = token
         self.hands_over = False
-        self.seen_version: int | None = None
+        self.seen_revision: int | None = None
         self._store = store
         self._upstream = upstream
         self._in_flight: tuple[Send, asyncio.Timeout] | None = None
@@ -78,7 +78,7 @@ class Driver:
         except (Erased, NotFound):
             is_wanted = False
         except Unavailable:
-            self.seen_version = None
+            self.seen_revision = None
             return
         if not is_wanted and self._in_flight is flight:
             self.stop_call()
@@ -100,7 +100,7 @@ class Driver:
         capture, log = Capture(step.tokens), _LiveLog(self._store, step, cipher)
         request = step.call.request
         outgoing = Outgoing(MESSAGES, request.unmasked(step.tokens), request.recipe.all_headers())
-        self.seen_version = step.call.version
+        self.seen_revision = step.call.revision
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as scope:
                 self._in_flight = (step, scope)

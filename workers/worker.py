@@ -134,12 +134,12 @@ class Worker:
 
     async def _renew(self, drivers: list[Driver]) -> None:
         conversations = {driver.conversation for driver in drivers}
-        versions = await leases.renew(self._store, conversations, {d.token for d in drivers})
+        revisions = await leases.renew(self._store, conversations, {d.token for d in drivers})
         # A change that this worker did not make may be a cancel whose signal was lost.
         for driver in drivers:
-            version = versions.get(driver.conversation)
-            if version != driver.seen_version:
-                driver.seen_version = version
+            revision = revisions.get(driver.conversation)
+            if revision != driver.seen_revision:
+                driver.seen_revision = revision
                 self._check_for_stop(driver)
 
     def _on_stop_signal(self, conversation: str) -> None:

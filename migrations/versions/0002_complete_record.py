@@ -12,12 +12,6 @@ revision = "0002"
 down_revision = "0001"
 
 _CHECKS = {
-    "conversations": {
-        "conversations_erased_are_empty": (
-            "erased_at IS NULL OR (length(salt) = 0 AND \"user\" || name || title = '')"
-        ),
-        "conversations_leased_are_due": "lease = 0 OR due_at IS NOT NULL",
-    },
     "spans": {
         "spans_follow_their_parent": "parent < first AND first <= last",
     },
@@ -26,9 +20,6 @@ _CHECKS = {
     },
     "calls": {
         "calls_running_have_a_deadline": "(deadline IS NOT NULL) = (status = 'running')",
-    },
-    "holds": {
-        "holds_have_one_scope": "conversation = 0 OR \"user\" = ''",
     },
     "api_keys": {
         "api_keys_have_a_role": "role IN ('admin', 'app', 'auditor')",

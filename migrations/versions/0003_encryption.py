@@ -24,11 +24,22 @@ _HASHES = {
 }
 _OWN_KEYS = ("journal", "holds", "user_tokens")
 _CHECKS = {
-    "conversations": (
-        "conversations_erased_are_empty",
-        'erased_at IS NULL OR length(salt) + length("user") + length(name) + length(title) = 0',
-    ),
-    "holds": ("holds_have_one_scope", "conversation = 0 OR user_hash = ''"),
+    "conversations": {
+        "conversations_erased_are_empty": (
+            'erased_at IS NULL OR length(salt) + length("user") + length(name) + length(title) = 0'
+        ),
+        "conversations_leased_are_due": "lease = 0 OR due_at IS NOT NULL",
+    },
+    "holds": {"holds_have_one_scope": "conversation = 0 OR user_hash = ''"},
+}
+_RENAMED = {
+    "journal": "journal_entries",
+    "trees": "tree_heads",
+    "reservations": "chain_reservations",
+    "measuring_turns": "measuring_schedule",
+    "idempotency": "idempotency_keys",
+    "console_sessions": "sessions",
+    "user_tokens": "tokens",
 }
 _HAS_USER = "user_hash <> ''"
 _INDEXES = {
@@ -45,6 +56,7 @@ def upgrade() -> None:
     _shared_values()
     _keyed_hashes()
     _erasure_by_key()
+    _shut_out_first_release()  # Last, since the others use the old names.
 
 
 def _data_keys() -> None:
@@ -63,8 +75,6 @@ def _encrypted_columns() -> None:
         op.drop_index(name, table)
     for table, names in _TEXT.items():
         with op.batch_alter_table(table) as batch:
-            if table in _CHECKS:
-                batch.drop_constraint(_CHECKS[table][0], type_="check")
             for name in names:
                 using = f"convert_to(\"{name}\", 'UTF8')"
                 batch.alter_column(name, type_=sa.LargeBinary, postgresql_using=using)
@@ -73,8 +83,8 @@ def _encrypted_columns() -> None:
             if table in _OWN_KEYS:
                 key = sa.Column("key_id", sa.BigInteger, nullable=False, server_default="0")
                 batch.add_column(key)
-            if table in _CHECKS:
-                batch.create_check_constraint(*_CHECKS[table], postgresql_not_valid=True)
+            for name, condition in _CHECKS.get(table, {}).items():
+                batch.create_check_constraint(name, condition, postgresql_not_valid=True)
     for name, (table, columns, condition) in _INDEXES.items():
         where: dict[str, Any] = {
             "postgresql_where": sa.text(condition),
@@ -140,3 +150,13 @@ def _shared_values() -> None:
     op.add_column(
         "packs", sa.Column("shared_bytes", sa.Integer, nullable=False, server_default="0")
     )
+
+
+def _shut_out_first_release() -> None:
+    """Make every write of a 0.1.0 process fail, since one that still ran would store plain text.
+
+    Each of its batches names a conversation's `version`, `is_scrubbed`, or one of these tables.
+    """
+    op.execute("ALTER TABLE conversations RENAME COLUMN version TO revision")
+    for old, new in _RENAMED.items():
+        op.rename_table(old, new)

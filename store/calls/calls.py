@@ -61,7 +61,7 @@ class OpenCall(msgspec.Struct, frozen=True):
     row: Call
     tenant: int
     request: Request
-    version: int  # Of the conversation, once the call was recorded.
+    revision: int  # Of the conversation, once the call was recorded.
 
 
 async def begin(
@@ -97,7 +97,7 @@ async def begin(
     )
     change.calls[number] = (None, row)
     change.record("request", number, committed.request(row, wire.encode(request.recipe)))
-    return OpenCall(row, change.row.tenant, request, change.next_version)
+    return OpenCall(row, change.row.tenant, request, change.next_revision)
 
 
 def _stored(change: Change, recipe: Recipe) -> bytes:
@@ -192,7 +192,7 @@ async def has_ended(change: Change, call: OpenCall) -> bool:
 
 async def _unfinished_row(change: Change, call: OpenCall) -> Call | None:
     number = call.row.number
-    if change.before.version == call.version or number in change.calls:
+    if change.before.revision == call.revision or number in change.calls:
         return call.row
     row = await change.database.get(Call, conversation=change.id, number=number)
     if row is None or row.started_at != call.row.started_at:

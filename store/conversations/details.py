@@ -24,7 +24,7 @@ class _DetailWrites:
     def writes(self, change: Change) -> Iterator[Write]:
         """Keep the details that the change replaces, and index its metadata and title."""
         old = change.before
-        if old.version and committed.details_differ(change.row, old):
+        if old.revision and committed.details_differ(change.row, old):
             data = compression.compress(committed.details(old))
             yield insert(new(EarlierDetails, conversation=old.id, event=old.events + 1, data=data))
         yield from labels.writes(change.database.encryption, old, change.row)

@@ -145,7 +145,7 @@ class Importer:
 
     def _count(self, change: Change) -> None:
         report = self.report
-        report.conversations += change.before.version == 0
+        report.conversations += change.before.revision == 0
         report.messages += change.row.messages - change.before.messages
         report.calls += change.row.calls - change.before.calls
         listed = report.conversation_ids

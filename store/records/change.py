@@ -1,6 +1,6 @@
 """One change to one conversation: worked out in memory, then committed whole with its event.
 
-The commit is guarded by the conversation's version, so changes are serial without a lock. If
+The commit is guarded by the conversation's revision, so changes are serial without a lock. If
 somebody else wrote first, the work is done again on the new state. It must therefore have no
 effect outside the Change; anything else waits in `afterwards`.
 """
@@ -38,8 +38,8 @@ class ChangePart(Protocol):
 Part = TypeVar("Part", bound=ChangePart)
 
 
-def version_step() -> int:
-    """What a change adds to the version. It is random, so that two histories share no version."""
+def revision_step() -> int:
+    """What a change adds to the revision. It is random, so that two histories share no revision."""
     return 1 + secrets.randbelow(1 << 30)
 
 
@@ -67,7 +67,7 @@ class Change(Snapshot):
     ) -> None:
         super().__init__(store, cached, changed(row))
         self.before = row
-        self.next_version = row.version + version_step()
+        self.next_revision = row.revision + revision_step()
         self.caller = caller
         self.now = clock.now()
         self.runs = {each.number: decode_run(each.state) for each in self.open_runs}
@@ -137,7 +137,7 @@ class Change(Snapshot):
 
     async def commit(self) -> bool:
         """Write it all, or raise Stale. False if there was nothing to write."""
-        row, is_new = self.row, self.before.version == 0
+        row, is_new = self.row, self.before.revision == 0
         run_writes, run_rows = self._run_writes()
         if not (is_new or self.writes or run_writes or self._entries or row != self.before):
             return False
@@ -152,8 +152,8 @@ class Change(Snapshot):
             actor = self.caller.actor
             event = committed.next_event(row, row.tenant, self.now, actor, self._entries, row.head)
             writes.append(insert(event))
-        row.version = self.next_version
-        guard = insert_missing(row) if is_new else update(self.before, row, ("version", "chain"))
+        row.revision = self.next_revision
+        guard = insert_missing(row) if is_new else update(self.before, row, ("revision", "chain"))
         try:
             await self.sharing.commit(writes, guard)
         except KeyTaken as error:
@@ -210,7 +210,7 @@ class Change(Snapshot):
         if self.row.erased_at is not None:
             self.store.cache.forget(self.id)
             return
-        if cached.row is None or cached.row.version < self.row.version:
+        if cached.row is None or cached.row.revision < self.row.revision:
             cached.row = self.row
             cached.open_runs = [row for row in run_rows if row.ended_at is None]
         cached.ended_run = next((row for row in run_rows if row.ended_at), cached.ended_run)

@@ -1,4 +1,4 @@
-"""A conversation as it stood at one version, and everything that can be read from there."""
+"""A conversation as it stood at one revision, and everything that can be read from there."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -47,11 +47,11 @@ async def refresh(
     last = {"seq": known.events, "hash": known.chain} if known else {"seq": 0, "hash": b""}
     rows = await store.database.fetch(_WITH_RUNS, id=conversation, **last)
     row = row_type(Conversation)(*rows[0][:_NEWEST]) if rows else None
-    if known and not (row and rows[0][-1] and row.version >= known.version):
+    if known and not (row and rows[0][-1] and row.revision >= known.revision):
         store.cache.discard(conversation, cached)
         cached = CachedConversation()
     elif row and cached.row and cached.row is not known:  # This process has moved it on meanwhile.
-        if cached.row.version > row.version:
+        if cached.row.revision > row.revision:
             return cached
         if cached.row.chain != row.chain:
             return await refresh(store, conversation, cached)
@@ -60,7 +60,7 @@ async def refresh(
     newest = row_type(RunRow)(*rows[0][_NEWEST:_OPEN])
     if newest.ended_at is not None:
         cached.ended_run = newest
-    elif cached.row and cached.row.version != row.version:  # A run can end without an event.
+    elif cached.row and cached.row.revision != row.revision:  # A run can end without an event.
         cached.ended_run = None
     cached.row, cached.is_behind = row, False
     cached.open_runs = [row_type(RunRow)(*each[_OPEN:-1]) for each in rows if each[_OPEN]]

@@ -1,6 +1,6 @@
 """Which worker holds which conversation. A lease is a random token and a time at which it lapses.
 
-Claiming raises the conversation's version, so no change begun under the old lease can commit.
+Claiming raises the conversation's revision, so no change begun under the old lease can commit.
 """
 
 from collections.abc import Collection
@@ -12,7 +12,7 @@ from store.db import Database
 from store.db.statements import Query, among, columns, param, table
 from store.db.tables.conversations import Conversation, Pack, RunRow
 from store.records import clock
-from store.records.change import version_step
+from store.records.change import revision_step
 from store.records.store import Store
 
 
@@ -56,7 +56,7 @@ _CLAIM = Query(
     .values(
         lease=param("token"),
         due_at=param("until"),
-        version=_conversation.version + param("step"),
+        revision=_conversation.revision + param("step"),
         lapses=_conversation.lapses + sa.case((_conversation.lease == 0, 0), else_=1),
     )
     .returning(_conversation.id)
@@ -65,7 +65,7 @@ _RENEW = Query(
     sa.update(table(Conversation))
     .where(among(_conversation.id, "conversations"), among(_conversation.lease, "tokens"))
     .values(due_at=param("until"))
-    .returning(_conversation.id, _conversation.version)
+    .returning(_conversation.id, _conversation.revision)
 )
 _NEXT_DUE = Query(
     sa.select(sa.func.min(_conversation.due_at)).where(_conversation.due_at.is_not(None))
@@ -90,7 +90,13 @@ async def claim(store: Store, token: int, count: int, held: Collection[int]) -> 
     now = clock.now()
     until = clock.after(store.config.lease_seconds, now)
     rows = await store.database.fetch(
-        _CLAIM, now=now, count=count, token=token, until=until, step=version_step(), held=list(held)
+        _CLAIM,
+        now=now,
+        count=count,
+        token=token,
+        until=until,
+        step=revision_step(),
+        held=list(held),
     )
     for row in rows:
         store.cache.get(row[0]).is_behind = True
@@ -100,7 +106,7 @@ async def claim(store: Store, token: int, count: int, held: Collection[int]) -> 
 async def renew(
     store: Store, conversations: Collection[int], tokens: Collection[int]
 ) -> dict[int, int]:
-    """Extend the leases that are still held, and give each conversation's version."""
+    """Extend the leases that are still held, and give each conversation's revision."""
     until = clock.after(store.config.lease_seconds, clock.now())
     held = {"conversations": list(conversations), "tokens": list(tokens)}
     return {row[0]: row[1] for row in await store.database.fetch(_RENEW, until=until, **held)}

@@ -18,7 +18,7 @@ from store.db.statements import Query, changed, insert_missing, new, table, upda
 from store.db.tables.tenants import Instance, Tenant
 from store.errors import Misconfigured, Unavailable
 from store.records.store import Store
-from store.upgrades import encrypting, files, indexes, progress, stored_tokens, unlogged
+from store.upgrades import checks, encrypting, files, indexes, progress, stored_tokens, unlogged
 from store.upgrades.progress import Batch
 
 _PROGRESS = "upgrade"  # The number of steps done, a space, and the place within the next.
@@ -28,12 +28,14 @@ _ANY_TENANT = Query(sa.select(table(Tenant).c.id).limit(1))
 
 # A database remembers how many it has had, so a later release adds its steps at the end.
 STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
+    checks.lift,
     encrypting.encrypt_rows,
     stored_tokens.in_conversations,
     stored_tokens.in_user_tokens,
     unlogged.inputs,
     unlogged.memory_writes,
     indexes.rebuild,
+    checks.restore,
     files.rewrite,  # After every step that replaces plain text.
 )
 

@@ -20,14 +20,13 @@ from store.db.column_types import Digest, Encrypted, Hashed
 from store.db.encryption import Encryption, new_key
 from store.db.statements import Query, Write, guarded, param
 from store.records.store import Store
-from store.upgrades import progress
+from store.upgrades import checks, progress
 from store.upgrades.progress import Batch
 
 ROWS_AT_A_TIME = 500
 BYTES_AT_A_TIME = 4 << 20  # A larger row is a batch by itself.
 
 _OWN_KEY = "key_id"  # The column of a row that has a data key to itself.
-_BREAKS_CHECK = "breaks_check"
 
 Values = dict[str, Any]
 
@@ -53,9 +52,7 @@ async def encrypt_rows(store: Store, place: str) -> Batch | None:
         if unmarks:
             return Batch(following, _unmark(database.encryption, table, rows))
         batch = await _encrypt(database.encryption, table, rows, following)
-        if any(row[_BREAKS_CHECK] for row in rows):
-            return batch._replace(writes=_unchecked(database, table, batch.writes))
-        return batch
+        return batch._replace(writes=checks.ignored(database, batch.writes))
     if _hashed_key(table) and not unmarks:
         return Batch(json.dumps([name, True, None, 0]), [])
     later = [each.name for each in tables() if each.name > name]
@@ -73,7 +70,7 @@ async def _read(database: Database, table: sa.Table, after: list[Any] | None) ->
     found = await database.fetch(sizes, limit=ROWS_AT_A_TIME, **start)
     fitting = sum(total <= BYTES_AT_A_TIME for total in accumulate(size for (size,) in found))
     rows = await database.fetch(contents, limit=max(fitting, 1), **start)
-    names = [*(column.name for column in _needed(table)), _BREAKS_CHECK]
+    names = [column.name for column in _needed(table)]
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
@@ -113,22 +110,6 @@ def _unmark(encryption: Encryption, table: sa.Table, rows: list[Values]) -> list
         if values := {name: Digest(row[name].removeprefix(mark)) for name in marked}:
             writes.append(_update(table, row, values, {}))
     return writes
-
-
-def _unchecked(database: Database, table: sa.Table, writes: list[Write]) -> list[Write]:
-    """The writes with the table's checks lifted, so that a damaged row is encrypted as it is."""
-    if database.dialect.name == "sqlite":
-        lift, restore = ([f"PRAGMA ignore_check_constraints = {each}"] for each in ("ON", "OFF"))
-    else:
-        alter, checks = f"ALTER TABLE {table.name}", _checks(table)
-        lift = [f"{alter} DROP CONSTRAINT IF EXISTS {c.name}" for c in checks]
-        restore = [f"{alter} ADD CONSTRAINT {c.name} CHECK ({c.sqltext}) NOT VALID" for c in checks]
-    before, after = ([Write(Query(sa.text(sql)), {}) for sql in each] for each in (lift, restore))
-    return [*before, *writes, *after]
-
-
-def _checks(table: sa.Table) -> list[sa.CheckConstraint]:
-    return [each for each in table.constraints if isinstance(each, sa.CheckConstraint)]
 
 
 def _mark(encryption: Encryption) -> str:
@@ -180,9 +161,7 @@ def _queries(table: sa.Table, has_start: bool) -> tuple[Query, Query]:
     lengths = [sa.func.length(c) for c in table.c if isinstance(c.type, Encrypted)]
     size = sum((sa.func.coalesce(each, 0) for each in lengths), sa.literal_column("0"))
     rows = sa.select().select_from(table).where(*start).order_by(*key).limit(param("limit"))
-    holds = " AND ".join(f"({check.sqltext})" for check in _checks(table)) or "true"
-    values = (*map(_stored, _needed(table)), sa.literal_column(f"NOT ({holds})"))
-    return Query(rows.add_columns(size)), Query(rows.add_columns(*values))
+    return Query(rows.add_columns(size)), Query(rows.add_columns(*map(_stored, _needed(table))))
 
 
 def _update(table: sa.Table, row: Values, values: Values, under: Values) -> Write:

@@ -56,7 +56,7 @@ OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, ConversationTally, Tenant, Tree
 # What schedules work or spreads writes, and says nothing of what happened.
 # See docs/reference/evidence.md.
 UNAUDITED = {
-    Conversation: {"version", "due_at", "lease", "lapses", "runs", "messages"},
+    Conversation: {"revision", "due_at", "lease", "lapses", "runs", "messages"},
     JournalEntry: {"key_id"},
     Pack: {"loose_since"},
     Call: {"max_tokens", "deadline"},

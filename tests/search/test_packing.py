@@ -36,8 +36,8 @@ async def test_packs_are_merged_topped_up_and_indexed_without_touching_the_recor
     await packing.pack_all(world.store)
     assert await layout(world, conversation) == [(1, count, False)]
     after = await world.store.database.get(Conversation, **row)
-    assert after.version > before.version
-    assert after == changed(before, version=after.version)
+    assert after.revision > before.revision
+    assert after == changed(before, revision=after.revision)
 
     # A pack's worth does not wait for quiet, and workers that race do no harm.
     await world.append(conversation, *turns(0, 400))

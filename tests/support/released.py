@@ -38,20 +38,20 @@ class Released:
         return await onrecord(self.variables(), *arguments, code=code)
 
     @asynccontextmanager
-    async def serve(self, *arguments, **config):
+    async def serve(self, *arguments, log=None, **config):
         """Run `serve` until the block ends. Gives an admin of `default`, with the base `url`."""
         serving = self.sim.serve()
         upstream_url = await asyncio.to_thread(serving.__enter__)
         try:
             variables = self.variables(upstream_url=upstream_url, **config)
             async with (
-                Process(variables, "serve", "--port", "0", *arguments) as process,
+                Process(variables, "serve", "--port", "0", *arguments, log=log) as process,
                 httpx2.AsyncClient(base_url=process.url, timeout=60, trust_env=False) as http,
             ):
                 shown = [word for word in process.printed.split() if word.startswith("onr_")]
                 key = shown[0] if shown else await self.command("keys", "create", "--role", "admin")
                 admin = Api(http, key.strip())
-                admin.url = process.url
+                admin.url, admin.sim = process.url, self.sim
                 yield admin
                 await process.stop()
         finally:

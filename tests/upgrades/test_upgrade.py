@@ -127,7 +127,8 @@ async def test_a_store_of_the_first_release_is_upgraded_whole(released, new_worl
     database = world.store.database
     events = len(await database.find(Event, actor=masking.ACTOR))
     progress = await database.get(Instance, name="upgrade")
-    await database.commit([update(progress, changed(progress, value="1 "))])
+    masking_step = upgrades.STEPS.index(stored_tokens.in_conversations)
+    await database.commit([update(progress, changed(progress, value=f"{masking_step} "))])
     await upgrades.upgrade(world.store)
     assert len(await database.find(Event, actor=masking.ACTOR)) == events
     await world.erase(relayed)

@@ -8,7 +8,7 @@ from store.db.tables.base import big, check, encrypted, encrypted_text, hashed, 
 
 
 class UserToken(SQLModel, table=True):
-    __tablename__ = "user_tokens"
+    __tablename__ = "tokens"
     __erasure__ = ErasureRule(
         user="user_hash", own_key="key_id", shares=True, plain="digest api_key credentials"
     )
@@ -28,7 +28,7 @@ class UserToken(SQLModel, table=True):
 
 
 class ConsoleSession(SQLModel, table=True):
-    __tablename__ = "console_sessions"
+    __tablename__ = "sessions"
     __erasure__ = ErasureRule(
         stays="It holds nothing of a conversation or a user.", plain="digest api_key"
     )

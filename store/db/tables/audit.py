@@ -23,7 +23,7 @@ class ViewVersion(SQLModel, table=True):
 class MeasuringTurn(SQLModel, table=True):
     """A tenant's background measuring. The worker that advances `due_at` takes the next turn."""
 
-    __tablename__ = "measuring_turns"
+    __tablename__ = "measuring_schedule"
     __erasure__ = ErasureRule(stays="It holds nothing of a conversation or a user.")
 
     tenant: int = big(key=True)

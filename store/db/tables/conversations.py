@@ -1,7 +1,7 @@
 """A conversation: its settings, its tree of messages, its runs and its calls.
 
 Everything within a conversation is numbered from 1 by the counters on its row, and written under
-that row's `version`.
+that row's `revision`.
 """
 
 import sqlalchemy as sa
@@ -54,7 +54,7 @@ class Conversation(SQLModel, table=True):
 
     id: int = big(key=True)
     tenant: int = big()
-    version: int = big(0)
+    revision: int = big(0)
     created_at: int = big()
     updated_at: int = big()
     hidden_at: int | None = big(None)

@@ -30,7 +30,7 @@ class Event(SQLModel, table=True):
 class JournalEntry(SQLModel, table=True):
     """The record behind an event of a tenant's chain. Each has its own salt, to be erased alone."""
 
-    __tablename__ = "journal"
+    __tablename__ = "journal_entries"
     __erasure__ = ErasureRule(
         stays="An erasure empties the entries that it lists, and destroys their keys.",
         plain="kind actor",
@@ -56,7 +56,7 @@ class JournalEntry(SQLModel, table=True):
 class TreeHead(SQLModel, table=True):
     """A tenant's Merkle tree as it was last signed. The tree proves every earlier checkpoint."""
 
-    __tablename__ = "trees"
+    __tablename__ = "tree_heads"
     __erasure__ = ErasureRule(
         stays="It holds nothing of a conversation or a user.", plain="note edge"
     )

@@ -66,7 +66,7 @@ class Disclosure(SQLModel, table=True):
 class Reservation(SQLModel, table=True):
     """A claim on a tenant's chain by a writer that lost too many races. Others wait for it."""
 
-    __tablename__ = "reservations"
+    __tablename__ = "chain_reservations"
     __erasure__ = ErasureRule(stays="It holds nothing of a conversation or a user.")
 
     tenant: int = big(key=True)

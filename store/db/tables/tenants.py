@@ -37,7 +37,7 @@ class Tenant(SQLModel, table=True):
 
 
 class Idempotency(SQLModel, table=True):
-    __tablename__ = "idempotency"
+    __tablename__ = "idempotency_keys"
     __erasure__ = ErasureRule(conversation="conversation", user="user")
     __table_args__ = (
         sa.Index("idempotency_by_age", "created_at"),
