@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,6 +26,7 @@ from store.errors import Unavailable
 T = TypeVar("T")
 
 _BUSY_SECONDS = 30
+_POLL_MILLISECONDS = 20
 _READER_MILLISECONDS = 200  # How long emptying the log holds up writes, waiting for readers.
 _CHECKPOINT_TRIES = 10
 _CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")
@@ -122,7 +124,7 @@ class Sqlite(Database):
             try:
                 return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
             finally:
-                db.execute(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+                db.execute(f"PRAGMA busy_timeout = {_POLL_MILLISECONDS}")
 
         for _ in range(2):  # Another checkpoint that is under way makes one fail at once.
             if await self.checkpoint() and await self._run(self._writer, truncate):
@@ -167,7 +169,7 @@ class Sqlite(Database):
     async def _run(self, threads: ThreadPoolExecutor, work: Callable[[sqlite3.Connection], T]) -> T:
         loop = asyncio.get_running_loop()
         try:
-            return await loop.run_in_executor(threads, lambda: work(self._connection()))
+            return await loop.run_in_executor(threads, self._when_free, work)
         except sqlite3.Error as error:
             name = getattr(error, "sqlite_errorname", "")
             if name in _KEY_TAKEN:
@@ -180,14 +182,29 @@ class Sqlite(Database):
                 raise Unavailable(f"SQLite is not available ({error}). Try again.") from error
             raise
 
+    def _when_free(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do `work`, waiting for other processes' locks.
+
+        SQLite's own wait soon looks only ten times a second, and so can miss every gap in a long
+        series of commits, such as a user's erasure.
+        """
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                return work(self._connection())
+            except sqlite3.OperationalError as error:
+                is_busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                if not is_busy or time.monotonic() > deadline:
+                    raise
+
     def _connection(self) -> sqlite3.Connection:
         thread = threading.get_ident()
         if thread not in self._connections:
             connection = sqlite3.connect(
-                self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                self._path, _POLL_MILLISECONDS / 1000, isolation_level=None, check_same_thread=False
             )
-            self._connections[thread] = connection
             connection.executescript(_PRAGMAS)
+            self._connections[thread] = connection
             connection.execute("PRAGMA foreign_keys = ON")
         return self._connections[thread]
 

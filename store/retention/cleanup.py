@@ -37,7 +37,7 @@ LOG = (
     " any long read, such as a backup."
 )
 
-_PENDING = {SweepStage.ROWS: ROWS, SweepStage.TALLIES: UNUSED, SweepStage.INDEX: INDEX}
+_PENDING = (ROWS, UNUSED, INDEX, LOG)  # By stage.
 _REST_FACTOR = 30  # After purging a large index, the next purge waits this many times as long.
 _BATCH = 50_000
 
@@ -67,10 +67,8 @@ class _WorkerState:
 async def sweep(store: Store, sweeps: Sequence[Sweep]) -> list[str]:
     """Clear caches, the bus and the files. Returns a sentence for each step that is left."""
     pending = [] if await _forget(store, sweeps) else [LIVE_EVENTS]
-    stage = await _advance(store.database, sweeps, None)
-    if stage in _PENDING and (store.database.can_scrub or stage < SweepStage.INDEX):
-        pending.append(_PENDING[stage])
-    return [*pending, LOG] if stage < SweepStage.DONE and store.database.can_scrub else pending
+    stage = await _advance(store, sweeps, None)
+    return [*pending, *_PENDING[stage : None if store.database.can_scrub else SweepStage.INDEX]]
 
 
 async def sweep_waiting(store: Store) -> None:
@@ -79,7 +77,7 @@ async def sweep_waiting(store: Store) -> None:
         unseen = [each for each in sweeps if (each.tenant, each.seq) not in state.forgotten]
         if is_forgotten := await _forget(store, unseen):
             state.forgotten = {(each.tenant, each.seq) for each in sweeps}
-        if await _advance(store.database, sweeps, state) < SweepStage.DONE or not is_forgotten:
+        if await _advance(store, sweeps, state) < SweepStage.DONE or not is_forgotten:
             return
         await store.database.commit(list(_for_each_tenant(_FINISHED, sweeps)))
     state.forgotten = set()
@@ -95,32 +93,34 @@ async def _forget(store: Store, sweeps: Sequence[Sweep]) -> bool:
     return all(forgotten)
 
 
-async def _advance(database: Database, sweeps: Sequence[Sweep], worker: _WorkerState | None) -> int:
+async def _advance(store: Store, sweeps: Sequence[Sweep], worker: _WorkerState | None) -> int:
     """Take the sweeps through their stages together. Gives the stage at which they stopped."""
     stage = first = min((each.stage for each in sweeps), default=SweepStage.DONE)
     try:
         while stage < SweepStage.DONE:
             due = [each for each in sweeps if each.stage <= stage]
-            if not await _perform(database, stage, due, worker):
+            if not await _perform(store, stage, due, worker):
                 break
             stage += 1
         if stage > first:
-            await database.commit(list(_for_each_tenant(_ADVANCE, sweeps, reached=stage)))
+            await store.database.commit(list(_for_each_tenant(_ADVANCE, sweeps, reached=stage)))
     except (Stale, Unavailable) as error:
         logger.warning("Clearing up after an erasure has to wait: %s", error)
     return stage
 
 
 async def _perform(
-    database: Database, stage: int, sweeps: Sequence[Sweep], worker: _WorkerState | None
+    store: Store, stage: int, sweeps: Sequence[Sweep], worker: _WorkerState | None
 ) -> bool:
+    database = store.database
     match stage:
         case SweepStage.ROWS:
             for each in sweeps:
                 if each.erased and not await _delete_rows(database, each.erased):
                     return False
         case SweepStage.TALLIES:
-            await shared.collect(database)
+            if await shared.collect(database):
+                store.bus.notify(FORGET_KEYS)
             if dated := [each for each in sweeps if each.first_day <= each.last_day]:
                 await database.commit(list(_for_each_tenant(_EMPTY_TALLIES, dated)))
         case SweepStage.INDEX:

@@ -1,5 +1,12 @@
 """What an administrator does, through the API or the command."""
 
+import sqlalchemy as sa
+from sqlmodel import SQLModel
+
+from store.db.column_types import Encrypted
+from store.db.encryption import DESTROYED
+from store.db.statements import Query
+from store.db.tables.encryption import DataKey
 from tests.support.commands import ONRECORD, execute
 
 
@@ -21,3 +28,16 @@ async def command(world, *arguments, **options):
     """Run `onrecord`, and give all that it printed."""
     variables = world.variables | {"COLUMNS": "200"}
     return "".join(await execute(*ONRECORD, *arguments, variables=variables, **options))
+
+
+async def stray_keys(world):
+    """The data keys that still exist although nothing is encrypted under them."""
+    database = world.store.database
+    stray = {row.id for row in await database.find(DataKey) if row.key != DESTROYED}
+    stray -= set(range(100))  # The store's own keys.
+    for table in SQLModel.metadata.sorted_tables:
+        for column in table.c:
+            if isinstance(column.type, Encrypted):
+                used = sa.select(table.c[column.type.key_column]).where(sa.func.length(column) > 0)
+                stray -= {row[0] for row in await database.fetch(Query(used))}
+    return stray

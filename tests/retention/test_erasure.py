@@ -9,7 +9,9 @@ import pytest
 from store.db.tables.conversations import Call
 from store.db.tables.retention import Sweep
 from store.db.tables.usage import Tally
-from store.errors import Unavailable
+from store.errors import Erased, Unavailable
+from store.records import ids
+from store.records.callers import WORKER
 from store.retention import cleanup, deletion
 from store.simulator import Reply
 from tests.retention.actions import command, hold, is_erased, release
@@ -197,24 +199,24 @@ async def test_a_step_that_fails_is_on_the_receipt_and_a_repeat_finishes_it(new_
         patch.setattr(world.store.database, "scrub", fail)
         receipt = await world.erase(conversation)
         await cleanup.sweep_waiting(world.store)
-    assert receipt["pending"] == [cleanup.LIVE_EVENTS, cleanup.FILES]
+    assert receipt["pending"] == [cleanup.LIVE_EVENTS, cleanup.LOG]
     assert not receipt["complete"]
     assert b"live-words" in in_memory(world.store)
     assert (await world.erase(conversation))["complete"]
     assert await left_of(world, "live-words") == []
 
 
-@sqlite_only
-async def test_after_a_slow_rewrite_of_the_files_later_erasures_wait_for_the_next(
-    new_world, monkeypatch
-):
-    world = await new_world(seal_seconds=3600)
-    monkeypatch.setattr(cleanup, "SLOW_SECONDS", 0)
-    monkeypatch.setattr(cleanup, "_REST_FACTOR", 10**9)
-    first, second = await world.create(), await world.create(title="title-words")
-    assert (await world.erase(first))["complete"]
-    assert (await world.erase(second))["pending"] == [cleanup.FILES]
-    cleanup._throttles.clear()
-    await cleanup.sweep_waiting(world.store)
-    assert await left_of(world, "title-words") == []
-    assert (await world.get(f"/v1/conversations/{second}/receipt"))["complete"]
+async def test_a_change_that_an_erasure_overtakes_is_told_so(world):
+    conversation = await world.create()
+    elsewhere = await world.another(with_worker=False)
+    number = ids.parse_conversation(conversation)
+    world.store.cache.forget(number)
+
+    async def rename(change):
+        await elsewhere.erase(conversation)
+        world.store.database.encryption.forget_all()
+        change.row.title = "late-words"
+
+    with pytest.raises(Erased):
+        await world.store.change(WORKER, number, rename)
+    assert await left_of(world, "late-words") == []

@@ -1,16 +1,16 @@
 """After an erasure, a marker planted in each kind of content is nowhere."""
 
 import hashlib
-import random
 import threading
 
 import pytest
 
-from store.db.statements import delete, insert, new
-from store.db.tables.conversations import Call, Conversation, Pack, RunInput, SettingsVersion
-from store.records import ids
+from store.db.encryption import DESTROYED
+from store.db.tables.conversations import Call
+from store.db.tables.encryption import DataKey
 from store.search import packing
 from store.simulator import Reply
+from tests.retention.actions import stray_keys
 from tests.support.api import Api, eventually
 from tests.support.edits import clearing, edits
 from tests.support.messages import SETTINGS, TOOLS, text, tool_result, tool_use, user
@@ -96,15 +96,8 @@ async def plant_around_the_user(world, m):
     await world.post(f"/v1/holds/{hold['id']}/release", {"reason": m["release reason"]})
 
 
-async def derived_from(world, conversation):
-    """Pieces of the salt, the digests and the compressed blobs, in which no marker is legible."""
-    database, number = world.store.database, ids.parse_conversation(conversation)
-    blobs = [(await database.get(Conversation, id=number)).salt]
-    for model in (Pack, SettingsVersion, RunInput):
-        blobs += [row.data for row in await database.find(model, conversation=number)]
-    for call in await database.find(Call, conversation=number):
-        blobs += filter(None, (call.digest, call.request, call.outcome))
-    return {blob[end - 24 : end] for blob in blobs for end in range(len(blob), 31, -200)}
+async def stored_keys(world):
+    return {row.key for row in await world.store.database.find(DataKey)} - {DESTROYED}
 
 
 @pytest.mark.parametrize("scope", ["conversation", "user"])
@@ -118,13 +111,13 @@ async def test_no_marker_outlives_erasure_and_the_proofs_stand(world, backend, s
     other = await world.serve(with_worker=False)
     elsewhere = Api(await world.connect(other.url), world.key)
     await elsewhere.get(f"/v1/conversations/{conversation}/context")
-    pieces = await derived_from(world, conversation)
+    keys = await stored_keys(world)
 
     assert m.within(await in_tables(world)) == m.keys() - {"live"}
     assert {"second title", "branch"} <= m.within(in_memory(other.service.store))
     if backend == "sqlite":
         files = in_files(world)
-        assert sum(piece in files for piece in pieces) > 0.9 * len(pieces)
+        assert all(key in files for key in keys)
 
     if scope == "user":
         receipt = await world.erase_user(m["user"])
@@ -146,26 +139,12 @@ async def test_no_marker_outlives_erasure_and_the_proofs_stand(world, backend, s
         await elsewhere.get(f"/v1/conversations/{conversation}/context", status=410)
     found = await everywhere(world, other.service.store)
     assert m.within(found) == set()
-    assert [piece for piece in pieces if piece in found] == []
+    destroyed = keys - await stored_keys(world)
+    assert len(destroyed) > 3
+    assert [key for key in destroyed if key[-32:] in found] == []
+    assert await stray_keys(world) == set()
     assert (await world.messages(bystander))[0]["content"] == "untouched words"
     assert await findings(world.store) == []
-
-
-@sqlite_only
-async def test_no_copy_is_left_in_the_unused_part_of_a_page(world):
-    """Rows of uneven size, coming and going, make SQLite move cells about and leave copies."""
-    chance, database = random.Random(0), world.store.database
-    erased = ids.parse_conversation(conversation := await world.create())
-    writes = []
-    for number in range(1, 3000):
-        owner = chance.choice([erased, 1, 2])
-        data = (b"secret" if owner == erased else b"public") * chance.randrange(4, 150)
-        writes.append(insert(new(RunInput, conversation=owner, run=number, data=data)))
-        writes.append(delete(RunInput, conversation=owner, run=chance.randrange(number)))
-    await database.commit(writes)
-    assert b"secretsecret" in in_files(world)
-    assert (await world.erase(conversation))["complete"]
-    assert in_files(world).count(b"secretsecret") == 0
 
 
 @sqlite_only

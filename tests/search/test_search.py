@@ -14,6 +14,7 @@ from store.records.callers import Caller
 from store.search import packing, search
 from store.simulator import Reply
 from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
+from tests.support.traces import in_files
 from tests.support.world import sqlite_only
 
 SYNTAX = [
@@ -188,16 +189,9 @@ async def test_summaries_and_onrecords_own_notes_are_not_found(world):
 
 @sqlite_only
 async def test_no_term_of_an_erased_conversation_stays_in_sqlites_files(world, monkeypatch):
-    def on_disk():
-        return b"".join(path.read_bytes() for path in world.config.data_dir.glob("onrecord.db*"))
-
     monkeypatch.setattr(full_text, "_MERGE_PAGES", 1)
     await world.create(messages=[user(" ".join(f"kept{n}" for n in range(9000)))])
-    for word, most in (
-        ("qz1234567890", 1000),
-        ("jq1234567890", 0),
-    ):  # By merging, then rebuilding.
-        monkeypatch.setattr(full_text, "_MAX_STRUCTURE_BYTES", most)
+    for word in ("qz1234567890", "jq1234567890"):
         conversation = await world.create()
         for turn in range(5):
             await world.append(conversation, user(f"{word} 비밀번호 {turn}"), assistant("ok"))
@@ -207,9 +201,9 @@ async def test_no_term_of_an_erased_conversation_stays_in_sqlites_files(world, m
         (row,) = await world.store.database.find(SearchTerms, conversation=owner)
         # The index stores a term without the start that it shares with the one before.
         term = max(filter(str.isascii, row.terms.split()), key=len)[3:].encode()
-        assert (term in on_disk(), word[3:].encode() in on_disk()) == (True, False)
+        assert (term in in_files(world), word[3:].encode() in in_files(world)) == (True, False)
         await world.post(f"/v1/conversations/{conversation}/erase", {"reason": "asked"})
-        assert term not in on_disk()
+        assert term not in in_files(world)
     assert len(await found(world, "kept8999")) == 1
 
 
@@ -227,6 +221,7 @@ async def test_the_index_outlasts_thousands_of_erasures(world):
                 has_more = full_text.start_purge(db)
                 while has_more:
                     has_more = full_text.continue_purge(db)
+            db.execute("INSERT INTO search_index (search_index) VALUES ('integrity-check')")
             return db.execute("SELECT rowid FROM search_index('kept OR gone')").fetchall()
 
     assert await asyncio.to_thread(erase_often) == [(1,)]
