@@ -1,4 +1,4 @@
-"""OnInvalid a request that is still open when its key or token stops being valid.
+"""End a request that is still open when its key or token stops being valid.
 
 A process looks up the credentials of all its open requests together, a few times a second, so the
 cost follows neither the events nor the streams. It polls, since a revocation may come from a

@@ -31,7 +31,9 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Retention(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Days to keep a conversation, from its last message, call or change of settings."""
+    """Days to keep a conversation. Expiry counts from the last time that its head moved. The
+    minimum counts from that, its last call or its last change of settings, whichever is latest.
+    """
 
     minimum_days: Days | None = None
     expire_after_days: Days | None = None

@@ -175,12 +175,12 @@ async def delete_conversation(
 
 
 async def delete_user_data(
-    database: Database, caller: Caller, user: str, reason: str, *, log_only: bool
+    database: Database, caller: Caller, user: str, reason: str, *, access_log_only: bool
 ) -> JournalEntry | Kept:
     """Erase what a user has outside conversations, unless it is held.
 
     A conversation that stays still needs the user's rows, such as the folder that its memory files
-    are in. Then `log_only` erases just the access log's entries, search terms among them.
+    are in. Then `access_log_only` erases just the log's entries, search terms among them.
     """
 
     async def work(change: TenantChange) -> JournalEntry | Kept:
@@ -188,13 +188,15 @@ async def delete_user_data(
             change.record("refusal", {"request": "erase_user", "code": kept.why}, user=user)
             return kept
         scope = {"id": caller.tenant, "who": user}
-        rows = {} if log_only else await count_user_data(database, caller.tenant, user)
+        rows = {} if access_log_only else await count_user_data(database, caller.tenant, user)
         found = await database.fetch(_ENTRIES_OF_USER, **scope)
-        entries = sorted(seq for seq, kind in found if not (log_only and kind in holds.KINDS))
+        entries = sorted(
+            seq for seq, kind in found if not (access_log_only and kind in holds.KINDS)
+        )
         detail = {"reason": reason, "rows": rows, "entries": entries}
         entry = _record(change, journal.USER_ERASED, detail)
         change.writes.append(insert(new(Sweep, tenant=entry.tenant, seq=entry.seq)))
-        for each in () if log_only else _tables("tenant", "user"):
+        for each in () if access_log_only else _tables("tenant", "user"):
             unwanted = sa.delete(each).where(*_of_user(each), *_unless_writer_stays(each))
             change.writes.append(Write(guarded(unwanted), scope))
         return entry

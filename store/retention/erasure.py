@@ -124,7 +124,7 @@ async def _erase_round(
     draft.kept += [each for each in outcomes.values() if isinstance(each, Kept)]
     other_rows = await deletion.count_user_data(database, caller.tenant, user)
     last = await deletion.delete_user_data(
-        database, caller, user, draft.reason, log_only=bool(draft.kept)
+        database, caller, user, draft.reason, access_log_only=bool(draft.kept)
     )
     if not isinstance(last, Kept):
         draft.at, draft.ledger_seq = clock.shown(last.at), last.seq

@@ -53,7 +53,7 @@ class Fork(msgspec.Struct):
 
 
 class Receipt(msgspec.Struct, kw_only=True):
-    """With `dry_run`, what an erasure would do now."""
+    """What an erasure removed and what it kept. With `dry_run`, what it would do now."""
 
     dry_run: bool
     complete: bool = False  # Nothing was kept, and nothing is pending.
