@@ -107,7 +107,7 @@ class PhraseHistory(msgspec.Struct, kw_only=True):
     next_page: str | None
 
 
-class _Result(NamedTuple):
+class _JudgedCall(NamedTuple):
     verdict: CallVerdict
     summary: SummaryBlock = SummaryBlock()
 
@@ -143,11 +143,11 @@ class _PhraseSearch:
                 if match := self.finder.join(bodies.get(node.parent, 0), body):
                     self.also_written.append((node.parent, match))
 
-    def judge(self, view: CallView) -> _Result:
+    def judge(self, view: CallView) -> _JudgedCall:
         verdict = self.finder.verdict(view)
         reply = verdict.reply
         if reply.answer in ("seen", "cannot_tell") or reply.cause == "refused":
-            return _Result(verdict)
+            return _JudgedCall(verdict)
         # The newest place that the call could have had says why the phrase is out of view.
         for message, match in self._written_before(view):
             if match.kind != "thinking":
@@ -156,13 +156,13 @@ class _PhraseSearch:
                     verdict = verdict._replace(reply=reply._replace(cause=visibility.cause))
                     break
         if reply.answer != "summary_only" and verdict.reply.cause != "compaction":
-            return _Result(verdict)
+            return _JudgedCall(verdict)
         # Of several answering passes, the last that had as much as the call did.
         passes = view.readers()[0][::-1]
         alike = (n for n in passes if self.finder.in_pass(view, n).answer == reply.answer)
-        return _Result(verdict, view.summary(next(alike) if len(passes) > 1 else passes[0]))
+        return _JudgedCall(verdict, view.summary(next(alike) if len(passes) > 1 else passes[0]))
 
-    def answer(self, result: _Result) -> _PhraseAnswer:
+    def answer(self, result: _JudgedCall) -> _PhraseAnswer:
         verdict, reply = result.verdict, result.verdict.reply
         return _PhraseAnswer(
             answer=reply.answer,
@@ -226,7 +226,7 @@ async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
 async def in_conversation(snapshot: Snapshot, query: PhraseQuery) -> PhraseHistory:
     search = _PhraseSearch(snapshot, query.phrase)
     await search.run()
-    found = await call_ranges(search.loader, query, search.judge, _Result.presence)
+    found = await call_ranges(search.loader, query, search.judge, _JudgedCall.presence)
     data = [
         PhraseRange(
             **msgspec.structs.asdict(search.answer(result)),
