@@ -133,12 +133,12 @@ async def delete_conversation(
 
 
 async def delete_user_data(
-    database: Database, caller: Caller, user: str, reason: str, *, log_only: bool
+    database: Database, caller: Caller, user: str, reason: str, *, access_log_only: bool
 ) -> JournalEntry | Kept:
     """Erase what a user has outside conversations, unless it is held.
 
     A conversation that stays still needs the user's rows, such as the folder that its memory files
-    are in. Then `log_only` erases just the access log's entries, search terms among them.
+    are in. Then `access_log_only` erases just the log's entries, search terms among them.
     """
 
     async def work(change: TenantChange) -> JournalEntry | Kept:
@@ -146,13 +146,15 @@ async def delete_user_data(
             change.record("refusal", {"request": "erase_user", "code": kept.why}, user=user)
             return kept
         scope = {"id": caller.tenant, "who": user}
-        counts = {} if log_only else await rows.count_of_user(database, caller.tenant, user)
+        counts = {} if access_log_only else await rows.count_of_user(database, caller.tenant, user)
         found = await database.fetch(_ENTRIES_OF_USER, **scope)
-        entries = sorted(seq for seq, kind in found if not (log_only and kind in holds.KINDS))
+        entries = sorted(
+            seq for seq, kind in found if not (access_log_only and kind in holds.KINDS)
+        )
         detail = {"reason": reason, "rows": counts, "entries": entries}
         entry = _record(change, journal.USER_ERASED, detail)
         change.writes.append(insert(new(Sweep, tenant=entry.tenant, seq=entry.seq)))
-        change.writes += [] if log_only else rows.of_user(caller.tenant, user)
+        change.writes += [] if access_log_only else rows.of_user(caller.tenant, user)
         return entry
 
     once = replace(caller, repeatable=None)
