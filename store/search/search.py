@@ -5,8 +5,7 @@ never behind a write and never wrong. Hits come by conversation, most recently c
 within one newest first.
 """
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Annotated, Any, NamedTuple
@@ -20,9 +19,9 @@ from store.context.search_terms import Matcher, spoken
 from store.conversations import listing, search_index
 from store.conversations.conversations import ConversationSummary, summary
 from store.conversations.listing import ListQuery, MetadataFilter
-from store.db.statements import Query, among, columns, row_type, table
+from store.db.statements import Query, among, columns, table
 from store.db.tables.conversations import Conversation, Span
-from store.records import clock, ids, packs, paging
+from store.records import clock, ids, offload, packs, paging
 from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
 from store.records.spans import Node
@@ -31,9 +30,15 @@ from store.records.store import Store
 MAX_QUERY = 200
 _FEW = 2000
 _RECENT = 1500
+_SLOWNESS = 16  # Matching a byte costs about as much as decoding this many.
 _MAX_CANDIDATES = 500  # For a page. It ends early rather than read more packs than this.
 
 _conversation = columns(Conversation)
+_OWNERS = Query(
+    sa.select(table(Conversation)).where(
+        among(_conversation.id, "ids"), _conversation.erased_at.is_(None)
+    )
+)
 # A conversation's recency and id, and a body's number. A page holds what sorts before its position.
 _Position = tuple[paging.Big, paging.Big, paging.Number]
 
@@ -65,12 +70,13 @@ class _Found(NamedTuple):
 
 
 class _Candidate(NamedTuple):
-    owner: Conversation
+    updated_at: int
+    conversation: int
     first: int
     last: int
 
     def position(self, body: int) -> _Position:
-        return self.owner.updated_at, self.owner.id, body
+        return self.updated_at, self.conversation, body
 
 
 async def messages(store: Store, caller: Caller, query: SearchQuery) -> Page[Hit]:
@@ -126,21 +132,37 @@ async def _find(
     candidates = await _candidates(store, caller, matcher, scope, extra, start, titles=titles)
     found: list[_Found] = []
     end = start
-    for _, theirs in groupby(_merge_adjacent(candidates), key=lambda candidate: candidate.owner.id):
+    async for owner, theirs in _with_owners(store, _merge_adjacent(candidates), scope.limit + 1):
         nodes: dict[int, Node] = {}
         for candidate in theirs:
             if candidate.position(candidate.first) >= end:  # It has given its one hit.
                 break
-            for body, role, snippet in await _confirm(store, matcher, candidate):
+            for body, role, snippet in await _confirm(store, matcher, owner, candidate):
                 if body != search_index.TITLE:
-                    nodes = nodes or await _nodes_by_body(store, candidate.owner.id)
+                    nodes = nodes or await _nodes_by_body(store, owner.id)
                 if (body == search_index.TITLE or body in nodes) and candidate.position(body) < end:
                     if len(found) == scope.limit:
                         return Page(found, paging.token(end))
-                    found.append(_Found(candidate.owner, nodes.get(body), role, snippet))
+                    found.append(_Found(owner, nodes.get(body), role, snippet))
                     end = candidate.position(0 if distinct else body)
             end = min(end, candidate.position(candidate.first))
-    return Page(found, paging.token(end) if len(candidates) == _MAX_CANDIDATES else None)
+    if len(candidates) < _MAX_CANDIDATES:
+        return Page(found)
+    return Page(found, paging.token(min(end, candidates[-1].position(candidates[-1].first))))
+
+
+async def _with_owners(
+    store: Store, candidates: Sequence[_Candidate], at_a_time: int
+) -> AsyncIterator[tuple[Conversation, list[_Candidate]]]:
+    """Each conversation with its candidates. Rows are read as needed, since each is decrypted."""
+    groups = [(key, list(each)) for key, each in groupby(candidates, lambda c: c.conversation)]
+    for start in range(0, len(groups), at_a_time):
+        some = dict(groups[start : start + at_a_time])
+        rows = await store.database.rows(Conversation, _OWNERS, ids=list(some))
+        owners = {row.id: row for row in rows}
+        for conversation, theirs in some.items():
+            if conversation in owners:
+                yield owners[conversation], theirs
 
 
 async def _candidates(
@@ -161,7 +183,8 @@ async def _candidates(
     bounds = (sa.literal(value, sa.BigInteger) for value in start)
     listed = [*await listing.conditions(store, caller, scope), *extra]
     statement = (
-        sa.select(table(Conversation), pack.c.first, pack.c.last)
+        sa.select(*order, pack.c.last)
+        .select_from(table(Conversation))
         .join(pack, pack.c.conversation == _conversation.id)
         .where(sa.tuple_(*order) < sa.tuple_(*bounds))
         .order_by(*(column.desc() for column in order))
@@ -170,7 +193,7 @@ async def _candidates(
 
     async def fetch(*conditions: Any, **params: Any) -> list[_Candidate]:
         rows = await store.database.fetch(Query(statement.where(*conditions)), **params)
-        return [_Candidate(row_type(Conversation)(*row[:-2]), row[-2], row[-1]) for row in rows]
+        return [_Candidate(*row) for row in rows]
 
     if user is not None:
         return await fetch(*listed)
@@ -199,7 +222,7 @@ def _merge_adjacent(candidates: Sequence[_Candidate]) -> list[_Candidate]:
     """Join neighbouring candidates, so that small loose packs are read together."""
     merged: list[_Candidate] = []
     for each in candidates:
-        is_same_owner = merged and merged[-1].owner.id == each.owner.id
+        is_same_owner = merged and merged[-1].conversation == each.conversation
         is_pack = each.first != search_index.TITLE
         if is_same_owner and is_pack and merged[-1].last - each.first < packs.MAX_BODIES:
             merged[-1] = merged[-1]._replace(first=each.first)
@@ -209,14 +232,14 @@ def _merge_adjacent(candidates: Sequence[_Candidate]) -> list[_Candidate]:
 
 
 async def _confirm(
-    store: Store, matcher: Matcher, candidate: _Candidate
+    store: Store, matcher: Matcher, owner: Conversation, candidate: _Candidate
 ) -> list[tuple[int, str, str]]:
     """The number, role and snippet of each body that matches, newest first."""
     if candidate.first == search_index.TITLE:
-        title = matcher.snippet(candidate.owner.title)
+        title = matcher.snippet(owner.title)
         return [(search_index.TITLE, "", title)] if title else []
     numbers = range(candidate.last, candidate.first - 1, -1)
-    bodies = await packs.read(store.database, candidate.owner.id, numbers)
+    bodies = await packs.read(store.database, owner.id, numbers)
 
     def find_matches() -> list[tuple[int, str, str]]:
         return [
@@ -225,7 +248,9 @@ async def _confirm(
             if (body := bodies.get(number)) and (snippet := matcher.snippet(spoken(body)))
         ]
 
-    return await asyncio.to_thread(find_matches)
+    return await offload.for_size(
+        _SLOWNESS * sum(len(body.raw) for body in bodies.values()), find_matches
+    )
 
 
 async def _nodes_by_body(store: Store, conversation: int) -> dict[int, Node]:
