@@ -45,7 +45,12 @@ async def _growth(store, step, count, every=VACUUM_TURNS):
         elif number % every == 0:
             await sizes(store)
         await step(number)
-    return await sizes(store) - before
+    return _more(await sizes(store), before)
+
+
+def _more(grown, other):
+    """The difference for each table, those that shrank included."""
+    return Counter({table: grown[table] - other[table] for table in grown.keys() | other.keys()})
 
 
 def _show(name, grown, unit, label, digits):
@@ -100,14 +105,16 @@ async def _attachment(arena):
     writer = Writer("attachment")
     async with arena.contender(OnRecord) as store:
         arena.next_reply(_reply(writer.prose(400)))
-        for _ in range(COPIES):
-            await store.turn(await store.create(SETTINGS, []), writer.question())
-        before = await sizes(store)
-        for _ in range(COPIES):
-            content = [document, {"type": "text", "text": writer.prose(110)}]
-            await store.turn(await store.create(SETTINGS, []), {"role": "user", "content": content})
-        grown = await sizes(store) - before
-    _show(f"One 5 MB file in {COPIES} conversations", grown, len(file), "copies", 3)
+        grown = []
+        for attached in ([], [], [document]):  # The first round pays for the tables' first pages.
+            before = await sizes(store)
+            for _ in range(COPIES):
+                content = [*attached, {"type": "text", "text": writer.prose(110)}]
+                conversation = await store.create(SETTINGS, [])
+                await store.turn(conversation, {"role": "user", "content": content})
+            grown.append(_more(await sizes(store), before))
+    name = f"One 5 MB file in {COPIES} conversations"
+    _show(name, _more(grown[2], grown[1]), len(file), "copies more than without it", 3)
 
 
 async def _timestamps(arena):
@@ -136,7 +143,11 @@ async def _timestamps(arena):
             grown = await _growth(store, call, CALLS)
         if name:
             _show(
-                f"A gateway call with a new time in {name}", grown - plain, CALLS, "bytes more", 0
+                f"A gateway call with a new time in {name}",
+                _more(grown, plain),
+                CALLS,
+                "bytes more",
+                0,
             )
         else:
             plain = grown
@@ -153,6 +164,6 @@ async def _agent(arena):
                 await store.turn(conversation, history[2 * turn])
                 if (turn + 1) % VACUUM_TURNS == 0:
                     await sizes(store)
-        grown = await sizes(store) - before
+        grown = _more(await sizes(store), before)
     arena.report_cleared(0)
     _show(f"An agent's {MESSAGES:,} messages", grown, raw_size(messages), "of the raw JSON", 3)

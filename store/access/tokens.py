@@ -91,8 +91,8 @@ async def expire(store: Store) -> None:
     now = clock.now()
     if await store.database.fetch(_ANY_EXPIRED, before=now):
         await _end(store, _EXPIRE, before=now)
-    elif await shared.collect(store.database):  # A process may have died before it came to that.
-        store.bus.notify(FORGET_KEYS)
+    else:
+        await shared.collect(store.database)  # In case an earlier call did not get that far.
 
 
 async def _end(store: Store, queries: list[Query], **params: object) -> None:

@@ -20,7 +20,28 @@ from store.records.snapshot import Snapshot
 Kind = Literal["request", "outcome"]
 Documents = dict[tuple[str, int], bytes]
 
-_ALONE, _DIFFERENCE = b"\x00", b"\x01"
+_ALONE, _DIFFERENCE, _FROM_USUAL = b"\x00", b"\x01", b"\x02"
+# What a first call is a difference from. It is a stored format, and must never change.
+_USUAL = (
+    rb'{"before":"{\"messages\":[","after":"],\"model\":\"claude-sonnet-5-5\",\"max_tokens\":1024,'
+    rb"\"system\":[{\"type\":\"text\",\"text\":\"\",\"cache_control\":{\"type\":\"ephemeral\"}}],"
+    rb"\"tools\":[],\"context_management\":{\"edits\":[{\"type\":\"compact_20260112\"}]},"
+    rb'\"cache_control\":{\"type\":\"ephemeral\"},\"stream\":true}","messages":[[1,1]],'
+    rb'"bodies":[[1,1]],"betas":["compact-2026-01-12","thinking-binding-controls-2026-08-01"],'
+    rb'"adjustments":{"compaction_enabled":[],"cache_conversation":[],"cache_system_prompt":[],'
+    rb'"betas_added":[]},"headers":{"anthropic-version":"2026-10-21"}}'
+    rb'{"view":[1,[["message","claude-opus-5-5","AA==","AAAAAAAAAAAAAAAA=",[],[]]],false,[]],'
+    rb'"bill":[[["claude-haiku",[0,0,0,0],0,true]],false,0,"2027-01-02"],"http_status":200,'
+    rb'"headers":{"request-id":"req_"},"before":"{\"id\":\"msg_\",\"type\":\"message\",'
+    rb'\"role\":\"assistant\",\"model\":\"claude-sonnet-5-5\",\"content\":","after":",'
+    rb"\"container\":null,\"stop_reason\":\"end_turn\",\"stop_sequence\":null,\"stop_details\":null,"
+    rb"\"usage\":{\"cache_creation\":{\"ephemeral_5m_input_tokens\":0,"
+    rb"\"ephemeral_1h_input_tokens\":0},\"service_tier\":\"standard\",\"inference_geo\":\"global\","
+    rb"\"speed\":\"standard\",\"input_tokens\":0,\"cache_creation_input_tokens\":0,"
+    rb"\"cache_read_input_tokens\":0,\"output_tokens\":0,\"iterations\":[{\"type\":\"message\","
+    rb"\"input_tokens\":0}]},\"input_transformations\":[],\"context_management\":"
+    rb'{\"applied_edits\":[]}}","body":2}'
+)
 _call = columns(Call)
 _STORED = Query(
     sa.select(table(Call)).where(
@@ -48,11 +69,9 @@ async def store(change: Change, kind: Kind, number: int, document: bytes) -> byt
 
 
 def compress(document: bytes, earlier: bytes | None) -> bytes:
-    """Compress a document as a difference from `earlier`, or alone without one."""
-    if earlier is None:
-        return _ALONE + compression.compress(document)
-    compressor = zstandard.ZstdCompressor(level=1, dict_data=_dictionary(earlier))
-    return _DIFFERENCE + compressor.compress(document)
+    """Compress a document as a difference from `earlier`, or from the usual one without it."""
+    compressor = zstandard.ZstdCompressor(level=1, dict_data=_dictionary(earlier or _USUAL))
+    return (_DIFFERENCE if earlier else _FROM_USUAL) + compressor.compress(document)
 
 
 async def with_bases(snapshot: Snapshot, number: int) -> dict[int, Call]:
@@ -74,6 +93,8 @@ async def load(
 def expand(stored: bytes, earlier: bytes | None) -> bytes:
     if stored[:1] == _ALONE:
         return compression.decompress(stored[1:])
+    if stored[:1] == _FROM_USUAL:
+        earlier = _USUAL
     try:
         return zstandard.ZstdDecompressor(_dictionary(earlier or b"")).decompress(stored[1:])
     except zstandard.ZstdError as error:

@@ -6,6 +6,7 @@ holds, and then the value's digest in hex. Reading puts the very same bytes back
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +35,9 @@ PLAIN, ESCAPED = b"\x00", b"\x01"  # The second stands within a JSON string that
 _PLACEHOLDER = re.compile(rb"([\x00\x01])([0-9a-f]{32})")
 _ESCAPES = ((b"\\", b"\\\\"), (b'"', b'\\"'), (b"\n", b"\\n"), (b"\r", b"\\r"), (b"\t", b"\\t"))
 _AT_A_TIME = 32  # Few enough for one statement on PostgreSQL.
-_value, _reference, _release = map(columns, (SharedValue, SharedReference, SharedRelease))
+_LOGGED_BYTES = 1 << 20
+_value, _reference = columns(SharedValue), columns(SharedReference)
+_release = columns(SharedRelease)
 _VALUES = Query(
     sa.select(_value.digest, _value.data).where(
         _reference.owner == param("owner"),
@@ -44,13 +47,11 @@ _VALUES = Query(
 )
 _is_unused = ~sa.exists().where(_reference.digest == _value.digest)
 _RELEASED = Query(
-    sa.select(
-        _release.owner,
-        _release.digest,
-        sa.select(_value.key_id)
-        .where(_value.digest == _release.digest, _is_unused)
-        .scalar_subquery(),
-    ).limit(_AT_A_TIME)
+    sa.select(_release.owner, _release.digest, _value.key_id, sa.func.length(_value.data))
+    .outerjoin_from(
+        table(SharedRelease), table(SharedValue), (_value.digest == _release.digest) & _is_unused
+    )
+    .limit(_AT_A_TIME)
 )
 _DELETE_UNUSED = guarded(
     sa.delete(table(SharedValue)).where(
@@ -129,21 +130,23 @@ def release_queries(owners: sa.Select[Any]) -> list[Query]:
 
 
 async def collect(database: Database) -> bool:
-    """Delete the released values that nothing refers to, and their keys. True if there were any.
+    """Delete the released values that nothing refers to, and their keys. False if some must wait.
 
     It looks only after a release is committed, so of two at once, one finds the value unused.
     """
-    has_deleted = False
+    deleted = 0
     while released := await database.fetch(_RELEASED):
-        try:
-            for digest, key_id in {row[1]: row[2] for row in released if row[2]}.items():
+        unused = {digest: (key_id, size) for _, digest, key_id, size in released if key_id}
+        with suppress(Stale):  # It has a new reference, or somebody else deleted it. Look again.
+            for digest, (key_id, size) in unused.items():
+                if (deleted := deleted + size) > _LOGGED_BYTES:
+                    if not await database.checkpoint():  # Or the log would grow by all of them.
+                        return False
+                    deleted = 0
                 guard = Write(_DELETE_UNUSED, {"digest": digest, "key_id": key_id})
                 await database.commit([destroy_keys([key_id])], guard)
                 database.encryption.forget(key_id)
-                has_deleted = True
             await database.commit(
-                [delete(SharedRelease, owner=o, digest=d) for o, d, _ in released]
+                [delete(SharedRelease, owner=r[0], digest=r[1]) for r in released]
             )
-        except Stale:  # It has a new reference, or somebody else has deleted it. Look again.
-            continue
-    return has_deleted
+    return True

@@ -221,7 +221,7 @@ def _shared_length(data: bytes, other: bytes, *, from_end: bool) -> int:
     """How much of one end of `data` is also that end of `other`.
 
     Unless that is all of `other`, it stops a little short, so that the cut stays where it is when
-    more digits of a timestamp change.
+    more digits of a timestamp change. Too little to share counts as nothing.
     """
     matches, view = data.endswith if from_end else data.startswith, memoryview(other)
     if matches(other):
@@ -234,4 +234,5 @@ def _shared_length(data: bytes, other: bytes, *, from_end: bool) -> int:
             low = middle
         else:
             high = middle - 1
-    return max(0, low - 1) * _STEP
+    size = (low - 1) * _STEP
+    return size if size >= MIN_PROMPT_BYTES else 0

@@ -119,8 +119,10 @@ async def _perform(
                 if each.erased and not await _delete_rows(database, each.erased):
                     return False
         case SweepStage.TALLIES:
-            if await shared.collect(database):
-                store.bus.notify(FORGET_KEYS)
+            is_collected = await shared.collect(database)
+            store.bus.notify(FORGET_KEYS)
+            if not is_collected:
+                return False
             if dated := [each for each in sweeps if each.first_day <= each.last_day]:
                 await database.commit(list(_for_each_tenant(_EMPTY_TALLIES, dated)))
         case SweepStage.INDEX:

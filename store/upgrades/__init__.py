@@ -18,7 +18,16 @@ from store.db.statements import Query, changed, insert_missing, new, table, upda
 from store.db.tables.tenants import Instance, Tenant
 from store.errors import Misconfigured, Unavailable
 from store.records.store import Store
-from store.upgrades import checks, encrypting, files, indexes, progress, stored_tokens, unlogged
+from store.upgrades import (
+    checks,
+    encrypting,
+    files,
+    indexes,
+    progress,
+    shared_values,
+    stored_tokens,
+    unlogged,
+)
 from store.upgrades.progress import Batch
 
 _PROGRESS = "upgrade"  # The number of steps done, a space, and the place within the next.
@@ -36,6 +45,8 @@ STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
     unlogged.memory_writes,
     indexes.rebuild,
     checks.restore,
+    shared_values.in_conversations,
+    shared_values.in_user_tokens,
     files.rewrite,  # After every step that replaces plain text.
 )
 

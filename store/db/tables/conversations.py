@@ -11,6 +11,12 @@ from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, check, encrypted, encrypted_text, hashed, key, partial_index
 from store.db.tables.usage import Amounts
 
+# Stored as no bytes, so this text must stay as it is even if the defaults change.
+_USUAL_OPTIONS = (
+    b'{"auto_compact":true,"auto_cache":true,"keep_last_turns":0,"note_after_summary":null,'
+    b'"preserve":[],"on_thinking_mismatch":"drop","memory":null,"recall":false}'
+)
+
 
 class Conversation(SQLModel, table=True):
     __tablename__ = "conversations"
@@ -113,7 +119,7 @@ class SettingsVersion(SQLModel, table=True):
     created_at: int = big()
     version: int = key()
     prefix: int
-    options: bytes = encrypted()
+    options: bytes = encrypted(empty=_USUAL_OPTIONS)
     data: bytes = encrypted()  # Compressed.
 
 

@@ -30,6 +30,7 @@ from store.db.tables.conversations import (
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryText, MemoryVersion
 from store.db.tables.retention import Sweep
+from store.db.tables.shared import SharedReference
 from store.evidence.findings import Code, Verification
 from store.evidence.history.replay import HistoryCheck
 from store.evidence.history.stored import StoredHistory
@@ -53,7 +54,7 @@ OWNED = (
 _LOW_BITS = 2**31 - 1  # So that a sum of digests cannot overflow.
 _row, _call, _event, _pack = (columns(each) for each in (Conversation, Call, Event, Pack))
 _entry = columns(JournalEntry)
-_OWNERS = {Event: "chain", MemoryVersion: "writer", Sweep: "erased"}
+_OWNERS = {Event: "chain", MemoryVersion: "writer", SharedReference: "owner", Sweep: "erased"}
 _USER_ERASED_SINCE = Query(
     sa.select(_entry.seq)
     .where(_entry.tenant == param("tenant"), _entry.seq > param("seq"))
@@ -99,6 +100,7 @@ _COUNTS = {
         MemoryVersion, memory.IS_MISLABELLED
     ),
     "unfinished erasures": _count(Sweep, columns(Sweep).stage == sa.literal_column("0")),
+    "references to shared values": _count(SharedReference),
     "labels": _count(Label),
     "label sum": _count(Label, of=sa.func.sum(columns(Label).digest.op("&")(_LOW_BITS))),
 }
@@ -199,6 +201,8 @@ class _ConversationCheck:
             "calls with content": kinds["request"] * has_content,
             "later views": kinds["view"] * has_content,
         }
+        if not has_content:
+            logged["references to shared values"] = 0
         if is_whole:
             logged |= {
                 "message bodies": self.history.bodies.highest,
