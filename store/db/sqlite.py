@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import shutil
 import sqlite3
@@ -24,6 +25,7 @@ from store.db.statements import Statement
 from store.errors import Unavailable
 
 T = TypeVar("T")
+logger = logging.getLogger("onrecord")
 
 _BUSY_SECONDS = 30
 _POLL_MILLISECONDS = 20
@@ -155,6 +157,21 @@ class Sqlite(Database):
             return False
         await self._run(self._writer, vacuum)
         return await self.scrub()
+
+    async def with_schema_lock(self, work: Callable[[sa.Connection], None]) -> None:
+        """Waits for as long as it takes, since another process may be upgrading a large file."""
+        while True:
+            try:
+                return await super().with_schema_lock(work)
+            except sa.exc.OperationalError as error:
+                name = getattr(error.orig, "sqlite_errorname", "")
+                if name.startswith("SQLITE_BUSY"):
+                    logger.warning("Waiting for another process, which is writing to the database.")
+                elif name.startswith(_UNAVAILABLE):
+                    message = f"SQLite is not available ({error.orig}). Try again."
+                    raise Unavailable(message) from error
+                else:
+                    raise
 
     def engine(self) -> AsyncEngine:
         url = sa.URL.create("sqlite+aiosqlite", database=str(self._path))

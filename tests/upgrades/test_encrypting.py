@@ -1,8 +1,11 @@
 """A store of the first release is encrypted in place, and gives the same answers afterwards."""
 
 import asyncio
+import os
 import shutil
-from contextlib import suppress
+import sqlite3
+from base64 import b64encode
+from contextlib import closing, suppress
 from functools import partial
 
 import pytest
@@ -10,7 +13,7 @@ import sqlalchemy as sa
 
 from store import db
 from store.config import Config
-from store.db import Database
+from store.db import Database, sqlite
 from store.errors import Misconfigured
 from store.evidence.bundles import verify_bundle
 from store.evidence.verification import verify_store
@@ -25,8 +28,9 @@ from tests.support.bundles import download
 from tests.support.commands import ONRECORD, execute, variables_for
 from tests.support.messages import SETTINGS, user
 from tests.support.verified import findings
+from tests.support.world import sqlite_only
 from tests.upgrades import first_store
-from tests.upgrades.first_store import ANN, BOB, CAT, MARKER
+from tests.upgrades.first_store import ANN, BOB, CAT, MARKER, PROMPT
 from tests.upgrades.test_upgrade import Killed, remember
 from tests.workers.calling import memory
 
@@ -167,26 +171,29 @@ async def test_every_read_gives_the_same_answer_and_no_plain_text_is_left(
     assert await findings(world.store) == []
 
 
-def damage(erased, orphaned, connection):
+def damage(erased, orphaned, altered, connection):
     for statement in (
         f"UPDATE conversations SET title = '{MARKER}' WHERE id = {erased}",
         f"DELETE FROM conversations WHERE id = {orphaned}",
         f"UPDATE runs SET ended_at = NULL WHERE conversation = {orphaned}",
-        f"UPDATE calls SET deadline = 4e15 WHERE conversation = {orphaned}",
+        f"UPDATE calls SET deadline = 4e15 WHERE conversation = {altered}",
         f"UPDATE packs SET data = '{MARKER}' WHERE conversation = {orphaned}",
     ):
         connection.exec_driver_sql(statement)
 
 
 async def test_it_needs_room_and_then_survives_kills_rivals_and_damage(
-    released, new_world, monkeypatch
+    released, new_world, monkeypatch, tmp_path
 ):
+    (tmp_path / "master.key").write_bytes(b64encode(os.urandom(32)))
+    released.environment["master_key"] = master_key = f"file:{tmp_path / 'master.key'}"
     async with released.serve() as old:
         for name in "abcdefgh":  # Their hashes sort both before and after them.
             await old.post("/v1/user_limits", {"user": name, "limits": {"concurrency": ord(name)}})
         sound = await remember(released, old, memory("create", "/memories/a", file_text=MARKER))
-        erased, orphaned = [await old.create(title=MARKER) for _ in range(2)]
-        await old.run(orphaned, MARKER)
+        erased, orphaned, altered = [await old.create(PROMPT, title=MARKER) for _ in range(3)]
+        for conversation in (orphaned, altered):
+            await old.run(conversation, MARKER)
         await old.erase(erased)
         paths = [f"/v1/user_limits?user={name}" for name in "abcdefgh"]
         paths += [
@@ -195,7 +202,9 @@ async def test_it_needs_room_and_then_survives_kills_rivals_and_damage(
             f"/v1/conversations/{sound}/messages",
         ]
         before = await first_store.answers(old, paths)
-    await directly(released, partial(damage, *map(ids.parse_conversation, (erased, orphaned))))
+    await directly(
+        released, partial(damage, *map(ids.parse_conversation, (erased, orphaned, altered)))
+    )
     rows = await directly(released, stored_rows)
 
     with monkeypatch.context() as patch:
@@ -227,7 +236,7 @@ async def test_it_needs_room_and_then_survives_kills_rivals_and_damage(
         await asyncio.gather(start_until_it_opens(), start_until_it_opens())
     assert len(kills) > 25
 
-    world = await new_world(released.sim, with_worker=False, **STILL)
+    world = await new_world(released.sim, with_worker=False, master_key=master_key, **STILL)
     files = await database_files(released, world)
     assert [each for each in samples_of_content(rows) if each in files] == []
     assert first_store.differences(before, await first_store.answers(world, paths)) == []
@@ -235,3 +244,17 @@ async def test_it_needs_room_and_then_survives_kills_rivals_and_damage(
     assert {erased, orphaned} <= {each.subject for each in await findings(world.store)}
     with pytest.raises(Exception, match="runs_open_until_ended"):
         await directly(released, lambda c: c.exec_driver_sql("UPDATE runs SET ended_at = NULL"))
+
+
+@sqlite_only
+async def test_a_start_waits_for_a_long_write_by_another_process(new_world, monkeypatch, caplog):
+    world = await new_world(with_worker=False)
+    with (
+        closing(sqlite3.connect(world.config.sqlite_path)) as other,
+        monkeypatch.context() as patch,
+    ):
+        other.execute("BEGIN IMMEDIATE")
+        patch.setattr(sqlite, "_BUSY_SECONDS", 0.05)
+        starting = asyncio.create_task(world.serve(with_worker=False))
+        await eventually(lambda: "Waiting for another process" in caplog.text)
+    assert (await starting).url
