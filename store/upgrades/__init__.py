@@ -31,7 +31,7 @@ from store.upgrades import (
 from store.upgrades.progress import Batch
 
 _PROGRESS = "upgrade"  # The number of steps done, a space, and the place within the next.
-_MAX_FAILURES = 5  # In a row. On SQLite, another process's upgrade can keep this one waiting.
+_MAX_FAILURES = 5  # In a row.
 _ANY_TENANT = Query(sa.select(table(Tenant).c.id).limit(1))
 
 
@@ -44,9 +44,9 @@ STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
     unlogged.inputs,
     unlogged.memory_writes,
     indexes.rebuild,
-    checks.restore,
     shared_values.in_conversations,
     shared_values.in_user_tokens,
+    checks.restore,  # After every step that changes rows.
     files.rewrite,  # After every step that replaces plain text.
 )
 
@@ -62,6 +62,8 @@ async def upgrade(store: Store) -> None:
         except Unavailable:
             if (failures := failures + 1) == _MAX_FAILURES:
                 raise
+            with suppress(Unavailable):  # Another process may be rewriting a large file.
+                await store.database.with_schema_lock(lambda _: None)
             await asyncio.sleep(failures / 5)
 
 

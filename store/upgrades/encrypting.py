@@ -78,7 +78,8 @@ async def _encrypt(
     encryption: Encryption, table: sa.Table, rows: list[Values], place: str
 ) -> Batch:
     """Give a data key to whatever has content, and so to nothing that has been erased."""
-    mark, writes, key_ids = _mark(encryption), [], set()
+    mark, writes = _mark(encryption), []
+    key_ids: set[int] = set()
     for row in rows:
         if any(row[name].startswith(mark) for name in _hashed_key(table)):
             continue
@@ -159,7 +160,7 @@ def _queries(table: sa.Table, has_start: bool) -> tuple[Query, Query]:
     key = list(table.primary_key)
     start = [sa.tuple_(*key) > sa.tuple_(*map(_old, key))] if has_start else []
     lengths = [sa.func.length(c) for c in table.c if isinstance(c.type, Encrypted)]
-    size = sum((sa.func.coalesce(each, 0) for each in lengths), sa.literal_column("0"))
+    size: Any = sum((sa.func.coalesce(each, 0) for each in lengths), sa.literal_column("0"))
     rows = sa.select().select_from(table).where(*start).order_by(*key).limit(param("limit"))
     return Query(rows.add_columns(size)), Query(rows.add_columns(*map(_stored, _needed(table))))
 

@@ -21,7 +21,7 @@ class Batch(NamedTuple):
 
 
 class _LastReport:
-    def __init__(self, _: Store) -> None:
+    def __init__(self, _: object) -> None:
         self.step, self.at = "", 0.0
 
 
