@@ -14,13 +14,16 @@ from store.db.statements import Query, Write
 from store.records.store import Store
 from store.upgrades.progress import Batch
 
+_DROP = "DROP CONSTRAINT IF EXISTS {0.name}"
+_ADD = "ADD CONSTRAINT {0.name} CHECK ({0.sqltext}) NOT VALID"
+
 
 async def lift(store: Store, place: str) -> Batch | None:
-    return _for_each_check(store, place, "DROP CONSTRAINT IF EXISTS {0.name}")
+    return _for_each_check(store, place, _DROP)
 
 
 async def restore(store: Store, place: str) -> Batch | None:
-    return _for_each_check(store, place, "ADD CONSTRAINT {0.name} CHECK ({0.sqltext}) NOT VALID")
+    return _for_each_check(store, place, f"{_DROP}, {_ADD}")
 
 
 def ignored(database: Database, writes: list[Write]) -> list[Write]:
