@@ -125,7 +125,7 @@ async def _perform(
                 return False
             if dated := [each for each in sweeps if each.first_day <= each.last_day]:
                 await database.commit(list(_for_each_tenant(_EMPTY_TALLIES, dated)))
-        case SweepStage.INDEX:
+        case SweepStage.INDEX if any(each.erased for each in sweeps):
             return await _purge_index(database, worker)
         case SweepStage.LOG:
             return await database.scrub()

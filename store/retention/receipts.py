@@ -19,8 +19,12 @@ USER_DATA = (
 )
 _ORIGIN = "{} was forked from {}, which still holds the messages up to the fork."
 _POSTGRES = (
-    "PostgreSQL keeps deleted rows in its files until they are vacuumed and overwritten, and in its"
-    " write-ahead log, archives and replicas."
+    "PostgreSQL keeps deleted rows and their keys in its files until they are vacuumed and"
+    " overwritten, and in its write-ahead log, archives and replicas."
+)
+_SQLITE = (
+    "Unused parts of SQLite's pages may hold scraps of erased rows: ciphertext whose key is gone,"
+    " and keyed hashes, against which someone with the store's keys could test a guess."
 )
 _REDIS = "If Redis persists to disk, its snapshots and append-only file may hold live events."
 _ALWAYS = (
@@ -77,8 +81,7 @@ async def finish(store: Store, receipt: Receipt, erased: Collection[Conversation
     ]
     receipt.forks = await _forks(store.database, {row.id for row in erased})
     receipt.may_remain += await _origins(store.database, erased)
-    if not store.database.can_scrub:
-        receipt.may_remain.append(_POSTGRES)
+    receipt.may_remain.append(_SQLITE if store.database.can_scrub else _POSTGRES)
     if store.config.redis_url:
         receipt.may_remain.append(_REDIS)
     receipt.may_remain += _ALWAYS

@@ -104,6 +104,7 @@ async def test_one_purge_of_a_large_index_serves_many_erasures(new_world, monkey
         assert (await world.erase(conversation))["pending"] == [cleanup.INDEX, cleanup.LOG]
     await cleanup.sweep_waiting(world.store)
     assert [(await receipt_of(world, each))["complete"] for each in first] == [True, True]
+    assert (await world.erase_user("ann"))["complete"]  # Or no repeat would ever say so.
     await world.erase(last)
     await cleanup.sweep_waiting(world.store)
     assert not (await receipt_of(world, last))["complete"]

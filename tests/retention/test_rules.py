@@ -33,7 +33,7 @@ def problems(table, rule):
                 yield f'Nothing destroys the key of {column}. Add `ErasureRule(own_key="{key}")`.'
 
 
-BORROWED_KEYS = {"idempotency"}  # Its key is a conversation's or a log entry's, and goes with that.
+BORROWED_KEYS = {"idempotency_keys"}  # It uses a conversation's or a log entry's key.
 
 
 def test_every_table_and_column_declares_how_it_is_erased():
