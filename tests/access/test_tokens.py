@@ -178,4 +178,4 @@ async def test_a_token_ends_with_its_time_its_key_or_its_revocation(world, monke
         assert code_of(await each.get("/v1/conversations", status=401)) == "token_expired"
     await tokens.expire(world.store)
     await lasting.get("/v1/conversations")
-    assert len(await world.store.database.find(UserToken, user="cy")) == 1
+    assert len(await world.store.database.find(UserToken, user_hash="cy")) == 1
