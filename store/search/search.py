@@ -62,7 +62,7 @@ class Hit(msgspec.Struct):
     created_at: datetime
 
 
-class _Found(NamedTuple):
+class _SearchMatch(NamedTuple):
     owner: Conversation
     node: Node | None  # None where it is the title that matches.
     role: str
@@ -105,7 +105,7 @@ async def _log(
     store: Store,
     caller: Caller,
     text: str,
-    found: Page[_Found],
+    found: Page[_SearchMatch],
     user: str | None,
     within: int = 0,
 ) -> None:
@@ -124,13 +124,13 @@ async def _find(
     *,
     distinct: bool,
     titles: bool,
-) -> Page[_Found]:
+) -> Page[_SearchMatch]:
     matcher = Matcher(text)
     start = scope.position(_Position, (2**63 - 1, 0, 0))
     if not matcher.terms:
         return Page([])
     candidates = await _candidates(store, caller, matcher, scope, extra, start, titles=titles)
-    found: list[_Found] = []
+    found: list[_SearchMatch] = []
     end = start
     async for owner, theirs in _with_owners(store, _merge_adjacent(candidates), scope.limit + 1):
         nodes: dict[int, Node] = {}
@@ -143,7 +143,7 @@ async def _find(
                 if (body == search_index.TITLE or body in nodes) and candidate.position(body) < end:
                     if len(found) == scope.limit:
                         return Page(found, paging.token(end))
-                    found.append(_Found(owner, nodes.get(body), role, snippet))
+                    found.append(_SearchMatch(owner, nodes.get(body), role, snippet))
                     end = candidate.position(0 if distinct else body)
             end = min(end, candidate.position(candidate.first))
     if len(candidates) < _MAX_CANDIDATES:
@@ -264,7 +264,7 @@ async def _nodes_by_body(store: Store, conversation: int) -> dict[int, Node]:
     }
 
 
-def _hit(match: _Found, node: Node) -> Hit:
+def _hit(match: _SearchMatch, node: Node) -> Hit:
     owner = match.owner
     return Hit(
         conversation_id=ids.conversation_id(owner.id),
