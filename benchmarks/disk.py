@@ -54,7 +54,8 @@ def _more(grown, other):
 
 
 def _show(name, grown, unit, label, digits):
-    parts = ", ".join(f"{table} {size / unit:.{digits}f}" for table, size in grown.most_common(12))
+    largest = (+grown).most_common(12)
+    parts = ", ".join(f"{table} {size / unit:.{digits}f}" for table, size in largest)
     print(f"  {name}: {grown.total() / unit:.{digits}f} {label}\n    {parts}", flush=True)
 
 
