@@ -52,7 +52,7 @@ _new_row = sa.select(_new_id, sa.bindparam("key", type_=sa.LargeBinary)).where(G
 _INSERT = Query(sa.insert(table(DataKey)).from_select(["id", "key"], _new_row))
 
 
-class _NewKey(bytes):
+class _UnwrappedKey(bytes):
     """A data key on its way into the database, not yet wrapped."""
 
 
@@ -62,7 +62,7 @@ def new_key(key_id: int, *, secret: bytes = b"", under: str | None = None) -> Wr
     It is wrapped by the current wrapping key. Only a store's first key has to name one.
     """
     return Write(
-        _INSERT, {"id": key_id, "key": _NewKey(secret or os.urandom(32)), "wrapping": under}
+        _INSERT, {"id": key_id, "key": _UnwrappedKey(secret or os.urandom(32)), "wrapping": under}
     )
 
 
@@ -116,7 +116,7 @@ class Encryption:
         bound, plain = [], []
         for statement, given in batch:
             params = given
-            if type(key := params.get("key")) is _NewKey:
+            if type(key := params.get("key")) is _UnwrappedKey:
                 made[params["id"]] = AESGCM(key)
                 wrapping = params["wrapping"] or self.wrapper.current
                 wrapped = self.wrapper.wrap(wrapping, params["id"], key)
