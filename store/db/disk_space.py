@@ -35,7 +35,8 @@ def check(connection: sa.Connection) -> None:
 
     is_sqlite = connection.dialect.name == "sqlite"
     size = int(ask(_SQLITE_SIZE if is_sqlite else _POSTGRES_SIZE))
-    growth = _BYTES_PER_EVENT * int(ask("SELECT count(*) FROM events") or 0)
+    # The quarter is for pages that split, and for old and new rows that stand side by side.
+    growth = size // 4 + _BYTES_PER_EVENT * int(ask("SELECT count(*) FROM events") or 0)
     copy = size + growth
     if is_sqlite:  # The rewrite makes one copy in the temporary folder, and one in the log.
         folder = Path(ask(_SQLITE_FILE)).parent
