@@ -116,7 +116,10 @@ async def _read(
     for number in sorted(rows):
         for kind, data in (("request", rows[number].request), ("outcome", rows[number].outcome)):
             if data is not None and (kind, number) not in found:
-                found[kind, number] = expand(data, found.get((kind, base(number))))
+                try:
+                    found[kind, number] = expand(data, found.get((kind, base(number))))
+                except Corrupt:
+                    raise await snapshot.lost(f"the record of call {number}") from None
     return found
 
 

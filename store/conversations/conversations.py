@@ -21,6 +21,7 @@ from store.context.settings import (
     with_moved_system,
 )
 from store.conversations import appending, details
+from store.db.encryption import DAMAGED, is_damaged
 from store.db.statements import insert, new
 from store.db.sums import MILL
 from store.db.tables.access import UserToken
@@ -88,7 +89,7 @@ def summary(row: Conversation) -> ConversationSummary:
         user=row.user or None,
         name=row.name or None,
         title=row.title or None,
-        metadata=msgspec.json.decode(row.labels),
+        metadata={DAMAGED: DAMAGED} if is_damaged(row.labels) else msgspec.json.decode(row.labels),
         head=ids.optional_message_id(row.id, row.head),
         message_count=row.length,
         call_count=row.calls,

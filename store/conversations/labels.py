@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from store.context import wire
 from store.db import Database, dialects
-from store.db.encryption import Encryption
+from store.db.encryption import Encryption, intact
 from store.db.statements import Query, Write, columns, delete, insert, new, param
 from store.db.tables.conversations import Conversation, Label
 
@@ -34,7 +34,8 @@ def writes(encryption: Encryption, before: Conversation, after: Conversation) ->
     if before.labels == after.labels:
         return []
     old, now = (
-        _digests(encryption, row.tenant, msgspec.json.decode(row.labels)) for row in (before, after)
+        _digests(encryption, row.tenant, msgspec.json.decode(intact(row.labels)))
+        for row in (before, after)
     )
     return [
         *(delete(Label, conversation=after.id, digest=digest) for digest in old - now),

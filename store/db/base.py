@@ -63,11 +63,13 @@ class Database(ABC):
         rows = await self._fetch(statement, arguments)
         if not (rows and statement.hidden_results):
             return rows
-        rows, has_keys = await self.encryption.results(statement, rows)
-        if not (has_keys or statement.writes):  # An erasure may have come between the two reads.
-            again = await self._fetch(statement, arguments)
-            rows, _ = await self.encryption.results(statement, again)
-        return rows
+        lost: set[int] = set()
+        while True:
+            rows, missing = await self.encryption.results(statement, rows)
+            if missing <= lost or statement.writes:
+                return rows
+            lost |= missing  # An erasure may have come between reading a row and reading its key.
+            rows = await self._fetch(statement, arguments)
 
     async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
         """Make all the writes or none. Stale if `guard` touches no row, or else KeyTaken.

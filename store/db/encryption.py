@@ -9,7 +9,7 @@ import hmac
 import os
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, AnyStr
 
 import sqlalchemy as sa
 from cryptography.exceptions import InvalidTag
@@ -35,7 +35,10 @@ Ciphers = dict[int, AESGCM]
 
 HASH_KEY = 1  # The id of the data key behind every keyed hash.
 MATCH_KEY = 2  # And of the one behind the hashes by which requests find their conversations.
-DAMAGED = "\ufffd"  # What a value reads as if it cannot be decrypted. `verify` names its record.
+# What a value reads as if it cannot be decrypted, so that one damaged row stops no list and no
+# `verify`. Identity tells them from the same text of a user's. They are never stored or hashed.
+DAMAGED = b"\xef\xbf\xbd".decode()
+_DAMAGED_BYTES = DAMAGED.encode()
 
 _ID_BYTES = 8
 _HEADER_BYTES = _ID_BYTES + 12
@@ -85,7 +88,11 @@ class Encryption:
         """What a Hashed column stores for `text`."""
         if type(text) is Digest or not text:
             return Digest(text)
-        return Digest(base64.b64encode(self.hash(b"column\n" + text.encode())[:15]).decode())
+        data = b"column\n" + intact(text).encode()
+        return Digest(base64.b64encode(self.hash(data)[:15]).decode())
+
+    def is_digest_of(self, stored: str, text: str) -> bool:
+        return not is_damaged(text) and stored == self.digest(text)
 
     def forget(self, key_id: int) -> None:
         self._recent.pop(key_id, None)
@@ -137,11 +144,11 @@ class Encryption:
         for values, place, key_id in plain:
             if key_id not in ciphers:
                 raise KeyGone(f"The data key {key_id:016x} is missing. Run `onrecord verify`.")
-            values[place] = encrypt(key_id, ciphers[key_id], values[place])
+            values[place] = encrypt(key_id, ciphers[key_id], intact(values[place]))
         return bound
 
-    async def results(self, statement: Statement, rows: Rows) -> tuple[Rows, bool]:
-        """The rows with their values decrypted, and whether every key was there."""
+    async def results(self, statement: Statement, rows: Rows) -> tuple[Rows, set[int]]:
+        """The rows with their values decrypted, and the ids of the keys that were missing."""
         encrypted = [(n, kind) for n, kind in statement.hidden_results if type(kind) is Encrypted]
         wanted = {key_id_of(value) for row in rows for n, _ in encrypted if (value := row[n])}
         ciphers = await self.ciphers(wanted) if wanted else {}
@@ -156,12 +163,26 @@ class Encryption:
                     row[place] = kind.empty
                 else:
                     data = decrypt(ciphers.get(key_id_of(value)), value)
-                    row[place] = data.decode() if type(kind.empty) is str else data
-        return found, len(ciphers) == len(wanted)
+                    if type(kind.empty) is bytes:
+                        row[place] = data
+                    else:
+                        row[place] = DAMAGED if is_damaged(data) else data.decode()
+        return found, wanted - ciphers.keys()
 
 
 class KeyGone(Corrupt):
     """A value cannot be written, since its data key is missing or has been destroyed."""
+
+
+def is_damaged(value: object) -> bool:
+    return value is DAMAGED or value is _DAMAGED_BYTES
+
+
+def intact(value: AnyStr) -> AnyStr:
+    """The value, for a use that must not go on with a damaged one."""
+    if is_damaged(value):
+        raise Corrupt("A stored value cannot be decrypted. Run `onrecord verify`.")
+    return value
 
 
 def key_id_of(stored: bytes) -> int:
@@ -182,4 +203,4 @@ def decrypt(cipher: AESGCM | None, stored: bytes) -> bytes:
             return cipher.decrypt(nonce, data, None)
     except (InvalidTag, ValueError):
         pass
-    return DAMAGED.encode()
+    return _DAMAGED_BYTES

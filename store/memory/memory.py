@@ -14,6 +14,7 @@ import msgspec
 import sqlalchemy as sa
 
 from store.db import Database
+from store.db.encryption import intact
 from store.db.statements import (
     Query,
     among,
@@ -144,7 +145,7 @@ async def read(database: Database, key: FolderKey, query: Query, **params: objec
     layouts = [_decode_stretches(row.pieces) if row.pieces else [] for row in rows]
     numbers = list({version for layout in layouts for version, _, _ in layout})
     stored = await database.fetch(_TEXTS, **key._asdict(), numbers=numbers) if numbers else ()
-    texts = {0: ERASED} | {number: text.decode() for number, text in stored}
+    texts = {0: ERASED} | {number: intact(text).decode() for number, text in stored}
     return [
         File(row, values[-1], pieces_of(layout, texts))
         for row, values, layout in zip(rows, found, layouts, strict=True)

@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from store.db import Database
-from store.db.encryption import DAMAGED
+from store.db.encryption import is_damaged
 from store.db.statements import Write, columns, guarded, insert, new, param, table
 from store.db.tables.tenants import Idempotency
 from store.errors import Conflict, Erased, InvalidInput
@@ -67,7 +67,7 @@ async def earlier_result(database: Database, caller: Caller) -> EarlierResult | 
     if row.request != database.encryption.digest(_in_tenant(caller, caller.repeatable.request)):
         message = "This Idempotency-Key was used for a different request. Use a new key for each."
         raise Conflict(message, code="idempotency_key_reused")
-    if row.result == DAMAGED.encode():
+    if is_damaged(row.result):
         raise Erased("This request was carried out before, and its result has been erased.")
     return EarlierResult(msgspec.json.decode(row.result))
 

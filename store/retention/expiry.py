@@ -5,6 +5,7 @@ Erased conversations keep their rows, so a process resumes where it last got to,
 oldest again only after a hold is released.
 """
 
+import logging
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -15,11 +16,14 @@ from store.db.statements import Query, columns, param, table
 from store.db.tables.conversations import Conversation
 from store.db.tables.ledger import JournalEntry
 from store.db.tables.tenants import Tenant
-from store.records import clock
+from store.errors import Corrupt
+from store.records import clock, ids
 from store.records.callers import WORKER
 from store.records.store import Store
 from store.retention import cleanup, deletion, holds, obstacles
 from store.retention.obstacles import Kept
+
+logger = logging.getLogger("onrecord.erasure")
 
 REASON = "The retention period ended."
 
@@ -74,9 +78,13 @@ async def _expire_tenant(store: Store, tenant: int, cutoff: int) -> int:
     count, done_before = 0, clock.after(-_OVERLAP_SECONDS, cutoff)
     while rows := await database.rows(Conversation, _EXPIRED, **scope):
         for row in rows:
-            outcome = await deletion.delete_conversation(
-                store, WORKER, row, REASON, if_expired=True
-            )
+            try:
+                outcome = await deletion.delete_conversation(
+                    store, WORKER, row, REASON, if_expired=True
+                )
+            except Corrupt as error:  # Such as an unreadable user, who may be under a hold.
+                logger.error("%s cannot expire. %s", ids.conversation_id(row.id), error)
+                outcome = None
             if outcome is None or isinstance(outcome, Kept):
                 done_before = min(done_before, row.updated_at)
             else:

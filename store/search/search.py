@@ -21,6 +21,7 @@ from store.conversations.conversations import ConversationSummary, summary
 from store.conversations.listing import ListQuery, MetadataFilter
 from store.db.statements import Query, among, columns, table
 from store.db.tables.conversations import Conversation, Span
+from store.errors import Corrupt
 from store.records import clock, ids, offload, packs, paging
 from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
@@ -239,7 +240,13 @@ async def _confirm(
         title = matcher.snippet(owner.title)
         return [(search_index.TITLE, "", title)] if title else []
     numbers = range(candidate.last, candidate.first - 1, -1)
-    bodies = await packs.read(store.database, owner.id, numbers)
+    try:
+        bodies = await packs.read(store.database, owner.id, numbers)
+    except Corrupt:
+        row = await store.database.get(Conversation, id=owner.id)
+        if row and row.erased_at:  # Since the search began.
+            return []
+        raise
 
     def find_matches() -> list[tuple[int, str, str]]:
         return [

@@ -250,12 +250,16 @@ class _ConversationCheck:
         kinds, stored = self.replay.kinds, values_of(self.row)
         counters = {"settings": kinds["settings"], "calls": kinds["request"]}
         # A wrong hash would hide the conversation from its user's exports, holds and erasure.
-        digest = self.database.encryption.digest
-        hashes = {"user_hash": digest(self.row.user), "name_hash": digest(self.row.name)}
-        for name, value in (self.expected | counters | hashes | self.sums).items():
-            if stored[name] != value:
-                message = f"Its row's `{name}` is not what its records give."
-                self.result.fail("totals", self.replay.name, message)
+        is_digest_of = self.database.encryption.is_digest_of
+        wrong = [
+            f"{n}_hash"
+            for n in ("user", "name")
+            if not is_digest_of(stored[f"{n}_hash"], stored[n])
+        ]
+        wrong += [n for n, v in (self.expected | counters | self.sums).items() if stored[n] != v]
+        for name in wrong:
+            message = f"Its row's `{name}` is not what its records give."
+            self.result.fail("totals", self.replay.name, message)
 
     def _check_labels(self) -> None:
         rows = labels.writes(self.database.encryption, changed(self.row, labels=b"{}"), self.row)

@@ -106,7 +106,9 @@ class ChainCheck:
         (item,) = event.entries
         if row is None:
             self._result.fail("missing", self._subject, f"Journal entry {event.seq} is missing.")
-        elif item.matches(row.salt) and row.user_hash == self._database.encryption.digest(row.user):
+        elif item.matches(row.salt) and self._database.encryption.is_digest_of(
+            row.user_hash, row.user
+        ):
             detail = msgspec.json.decode(row.detail)
             if row.kind in journal.ERASURES:
                 self._unexplained.difference_update(detail["entries"])
