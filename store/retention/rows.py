@@ -145,7 +145,7 @@ def _sizes() -> Query:
             if isinstance(column.type, Encrypted | sa.LargeBinary | sa.Text)
         ]
         size = sum((sa.func.coalesce(sa.func.length(each), zero) for each in values), zero)
-        row: sa.Select[Any] = sa.select(sa.literal_column(str(place)), number, size)
+        row = sa.select(sa.literal_column(str(place), sa.Integer), number, size)
         selects.append(row.where(*_left(model, rule)))
     return Query(sa.union_all(*selects).limit(param("limit")))
 

@@ -61,7 +61,8 @@ async def in_redis(world):
     # The frames as well, for as long as their conversation has a key.
     for log in [key.decode().partition(":log:")[2] for key in keys]:
         if cipher := await live.cipher(world.store.database, int(log.partition(":")[0], 16)):
-            found.append(await world.store.bus.read(log, 0, cipher=cipher))
+            frames = await world.store.bus.read(log, 0, cipher=cipher)
+            found.append((log, frames))
     return repr(found).encode()
 
 
