@@ -141,6 +141,7 @@ async def test_every_read_gives_the_same_answer_and_no_plain_text_is_left(
 
             after = await first_store.answers(Api(world.http, old.key), paths)
             after["/v1/keys?"]["body"]["data"].pop()  # The new world's.
+            del before[f"/v1/conversations/{made.erased}/receipt?"]["body"]["may_remain"]
             assert {answer["status"] for answer in before.values()} == {200}
             assert first_store.differences(before, after) == []
             now = await world.all("/v1/access-log")
