@@ -55,6 +55,7 @@ async def test_the_migrations_make_every_check_and_partial_index_of_the_models(w
             assert {c["name"] for c in inspector.get_check_constraints(each.name)} == checks
             indexes = inspector.get_indexes(each.name)
             partial = {i["name"] for i in indexes if where in i.get("dialect_options", {})}
+            partial -= {"data_keys_destroyed"}  # It serves a trigger that only SQLite has.
             assert partial == {
                 i.name for i in each.indexes if i.dialect_kwargs.get(where) is not None
             }
