@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from store.errors import Misconfigured
-from store.startup import open_store
 
 if TYPE_CHECKING:
     from store.records.callers import Caller
@@ -45,6 +44,7 @@ def with_store(
 ) -> T:
     """Open the store that the environment names, and do `work` on it."""
     from store.config import Config
+    from store.startup import open_store
 
     config = Config.load()
     if not (may_create or config.database_url or config.sqlite_path.exists()):

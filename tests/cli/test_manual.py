@@ -32,6 +32,11 @@ async def test_every_setting_and_command_is_listed():
     assert listed == set(re.findall(r"^  (\S+)", commands, re.MULTILINE))
 
 
+async def test_help_loads_neither_the_database_nor_the_sdk():
+    _, imported = await execute(sys.executable, "-X", "importtime", "-m", "store.cli", "--help")
+    assert re.findall(r"\| +(typer|sqlalchemy|anthropic)$", imported, re.MULTILINE) == ["typer"]
+
+
 async def test_a_backup_of_a_running_service_restores_whole(world, backend, request, tmp_path):
     conversation = await world.create()
     await world.run(conversation, "The first parcel")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from store.access.keys import ApiKeys
 from store.cli.shared import AsJson, TenantName, app, as_operator, print_json, with_store
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ def create(
     name: Annotated[str, typer.Option(help="A note on what the key is for.")] = "",
 ) -> None:
     """Print a new key, alone on standard output. Creates the tenant if need be."""
+    from store.access.keys import ApiKeys
     from store.records.callers import COMMAND_LINE
 
     async def work(store: "Store") -> str:
@@ -40,7 +40,7 @@ def create(
 @keys.command("list")
 def list_keys(tenant: TenantName = "default", as_json: AsJson = False) -> None:
     """List a tenant's keys, without their secrets."""
-    from store.access.keys import key_report
+    from store.access.keys import ApiKeys, key_report
     from store.cli import terminal
 
     found = as_operator(tenant, lambda store, by: store.shared(ApiKeys).of_tenant(by.tenant))
@@ -58,6 +58,7 @@ def list_keys(tenant: TenantName = "default", as_json: AsJson = False) -> None:
 @keys.command()
 def revoke(key_id: Annotated[str, typer.Argument(help="As `keys list` shows it.")]) -> None:
     """Revoke a key. When this returns, no process accepts it."""
+    from store.access.keys import ApiKeys
     from store.records.callers import COMMAND_LINE
 
     with_store(lambda store: store.shared(ApiKeys).revoke(COMMAND_LINE, key_id))
