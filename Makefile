@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/onrecord demo --serve $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
