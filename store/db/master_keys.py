@@ -90,7 +90,7 @@ class KmsMasterKey:
             from botocore import config, exceptions
         except ImportError:
             raise Misconfigured(
-                "A master key in AWS KMS needs boto3. Run `pip install 'onrecord[aws]'`."
+                "A master key in AWS KMS needs boto3. Run `pip install '.[aws]'` in a clone."
             ) from None
         arn = self._key.split(":")
         region = arn[3] if len(arn) > 5 else os.environ.get("AWS_REGION")
