@@ -236,9 +236,9 @@ def lookup(model: type[SQLModel], *names: str) -> Query:
 
 
 @cache
-def following(model: type[SQLModel]) -> Query:
+def following(model: type[SQLModel], numbered_by: str = "number") -> Query:
     """Select up to `limit` of a `conversation`'s numbered rows, from the one after `after`."""
-    number = columns(model).number
+    number = columns(model)[numbered_by]
     rows = sa.select(table(model)).where(*_equal(model, ("conversation",)), number > param("after"))
     return Query(rows.order_by(number).limit(param("limit")))
 

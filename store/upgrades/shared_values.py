@@ -7,15 +7,12 @@ not touched, and whatever is damaged stays as it is for `verify` to name.
 from contextlib import suppress
 from functools import partial
 
-import sqlalchemy as sa
-
 from store.calls import documents
 from store.calls.calls import decode_recipe
 from store.context import wire
 from store.db import Stale
-from store.db.statements import Query, changed, columns, following, param, table, update
-from store.db.tables.access import UserToken
-from store.db.tables.conversations import Call, Conversation, Pack, RunInput, SettingsVersion
+from store.db.statements import changed, columns, update
+from store.db.tables.conversations import Conversation, Pack, RunInput, SettingsVersion
 from store.errors import Corrupt
 from store.records import packs, sharing
 from store.records.change import Change
@@ -23,30 +20,10 @@ from store.records.compression import compress, decompress
 from store.records.shared import has_placeholders
 from store.records.sharing import SharedWriter
 from store.records.store import Store
-from store.upgrades import conversations
+from store.upgrades import batches, conversations
 
-CALLS_AT_A_TIME = 64  # A power of two, so that only the first has its base outside them.
 _DAMAGED = (Corrupt, LookupError, ValueError)
-_token = columns(UserToken)
-_TOKENS = Query(
-    sa.select(table(UserToken))
-    .where(_token.digest > param("after"))
-    .order_by(_token.digest)
-    .limit(32)
-)
-
-
-def _following(model: type[SettingsVersion | Pack | RunInput], name: str, limit: int) -> Query:
-    row = columns(model)
-    rows = sa.select(table(model)).where(
-        row.conversation == param("id"), row[name] > param("after")
-    )
-    return Query(rows.order_by(row[name]).limit(limit))
-
-
-_SETTINGS = _following(SettingsVersion, "version", 32)
-_PACKS = _following(Pack, "last", 4)
-_INPUTS = _following(RunInput, "run", 1)
+_PACKS_AT_A_TIME = 4
 
 
 async def in_conversations(store: Store, place: str) -> str | None:
@@ -54,13 +31,13 @@ async def in_conversations(store: Store, place: str) -> str | None:
 
 
 async def in_user_tokens(store: Store, place: str) -> str | None:
-    rows = await store.database.rows(UserToken, _TOKENS, after=bytes.fromhex(place))
+    rows, next_place = await batches.user_tokens(store, place)
     for row in rows:
         writer = SharedWriter(store.database, store.cache.prompts, row.tenant, row.key_id)
         with suppress(Stale, *_DAMAGED):
             if data := _shared_settings(writer, row.settings):
                 await writer.commit([], update(row, changed(row, settings=data)))
-    return rows[-1].digest.hex() if rows else None
+    return next_place
 
 
 async def _share_conversation(store: Store, conversation: int) -> None:
@@ -71,8 +48,7 @@ async def _share_conversation(store: Store, conversation: int) -> None:
         after: int | None = 0
         while after is not None:
             after = await conversations.change(store, conversation, partial(step, after))
-    # From the last, so that no call is still stored against a recipe by the time that it changes.
-    for start in reversed(range(0, row.calls, CALLS_AT_A_TIME)):
+    for start in batches.call_starts(row):
         await conversations.change(store, conversation, partial(_share_calls, start))
 
 
@@ -84,7 +60,9 @@ def _shared_settings(writer: SharedWriter, data: bytes) -> bytes | None:
 
 
 async def _share_settings(after: int, change: Change) -> int | None:
-    rows = await change.database.rows(SettingsVersion, _SETTINGS, id=change.id, after=after)
+    rows = await batches.rows_after(
+        change, SettingsVersion, "version", after, batches.ROWS_AT_A_TIME
+    )
     for row in rows:
         with suppress(*_DAMAGED):
             if data := _shared_settings(change.sharing, row.data):
@@ -93,7 +71,7 @@ async def _share_settings(after: int, change: Change) -> int | None:
 
 
 async def _share_packs(after: int, change: Change) -> int | None:
-    rows = await change.database.rows(Pack, _PACKS, id=change.id, after=after)
+    rows = await batches.rows_after(change, Pack, "last", after, _PACKS_AT_A_TIME)
     for row in rows:
         with suppress(*_DAMAGED):
             bodies = packs.decode_bodies(row.data)
@@ -106,7 +84,7 @@ async def _share_packs(after: int, change: Change) -> int | None:
 
 
 async def _share_inputs(after: int, change: Change) -> int | None:
-    rows = await change.database.rows(RunInput, _INPUTS, id=change.id, after=after)
+    rows = await batches.rows_after(change, RunInput, "run", after, 1)
     for row in rows:
         with suppress(*_DAMAGED):
             bodies = packs.decode_bodies(row.data)
@@ -116,20 +94,13 @@ async def _share_inputs(after: int, change: Change) -> int | None:
 
 
 async def _share_calls(after: int, change: Change) -> None:
-    scope = {"conversation": change.id, "after": after, "limit": CALLS_AT_A_TIME}
-    rows = await change.database.rows(Call, following(Call), **scope)
-    earlier = await documents.with_bases(change, documents.base(after + 1)) if after else {}
-    old: dict[int, bytes] = {}
-    for row in [*(earlier[number] for number in sorted(earlier)), *rows]:
-        with suppress(*_DAMAGED):
-            base = documents.base(row.number)
-            old[row.number] = documents.expand(row.request or b"", old.get(base))
+    rows, old = await batches.calls(change, after)
     stored: dict[int, bytes] = {}
     for row in (row for row in rows if row.number in old):
         number, base = row.number, documents.base(row.number)
         stored[number] = _shared_recipe(change.sharing, old[number])
         # A base before these calls may change in a later commit, so the first is stored alone.
-        may_change = base in earlier and len(old.get(base, b"")) >= sharing.MIN_PROMPT_BYTES
+        may_change = base <= after and len(old.get(base, b"")) >= sharing.MIN_PROMPT_BYTES
         base_changes = stored[base] != old[base] if base in stored else may_change
         if stored[number] != old[number] or base_changes:
             request = documents.compress(stored[number], stored.get(base))

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-import sqlalchemy as sa
 from msgspec.structs import replace
 
 from store.access import mcp_tokens
@@ -22,43 +21,23 @@ from store.context.settings import Settings
 from store.conversations.conversations import add_settings
 from store.db import Stale
 from store.db.statements import (
-    Query,
     changed,
     columns,
-    following,
     insert,
     new,
-    param,
-    table,
     update,
 )
-from store.db.tables.access import UserToken
-from store.db.tables.conversations import Call, Conversation, Credentials, SettingsVersion
+from store.db.tables.conversations import Conversation, Credentials, SettingsVersion
 from store.errors import Corrupt, InvalidInput
 from store.evidence import masking
 from store.ledger import chain
 from store.records import committed, compression, packs
 from store.records.change import Change
 from store.records.store import Store
-from store.upgrades import conversations
+from store.upgrades import batches, conversations
 from store.upgrades.conversations import LoggedEntries
 
-CALLS_AT_A_TIME = 64  # A power of two, so that only the first has its base outside them.
-_ROWS_AT_A_TIME = 32
 _DAMAGED = (Corrupt, InvalidInput, LookupError, ValueError)  # `verify` names these.
-_settings, _token = columns(SettingsVersion), columns(UserToken)
-_SETTINGS = Query(
-    sa.select(table(SettingsVersion))
-    .where(_settings.conversation == param("id"), _settings.version > param("after"))
-    .order_by(_settings.version)
-    .limit(_ROWS_AT_A_TIME)
-)
-_USER_TOKENS = Query(
-    sa.select(table(UserToken))
-    .where(_token.digest > param("after"))
-    .order_by(_token.digest)
-    .limit(_ROWS_AT_A_TIME)
-)
 
 
 async def in_conversations(store: Store, place: str) -> str | None:
@@ -66,7 +45,7 @@ async def in_conversations(store: Store, place: str) -> str | None:
 
 
 async def in_user_tokens(store: Store, place: str) -> str | None:
-    rows = await store.database.rows(UserToken, _USER_TOKENS, after=bytes.fromhex(place))
+    rows, next_place = await batches.user_tokens(store, place)
     for row in rows:
         with suppress(Stale, *_DAMAGED):
             masked, tokens = mask(raw := compression.decompress(row.settings))
@@ -74,7 +53,7 @@ async def in_user_tokens(store: Store, place: str) -> str | None:
                 after = changed(row, settings=compression.compress(masked))
                 after.credentials = mcp_tokens.encrypt(store.keys, tokens, row.tenant)
                 await store.database.commit([], update(row, after))
-    return rows[-1].digest.hex() if rows else None
+    return next_place
 
 
 async def _mask_conversation(store: Store, conversation: int) -> None:
@@ -82,10 +61,9 @@ async def _mask_conversation(store: Store, conversation: int) -> None:
     if row is None or row.erased_at is not None:
         return
     logged = LoggedEntries(masking.KINDS)
-    for after in range(0, row.settings, _ROWS_AT_A_TIME):
+    for after in range(0, row.settings, batches.ROWS_AT_A_TIME):
         await conversations.change(store, conversation, partial(_mask_settings, logged, after))
-    # From the last, so that no call is still stored against a recipe by the time that it changes.
-    for after in reversed(range(0, row.calls, CALLS_AT_A_TIME)):
+    for after in batches.call_starts(row):
         await conversations.change(store, conversation, partial(_mask_calls, logged, after))
     await conversations.change(store, conversation, _drop_fallback_token)
 
@@ -101,7 +79,10 @@ async def _drop_fallback_token(change: Change) -> None:
 
 async def _mask_settings(logged: LoggedEntries, after: int, change: Change) -> None:
     records = []
-    for row in await change.database.rows(SettingsVersion, _SETTINGS, id=change.id, after=after):
+    rows = await batches.rows_after(
+        change, SettingsVersion, "version", after, batches.ROWS_AT_A_TIME
+    )
+    for row in rows:
         with suppress(*_DAMAGED):
             raw = compression.decompress(row.data)
             masked, tokens = mask(raw)
@@ -118,16 +99,11 @@ async def _mask_settings(logged: LoggedEntries, after: int, change: Change) -> N
 
 
 async def _mask_calls(logged: LoggedEntries, after: int, change: Change) -> None:
-    scope = {"conversation": change.id, "after": after, "limit": CALLS_AT_A_TIME}
-    rows = await change.database.rows(Call, following(Call), **scope)
-    earlier = await documents.with_bases(change, documents.base(after + 1)) if after else {}
-    old: dict[int, bytes] = {}
-    masked: dict[int, bytes] = {}
-    for row in [*(earlier[number] for number in sorted(earlier)), *rows]:
+    rows, old = await batches.calls(change, after)
+    masked = dict(old)
+    for number, recipe in old.items():
         with suppress(*_DAMAGED):
-            recipe = documents.expand(row.request or b"", old.get(documents.base(row.number)))
-            old[row.number] = masked[row.number] = recipe
-            masked[row.number] = _masked_recipe(recipe)
+            masked[number] = _masked_recipe(recipe)
     records, digests = [], _RequestDigests(change)
     for row in rows:
         number, base = row.number, documents.base(row.number)

@@ -1,7 +1,7 @@
 """The first release's copies of prompts, tools and attachments become shared values."""
 
 from store.db.tables.shared import SharedValue
-from store.upgrades import shared_values
+from store.upgrades import batches, shared_values
 from tests.access.test_mcp_tokens import SECRET, mcp
 from tests.records.test_sharing import ATTACHED, IMAGE, LONG, PROMPT
 from tests.support import traces
@@ -11,7 +11,7 @@ from tests.support.world import sqlite_only
 
 @sqlite_only
 async def test_old_copies_are_shared_and_read_the_same(released, new_world, monkeypatch):
-    monkeypatch.setattr(shared_values, "CALLS_AT_A_TIME", 2)
+    monkeypatch.setattr(batches, "CALLS_AT_A_TIME", 2)
     async with released.serve() as old:
         plain, masked = await old.create(LONG), await old.create(LONG | mcp(SECRET + "x" * 2000))
         for message in (ATTACHED, "Two", "Three", "Four", "Five"):

@@ -25,7 +25,7 @@ from store.ledger import chain
 from store.ledger.checkpoints import VerifierKey
 from store.records import committed, compression, ids
 from store.startup import open_store
-from store.upgrades import conversations, stored_tokens
+from store.upgrades import batches, conversations, stored_tokens
 from tests.access.test_mcp_tokens import BETA, SECRET, last_token, mcp
 from tests.evidence import stranger
 from tests.evidence.meddling import named, restoring
@@ -165,7 +165,7 @@ async def test_an_upgrade_that_is_killed_after_every_commit_still_ends(
         raise Killed
 
     with monkeypatch.context() as patch:
-        patch.setattr(stored_tokens, "CALLS_AT_A_TIME", 2)
+        patch.setattr(batches, "CALLS_AT_A_TIME", 2)
         patch.setattr(Sqlite, "commit", commit_and_die)
         is_done = False
         while not is_done:
