@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: serve demo test lint client chaos bench
+.PHONY: serve demo test test-interop lint client chaos bench
 
 serve: .venv/.installed
 	$(BIN)/onrecord serve $(ARGS)
@@ -13,6 +13,9 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 3 $(ARGS)
+
+test-interop: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --timeout 300 tests/interop $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
