@@ -10,7 +10,7 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from store.console import content, formats, wording
+from store.console import content, formats, forms, wording
 
 
 def link(*path: object, **query: object) -> str:
@@ -38,7 +38,11 @@ class Address:
 
 
 def render(template: str, values: dict[str, Any], status: int = 200) -> Response:
-    return HTMLResponse(_environment().get_template(template).render(values), status)
+    token = forms.REFUSED.set(values.get("refused") or forms.RefusedForm())
+    try:
+        return HTMLResponse(_environment().get_template(template).render(values), status)
+    finally:
+        forms.REFUSED.reset(token)
 
 
 @cache
@@ -73,4 +77,5 @@ def _environment() -> jinja2.Environment:
     environment.filters |= formats.FILTERS | {"visible": content.visible}
     environment.globals |= {"link": link, "asset": cache(_asset_link), "block_link": block_link}
     environment.globals |= {"wording": wording, "split": content.marked}
+    environment.globals |= {"refused_form": forms.REFUSED.get}
     return environment

@@ -10,7 +10,6 @@ from store.audit.phrase_questions import PhraseQuery
 from store.audit.scans import ScanQuery
 from store.console.routing import PageContext, page
 from store.conversations.conversations import summary
-from store.errors import InvalidInput
 from store.records.callers import User
 from store.records.paging import Paging
 
@@ -25,31 +24,29 @@ class ScanFilters(AskQuery, kw_only=True):
     until: date | None = None
 
 
-@page("GET", "/conversations/{conversation_id}/ask")
+@page("GET", "/conversations/{conversation_id}/ask", has_form=True)
 async def ask_conversation(ctx: PageContext, conversation_id: str, query: AskQuery) -> Response:
     snapshot = await ctx.conversation(conversation_id)
-    history, problem = None, ""
-    if query.phrase:
+    history = None
+    if query.phrase and not ctx.refused:
         asked = PhraseQuery(phrase=query.phrase, limit=query.limit, page=query.page)
-        try:
-            history = await phrase_questions.in_conversation(snapshot, asked)
-            await ctx.log("ask", snapshot, phrase=query.phrase)
-        except InvalidInput as error:
-            problem = str(error)
+        history = await phrase_questions.in_conversation(snapshot, asked)
+        await ctx.log("ask", snapshot, phrase=query.phrase)
     return ctx.render(
         "ask.html",
         conversation=summary(snapshot.row),
         query=query,
         history=history,
         lists_transitions=history and headline_omits_some(history.transitions),
-        problem=problem,
     )
 
 
-@page("GET", "/ask")
+@page("GET", "/ask", has_form=True)
 async def scan_phrase(ctx: PageContext, query: ScanFilters) -> Response:
     found, problem = None, ""
-    if query.phrase and not (query.user or query.since):
+    if ctx.refused:
+        pass
+    elif query.phrase and not (query.user or query.since):
         problem = "This reads everything in its scope. Give a user, a first day, or both."
     elif query.phrase:
         since, until = timeline.period(query.since, query.until)

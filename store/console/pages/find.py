@@ -35,8 +35,10 @@ class Filters(Paging, kw_only=True):
     on_hold: bool = False
 
 
-@page("GET", "")
+@page("GET", "", has_form=True)
 async def find(ctx: PageContext, query: Filters) -> Response:
+    if ctx.refused:
+        return ctx.render("find.html", query=query, is_filtered=True)
     if pasted := _ID.fullmatch(query.text):
         return redirect(link(_PAGE_OF[pasted[1]], query.text))
     since, until = timeline.period(query.since, query.until)
