@@ -38,6 +38,20 @@ class ConsoleSession(SQLModel, table=True):
     api_key: str  # The id of the key that signed in.
 
 
+class Submission(SQLModel, table=True):
+    """A console form that has been sent, so that sending it again does not act again."""
+
+    __tablename__ = "form_submissions"
+    __erasure__ = ErasureRule(
+        stays="Only the browser that sent the form has the key to its answer.",
+        plain="digest answer",
+    )
+
+    digest: bytes = key()  # Of that key.
+    expires_at: int = big()
+    answer: bytes | None = None  # None while it is being carried out; empty if that failed midway.
+
+
 class ApiKey(SQLModel, table=True):
     __tablename__ = "api_keys"
     __erasure__ = ErasureRule(

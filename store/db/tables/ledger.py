@@ -38,6 +38,7 @@ class JournalEntry(SQLModel, table=True):
     __table_args__ = (
         partial_index("journal_by_conversation", "conversation", where="conversation <> 0"),
         partial_index("journal_by_user", "tenant", "user_hash", where="user_hash <> ''"),
+        partial_index("journal_of_policy", "tenant", "at", where="kind = 'policy_changed'"),
     )
 
     tenant: int = big(key=True)
