@@ -8,12 +8,14 @@ import hmac
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
 from store.access import sessions
 from store.access.keys import ApiKeys
 from store.errors import Forbidden, Unauthenticated
+from store.keyring import Keyring
 from store.records import clock
 from store.records.callers import Caller
 from store.records.store import Store
@@ -86,6 +88,12 @@ def check_origin(request: Request) -> None:
 def check_form(session: Session, token: str) -> None:
     if not hmac.compare_digest(session.form_token.encode(), token.encode()):
         raise Forbidden("This form is out of date, so nothing was done. Reload it and try again.")
+
+
+def browser_keys(store: Store, request: Request, purpose: bytes) -> Keyring:
+    """Keys for one purpose that cannot be worked out without this browser's cookie."""
+    message = f"onrecord console key\n{_cookie(request)}\n".encode() + purpose
+    return replace(store.keys, encryption=store.keys.authenticate(message))
 
 
 def _cookie(request: Request) -> str:

@@ -1,6 +1,8 @@
 """Templates and links. Everything that a template prints is escaped, and none can opt out."""
 
 import hashlib
+import secrets
+from contextvars import ContextVar
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -11,6 +13,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from store.console import content, formats, forms, wording
+
+# The holds on the page's conversation, for its heading. Imported macros cannot see page values.
+_HELD_BY: ContextVar[list[str]] = ContextVar("held_by")
 
 
 def link(*path: object, **query: object) -> str:
@@ -39,6 +44,7 @@ class Address:
 
 def render(template: str, values: dict[str, Any], status: int = 200) -> Response:
     token = forms.REFUSED.set(values.get("refused") or forms.RefusedForm())
+    _HELD_BY.set(values.get("held_by", []))
     try:
         return HTMLResponse(_environment().get_template(template).render(values), status)
     finally:
@@ -77,5 +83,6 @@ def _environment() -> jinja2.Environment:
     environment.filters |= formats.FILTERS | {"visible": content.visible}
     environment.globals |= {"link": link, "asset": cache(_asset_link), "block_link": block_link}
     environment.globals |= {"wording": wording, "split": content.marked}
-    environment.globals |= {"refused_form": forms.REFUSED.get}
+    environment.globals |= {"refused_form": forms.REFUSED.get, "held_by": _HELD_BY.get}
+    environment.globals |= {"new_form_id": lambda: secrets.token_hex(16)}
     return environment

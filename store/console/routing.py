@@ -8,6 +8,7 @@ holds it is drawn again with the error.
 import typing
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -25,7 +26,7 @@ from store.api.routing import (
     check_role,
     read_body,
 )
-from store.console import cookies, forms, rendering
+from store.console import cookies, forms, once, rendering
 from store.console.forms import RefusedForm
 from store.console.rendering import link
 from store.conversations.conversations import ConversationSummary, summary
@@ -33,6 +34,7 @@ from store.errors import Forbidden, OnRecordError, Unauthenticated
 from store.ledger.checkpoints import MAX_NOTE_LENGTH
 from store.records import ids
 from store.records.snapshot import Snapshot
+from store.retention import holds
 
 Handler = TypeVar("Handler", bound=Callable[..., Awaitable[Response]])
 
@@ -87,6 +89,7 @@ class PageRoute:
     query: Any
     form: Any
     has_form: bool  # Whether its query comes from a form on the page itself.
+    acts: bool  # False for a post that only reads, and so is answered afresh each time.
 
     async def respond(self, request: Request) -> Response:
         frame: dict[str, Any] = {"address": rendering.Address(request), "caller": None}
@@ -129,6 +132,9 @@ class PageRoute:
         """Draw the page. Each field that is refused is left out, and shown with its error."""
         query = dict(ctx.request.query_params)
         refused = RefusedForm("GET", ctx.frame["address"].path, dict(query))
+        named = ids.find_all([*ctx.request.path_params.values(), query.get("conversation", "")])
+        if named:
+            ctx.frame["held_by"] = await holds.names_on(ctx.store, ctx.caller, named[0][0])
         while True:
             try:
                 return await self._call(ctx, query, {})
@@ -140,9 +146,11 @@ class PageRoute:
 
     async def _post(self, ctx: PageContext, fields: dict[str, str]) -> Response:
         """Act on a form. If it is refused, draw the page that it came from, with the error."""
-        source = fields.pop("form_page", "")
+        sent, source = dict(fields), fields.pop("form_page", "")
+        fields.pop("form_id", None)
+        act = partial(self._call, ctx, dict(ctx.request.query_params), fields)
         try:
-            return await self._call(ctx, dict(ctx.request.query_params), fields)
+            return await (once.answer(ctx, sent, act) if self.acts else act())
         except OnRecordError as error:
             found = _page_at(source, ctx.request)
             if not found or isinstance(error, Unauthenticated | Forbidden):
@@ -189,12 +197,13 @@ PAGES: list[PageRoute] = []
 
 
 def page(
-    method: str, path: str, roles: Roles = AUDITORS, *, has_form: bool = False
+    method: str, path: str, roles: Roles = AUDITORS, *, has_form: bool = False, acts: bool = True
 ) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         hints = typing.get_type_hints(handler, include_extras=True)
         query, form = hints.get("query"), hints.get("form")
-        PAGES.append(PageRoute(method, f"/console{path}", roles, handler, query, form, has_form))
+        added = PageRoute(method, f"/console{path}", roles, handler, query, form, has_form, acts)
+        PAGES.append(added)
         return handler
 
     return register

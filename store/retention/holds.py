@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import sqlalchemy as sa
 
+from store.access import access_log
 from store.db import Database
 from store.db.statements import Query, changed, columns, insert, new, param, table, update
 from store.db.tables.conversations import Conversation
@@ -67,6 +68,8 @@ class HoldReport(msgspec.Struct):
     placed_by: str
     released_at: datetime | None
     released_by: str | None
+    conversations: int  # How many it covers now, hidden ones too. 0 once it is released.
+    messages: int  # In those, on every branch.
     nothing_on_record: bool  # It is on a user who has nothing on record now.
 
 
@@ -86,6 +89,16 @@ _COVERING = Query(
     sa.select(table(Hold))
     .where(_hold.tenant == param("tenant"), _IN_FORCE)
     .where(_covers(param("conversation"), param("user")))
+)
+_HOLDS_IT = (
+    _hold.tenant == param("tenant"),
+    _IN_FORCE,
+    _conversation.tenant == _hold.tenant,
+    _conversation.erased_at.is_(None),
+    _covers(_conversation.id, _conversation.user_hash),
+)
+_NAMES = Query(
+    sa.select(_hold.name).where(*_HOLDS_IT, _conversation.id == param("id")).order_by(_hold.seq)
 )
 
 
@@ -153,6 +166,12 @@ async def covering(database: Database, tenant: int, user: str, conversation: int
     return sorted(await database.rows(Hold, _COVERING, **scope), key=lambda hold: hold.seq)
 
 
+async def names_on(store: Store, caller: Caller, conversation: int) -> list[str]:
+    """The names of the holds in force on one of the caller's conversations."""
+    rows = await store.database.fetch(_NAMES, tenant=caller.tenant, id=conversation)
+    return [row[0] for row in rows]
+
+
 def replay(entries: Iterable[JournalEntry]) -> dict[int, Hold]:
     """Rebuild the holds, by `seq`, from a tenant's unerased journal entries in order."""
     found: dict[int, Hold] = {}
@@ -202,10 +221,24 @@ def _released(hold: Hold, entry: JournalEntry) -> Hold:
 async def _reports(store: Store, caller: Caller, rows: list[Hold]) -> list[HoldReport]:
     users = {row.user for row in rows if row.user}
     unknown = await unknown_users.unknown(store.database, caller.tenant, users)
-    return [_report(row, row.user in unknown) for row in rows]
+    return [_report(row, await _extent(store.database, row), row.user in unknown) for row in rows]
 
 
-def _report(hold: Hold, nothing_on_record: bool) -> HoldReport:
+async def _extent(database: Database, hold: Hold) -> tuple[int, int]:
+    """How many conversations and messages a hold covers."""
+    if hold.released_at is not None:
+        return 0, 0
+    covered = [_conversation.tenant == hold.tenant, _conversation.erased_at.is_(None)]
+    if hold.conversation:
+        covered.append(_conversation.id == hold.conversation)
+    elif hold.user:
+        covered.append(access_log.of_user(Conversation, hold.tenant, hold.user))
+    totals = sa.select(sa.func.count(), sa.func.sum(_conversation.messages)).where(*covered)
+    ((conversations, messages),) = await database.fetch(Query(totals))
+    return conversations, int(messages or 0)
+
+
+def _report(hold: Hold, extent: tuple[int, int], nothing_on_record: bool) -> HoldReport:
     return HoldReport(
         id=public_id(hold.seq),
         name=hold.name,
@@ -217,5 +250,7 @@ def _report(hold: Hold, nothing_on_record: bool) -> HoldReport:
         placed_by=hold.placed_by,
         released_at=clock.shown_if(hold.released_at),
         released_by=hold.released_by,
+        conversations=extent[0],
+        messages=extent[1],
         nothing_on_record=nothing_on_record,
     )

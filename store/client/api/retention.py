@@ -92,6 +92,8 @@ class HoldReport(TypedDict):
     placed_by: str
     released_at: str | None
     released_by: str | None
+    conversations: int
+    messages: int
     nothing_on_record: bool
 
 

@@ -65,7 +65,7 @@ async def show_evidence(ctx: PageContext, query: EvidenceQuery) -> Response:
     return await _evidence(ctx, query, None)
 
 
-@page("POST", "/evidence")
+@page("POST", "/evidence", acts=False)
 async def verify(ctx: PageContext, query: EvidenceQuery, form: VerifyForm) -> Response:
     return await _evidence(ctx, replace(query, conversation=form.conversation), form)
 
@@ -77,7 +77,7 @@ async def download_checkpoint(ctx: PageContext) -> Response:
     return Response(checkpoint.note, headers=headers, media_type="text/plain")
 
 
-@page("POST", "/bundle")
+@page("POST", "/bundle", acts=False)
 async def download_bundle(ctx: PageContext, form: Scope) -> Response:
     return await evidence.download(ctx.store, ctx.caller, form)
 
