@@ -30,7 +30,7 @@ _SENTENCES = {
 }
 _READERS = {"compaction": "A summariser", "declined": "A model that declined"}
 # With these a model read something of which there is no record.
-_UNRECORDED = ("thread", "resumption", "lost_summary")
+_UNRECORDED = ("thread", "resumption", "lost_summary", "request_unrecorded")
 _BROKEN_OFF = ("no_response", "cut_short")
 _UNFOLDED = 8  # Characters kept at a message's edge for each one of the phrase, as folding shrinks.
 _SEEN = Visibility("seen")

@@ -179,8 +179,9 @@ class CallView:
         codes = [caveat.code for caveat in self.stored.caveats]
         if pass_number is None:
             return self._without_passes
-        if "no_response" in codes:
-            return Visibility("unknown", "none", "no_response")
+        for cause in ("no_response", "request_unrecorded"):
+            if cause in codes:
+                return Visibility("unknown", "none", cause)
         return Visibility("seen", "inferred" if "unknown_edit" in codes else "derived")
 
     def body_of(self, message: int) -> int:

@@ -128,6 +128,8 @@ async def end(
     seen = view.derive(
         request.outline, request.settings, request.recipe.betas, response, exchange.outcome
     )
+    if reply and "request_unrecorded" in request.recipe.adjustments:
+        seen = view.unrecorded(request.outline, request.settings)
     row = changed(
         before,
         **tallies.amounts(charges),

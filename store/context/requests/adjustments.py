@@ -53,6 +53,10 @@ ADJUSTMENTS = {
     # The gateway and imports
     "binding_report_added": "Added the thinking-binding beta header, as the tenant's policy asks.",
     "thread_history": "The API held these messages in a thread, so the request did not carry them.",
+    "request_unrecorded": (
+        "What was sent is not on record. The request here, and its digest, were put together from"
+        " the messages of a log."
+    ),
     "unreadable_messages": (
         "`messages` is not a list of messages. The request is recorded whole, but its messages are"
         " in neither the transcript nor the view."

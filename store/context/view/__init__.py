@@ -9,7 +9,7 @@ from store.context.view.marks import MARKS, Mark
 from store.context.view.outline import Outline
 from store.context.view.reading import BlockRow, Sent, marked_blocks, removed
 from store.context.view.record import Caveat, View
-from store.context.view.rules import Outcome, derive
+from store.context.view.rules import Outcome, derive, unrecorded
 
 __all__ = [
     "MARKS",
@@ -24,4 +24,5 @@ __all__ = [
     "marked_blocks",
     "removed",
     "render",
+    "unrecorded",
 ]

@@ -7,6 +7,9 @@ from store.context.wire import Json
 WORDING = {
     "refused": "The API refused the request, so no model read it.",
     "no_response": "No response arrived. Whether a model read the request cannot be known.",
+    "request_unrecorded": "The request is not on record. These are the messages that a log places "
+    "before the reply. The system prompt, the tools and whatever the client added or removed are "
+    "not known.",
     "no_pass": "The reply holds only the work of server tools. Nothing shows that a model read "
     "this request.",
     "cut_short": "The response broke off. Reports are missing, and later passes may be too.",

@@ -46,6 +46,7 @@ _STATES: tuple[tuple[str, str | None], ...] = (
     ("unknown", "unknown_block"),
     ("unknown", "unknown_edit"),
     ("unknown", "missing_call"),
+    ("unknown", "request_unrecorded"),
 )
 
 

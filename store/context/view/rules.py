@@ -86,6 +86,14 @@ def derive(
     return View(RULES_VERSION, passes, compacted, tuple(map(Caveat, caveats)))
 
 
+def unrecorded(outline: Outline, settings: Json) -> View:
+    """The view of an answered call whose request was put together from a log, not recorded."""
+    mark = bytes([unknown("request_unrecorded")])
+    tools = mark * len(as_list(settings.get("tools")))
+    only = Pass("message", as_text(settings.get("model")), mark * outline.size, tools)
+    return View(RULES_VERSION, (only,), caveats=(Caveat("request_unrecorded"),))
+
+
 def _unanswered(outline: Outline, settings: Json) -> View:
     mark = bytes([unknown("no_response")])
     tools = mark * len(as_list(settings.get("tools")))
