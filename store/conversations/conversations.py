@@ -20,7 +20,7 @@ from store.context.settings import (
     warnings,
     with_moved_system,
 )
-from store.conversations import appending, details
+from store.conversations import appending, details, family
 from store.db.encryption import DAMAGED, is_damaged
 from store.db.statements import insert, new
 from store.db.sums import MILL
@@ -60,6 +60,8 @@ class ConversationSummary(msgspec.Struct, kw_only=True):
     model: str | None
     source: str
     forked_from: Origin | None
+    parent_conversation_id: str | None
+    has_children: bool
     cost_usd: str
     was_cleared: bool
     was_compacted: bool
@@ -72,6 +74,7 @@ class ConversationSummary(msgspec.Struct, kw_only=True):
 
 
 class ConversationReport(ConversationSummary, kw_only=True):
+    cost_with_children_usd: str  # With their children too, and with those that are erased.
     settings: msgspec.Raw
     settings_version: int
     options: Options
@@ -96,6 +99,8 @@ def summary(row: Conversation) -> ConversationSummary:
         model=row.model or None,
         source=row.source,
         forked_from=origin,
+        parent_conversation_id=ids.conversation_id(row.parent) if row.parent else None,
+        has_children=bool(row.has_children),
         cost_usd=usd(row.cost_mills * MILL + row.cost),
         was_cleared=bool(row.cleared_calls),
         was_compacted=bool(row.compacted_calls),
@@ -112,6 +117,9 @@ async def report(snapshot: Snapshot, notices: Sequence[Notice] = ()) -> Conversa
     settings = await snapshot.settings()
     return ConversationReport(
         **msgspec.structs.asdict(summary(snapshot.row)),
+        cost_with_children_usd=usd(
+            await family.cost_with_children(snapshot.database, snapshot.row)
+        ),
         settings=msgspec.Raw(settings.raw),
         settings_version=settings.version,
         options=settings.options,

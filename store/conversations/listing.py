@@ -30,10 +30,16 @@ MetadataFilter = Annotated[
 ]
 
 
+ParentFilter = Annotated[
+    str, msgspec.Meta(description="An id, for its children; or `none`, for those with no parent.")
+]
+
+
 class ListQuery(Paging, kw_only=True):
     user: User | None = None
     metadata: MetadataFilter | None = None
     model: User | None = None
+    parent_conversation_id: ParentFilter | None = None
     hidden: bool | None = False  # None: whether hidden or not.
     since: datetime | None = None  # Last changed at or after.
     until: datetime | None = None  # Created before.
@@ -62,6 +68,11 @@ async def conditions(
     if query.metadata is not None:
         wanted = wire.decode(query.metadata.encode(), Metadata, "metadata")
         found += await labels.conditions(store.database, caller.tenant, wanted)
+    if query.parent_conversation_id == "none":
+        found.append(_conversation.parent == 0)
+    elif query.parent_conversation_id is not None:
+        parent = ids.parse_conversation(query.parent_conversation_id)
+        found += [_conversation.parent == parent, _conversation.parent != sa.literal_column("0")]
     if query.hidden is not None:
         hidden_at = _conversation.hidden_at
         found.append(hidden_at.is_not(None) if query.hidden else hidden_at.is_(None))

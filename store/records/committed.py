@@ -22,6 +22,7 @@ from store.ledger.chain import Entry
 from store.records.spans import MAX_MESSAGES, Node, decode_note
 
 DETAILS = ("created_at", "source", "user", "name", "title", "hidden_at", "forked_from", "forked_at")
+_ALL_DETAILS = ("labels", "parent", *DETAILS)
 _SPAN = ("first", "last", "parent", "depth", "run", "call", "origin", "created_at")
 _REQUEST = ("number", "started_at", "source", "run", "settings", "parent", "model")
 _ENDED = ("number", "status", "ended_at", "reply", "context_tokens", "cleared", "compacted")
@@ -32,11 +33,12 @@ decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
 
 
 def details(row: Conversation) -> bytes:
-    return encode(_pick(row, DETAILS) | {"metadata": msgspec.Raw(row.labels)})
+    parent = {"parent": row.parent} if row.parent else {}
+    return encode(_pick(row, DETAILS) | {"metadata": msgspec.Raw(row.labels)} | parent)
 
 
 def details_differ(row: Conversation, before: Conversation) -> bool:
-    return any(getattr(row, name) != getattr(before, name) for name in ("labels", *DETAILS))
+    return any(getattr(row, name) != getattr(before, name) for name in _ALL_DETAILS)
 
 
 def settings(row: SettingsVersion, raw: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 The table is a function of the tenant's chain: `replay` gives its rows from the entries alone.
 A hold on a user or a tenant is matched when it is needed, so it covers later data too.
+So is one on a parent, which covers every conversation below it.
 """
 
 import re
@@ -13,6 +14,7 @@ import msgspec
 import sqlalchemy as sa
 
 from store.access import access_log
+from store.conversations import family
 from store.db import Database
 from store.db.statements import Query, changed, columns, insert, new, param, table, update
 from store.db.tables.conversations import Conversation
@@ -73,9 +75,9 @@ class HoldReport(msgspec.Struct):
     nothing_on_record: bool  # It is on a user who has nothing on record now.
 
 
-def _covers(conversation: Any, user: Any) -> sa.ColumnElement[bool]:
+def _covers(conversations: Any, user: Any) -> sa.ColumnElement[bool]:
     return sa.and_(
-        (_hold.conversation == 0) | (_hold.conversation == conversation),
+        (_hold.conversation == 0) | _hold.conversation.in_(conversations),
         (_hold.user_hash == "") | (_hold.user_hash == user),
     )
 
@@ -83,19 +85,19 @@ def _covers(conversation: Any, user: Any) -> sa.ColumnElement[bool]:
 ON_HOLD = sa.exists().where(
     _hold.tenant == _conversation.tenant,
     _IN_FORCE,
-    _covers(_conversation.id, _conversation.user_hash),
-)
+    _covers([_conversation.id], _conversation.user_hash),
+) | _conversation.id.in_(family.members(sa.select(_hold.conversation).where(_IN_FORCE)))
 _COVERING = Query(
     sa.select(table(Hold))
     .where(_hold.tenant == param("tenant"), _IN_FORCE)
-    .where(_covers(param("conversation"), param("user")))
+    .where(_covers(family.lineage(param("conversation")), param("user")))
 )
 _HOLDS_IT = (
     _hold.tenant == param("tenant"),
     _IN_FORCE,
     _conversation.tenant == _hold.tenant,
     _conversation.erased_at.is_(None),
-    _covers(_conversation.id, _conversation.user_hash),
+    _covers(family.lineage(param("id")), _conversation.user_hash),
 )
 _NAMES = Query(
     sa.select(_hold.name).where(*_HOLDS_IT, _conversation.id == param("id")).order_by(_hold.seq)
@@ -148,9 +150,9 @@ async def page(store: Store, caller: Caller, query: HoldQuery) -> Page[HoldRepor
     if query.conversation_id is not None:
         conversation = ids.parse_conversation(query.conversation_id)
         row = (await store.read(caller, conversation, erased_too=True)).row
-        conditions.append(_covers(row.id, row.user))
+        conditions.append(_covers(family.lineage(row.id), row.user))
     if query.user is not None:
-        conditions.append(_covers(0, query.user))
+        conditions.append(_covers([sa.literal_column("0")], query.user))
     if before := query.position(paging.Big, 0):
         conditions.append(_hold.seq < before)
     statement = sa.select(table(Hold)).where(*conditions).order_by(_hold.seq.desc())
@@ -230,7 +232,9 @@ async def _extent(database: Database, hold: Hold) -> tuple[int, int]:
         return 0, 0
     covered = [_conversation.tenant == hold.tenant, _conversation.erased_at.is_(None)]
     if hold.conversation:
-        covered.append(_conversation.id == hold.conversation)
+        covered.append(
+            _conversation.id.in_(family.members([sa.literal(hold.conversation, sa.BigInteger)]))
+        )
     elif hold.user:
         covered.append(access_log.of_user(Conversation, hold.tenant, hold.user))
     totals = sa.select(sa.func.count(), sa.func.sum(_conversation.messages)).where(*covered)

@@ -12,7 +12,7 @@ from store.api.display_form import DisplayConversation, DisplayMessage
 from store.api.routing import READERS, USERS, WRITERS, RequestContext, route
 from store.api.schemas import Form, Input, RawMessage, RawSettings
 from store.context.settings import Notice, Options
-from store.conversations import conversations, listing, transcript
+from store.conversations import conversations, family, listing, transcript
 from store.conversations.conversations import (
     ConversationReport,
     ConversationSummary,
@@ -35,6 +35,7 @@ class NewConversation(Input):
 
     settings: RawSettings = msgspec.field(default_factory=msgspec.Raw)
     user: User | None = None
+    parent_conversation_id: str | None = None
     title: Title | None = None
     metadata: Metadata | None = None
     options: Options | None = None
@@ -84,6 +85,9 @@ async def create_conversation(
     async def create(change: Change) -> tuple[int, list[Notice]]:
         made.add(change.id)
         change.row.user = ctx.caller.user or body.user or ""
+        if body.parent_conversation_id is not None:
+            parent = await ctx.conversation(body.parent_conversation_id)
+            await family.set_parent(change, parent.row)
         conversations.describe(change, title=body.title, metadata=body.metadata)
         notices = []
         if ctx.is_user:
@@ -104,7 +108,9 @@ async def list_conversations(
     ctx: RequestContext, query: ListQuery
 ) -> Page[ConversationSummary] | Page[DisplayConversation]:
     """List conversations, most recently changed first."""
-    ctx.allow_users(query, "limit", "page", "user", "hidden", "since", "until")
+    ctx.allow_users(
+        query, "limit", "page", "user", "hidden", "since", "until", "parent_conversation_id"
+    )
     page = await listing.page(ctx.store, ctx.caller, query)
     if ctx.is_user:
         return Page([display_form.conversation(each) for each in page.data], page.next_page)

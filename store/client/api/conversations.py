@@ -14,6 +14,7 @@ class ListConversationsFields(TypedDict):
     user: NotRequired[str]
     metadata: NotRequired[str]
     model: NotRequired[str]
+    parent_conversation_id: NotRequired[str]
     hidden: NotRequired[bool]
     since: NotRequired[str]
     until: NotRequired[str]
@@ -39,6 +40,8 @@ class ConversationSummary(TypedDict):
     model: str | None
     source: str
     forked_from: Origin | None
+    parent_conversation_id: str | None
+    has_children: bool
     cost_usd: str
     was_cleared: bool
     was_compacted: bool
@@ -64,6 +67,7 @@ class Options(TypedDict):
 class CreateConversationFields(Write):
     settings: NotRequired[Mapping[str, Any]]
     user: NotRequired[str | None]
+    parent_conversation_id: NotRequired[str | None]
     title: NotRequired[str | None]
     metadata: NotRequired[Mapping[str, str | int | float | bool | None] | None]
     options: NotRequired[Options | None]
@@ -82,6 +86,8 @@ class ConversationReport(TypedDict):
     model: str | None
     source: str
     forked_from: Origin | None
+    parent_conversation_id: str | None
+    has_children: bool
     cost_usd: str
     was_cleared: bool
     was_compacted: bool
@@ -91,6 +97,7 @@ class ConversationReport(TypedDict):
     erased: bool
     created_at: str
     updated_at: str
+    cost_with_children_usd: str
     settings: Any
     settings_version: int
     options: Options

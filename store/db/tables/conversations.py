@@ -55,6 +55,7 @@ class Conversation(SQLModel, table=True):
             unique=True,
         ),
         partial_index("conversations_by_origin", "forked_from", where="forked_from <> 0"),
+        partial_index("conversations_by_parent", "parent", where="parent <> 0"),
         partial_index("conversations_due", "due_at", where="due_at IS NOT NULL"),
     )
 
@@ -68,10 +69,12 @@ class Conversation(SQLModel, table=True):
     due_at: int | None = big(None)  # When a worker should take it: at once, or when a lease ends.
     lease: int = big(0)  # The token of the worker that holds it.
     forked_from: int = big(0)
+    parent: int = big(0)
     cost_mills: int = big(0)
     cost: int = big(0)  # What is left over, always less than a mill.
     lapses: int = 0  # Leases that ran out under the present run.
     forked_at: int = 0  # The message of the origin at which the fork was made.
+    has_children: int = 0  # Spares the others a query. Holds and erasure do not rely on it.
     head: int = 0
     length: int = 0  # Of the transcript.
     settings: int = 0

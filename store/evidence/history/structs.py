@@ -76,6 +76,7 @@ class DetailsRecord(msgspec.Struct):
     metadata: Json
     hidden_at: int | None
     forked_from: int
+    parent: int = 0
 
 
 class SettingsRecord(msgspec.Struct):
