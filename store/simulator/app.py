@@ -12,6 +12,7 @@ from store.simulator.blocks import Json
 from store.simulator.delivery import Delivery, ReadyResponse
 from store.simulator.engine import Engine, check_key, refuse
 from store.simulator.errors import ApiError
+from store.simulator.files import FILES_PATH
 from store.simulator.log import Received
 from store.simulator.models import MODEL_IDS, Model
 from store.simulator.steps import COUNT_PATH, MESSAGES_PATH, Fault, Replay, Reply, Step
@@ -46,7 +47,7 @@ class App:
         headers = {name: ",".join(request.headers.getlist(name)) for name in request.headers}
         received = Received(scope["path"], headers, body)
         try:
-            outcome = self._respond(request.method, received)
+            outcome = self._respond(request.method, received, scope["query_string"].decode())
         except ApiError as error:
             outcome = refuse(received, error)
         except Exception as error:
@@ -55,10 +56,13 @@ class App:
             outcome = refuse(received, ApiError(f"The simulator failed: {error!r}", 500))
         await Delivery(receive, send, self.stopping).deliver(outcome, received)
 
-    def _respond(self, method: str, received: Received) -> ReadyResponse:
+    def _respond(self, method: str, received: Received, query: str) -> ReadyResponse:
         if method == "POST" and received.path in (MESSAGES_PATH, COUNT_PATH):
             return self._engine.handle(received)
         received.request_id = self._engine.new_id("req", received.path)
+        if received.path.startswith(FILES_PATH):
+            check_key(received.headers)
+            return self._engine.files.respond(method, received, query)
         return ReadyResponse.of(self._route(method, received))
 
     def _route(self, method: str, received: Received) -> Json:

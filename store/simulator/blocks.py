@@ -127,6 +127,17 @@ class Block:
         return [str(part.get("tool_name")) for part in found]
 
 
+def nested(value: object) -> Iterator[Json]:
+    """Every object within some content, itself included."""
+    if isinstance(value, list):
+        for item in value:
+            yield from nested(item)
+    elif isinstance(value, dict):
+        yield value
+        for key in ("content", "source", "tool"):
+            yield from nested(value.get(key))
+
+
 def last_summary(blocks: list[Block]) -> int:
     """Where the model starts reading: at the governing summary, or else at the beginning."""
     return next((at for at in reversed(range(len(blocks))) if blocks[at].is_summary), 0)

@@ -1,8 +1,6 @@
 """What a request for a message may hold, and a token count may not."""
 
-from collections.abc import Iterator
-
-from store.simulator.blocks import Json
+from store.simulator.blocks import nested
 from store.simulator.errors import ApiError
 from store.simulator.request import Request
 
@@ -11,7 +9,7 @@ _NOT_HERE = "not supported in the count_tokens endpoint"
 
 
 def check_countable(request: Request) -> None:
-    parts = [part for block in request.blocks for part in _nested(block.data)]
+    parts = [part for block in request.blocks for part in nested(block.data)]
     kinds = [tool.type for tool in request.tools]
     kinds += [str(p["definition"].get("type")) for p in parts if p.get("definition")]
     if names := ", ".join(kind for kind in kinds if kind.startswith(_SERVER_TOOLS)):
@@ -22,13 +20,3 @@ def check_countable(request: Request) -> None:
         raise ApiError(f"MCP servers are {_NOT_HERE}.")
     if any(part.get("type") in ("url", "file") for part in parts):
         raise ApiError(f"URL and file sources are {_NOT_HERE}.")
-
-
-def _nested(value: object) -> Iterator[Json]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _nested(item)
-    elif isinstance(value, dict):
-        yield value
-        for key in ("content", "source", "tool"):
-            yield from _nested(value.get(key))

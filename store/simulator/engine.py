@@ -20,6 +20,7 @@ from store.simulator.context import Prompt
 from store.simulator.delivery import ReadyResponse
 from store.simulator.errors import ERROR_TYPES, ApiError
 from store.simulator.events import events_of
+from store.simulator.files import SimulatedFiles
 from store.simulator.log import Received, Seen
 from store.simulator.memory import Memory
 from store.simulator.resumption import check_token
@@ -51,6 +52,7 @@ class Engine:
         self.delay = delay
         self.digest_only = digest_only
         self.requests: list[Received] = []
+        self.files = SimulatedFiles(self.new_id)
         self._seed = seed
         self._random = random.Random(seed)
         self._serial = count()
@@ -120,6 +122,7 @@ class Engine:
             check_token(request, self._memory.paused)
         check_history(request, self._memory.paused)
         check_carried(request)
+        self.files.check_references(request.blocks)
         return Prompt(request, self.rules)
 
     def _next_step(self, call: SimulatedCall) -> Step:
