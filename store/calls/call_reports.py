@@ -13,8 +13,11 @@ from store.calls import calls, documents
 from store.calls.calls import Outcome
 from store.context import ranges, view, wire
 from store.context.billing.prices import usd
+from store.context.headers import request_id
 from store.context.lenient import dig
 from store.context.message import Body, Message
+from store.context.platforms import implied_address
+from store.context.platforms.base import Platform
 from store.context.requests.adjustments import ADJUSTMENTS
 from store.context.requests.recipe import Recipe
 from store.context.responses.exchange import content_of, describe_error, error_body
@@ -51,7 +54,9 @@ class CallReport(msgspec.Struct, kw_only=True):
     simulated: bool
     http_status: int | None
     request_id: str | None
-    model: str
+    platform: str | None  # Null for an imported call whose log does not say.
+    region: str | None
+    model: str  # As it was asked for, in the platform's own form.
     served_by: str | None
     settings_version: int
     betas: list[str]
@@ -166,7 +171,8 @@ class StoredCall:
     def report(self) -> CallReport:
         row, outcome, conversation = self.row, self.outcome, self.snapshot.id
         response: Json = {}
-        error = None
+        error, address = None, self.recipe.address or implied_address(row.model)
+        usual = None if row.source == "import" else Platform.name
         if outcome and outcome.body:
             response = wire.decode(f"{outcome.before}[]{outcome.after}".encode(), dict)
         if outcome and outcome.error is not None:
@@ -179,8 +185,10 @@ class StoredCall:
             status=row.status,
             simulated=bool(row.simulated),
             http_status=outcome.http_status if outcome else None,
-            request_id=outcome.headers.get("request-id") if outcome else None,
-            model=row.model,
+            request_id=request_id(outcome.headers) if outcome else None,
+            platform=address.platform if address else usual,
+            region=(address and address.region) or None,
+            model=(address and address.model) or row.model,
             served_by=_text(response.get("model")),
             settings_version=row.settings,
             betas=list(self.recipe.betas),

@@ -10,7 +10,10 @@ from store.calls import documents
 from store.calls.in_flight import CallsInFlight
 from store.context import view, wire
 from store.context.billing.cost import Bill, bill
+from store.context.lenient import as_text
 from store.context.message import Message
+from store.context.platforms import price_factor
+from store.context.platforms.base import Address
 from store.context.requests.recipe import Recipe
 from store.context.requests.request import Request
 from store.context.responses.exchange import Exchange
@@ -75,7 +78,7 @@ async def begin(
 ) -> OpenCall:
     change.row.calls += 1
     number = change.row.calls
-    model = request.settings.get("model")
+    model = request.model
     row = new(
         Call,
         conversation=change.id,
@@ -85,7 +88,7 @@ async def begin(
         run=run,
         settings=change.row.settings,
         parent=parent,
-        model=model[:200] if isinstance(model, str) and model.isprintable() else "",
+        model=model[:200] if model.isprintable() else "",
         started_at=started_at or change.now,
         deadline=_deadline(change, run),
         max_tokens=estimates.max_tokens(request),
@@ -122,9 +125,12 @@ async def end(
         change.part(Tallies).add(change.row, before, None, -1)
     reply, request = exchange.reply, call.request
     response = reply.values if reply else None
+    if response and (address := request.recipe.address):
+        response = await _with_model(change, address, response)
     day = clock.shown(before.started_at).date()
     prices, tools = change.store.prices, request.settings.get("tools")
-    charges = bill(response, before.model, prices, day, exchange.is_settled, tools)
+    factor = price_factor(request.recipe.address, before.model)
+    charges = bill(response, before.model, prices, day, exchange.is_settled, tools, factor)
     seen = view.derive(
         request.outline, request.settings, request.recipe.betas, response, exchange.outcome
     )
@@ -200,6 +206,14 @@ async def _unfinished_row(change: Change, call: OpenCall) -> Call | None:
     if row is None or row.started_at != call.row.started_at:
         raise CallLost(f"The database has lost {ids.call_id(change.id, number)} in a failover.")
     return row if row.ended_at is None else None
+
+
+async def _with_model(change: Change, address: Address, response: Json) -> Json:
+    """The response under its model's name, where it only repeats an id that does not tell."""
+    served_by = as_text(response.get("model"))
+    if served_by in ("", address.model):
+        return response | {"model": address.known_as or address.model}
+    return response
 
 
 def _deadline(change: Change, run: int) -> int:

@@ -5,12 +5,24 @@ from collections.abc import Mapping
 from store.context.wire import Json
 
 API_VERSION = "2026-10-21"
+FIRST_VERSION = "2023-06-01"
 VERSION = "anthropic-version"
+BETA = "anthropic-beta"
 WORKSPACE = "anthropic-workspace-id"
 USER_PROFILE = "anthropic-user-profile-id"
+# Response headers. Each platform names a request in one of these, or in two.
+REQUEST_IDS = ("request-id", "x-amzn-requestid", "apim-request-id")
 
 # By the field of the settings that stands for each.
 FIELDS = {"anthropic_version": VERSION, "workspace_id": WORKSPACE, "user_profile_id": USER_PROFILE}
+
+
+def request_id(headers: Mapping[str, str]) -> str | None:
+    return next((headers[name] for name in REQUEST_IDS if name in headers), None)
+
+
+def read_betas(header: str) -> list[str]:
+    return [name for part in header.split(",") if (name := part.strip())]
 
 
 def recorded(headers: Mapping[str, str]) -> dict[str, str]:

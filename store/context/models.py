@@ -44,18 +44,39 @@ _TRAITS = {
         for number in ("5", "5-1", "5-2")
     },
 }
+# A model, a geographic profile of it, or the ARN of either.
+BEDROCK_ID = re.compile(
+    r"(?:arn:aws[\w-]*:bedrock:[\w-]*:\d*:(?:inference-profile|foundation-model)/)?"
+    r"(?:(?P<profile>[a-z-]+)\.)?"
+    r"(?P<bare>anthropic\.(?P<model>claude-[a-z\d-]{1,80}?)(?:-v\d+)?(?::[\w:]+)?)"
+)
+VERTEX_ID = re.compile(r"(?P<model>claude-[a-z\d-]{1,80}?)(?:-v\d+)?@(?:(?P<date>\d{8})|[a-z]+)")
 _SNAPSHOT = re.compile(r"-(\d{8}|latest)$")
 _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d{1,2})(?:-(\d{1,2}))?(?:-|$)")
 
 
+def first_party_id(model: str) -> str:
+    """The id that Anthropic's own API has for a model's id on Bedrock or Vertex."""
+    if "." in model and (found := BEDROCK_ID.fullmatch(model)):
+        return found["model"]
+    if "@" in model and (found := VERTEX_ID.fullmatch(model)):
+        return "-".join(filter(None, found.group("model", "date")))
+    return model
+
+
 def base_name(model: str) -> str:
-    """A model's id without its snapshot date."""
-    return _SNAPSHOT.sub("", model)
+    """A model's name, without its snapshot date or anything that a platform adds."""
+    return _SNAPSHOT.sub("", first_party_id(model))
+
+
+def is_documented(model: str) -> bool:
+    """Whether an id says which model it is, and that model's traits are known."""
+    return base_name(model) in _TRAITS
 
 
 def version(model: str) -> tuple[int, int]:
     """The number in a model's id, or (0, 0) if it has none."""
-    match = _VERSION.match(model)
+    match = _VERSION.match(first_party_id(model))
     return (int(match[1]), int(match[2] or 0)) if match else (0, 0)
 
 

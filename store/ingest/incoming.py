@@ -14,7 +14,10 @@ from msgspec.structs import replace
 
 from store.context import credentials, headers, wire
 from store.context.blocks import Facts, read_facts
+from store.context.headers import BETA, read_betas
 from store.context.lenient import as_text, dig
+from store.context.platforms import PLATFORMS
+from store.context.platforms.base import Address
 from store.context.requests.recipe import Recipe
 from store.context.requests.refusals import MAX_MESSAGES
 from store.context.wire import Json
@@ -57,11 +60,19 @@ class Incoming:
     _identities: dict[int, bytes] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, body: bytes, sent: Mapping[str, str], adjustments: Sequence[str] = ()) -> Self:
+    def of(
+        cls,
+        body: bytes,
+        sent: Mapping[str, str],
+        adjustments: Sequence[str] = (),
+        address: Address | None = None,
+    ) -> Self:
         """Split a body that came with these headers. InvalidInput unless it is a JSON object."""
         betas = tuple(read_betas(sent.get("anthropic-beta", "")))
         frame = Recipe("", "", (), (), betas=betas, headers=headers.recorded(sent))
         found = cls._split(body, replace(frame, adjustments=dict.fromkeys(adjustments, ())))
+        if address:
+            found._address(address, sent)
         frame, tokens = found.frame.masked()
         if not tokens:
             return found
@@ -87,6 +98,15 @@ class Incoming:
                 return cls(body, blank.digest, raws, *framed)
         raise InvalidInput("body: its first message is repeated too often outside `messages`.")
 
+    def _address(self, address: Address, sent: Mapping[str, str]) -> None:
+        """Read the request as the platform at this address does."""
+        prefixes = PLATFORMS[address.platform].own_headers
+        own = {name: value for name, value in sent.items() if name.startswith(prefixes)}
+        meant = {**sent, **address.headers(self.settings)}
+        betas, recorded = tuple(read_betas(meant.get(BETA, ""))), headers.recorded(meant) | own
+        self.frame = replace(self.frame, address=address, betas=betas, headers=recorded)
+        self.settings = address.settings(self.settings)
+
     def unsplit(self) -> Self:
         """The request without splitting, for when its messages cannot be read."""
         settings = wire.decode_object(self.body)
@@ -96,6 +116,7 @@ class Incoming:
         frame = replace(
             self.frame, before=self.body.decode(), after="", separators={}, adjustments=adjustments
         )
+        settings = frame.address.settings(settings) if frame.address else settings
         return type(self)(self.body, self.digest, [], frame, settings, self.tokens)
 
     @property
@@ -128,6 +149,7 @@ class Incoming:
     def lasting_settings(self, inherited: str = "") -> bytes:
         """The request's settings in the form that a native run can go on from."""
         given = _fields(self.frame, inherited)
+        given = self.frame.address.settings(given) if self.frame.address else given
         kept: Json = {name: raw for name, raw in given.items() if name not in _NOT_SETTINGS}
         container = self.settings.get("container")
         kept.pop("container", None)  # Its id expires; BranchState carries the live one.
@@ -137,10 +159,6 @@ class Incoming:
             kept["betas"] = betas
         raw = wire.encode(kept | headers.to_settings(self.frame.headers))
         return credentials.unmask(raw, self.tokens) if self.tokens else raw
-
-
-def read_betas(header: str) -> list[str]:
-    return [name for part in header.split(",") if (name := part.strip())]
 
 
 def held_settings(parent: Recipe) -> str:

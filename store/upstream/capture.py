@@ -8,13 +8,15 @@ import anthropic
 import httpx2
 
 from store.context.credentials import MASK
+from store.context.headers import REQUEST_IDS
 from store.context.responses.exchange import CallStatus, Exchange, Reply, error_body
 from store.context.responses.replay import unfold
 from store.context.responses.stream import Fold
 from store.errors import InvalidInput, Unavailable, UpstreamError
 
 _KEPT_HEADERS = (
-    "request-id",
+    *REQUEST_IDS,
+    "x-amzn-errortype",
     "retry-after",
     "x-should-retry",
     "anthropic-organization-id",

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from store.context.billing.cost import MAX_COST, Bill
 from store.context.billing.prices import Prices
-from store.context.lenient import as_text
+from store.context.platforms import price_factor
+from store.context.platforms.base import REGIONAL_PRICE
 from store.context.requests.request import Request
 from store.context.responses.exchange import Exchange
 from store.db.tables.conversations import Call
@@ -67,7 +68,7 @@ def abandoned(prices: Prices, call: Call) -> Estimate:
 
 def _priced(prices: Prices, request: Request, at: int, prompt: int, output: int) -> Estimate:
     settings = request.settings
-    price = prices.on(as_text(settings.get("model")), clock.shown(at).date())
+    price = prices.on(request.model, clock.shown(at).date())
     if price is None:
         return Estimate(0, prompt + output)
     rates = price.rates(prompt)
@@ -81,6 +82,10 @@ def _priced(prices: Prices, request: Request, at: int, prompt: int, output: int)
         cost = rates.cost(0, output, write_5m=prompt)
     if settings.get("speed") == "fast":
         cost *= price.fast or 1
-    if settings.get("inference_geo") == "us":
+    factor = price_factor(request.recipe.address, request.model)
+    regional = (factor(request.model) or REGIONAL_PRICE) if factor else 1
+    if regional != 1:
+        cost *= regional
+    elif settings.get("inference_geo") == "us":
         cost *= price.us_inference
     return Estimate(min(int(cost), MAX_COST), prompt + output)

@@ -24,6 +24,8 @@ class CallReport(TypedDict):
     simulated: bool
     http_status: int | None
     request_id: str | None
+    platform: str | None
+    region: str | None
     model: str
     served_by: str | None
     settings_version: int

@@ -14,6 +14,7 @@ from store.context.billing.prices import PICODOLLARS, Price, Prices, Rates
 from store.context.blocks import SERVER_CALLS
 from store.context.lenient import as_text
 from store.context.models import base_name
+from store.context.platforms import PriceFactor
 from store.context.wire import Json
 
 MAX_COST = 10**6 * PICODOLLARS  # Far above any real call, and low enough to fit in 64 bits.
@@ -65,16 +66,17 @@ def bill(
     day: date,
     complete: bool,
     tools: object = None,
+    factor: PriceFactor | None = None,
 ) -> Bill:
     """Price a response, whole or partial. `complete` says that its outcome is fully known.
 
     Without a message, a complete call was refused and is free, and any other has an unknown cost.
-    `tools` are those that the request declared.
+    `tools` are those that the request declared, and `factor` is that of its platform and region.
     """
     if response is None or response.get("type") == "error":
         return Bill(lower_bound=not complete)
     report = ReportedUsage(response, request_model, tools)
-    meter = _Meter(report, prices, day)
+    meter = _Meter(report, prices, day, factor)
     served = meter.charge(report.model)
     counted, counted_cost = Tokens(), 0
     for iteration in report.iterations:
@@ -103,7 +105,10 @@ def bill(
 class _Meter:
     """Prices the parts of one report, and marks it doubtful where a price is not known."""
 
-    def __init__(self, report: ReportedUsage, prices: Prices, day: date) -> None:
+    def __init__(
+        self, report: ReportedUsage, prices: Prices, day: date, factor: PriceFactor | None
+    ) -> None:
+        self.factor = factor
         self.report = report
         self.prices = prices
         self.day = day
@@ -176,11 +181,15 @@ class _Meter:
     def _multiplier(self, price: Price, iteration: Iteration) -> Decimal:
         # Whether an advisor runs at its caller's speed is not documented.
         fast = None if iteration.type == "advisor_message" else price.fast
-        product = Decimal(1)
+        regional = self.factor(iteration.model) if self.factor else Decimal(1)
+        self.report.doubtful |= regional is None
+        product = regional or Decimal(1)
+        # A regional endpoint's premium is the one for US inference, not another on top of it.
+        in_us = price.us_inference if product == 1 else Decimal(1)
         for field, plain, special, factor in (
             ("speed", ("standard",), "fast", fast),
             ("service_tier", ("standard",), "batch", price.batch),
-            ("inference_geo", ("global", "not_available"), "us", price.us_inference),
+            ("inference_geo", ("global", "not_available"), "us", in_us),
         ):
             value = self.report.usage.get(field)
             if value == special and factor is not None:

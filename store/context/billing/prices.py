@@ -12,7 +12,7 @@ from typing import Annotated, Self
 
 import msgspec
 
-from store.context.models import base_name
+from store.context.models import base_name, first_party_id
 from store.errors import Misconfigured
 
 PICODOLLARS = 10**12
@@ -121,7 +121,7 @@ class Prices:
         """The price in force on that day; before any was, the earliest that is known."""
         earliest = None
         for table in self._tables:
-            for name in (model, base_name(model)):
+            for name in (model, first_party_id(model), base_name(model)):
                 for price in table.get(name, ()):
                     if price.applies_on(day):
                         return price

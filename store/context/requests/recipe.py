@@ -9,6 +9,7 @@ from store.context import credentials, ranges, wire
 from store.context.history import resend
 from store.context.history.resend import Cut
 from store.context.message import Body, Message
+from store.context.platforms.base import Address
 from store.context.ranges import Ranges
 from store.context.wire import Json
 
@@ -38,6 +39,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     inherited: str = ""  # The settings that such a thread held, as a JSON object.
     separators: dict[int, str] = {}  # Any that differ, by the place in the bytes that they follow.
     headers: dict[str, str] = {}  # Those besides the betas that change what the request means.
+    address: Address | None = None  # None for Anthropic's own API, and where a log does not say.
 
     def all_headers(self) -> dict[str, str]:
         return self.headers | ({"anthropic-beta": ",".join(self.betas)} if self.betas else {})
@@ -55,6 +57,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
         """The request as the API read it, without its messages."""
         values: Json = wire.decode((self.before + self.after).encode(), dict)
         values.pop("messages", None)
+        values = self.address.settings(values) if self.address else values
         return wire.decode(self.inherited.encode(), dict) | values if self.inherited else values
 
     def contents(self, bodies: Mapping[int, Body]) -> list[Body]:

@@ -68,6 +68,12 @@ class Request(msgspec.Struct, frozen=True):
     outline: Outline
     sent: Sequence[Message] = ()  # Given only by `build`.
 
+    @property
+    def model(self) -> str:
+        """The model that was asked for, by a name that tells which it is if one is known."""
+        address = self.recipe.address
+        return (address and address.known_as) or as_text(self.settings.get("model"))
+
     def body(self) -> bytes:
         return self.recipe.join(self.raws)
 

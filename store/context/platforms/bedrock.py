@@ -1,0 +1,89 @@
+"""Amazon Bedrock's InvokeModel: the model in the path, headers in the body, and a binary stream."""
+
+import base64
+from collections.abc import Mapping
+from decimal import Decimal
+from urllib.parse import quote
+
+import msgspec
+
+from store.context import wire
+from store.context.headers import BETA, FIRST_VERSION, USER_PROFILE, VERSION, read_betas
+from store.context.lenient import dig
+from store.context.models import BEDROCK_ID, version
+from store.context.platforms.base import (
+    LIST_PRICE,
+    REGIONAL_PRICE,
+    REGIONAL_PRICES_FROM,
+    Address,
+    Platform,
+)
+from store.context.wire import Json
+
+_GOVERNMENT_PRICE = Decimal("1.2")
+_COUNTED_MAX_TOKENS = 1024
+
+
+class BedrockService(Platform):
+    """What Bedrock's two ways in have in common."""
+
+    cloud = "aws"
+    lacks = frozenset(
+        {"models", "files", "threads", "fallbacks", "server_tools", "mcp", "url_sources", "speed"}
+    )
+    max_body_bytes = 20 << 20
+    pings = False
+    current_version_from = (4, 7)
+    own_headers = ("x-amzn-bedrock-",)
+
+    def price_factor(self, address: Address, model: str) -> Decimal | None:
+        found = BEDROCK_ID.fullmatch(address.model) or BEDROCK_ID.fullmatch(address.known_as)
+        if "us-gov" in address.model or address.region.startswith("us-gov"):
+            return _GOVERNMENT_PRICE
+        if version(model) < REGIONAL_PRICES_FROM:
+            return LIST_PRICE
+        if found is None:
+            return None  # An application's own profile may be global or regional.
+        return LIST_PRICE if found["profile"] == "global" else REGIONAL_PRICE
+
+
+class Bedrock(BedrockService):
+    name = "bedrock"
+    title = "Amazon Bedrock"
+    url = "https://bedrock-runtime.{region}.amazonaws.com"
+    signing_name = "bedrock"
+    cache_markers_from = (3, 7)
+    top_level_cache_from = (4, 7)
+    headers_in_body = (VERSION, BETA, USER_PROFILE)
+    small_model = "global.anthropic.claude-haiku-4-5-20251001-v1:0"
+
+    def messages_path(self, address: Address, project: str) -> str:
+        action = "invoke-with-response-stream" if address.stream else "invoke"
+        return model_path(address.model, action)
+
+    def body(self, fields: Json, headers: Mapping[str, str]) -> Json:
+        body = {name: value for name, value in fields.items() if name not in ("model", "stream")}
+        asked = headers[VERSION]
+        body["anthropic_version"] = "bedrock-2023-05-31" if asked == FIRST_VERSION else asked
+        if betas := read_betas(headers.get(BETA, "")):
+            body["anthropic_beta"] = betas
+        if USER_PROFILE in headers:
+            body["user_profile_id"] = headers[USER_PROFILE]
+        return body
+
+    def count_request(
+        self, fields: Json, headers: Mapping[str, str], address: Address, project: str
+    ) -> tuple[str, Json]:
+        # It counts only a request that it could answer, and for a model but not for its profile.
+        budget = dig(msgspec.json.decode(wire.encode(fields.get("thinking"))), "budget_tokens")
+        limit = max(_COUNTED_MAX_TOKENS, budget + 1 if isinstance(budget, int) else 0)
+        body = {"max_tokens": limit} | self.body(fields, headers)
+        body.pop("user_profile_id", None)
+        found = BEDROCK_ID.fullmatch(address.model) or BEDROCK_ID.fullmatch(address.known_as)
+        path = model_path(found["bare"] if found else address.model, "count-tokens")
+        encoded = base64.b64encode(wire.encode(body)).decode()
+        return path, {"input": {"invokeModel": {"body": encoded}}}
+
+
+def model_path(model: str, action: str) -> str:
+    return f"/model/{quote(model, safe=':')}/{action}"
