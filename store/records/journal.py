@@ -41,7 +41,8 @@ T = TypeVar("T")
 
 CONVERSATION_ERASED = "conversation_erased"
 USER_ERASED = "user_erased"
-ERASURES = (CONVERSATION_ERASED, USER_ERASED)  # The kinds of entry that are never erased.
+FILE_ERASED = "file_erased"
+ERASURES = (CONVERSATION_ERASED, USER_ERASED, FILE_ERASED)  # These entries are never erased.
 ERASED = {
     "salt": b"",
     "user": "",

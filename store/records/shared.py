@@ -129,6 +129,14 @@ def release_queries(owners: sa.Select[Any]) -> list[Query]:
     ]
 
 
+_RELEASE = release_queries(sa.select(sa.bindparam("id", type_=sa.BigInteger)))
+
+
+def release(owner: int) -> list[Write]:
+    """Drop one owner's references. `collect` has to follow."""
+    return [Write(query, {"id": owner}) for query in _RELEASE]
+
+
 async def collect(database: Database) -> bool:
     """Delete the released values that nothing refers to, and their keys. False if some must wait.
 

@@ -96,11 +96,15 @@ class SharedWriter:
         """A message with placeholders for its attachments and other very long texts."""
         parts, done = [], 0
         for start, end in _long_strings(body.raw, MIN_ATTACHMENT_BYTES):
-            text = self._text(body.raw[start:end])
-            self._attachments[text.digest] = text
-            parts += [body.raw[done:start], text.placeholder]
+            parts += [body.raw[done:start], self.attachment(body.raw[start:end])]
             done = end
         return Body(b"".join([*parts, body.raw[done:]]), body.facts) if parts else body
+
+    def attachment(self, data: bytes) -> bytes:
+        """The placeholder for any bytes, which `commit` then stores."""
+        text = self._text(data)
+        self._attachments[text.digest] = text
+        return text.placeholder
 
     async def commit(self, writes: Sequence[Write], guard: Write | None = None) -> None:
         """Commit a batch with the references that it needs, and any values that are new.

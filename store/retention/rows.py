@@ -18,8 +18,6 @@ from store.records import shared
 BATCH_ROWS = 500
 BATCH_BYTES = 1 << 20
 
-_RELEASE = shared.release_queries(sa.select(sa.bindparam("id", type_=sa.BigInteger)))
-
 
 def in_conversation(column: sa.ColumnElement[int]) -> list[Any]:
     # Here and below, the literal lets the planner choose a partial index.
@@ -39,8 +37,8 @@ def owned_by_user(model: type[SQLModel], user: str, conversation: str = "") -> l
 
 def of_conversation(conversation: int) -> list[Write]:
     """Remove a conversation's rows, except those that go in batches."""
-    queries = [*_conversation_queries(False), *_RELEASE]
-    return [Write(query, {"id": conversation}) for query in queries]
+    writes = [Write(query, {"id": conversation}) for query in _conversation_queries(False)]
+    return writes + shared.release(conversation)
 
 
 async def next_batch(database: Database, conversation: int) -> tuple[list[Write], bool]:

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 from urllib.parse import quote
 
 import anthropic
@@ -34,11 +34,17 @@ _PART_BYTES = 1 << 20
 _POOL = httpx2.Limits(max_connections=0)
 
 
+class StreamedBody(NamedTuple):
+    size: int
+    parts: AsyncIterator[bytes]
+
+
 class Outgoing(NamedTuple):
     path: str
-    body: bytes | Request | None  # Without one, it is a GET.
+    body: bytes | Request | StreamedBody | None
     headers: Mapping[str, str]
     silent_seconds: float | None = None  # In place of ONRECORD_STALL_SECONDS.
+    method: Literal["GET", "DELETE"] = "GET"  # Of a request without a body. The others are POSTs.
 
 
 class ResponseListener(Protocol):
@@ -71,17 +77,23 @@ class Upstream:
 
         Raises anthropic.APIConnectionError if there is no response.
         """
-        path, body, headers, timeout = request
+        path, body, headers, timeout, method = request
         client = await self._client(tenant)
         url = self._url + path  # The SDK takes longer to join them.
         limit = httpx2.Timeout(timeout or self.store.config.stall_seconds, connect=_CONNECT_SECONDS)
         options: anthropic.RequestOptions = {"headers": headers, "timeout": limit, "max_retries": 0}
         try:
+            if body is None and method == "DELETE":
+                return await client.delete(url, cast_to=httpx2.Response, options=options)
             if body is None:
-                return await client.get(url, cast_to=httpx2.Response, options=options)
+                return await client.get(url, cast_to=httpx2.Response, stream=True, options=options)
             size = len(body) if isinstance(body, bytes) else body.size
             options["headers"] = {**headers, "content-length": str(size)}
-            content = _in_parts(body) if size > _PART_BYTES else _whole(body)
+            content: bytes | AsyncIterator[bytes]
+            if isinstance(body, StreamedBody):
+                content = body.parts
+            else:
+                content = _in_parts(body) if size > _PART_BYTES else _whole(body)
             return await client.post(
                 url, cast_to=httpx2.Response, content=content, stream=True, options=options
             )

@@ -1,0 +1,189 @@
+"""Finding and listing a tenant's files, and putting one on record."""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Literal, cast
+
+import msgspec
+import sqlalchemy as sa
+
+from store.context import wire
+from store.context.lenient import as_text
+from store.context.wire import Json
+from store.db import Database, Stale
+from store.db.encryption import intact
+from store.db.statements import Query, Write, among, changed, columns, param, table, update
+from store.db.tables.files import FileRow, FileState, FileUse
+from store.errors import NotFound
+from store.records import clock, journal
+from store.records.callers import Caller
+from store.records.journal import TenantChange
+
+STORED, DELETED = "file_stored", "file_deleted"  # Kinds of journal entry.
+
+# `unknown`: it was sent and no answer came, so it may be there under an id that nobody has.
+UpstreamCopy = Literal["present", "deleted", "not_found", "unknown", "never_sent"]
+
+_file, _use = columns(FileRow), columns(FileUse)
+_NONE = sa.literal_column("''")  # The literal lets the planner choose a partial index.
+_FILES = sa.select(table(FileRow))
+_BY_ID = Query(_FILES.where(among(_file.file_hash, "hashes"), _file.file_hash != _NONE))
+_OWN = _FILES.where(_file.tenant == param("tenant")).order_by(_file.created_at)
+_OF_USER = Query(_OWN.where(_file.user_hash == param("user"), _file.user_hash != _NONE))
+_USED = sa.select(_use.file_hash).where(among(_use.conversation, "conversations"))
+_OF_CONVERSATIONS = Query(_OWN.where(_file.file_hash.in_(_USED), _file.file_hash != _NONE))
+_DUE = Query(_FILES.where(_file.due_at < param("now")).order_by(_file.due_at).limit(100))
+_position = sa.tuple_(*(sa.bindparam(name, type_=sa.BigInteger) for name in ("at", "key")))
+_PRESENT = Query(
+    _FILES.where(_file.tenant == param("tenant"), _file.upstream == "present")
+    .where(_file.state != FileState.ERASED, sa.tuple_(_file.created_at, _file.key_id) < _position)
+    .order_by(_file.created_at.desc(), _file.key_id.desc())
+    .limit(param("limit"))
+)
+
+
+class FileDetail(msgspec.Struct, kw_only=True):
+    """What the ledger commits to of a file."""
+
+    file_id: str = ""
+    user: str = ""
+    keep: bool = False
+    filename: str = ""
+    mime_type: str = ""
+    size_bytes: int = 0
+    sha256: str = ""
+    metadata: Json = {}  # As the model API gave it.
+
+
+class FileReport(msgspec.Struct, kw_only=True):
+    file_id: str | None  # None for an upload that the model API never answered.
+    content: Literal["on_record", "being_copied", "not_on_record", "erased"]
+    upstream: UpstreamCopy
+    created_at: datetime | None = None
+    user: str | None = None
+    filename: str | None = None
+    mime_type: str | None = None
+    size_bytes: int | None = None
+    sha256: str | None = None
+
+
+def detail(row: FileRow) -> FileDetail:
+    return msgspec.json.decode(intact(row.detail) or b"{}", type=FileDetail)
+
+
+def report(row: FileRow) -> FileReport:
+    found = FileReport(
+        file_id=row.file_id or None,
+        content="not_on_record" if row.due_at is None else "being_copied",
+        upstream=cast(UpstreamCopy, row.upstream),
+        created_at=clock.shown(row.created_at),
+        user=row.user or None,
+    )
+    if row.state == FileState.ERASED:
+        found.content = "erased"
+    elif row.state == FileState.STORED:
+        known, found.content = detail(row), "on_record"
+        found.filename, found.mime_type = known.filename, known.mime_type
+        found.size_bytes, found.sha256 = known.size_bytes, known.sha256
+    return found
+
+
+def missing(file_id: str) -> NotFound:
+    return NotFound(f"File not found: {file_id[:80]}", code="file_not_found")
+
+
+async def of_any_tenant(database: Database, file_ids: Collection[str]) -> list[FileRow]:
+    hashes = [str(database.encryption.digest(each)) for each in file_ids]
+    return await database.rows(FileRow, _BY_ID, hashes=hashes) if hashes else []
+
+
+async def find(database: Database, tenant: int, file_ids: Collection[str]) -> dict[str, FileRow]:
+    """Those of these files that are the tenant's, by id."""
+    rows = await of_any_tenant(database, file_ids)
+    return {row.file_id: row for row in rows if row.tenant == tenant}
+
+
+async def get(database: Database, tenant: int, file_id: str) -> FileRow:
+    if row := (await find(database, tenant, [file_id])).get(file_id):
+        return row
+    raise missing(file_id)
+
+
+async def of_user(database: Database, tenant: int, user: str) -> list[FileRow]:
+    """The files that a user owns, oldest first."""
+    return await database.rows(FileRow, _OF_USER, tenant=tenant, user=user)
+
+
+async def of_conversations(
+    database: Database, tenant: int, conversations: Iterable[int]
+) -> list[FileRow]:
+    """The files that these conversations refer to, or did until they were erased."""
+    scope = {"tenant": tenant, "conversations": list(conversations)}
+    return await database.rows(FileRow, _OF_CONVERSATIONS, **scope)
+
+
+async def present(
+    database: Database, tenant: int, after: FileRow | None, limit: int
+) -> list[FileRow]:
+    """The files that the model API still has, newest first."""
+    at, key = (after.created_at, after.key_id) if after else (2**63 - 1, 0)
+    return await database.rows(FileRow, _PRESENT, tenant=tenant, at=at, key=key, limit=limit)
+
+
+async def due(database: Database) -> list[FileRow]:
+    return await database.rows(FileRow, _DUE, now=clock.now())
+
+
+def moved(before: FileRow, after: FileRow) -> Write:
+    """A guard that changes a row unless its state has changed, as it does at erasure."""
+    return update(before, after, expect=("state",))
+
+
+async def put_on_record(
+    database: Database, caller: Caller, row: FileRow, metadata: Json
+) -> FileRow | None:
+    """Commit to a file whose bytes are all stored. None if it has been erased meanwhile.
+
+    `metadata` is the model API's, or empty if that gave no answer.
+    """
+    known, file_id = detail(row), as_text(metadata.get("id"))
+    known.file_id, known.metadata = file_id, metadata
+    known.filename = as_text(metadata.get("filename")) or known.filename
+    known.mime_type = as_text(metadata.get("mime_type")) or known.mime_type
+
+    async def work(change: TenantChange) -> FileRow | None:
+        # An erasure moves the tenant's chain, so none can land between this read and the commit.
+        before = await database.get(FileRow, key_id=row.key_id)
+        if before is None or before.state == FileState.ERASED:
+            return None
+        if before.state == FileState.STORED:
+            return before if before.file_id == file_id else None
+        entry = change.record(STORED, msgspec.to_builtins(known))
+        after = changed(row, state=FileState.STORED, seq=entry.seq, due_at=None, file_id=file_id)
+        after.detail, after.upstream = wire.encode(known), "present" if file_id else "unknown"
+        change.writes.append(update(before, after))
+        return after
+
+    return await journal.change_tenant(database, caller, row.tenant, work)
+
+
+async def note_gone(database: Database, caller: Caller, row: FileRow, how: UpstreamCopy) -> None:
+    """Record that the model API no longer has a file. What is on record of it stays."""
+
+    async def work(change: TenantChange) -> None:
+        before = await database.get(FileRow, key_id=row.key_id)
+        if before and before.upstream == "present":
+            change.record(DELETED, {"id": row.file_id, "status": how})
+            change.writes.append(update(before, changed(before, upstream=how, due_at=None)))
+
+    await journal.change_tenant(database, caller, row.tenant, work)
+
+
+async def postpone(database: Database, row: FileRow, seconds: float) -> FileRow | None:
+    """Take a file that is due, so that other workers leave it. None if one of them came first."""
+    later = changed(row, due_at=clock.after(seconds, clock.now()))
+    try:
+        await database.commit([], update(row, later, expect=("state", "due_at")))
+    except Stale:
+        return None
+    return later

@@ -1,0 +1,99 @@
+"""Which conversation refers to which file, and whether it may.
+
+An id that no tenant has on record was uploaded directly, and passes. Nothing here reads or writes
+a row unless a message holds a file id.
+"""
+
+from collections.abc import Collection, Iterable
+
+import sqlalchemy as sa
+
+from store.context import file_ids
+from store.context.blocks import HAS_REMOTE
+from store.context.headers import WORKSPACE
+from store.context.message import Body, Message
+from store.context.requests.request import Request
+from store.db import Database, encryption
+from store.db.statements import Query, Write, columns, insert, insert_missing, new, param
+from store.db.tables.files import FileRow, FileState, FileUse
+from store.files import files
+from store.records import ids
+from store.records.change import Change
+
+_use = columns(FileUse)
+_NOTED = Query(sa.select(_use.file_hash).where(_use.conversation == param("conversation")))
+
+
+class _Uses:
+    def __init__(self) -> None:
+        self.file_ids: set[str] = set()
+
+    def writes(self, change: Change) -> list[Write]:
+        uses = (new(FileUse, conversation=change.id, file_hash=each) for each in self.file_ids)
+        return list(map(insert_missing, uses))
+
+
+def note(change: Change, messages: Iterable[Body | Message]) -> None:
+    """Note the files that messages refer to, as they join a conversation."""
+    if found := _ids(messages):
+        change.part(_Uses).file_ids |= found
+
+
+async def check(database: Database, tenant: int, named: Collection[str]) -> None:
+    """Raise NotFound for another tenant's file, or an erased one that the API still has."""
+    rows = await files.of_any_tenant(database, named)
+    own = {
+        row.file_id
+        for row in rows
+        if row.tenant == tenant and (row.state, row.upstream) != (FileState.ERASED, "present")
+    }
+    if refused := {row.file_id for row in rows} - own:
+        raise files.missing(min(refused))
+
+
+async def check_messages(change: Change, messages: Iterable[Body]) -> None:
+    if named := _ids(messages):
+        await check(change.database, change.row.tenant, named)
+
+
+async def check_request(change: Change, request: Request) -> None:
+    """Check all that a call is about to send, since a history can also be imported or rewritten."""
+    if "unreadable_messages" in request.recipe.adjustments:
+        named = file_ids.in_bytes(request.body())
+    elif HAS_REMOTE in request.outline.last_opaque:
+        named = file_ids.in_requested(request.raws)
+    else:
+        return
+    if named:
+        database = change.database
+        await check(database, change.row.tenant, named)
+        noted = {each for (each,) in await database.fetch(_NOTED, conversation=change.id)}
+        fresh = {each for each in named if database.encryption.digest(each) not in noted}
+        change.part(_Uses).file_ids |= fresh
+
+
+async def claim_outputs(change: Change, reply: Body, request: Request) -> None:
+    """Give the files that the API's tools created to the conversation's tenant and user."""
+    found = file_ids.in_message(reply.raw, reply.facts)
+    if not (made := {each.file_id for each in found if each.role == "output"}):
+        return
+    change.part(_Uses).file_ids |= made
+    known = {row.file_id for row in await files.of_any_tenant(change.database, made)}
+    for file_id in made - known:
+        row = new(
+            FileRow,
+            key_id=ids.random_id(),
+            tenant=change.row.tenant,
+            created_at=change.now,
+            due_at=change.now,
+            state=FileState.CREATED,
+            upstream="present",
+            workspace=request.recipe.all_headers().get(WORKSPACE, ""),
+            file_id=file_id,
+            user=change.row.user,
+        )
+        change.writes += [encryption.new_key(row.key_id), insert(row)]
+
+
+def _ids(messages: Iterable[Body | Message]) -> set[str]:
+    return {found.file_id for m in messages for found in file_ids.in_message(m.raw, m.facts)}

@@ -1,0 +1,188 @@
+"""What OnRecord itself asks of the Files API: uploading, copying a tool's output, and deleting."""
+
+import logging
+import secrets
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
+from typing import NamedTuple
+from urllib.parse import quote
+
+import anthropic
+import httpx2
+
+from store.context import wire
+from store.context.headers import API_VERSION, VERSION, WORKSPACE
+from store.context.lenient import as_text
+from store.context.wire import Json
+from store.db.statements import changed, update
+from store.db.tables.files import FileRow, FileState
+from store.errors import InvalidInput, OnRecordError, UpstreamError
+from store.files import content, files
+from store.files.content import FileWriter
+from store.records import clock
+from store.records.callers import WORKER, Caller
+from store.upstream.client import Outgoing, StreamedBody, Upstream
+
+logger = logging.getLogger("onrecord.files")
+
+FILES = "/v1/files"
+RETRY_SECONDS = 60
+_SHORT_SECONDS = 10
+_UNANSWERED = (502, 504)  # A proxy's statuses, which do not say what the API did.
+
+
+class UploadForm(NamedTuple):
+    """An upload without the file's bytes. A head is a part's header lines."""
+
+    fields: Sequence[tuple[bytes, bytes]]  # Each other part's head and value.
+    head: bytes
+    filename: str
+    mime_type: str
+
+
+def path_of(file_id: str) -> str:
+    return f"{FILES}/{quote(file_id, safe='')}"
+
+
+async def upload(
+    upstream: Upstream, caller: Caller, writer: FileWriter, form: UploadForm, request: Outgoing
+) -> tuple[httpx2.Response, bytes]:
+    """Send a stored upload to the model API, and record its answer before giving it."""
+    store, database = upstream.store, upstream.store.database
+    row = await writer.finish(form.filename, form.mime_type)
+    deadline = clock.after(store.config.gateway_deadline_seconds, clock.now())
+    row = changed(row, state=FileState.SENDING, upstream="unknown", due_at=deadline)
+    await writer.move(row)
+    boundary = secrets.token_hex(16).encode()
+    opening = b"".join(b"--%b\r\n%b\r\n%b\r\n" % (boundary, *each) for each in form.fields)
+    opening += b"--%b\r\n%b\r\n" % (boundary, form.head)
+    closing = b"\r\n--%b--\r\n" % boundary
+    is_sent = False
+
+    async def parts() -> AsyncIterator[bytes]:
+        nonlocal is_sent
+        yield opening
+        async for part in content.read(database, row):
+            yield part
+        is_sent = True
+        yield closing
+
+    kind = {"content-type": f"multipart/form-data; boundary={boundary.decode()}"}
+    body = StreamedBody(len(opening) + writer.size + len(closing), parts())
+    try:
+        with faults():
+            sending = request._replace(body=body, headers={**request.headers, **kind})
+            response = await upstream.open(caller.tenant, sending)
+            answer = await response.aread()
+            metadata = _metadata(answer) if response.is_success else {}
+    except OnRecordError:
+        if is_sent:
+            await files.put_on_record(database, caller, row, {})
+        else:
+            await content.discard(database, row)
+        raise
+    if not metadata and response.status_code not in _UNANSWERED:
+        await content.discard(database, row)
+    elif not await files.put_on_record(database, caller, row, metadata) and metadata:
+        await _delete_late(upstream, row, metadata["id"])
+        raise content.erased_meanwhile()
+    return response, answer
+
+
+async def describe(upstream: Upstream, row: FileRow) -> Json | None:
+    """The model API's metadata of a file. None if it has no such file."""
+    with faults():
+        response = await upstream.open(row.tenant, _about(row))
+        answer = await response.aread()
+        return _metadata(answer) if _exists(response) else None
+
+
+async def copy(upstream: Upstream, row: FileRow) -> None:
+    """Put a file that a tool created on record."""
+    database = upstream.store.database
+    if (metadata := await describe(upstream, row)) is None:
+        await files.note_gone(database, WORKER, row, "not_found")
+        return
+    if metadata.get("downloadable") is False:
+        await database.commit([update(row, changed(row, due_at=None))])
+        return
+    writer = FileWriter(upstream.store, row)
+    with faults():
+        request = _about(row)._replace(path=f"{path_of(row.file_id)}/content")
+        async with aclosing(await upstream.open(row.tenant, request)) as response:
+            if not _exists(response):
+                await files.note_gone(database, WORKER, row, "not_found")
+                return
+            async for chunk in response.aiter_bytes():
+                await writer.write(chunk)
+    if writer.size != metadata.get("size_bytes", writer.size):
+        raise UpstreamError("The model API sent only a part of a file.")
+    await files.put_on_record(database, WORKER, await writer.finish(), metadata)
+
+
+async def delete(upstream: Upstream, row: FileRow) -> None:
+    """Delete an erased file from the model API. Raises UpstreamError if that is still to do."""
+    with faults():
+        request = _about(row)._replace(method="DELETE", silent_seconds=_SHORT_SECONDS)
+        async with aclosing(await upstream.open(row.tenant, request)) as response:
+            how: files.UpstreamCopy = "deleted" if _exists(response) else "not_found"
+    await files.note_gone(upstream.store.database, WORKER, row, how)
+
+
+async def attend_to_due(upstream: Upstream) -> None:
+    """Copy what tools created, delete what was erased, and close the uploads of lost processes."""
+    database = upstream.store.database
+    for found in await files.due(database):
+        if (row := await files.postpone(database, found, RETRY_SECONDS)) is None:
+            continue
+        try:
+            match row.state:
+                case FileState.RECEIVING:
+                    await content.discard(database, row)
+                case FileState.SENDING:
+                    await files.put_on_record(database, WORKER, row, {})
+                case FileState.CREATED:
+                    await copy(upstream, row)
+                case FileState.ERASED:
+                    await delete(upstream, row)
+        except OnRecordError as error:
+            logger.warning("The file %s has to wait: %s", row.file_id, error)
+
+
+@contextmanager
+def faults() -> Iterator[None]:
+    try:
+        yield
+    except (anthropic.APIError, httpx2.HTTPError) as error:
+        raise UpstreamError(f"The Files API gave no usable answer: {error}") from None
+
+
+async def _delete_late(upstream: Upstream, sent: FileRow, file_id: str) -> None:
+    """Delete a file whose id arrived after it was erased or given up."""
+    database = upstream.store.database
+    (row,) = await database.find(FileRow, key_id=sent.key_id)
+    named = changed(row, file_id=file_id, upstream="present", due_at=clock.now())
+    if row.state == FileState.ERASED:
+        await database.commit([update(row, named)])  # So that a worker goes on trying.
+    await delete(upstream, named)
+
+
+def _about(row: FileRow) -> Outgoing:
+    headers: Mapping[str, str] = {WORKSPACE: row.workspace} if row.workspace else {}
+    return Outgoing(path_of(row.file_id), None, {VERSION: API_VERSION, **headers})
+
+
+def _exists(response: httpx2.Response) -> bool:
+    if response.is_success or response.status_code in (404, 410):
+        return response.is_success
+    raise UpstreamError(f"The Files API answered {response.status_code}.")
+
+
+def _metadata(answer: bytes) -> Json:
+    try:
+        metadata = wire.decode_object(answer, "response")
+    except InvalidInput:
+        metadata = {}
+    if not as_text(metadata.get("id")):
+        raise UpstreamError("The Files API's answer holds no file id.")
+    return metadata
