@@ -18,6 +18,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from store.access import policy_changes
 from store.context.wire import Json
 from store.db import Database
 from store.db.statements import GUARDED, Query, Write, among, columns, param, table
@@ -175,6 +176,17 @@ async def page(store: Store, caller: Caller, query: LogQuery) -> Page[LogEntry]:
     return Page([_report(row, counts.get(row.seq, 0)) for row in shown], next_page)
 
 
+def shown_detail(row: JournalEntry) -> Any:
+    """An entry's detail for a reader: an erasure's lists are counted, a policy change worded."""
+    detail = msgspec.json.decode(row.detail)
+    if row.kind in journal.ERASURES:
+        detail["entries"] = len(detail["entries"])
+        detail.pop("outcome", None)  # Its receipt shows that.
+    elif row.kind == policy_changes.KIND and detail:
+        detail["changes"] = policy_changes.describe(detail["before"], detail["policy"])
+    return detail
+
+
 def touching_conversation(tenant: int, conversation: int) -> sa.ColumnElement[bool]:
     """The entries that name the conversation or disclosed it."""
     touching = _touching(tenant, [sa.literal(conversation, sa.BigInteger)])
@@ -266,10 +278,8 @@ def _record_access(
 
 
 def _report(row: JournalEntry, disclosed: int) -> LogEntry:
-    detail = msgspec.json.decode(row.detail)
-    if row.kind in journal.ERASURES:
-        detail["entries"] = len(detail["entries"])
-    elif detail:
+    detail = shown_detail(row)
+    if detail:
         detail.pop(DISCLOSED, None)
     conversation = ids.conversation_id(row.conversation) if row.conversation else None
     at, user = clock.shown(row.at), row.user or None

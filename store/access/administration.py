@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from store.access import policy_changes
 from store.config import check_upstream_key
 from store.context import wire
 from store.context.wire import Json
@@ -24,6 +25,7 @@ class TenantReport(msgspec.Struct):
     policy: Policy
     has_upstream_key: bool
     created_at: datetime
+    expiry_waits_until: datetime | None  # When a new or shorter period starts to erase.
 
 
 class UserLimitsReport(msgspec.Struct):
@@ -35,7 +37,11 @@ class UserLimitsReport(msgspec.Struct):
 async def report(store: Store, caller: Caller) -> TenantReport:
     (row,) = await store.database.find(Tenant, id=caller.tenant)
     policy = wire.decode(row.policy, Policy)
-    return TenantReport(row.name, policy, bool(row.upstream_key), clock.shown(row.created_at))
+    waiting = await policy_changes.waiting_period(store.database, row.id, policy.retention)
+    until = clock.shown(waiting.until) if waiting else None
+    return TenantReport(
+        row.name, policy, bool(row.upstream_key), clock.shown(row.created_at), until
+    )
 
 
 async def configure(
@@ -50,7 +56,7 @@ async def configure(
         after = wire.decode(wire.encode(merged), Policy, "policy")
         if after != before:
             change.row.policy = wire.encode(after)
-            change.record("policy_changed", {"before": before, "policy": after})
+            change.record(policy_changes.KIND, {"before": before, "policy": after})
         if upstream_key is not UNSET and (sealed or change.row.upstream_key):
             change.row.upstream_key, change.row.no_binding_report_until = sealed, None
             change.record("upstream_key_set" if sealed else "upstream_key_removed", {})

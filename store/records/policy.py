@@ -38,6 +38,13 @@ class Retention(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     minimum_days: Days | None = None
     expire_after_days: Days | None = None
 
+    @property
+    def erases_after_days(self) -> int | None:
+        """How long an idle conversation lasts, since the minimum wins over expiry."""
+        if self.expire_after_days is None:
+            return None
+        return max(self.expire_after_days, self.minimum_days or 0)
+
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     limits: Limits = Limits()

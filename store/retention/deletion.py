@@ -40,6 +40,7 @@ from store.records.journal import TenantChange
 from store.records.store import Store
 from store.retention import holds, obstacles, rows
 from store.retention.obstacles import Kept
+from store.retention.receipts import Outcome
 from store.usage.tallies import Tallies
 
 logger = logging.getLogger("onrecord.erasure")
@@ -86,7 +87,13 @@ _ERASE_ENTRIES = (
 
 
 async def delete_conversation(
-    store: Store, caller: Caller, row: Conversation, reason: str, *, if_expired: bool = False
+    store: Store,
+    caller: Caller,
+    row: Conversation,
+    reason: str,
+    *,
+    if_expired: bool = False,
+    if_unchanged: bool = False,
 ) -> JournalEntry | Kept | None:
     """Erase a conversation unless something keeps it. None if it is erased, or has not expired."""
     # Erasure is safe to repeat as it is, and a record of the request would be content.
@@ -95,6 +102,8 @@ async def delete_conversation(
     async def work(change: Change) -> JournalEntry | Kept | None:
         if change.row.erased_at is not None:
             return None
+        if if_unchanged and (change.row.messages, change.row.calls) != (row.messages, row.calls):
+            return Kept(change.public_id, "changed_meanwhile", [], None)
         counted = await _counted_calls(change)
         totals = await store.database.find(
             ConversationTally, tenant=row.tenant, conversation=row.id
@@ -105,7 +114,7 @@ async def delete_conversation(
         tenant = await writer.begin(caller)
         if kept := await obstacles.for_conversation(store.database, tenant.row, change.row):
             return kept
-        if if_expired and not _has_expired(change, tenant):
+        if if_expired and not await _has_expired(change, tenant):
             return None
         entries = await store.database.fetch(_ENTRIES_OF_CONVERSATION, id=row.id, tenant=row.tenant)
         detail = {"reason": reason, "expired": if_expired, "entries": sorted(e[0] for e in entries)}
@@ -133,12 +142,19 @@ async def delete_conversation(
 
 
 async def delete_user_data(
-    database: Database, caller: Caller, user: str, reason: str, *, access_log_only: bool
+    database: Database,
+    caller: Caller,
+    user: str,
+    reason: str,
+    outcome: Outcome,
+    *,
+    access_log_only: bool,
 ) -> JournalEntry | Kept:
     """Erase what a user has outside conversations, unless it is held.
 
     A conversation that stays still needs the user's rows, such as the folder that its memory files
     are in. Then `access_log_only` erases just the log's entries, search terms among them.
+    The erasure's own entry keeps `outcome`, from which its receipt can be given again.
     """
 
     async def work(change: TenantChange) -> JournalEntry | Kept:
@@ -151,7 +167,7 @@ async def delete_user_data(
         entries = sorted(
             seq for seq, kind in found if not (access_log_only and kind in holds.KINDS)
         )
-        detail = {"reason": reason, "rows": counts, "entries": entries}
+        detail = {"reason": reason, "rows": counts, "entries": entries, "outcome": outcome}
         entry = _record(change, journal.USER_ERASED, detail)
         change.writes.append(insert(new(Sweep, tenant=entry.tenant, seq=entry.seq)))
         change.writes += [] if access_log_only else rows.of_user(caller.tenant, user)
@@ -171,8 +187,9 @@ def _logging_failure() -> Iterator[None]:
         raise
 
 
-def _has_expired(change: Change, tenant: TenantChange) -> bool:
-    cutoff = obstacles.expiry_cutoff(obstacles.rules(tenant.row))
+async def _has_expired(change: Change, tenant: TenantChange) -> bool:
+    rules = obstacles.rules(tenant.row)
+    cutoff = await obstacles.expiry_cutoff(change.database, tenant.row.id, rules)
     return cutoff is not None and change.row.updated_at < cutoff and not change.open_runs
 
 

@@ -1,25 +1,27 @@
 """Erasing a conversation or a user on request. Each is safe to repeat, and a repeat resumes."""
 
+import copy
+import re
 from collections import Counter
 
 import msgspec
 import sqlalchemy as sa
 
 from store.access import access_log
-from store.db.statements import Query, columns, table
+from store.access.access_log import Word
+from store.db.statements import Query, table
 from store.db.tables.access import UserToken
 from store.db.tables.conversations import Conversation
-from store.db.tables.ledger import JournalEntry
 from store.db.tables.retention import Sweep
 from store.db.tables.tenants import Tenant
-from store.errors import Corrupt, InvalidInput, NotFound
-from store.records import clock, ids, journal, tenants
+from store.errors import InvalidInput
+from store.records import clock, ids, tenants
 from store.records.callers import Caller, User
 from store.records.store import Store
-from store.retention import cleanup, deletion, obstacles, receipts, unknown_users
+from store.retention import cleanup, deletion, obstacles, receipts, stored_receipts, unknown_users
 from store.retention.holds import Reason
 from store.retention.obstacles import Kept
-from store.retention.receipts import Receipt
+from store.retention.receipts import Outcome, Receipt
 from store.retention.rows import count_of_user
 
 _ROUNDS = 3
@@ -28,6 +30,7 @@ _ROUNDS = 3
 class Erasure(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     reason: Reason
     dry_run: bool = False
+    preview: Word | None = None  # A dry run's. If anything has changed since, nothing is erased.
 
 
 class UserErasure(Erasure, kw_only=True):
@@ -35,71 +38,70 @@ class UserErasure(Erasure, kw_only=True):
 
 
 async def erase_conversation(
-    store: Store, caller: Caller, conversation: int, reason: str, dry_run: bool = False
+    store: Store,
+    caller: Caller,
+    conversation: int,
+    reason: str,
+    dry_run: bool = False,
+    preview: str | None = None,
 ) -> Receipt:
     """Erase one conversation. Raises Conflict if it must stay; a dry run's receipt says why."""
-    draft = _draft(caller, reason, dry_run)
     row = (await store.read(caller, conversation, erased_too=True)).row
+    draft = _draft(caller, reason, dry_run, row.user)
     if row.user and await count_of_user(store.database, row.tenant, row.user):
         draft.may_remain.append(receipts.USER_DATA)
+    rows = [row] if row.erased_at is None else []
     if dry_run:
-        erased = await _dry_run(store, caller, [row], draft) if row.erased_at is None else []
-        return await receipts.finish(store, draft, erased)
-    outcome = await deletion.delete_conversation(store, caller, row, reason)
+        found = await _dry_run(store, caller, draft, rows)
+        await _log_refusal(store, caller, found, conversation=conversation)
+        return found
+    if preview and rows:
+        await _check_preview(store, caller, draft, rows, preview)
+    outcome = await deletion.delete_conversation(
+        store, caller, row, draft.reason, if_unchanged=bool(preview)
+    )
     if isinstance(outcome, Kept):
         raise outcome.refusal()
-    final = await receipt(store, caller, conversation)
+    final = await stored_receipts.of_conversation(store, caller, conversation)
     final.may_remain[:0] = draft.may_remain
     return final
 
 
-async def receipt(store: Store, caller: Caller, conversation: int) -> Receipt:
-    """The receipt of an erased conversation, after another try at whatever was left pending."""
-    row = (await store.read(caller, conversation, erased_too=True)).row
-    name = ids.conversation_id(conversation)
-    if row.erased_at is None:
-        raise NotFound(f"Conversation {name} has not been erased, so it has no receipt.")
-    statement = sa.select(table(JournalEntry)).where(
-        access_log.about_conversation(conversation),
-        columns(JournalEntry).kind == journal.CONVERSATION_ERASED,
-    )
-    entries = await store.database.rows(JournalEntry, Query(statement))
-    if not entries:
-        raise Corrupt(f"The erasure of {name} is not in the ledger. Run `onrecord verify`.")
-    entry = entries[0]
-    reason, at = msgspec.json.decode(entry.detail)["reason"], clock.shown(entry.at)
-    draft = Receipt(dry_run=False, reason=reason, at=at, actor=entry.actor, ledger_seq=entry.seq)
-    if sweeps := await store.database.find(Sweep, tenant=row.tenant, seq=entry.seq):
-        draft.pending = await cleanup.sweep(store, sweeps)
-    return await receipts.finish(store, draft, [row])
-
-
 async def erase_user(
-    store: Store, caller: Caller, user: str, reason: str, dry_run: bool = False
+    store: Store,
+    caller: Caller,
+    user: str,
+    reason: str,
+    dry_run: bool = False,
+    preview: str | None = None,
 ) -> Receipt:
     """Erase all of a user's data that is not held or retained, hidden conversations included.
 
     Conversations go one commit at a time, and the rest last. Until a conversation goes it still
     names its user, so after an interruption the same request finds what is left. Conversations
-    that start meanwhile get a further round, and after the last they are reported as kept.
+    that start meanwhile get a further round, unless there was a `preview`, which did not show
+    them. After the last round they are reported as kept.
     """
-    draft = _draft(caller, reason, dry_run)
+    draft = _draft(caller, reason, dry_run, user)
     database = store.database
     draft.nothing_on_record = bool(await unknown_users.unknown(database, caller.tenant, [user]))
     rows = await _remaining(store, caller, user, draft)
-    erased: list[Conversation] = []
     if dry_run:
-        erased = await _dry_run(store, caller, rows, draft)
-        (tenant,) = await database.find(Tenant, id=caller.tenant)
-        obstacle = await obstacles.for_user_data(database, tenant, user)
-        _add_user_data(draft, await count_of_user(database, tenant.id, user), obstacle)
-        return await receipts.finish(store, draft, erased)
-    for _ in range(_ROUNDS):
-        erased += await _erase_round(store, caller, user, rows, draft)
+        found = await _dry_run(store, caller, draft, rows, user)
+        await _log_refusal(store, caller, found, user=user)
+        return found
+    if preview:
+        await _check_preview(store, caller, draft, rows, preview, user)
+    erased: list[Conversation] = []
+    for _ in range(1 if preview else _ROUNDS):
+        erased += await _erase_round(store, caller, draft, rows, if_unchanged=bool(preview))
+        is_stored = await _erase_user_data(store, caller, user, draft, erased)
         if not (rows := await _remaining(store, caller, user, draft)):
             break
         draft.nothing_on_record = False
     draft.kept += [Kept(ids.conversation_id(row.id), "started_meanwhile", [], None) for row in rows]
+    if (erased or draft.ledger_seq) and (rows or not is_stored):
+        await stored_receipts.add(store, caller, draft, erased)
     return await receipts.finish(store, draft, erased)
 
 
@@ -114,18 +116,33 @@ async def _remaining(store: Store, caller: Caller, user: str, draft: Receipt) ->
 
 
 async def _erase_round(
-    store: Store, caller: Caller, user: str, rows: list[Conversation], draft: Receipt
+    store: Store, caller: Caller, draft: Receipt, rows: list[Conversation], *, if_unchanged: bool
 ) -> list[Conversation]:
-    """Erase these conversations, then the user's other data. Gives the conversations that went."""
-    database = store.database
-    outcomes = {
-        row.id: await deletion.delete_conversation(store, caller, row, draft.reason) for row in rows
-    }
+    """Erase these conversations, and give those that went. The others are added as kept."""
+    erased = []
     draft.kept = [each for each in draft.kept if each.conversation_id]
-    draft.kept += [each for each in outcomes.values() if isinstance(each, Kept)]
+    for row in rows:
+        outcome = await deletion.delete_conversation(
+            store, caller, row, draft.reason, if_unchanged=if_unchanged
+        )
+        if isinstance(outcome, Kept):
+            draft.kept.append(outcome)
+        else:
+            erased.append(row)
+    return erased
+
+
+async def _erase_user_data(
+    store: Store, caller: Caller, user: str, draft: Receipt, erased: list[Conversation]
+) -> bool:
+    """Erase what the user has outside conversations, and store the receipt. False if it is held."""
+    database, is_partial = store.database, bool(draft.kept)
     other_rows = await count_of_user(database, caller.tenant, user)
+    expected = copy.deepcopy(draft)
+    _add_user_data(expected, other_rows, None)
+    outcome = Outcome.of(expected, erased)
     last = await deletion.delete_user_data(
-        database, caller, user, draft.reason, access_log_only=bool(draft.kept)
+        database, caller, user, draft.reason, outcome, access_log_only=is_partial
     )
     if not isinstance(last, Kept):
         draft.at, draft.ledger_seq = clock.shown(last.at), last.seq
@@ -134,7 +151,7 @@ async def _erase_round(
     _add_user_data(draft, other_rows, last if isinstance(last, Kept) else None)
     if not draft.kept and table(UserToken).name in other_rows:
         await tenants.wait_for_cache_expiry()
-    return [row for row in rows if not isinstance(outcomes[row.id], Kept)]
+    return not isinstance(last, Kept)
 
 
 def _add_user_data(draft: Receipt, rows: dict[str, int], obstacle: Kept | None) -> None:
@@ -147,18 +164,58 @@ def _add_user_data(draft: Receipt, rows: dict[str, int], obstacle: Kept | None) 
 
 
 async def _dry_run(
-    store: Store, caller: Caller, rows: list[Conversation], draft: Receipt
-) -> list[Conversation]:
-    """The conversations that would be erased. The others are added to the receipt as kept."""
-    if not rows:
-        return []
-    (tenant,) = await store.database.find(Tenant, id=rows[0].tenant)
-    found = [await obstacles.for_conversation(store.database, tenant, row) for row in rows]
-    draft.kept += filter(None, found)
-    return [row for row, kept in zip(rows, found, strict=True) if kept is None]
+    store: Store, caller: Caller, draft: Receipt, rows: list[Conversation], user: str = ""
+) -> Receipt:
+    """What erasing these conversations would do, with the other data of any `user`."""
+    database, draft, erased = store.database, copy.deepcopy(draft), []
+    if rows or user:
+        (tenant,) = await database.find(Tenant, id=rows[0].tenant if rows else caller.tenant)
+        for row in rows:
+            if kept := await obstacles.for_conversation(database, tenant, row):
+                draft.kept.append(kept)
+            else:
+                erased.append(row)
+        if user:
+            obstacle = await obstacles.for_user_data(database, tenant, user)
+            _add_user_data(draft, await count_of_user(database, tenant.id, user), obstacle)
+    found = await receipts.finish(store, draft, erased)
+    shown = [user, found.erased, found.user_data, [each.conversation_id for each in found.kept]]
+    found.preview = store.keys.authenticate(b"erasure\n" + msgspec.json.encode(shown))[:16].hex()
+    return found
 
 
-def _draft(caller: Caller, reason: str, dry_run: bool) -> Receipt:
+async def _check_preview(
+    store: Store,
+    caller: Caller,
+    draft: Receipt,
+    rows: list[Conversation],
+    preview: str,
+    user: str = "",
+) -> None:
+    found = await _dry_run(store, caller, draft, rows, user)
+    if found.kept and not (user or found.erased):
+        raise found.kept[0].refusal()
+    if found.preview != preview:
+        raise obstacles.preview_changed()
+
+
+async def _log_refusal(
+    store: Store, caller: Caller, found: Receipt, *, conversation: int = 0, user: str = ""
+) -> None:
+    """Log a preview that met an obstacle. The console then offers no erasure to be refused."""
+    if found.kept:
+        detail = {"request": "preview_erasure", "code": found.kept[0].why}
+        await access_log.record(
+            store, caller, "refusal", detail, conversation=conversation, user=user
+        )
+
+
+def _draft(caller: Caller, reason: str, dry_run: bool, user: str) -> Receipt:
     if not reason.strip():
         raise InvalidInput("reason: must say why, such as the number of the request.")
+    # The reason is kept for good. A number or a very short id is more likely something else.
+    if len(user) > 2 and not user.isdigit():
+        reason = re.sub(
+            rf"(?<![\w-]){re.escape(user)}(?![\w-])", "[user]", reason, flags=re.IGNORECASE
+        )
     return Receipt(dry_run=dry_run, reason=reason, at=clock.shown(clock.now()), actor=caller.actor)

@@ -61,7 +61,8 @@ async def expire(store: Store) -> int:
     """Erase what has expired in every tenant, and give the number of conversations."""
     count = 0
     for tenant in await store.tenants.all():
-        if (cutoff := obstacles.expiry_cutoff(tenant.policy.retention)) is not None:
+        cutoff = await obstacles.expiry_cutoff(store.database, tenant.id, tenant.policy.retention)
+        if cutoff is not None:
             count += await _expire_tenant(store, tenant.id, cutoff)
     if count:
         await cleanup.sweep_waiting(store)

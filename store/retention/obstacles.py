@@ -9,6 +9,7 @@ from typing import Literal
 
 import msgspec
 
+from store.access import policy_changes
 from store.db import Database
 from store.db.tables.conversations import Call, Conversation, SettingsVersion
 from store.db.tables.retention import Hold
@@ -28,7 +29,7 @@ class Kept(msgspec.Struct):
     """Something that an erasure has to leave in place."""
 
     conversation_id: str | None  # None for a user's data outside conversations.
-    why: Literal["legal_hold", "minimum_retention", "started_meanwhile"]
+    why: Literal["legal_hold", "minimum_retention", "started_meanwhile", "changed_meanwhile"]
     holds: list[NamedHold]
     until: datetime | None  # When minimum retention ends, if it has not.
 
@@ -36,14 +37,26 @@ class Kept(msgspec.Struct):
         subject = self.conversation_id or "The user's data outside conversations"
         if self.why == "started_meanwhile":
             return f"{subject} began during the erasure. Stop the user's traffic, and erase again."
+        if self.why == "changed_meanwhile":
+            return f"{subject} has grown since the preview. Preview the erasure again."
         if self.holds:
             names = ", ".join(f"{hold.name!r} ({hold.id})" for hold in self.holds)
             return f"{subject} is under legal hold: {names}."
         return f"{subject} is under minimum retention until {self.until:%Y-%m-%d %H:%M} UTC."
 
     def refusal(self) -> Conflict:
+        if self.why == "changed_meanwhile":
+            return preview_changed()
         way_out = "Release each hold first." if self.holds else "Erase it after that."
         return Conflict(f"{self.explained()} Nothing was erased. {way_out}", code=self.why)
+
+
+def preview_changed() -> Conflict:
+    return Conflict(
+        "What would be erased has changed since the preview, so nothing was erased. Look at the new"
+        " preview, and confirm that.",
+        code="preview_changed",
+    )
 
 
 def rules(tenant: Tenant) -> Retention:
@@ -62,11 +75,13 @@ async def for_user_data(database: Database, tenant: Tenant, user: str) -> Kept |
     return _kept(None, await holds.covering(database, tenant.id, user), None)
 
 
-def expiry_cutoff(retention: Retention) -> int | None:
+async def expiry_cutoff(database: Database, tenant: int, retention: Retention) -> int | None:
     """The time before which a conversation's last change makes it expired, or None for never."""
-    if retention.expire_after_days is None:
+    if retention.erases_after_days is None:
         return None
-    return clock.now() - max(retention.expire_after_days, retention.minimum_days or 0) * clock.DAY
+    waiting = await policy_changes.waiting_period(database, tenant, retention)
+    days = (waiting.earlier if waiting else retention).erases_after_days
+    return None if days is None else clock.now() - days * clock.DAY
 
 
 async def _last_recorded(database: Database, row: Conversation) -> int:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from store.db import Database
 from store.db.statements import Query, among, columns
@@ -59,7 +60,9 @@ class Fork(msgspec.Struct):
 class Receipt(msgspec.Struct, kw_only=True):
     """What an erasure removed and what it kept. With `dry_run`, what it would do now."""
 
+    id: str | None = None  # None if nothing was done.
     dry_run: bool
+    preview: str | None = None  # Of a dry run. Send it back to erase exactly this, or nothing.
     complete: bool = False  # Nothing was kept, and nothing is pending.
     nothing_on_record: bool = False  # The user had nothing to erase, so the id may be wrong.
     reason: str
@@ -74,6 +77,28 @@ class Receipt(msgspec.Struct, kw_only=True):
     may_remain: list[str] = []
 
 
+class Outcome(msgspec.Struct):
+    """What the ledger keeps of a user's receipt. It names no user, and no hold but by its id."""
+
+    erased: list[str]
+    user_data: dict[str, int]
+    kept: list[Kept]
+    nothing_on_record: bool
+
+    @classmethod
+    def of(cls, receipt: Receipt, erased: Collection[Conversation]) -> "Outcome":
+        kept = [
+            replace(each, holds=[replace(hold, name="") for hold in each.holds])
+            for each in receipt.kept
+        ]
+        names = [ids.conversation_id(row.id) for row in erased]
+        return cls(names, receipt.user_data, kept, receipt.nothing_on_record)
+
+
+def public_id(seq: int) -> str:
+    return f"receipt_{seq}"
+
+
 async def finish(store: Store, receipt: Receipt, erased: Collection[Conversation]) -> Receipt:
     """Complete a receipt with the erased conversations, their forks and what may remain."""
     receipt.erased = [
@@ -85,6 +110,7 @@ async def finish(store: Store, receipt: Receipt, erased: Collection[Conversation
     if store.config.redis_url:
         receipt.may_remain.append(_REDIS)
     receipt.may_remain += _ALWAYS
+    receipt.id = public_id(receipt.ledger_seq) if receipt.ledger_seq else None
     receipt.complete = not (receipt.dry_run or receipt.kept or receipt.pending)
     return receipt
 

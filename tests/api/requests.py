@@ -34,6 +34,7 @@ NAMING = {
     "key_id": "key",
     "actor": "key",
     "hold_id": "hold",
+    "receipt_id": "receipt",
     "user": "user",
     "onrecord-user": "user",
 }
@@ -48,6 +49,7 @@ PLAIN = {
     "name": "A name",
     "reason": "A reason",
     "anthropic-workspace-id": None,
+    "preview": None,
     **dict.fromkeys(("page", "after", "Last-Event-ID", "title", "model", "metadata", "path")),
     **dict.fromkeys(("instructions", "upstream_key", "kind", "checkpoint", "anthropic-beta")),
 }
@@ -70,7 +72,7 @@ ONE_OF = {
     "scan": ("query", "user"),
 }
 # What the owner gets, where that is not a 200.
-REFUSED = {"refuse_batch": 403, "get_receipt": 404}
+REFUSED = {"refuse_batch": 403, "get_receipt": 404, "take_back_retention": 409}
 
 _numbers = itertools.count()
 
@@ -101,6 +103,7 @@ class Holdings:
         key = await admin.post(
             "/v1/keys", {"role": "app" if role == "user" else role, "name": said}
         )
+        receipt = await admin.erase_user(f"gone {name}")
         ids = {
             "conversation": conversation,
             "message": run["input_message_ids"][0],
@@ -109,6 +112,7 @@ class Holdings:
             "call": run["call_ids"][-1],
             "key": key["id"],
             "hold": hold["id"],
+            "receipt": receipt["id"],
             "user": name,
         }
         if role == "user":

@@ -11,6 +11,7 @@ from store.retention import expiry
 from tests.evidence.meddling import execute
 from tests.retention.actions import hold
 from tests.support.messages import user
+from tests.support.travel import travel
 from tests.support.verified import findings
 
 
@@ -50,7 +51,8 @@ async def test_the_same_character_from_a_user_is_ordinary_text(quiet):
 async def test_expiry_goes_past_a_damaged_conversation(quiet, monkeypatch):
     damaged, sound = [await quiet.create(user=name, messages=[user("Hi")]) for name in "ab"]
     await damage(quiet, "conversations", "user", where=f"id = {ids.parse_conversation(damaged)}")
-    monkeypatch.setattr(expiry.obstacles, "expiry_cutoff", lambda _: 2**62)
+    await quiet.set_policy(retention={"expire_after_days": 1})
+    travel(monkeypatch, 2)
 
     assert await expiry.expire(quiet.store) == 1
     assert (await quiet.request("GET", f"/v1/conversations/{sound}/messages")).status_code == 410

@@ -112,10 +112,10 @@ async def test_erasing_a_user_names_what_is_held_and_resumes_after_a_failure(wor
 
     conversation = deletion.delete_conversation
 
-    async def fail_at_the_third(store, caller, row, reason):
+    async def fail_at_the_third(store, caller, row, reason, **options):
         if f"{row.id:016x}" in third:
             raise Unavailable("The database went away.")
-        return await conversation(store, caller, row, reason)
+        return await conversation(store, caller, row, reason, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(deletion, "delete_conversation", fail_at_the_third)

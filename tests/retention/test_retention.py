@@ -41,6 +41,8 @@ async def test_holds_overlap_cover_later_data_and_are_released_one_by_one(world)
     assert await on_hold(world) == {first, later}
     on_all = await hold(world, "Matter 3", tenant=True)
     assert await on_hold(world) == {first, later, bobs, nobodys}
+    assert [each["conversations"] for each in (on_first, on_ann, on_all)] == [1, 1, 4]
+    on_ann["conversations"] = 2
     assert await world.all("/v1/holds", conversation_id=first) == [on_all, on_ann, on_first]
     assert await world.all("/v1/holds", user="bob") == [on_all]
     page = await world.get("/v1/holds", limit=2)
@@ -103,6 +105,8 @@ async def test_each_rule_gives_way_to_the_one_above_it(world, monkeypatch):
     await retain(world, minimum_days=365)
     assert await expiry.expire(world.store) == 0
     await retain(world, minimum_days=None)
+    assert await expiry.expire(world.store) == 0
+    travel(monkeypatch, 1)
     assert await expiry.expire(world.store) == 1
     assert [await is_erased(world, each) for each in (held, idle, busy)] == [False, True, False]
     assert (await world.get(f"/v1/conversations/{idle}/receipt"))["actor"] == "worker"

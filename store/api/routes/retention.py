@@ -1,13 +1,14 @@
-"""Legal holds, erasure and the access log."""
+"""Legal holds, retention periods, erasure and the access log."""
 
 from store.access import access_log
 from store.access.access_log import LogEntry, LogQuery
 from store.api.routing import ADMINS, AUDITORS, RequestContext, route
 from store.records import ids
 from store.records.paging import Page
-from store.retention import erasure, holds
+from store.retention import erasure, holds, periods, stored_receipts
 from store.retention.erasure import Erasure, UserErasure
 from store.retention.holds import HoldQuery, HoldReport, NewHold, Release
+from store.retention.periods import RetentionChange, RetentionReport
 from store.retention.receipts import Receipt
 
 
@@ -42,7 +43,7 @@ async def erase_conversation(ctx: RequestContext, conversation_id: str, body: Er
     """Erase a conversation's content for good. A 409 if it is held or must be retained."""
     conversation = ids.parse_conversation(conversation_id)
     return await erasure.erase_conversation(
-        ctx.store, ctx.caller, conversation, body.reason, body.dry_run
+        ctx.store, ctx.caller, conversation, body.reason, body.dry_run, body.preview
     )
 
 
@@ -50,13 +51,39 @@ async def erase_conversation(ctx: RequestContext, conversation_id: str, body: Er
 async def get_receipt(ctx: RequestContext, conversation_id: str) -> Receipt:
     """Read the receipt of a conversation that was erased or has expired."""
     conversation = ids.parse_conversation(conversation_id)
-    return await erasure.receipt(ctx.store, ctx.caller, conversation)
+    return await stored_receipts.of_conversation(ctx.store, ctx.caller, conversation)
 
 
 @route("POST", "/v1/users/erase", ADMINS, repeatable=False)
 async def erase_user(ctx: RequestContext, body: UserErasure) -> Receipt:
     """Erase a user's conversations and other data. The receipt names whatever had to stay."""
-    return await erasure.erase_user(ctx.store, ctx.caller, body.user, body.reason, body.dry_run)
+    return await erasure.erase_user(
+        ctx.store, ctx.caller, body.user, body.reason, body.dry_run, body.preview
+    )
+
+
+@route("GET", "/v1/receipts/{receipt_id}", AUDITORS)
+async def read_receipt(ctx: RequestContext, receipt_id: str) -> Receipt:
+    """Read the receipt of a user's or a conversation's erasure again."""
+    return await stored_receipts.get(ctx.store, ctx.caller, receipt_id)
+
+
+@route("GET", "/v1/retention", AUDITORS)
+async def get_retention(ctx: RequestContext) -> RetentionReport:
+    """Read the retention periods, what is in force, and what is due to expire."""
+    return await periods.report(ctx.store, ctx.caller)
+
+
+@route("POST", "/v1/retention", ADMINS, repeatable=False)
+async def set_retention(ctx: RequestContext, body: RetentionChange) -> RetentionReport:
+    """Set the retention periods. A new or shorter one erases nothing for a day."""
+    return await periods.change(ctx.store, ctx.caller, body)
+
+
+@route("POST", "/v1/retention/take-back", ADMINS, repeatable=False)
+async def take_back_retention(ctx: RequestContext) -> RetentionReport:
+    """Take back a new or shorter period that is still waiting. A 409 if none is."""
+    return await periods.take_back(ctx.store, ctx.caller)
 
 
 @route("GET", "/v1/access-log", AUDITORS)

@@ -61,6 +61,7 @@ class TenantReport(TypedDict):
     policy: Policy
     has_upstream_key: bool
     created_at: str
+    expiry_waits_until: str | None
 
 
 class UpdateTenantFields(Write):

@@ -5,6 +5,7 @@ from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Json, Operations, Write, segment
 from ..sync_async import iteration, operation
+from .access import Retention
 
 
 class ListAccessLogFields(TypedDict):
@@ -32,6 +33,7 @@ class LogEntry(TypedDict):
 class EraseConversationFields(TypedDict):
     reason: str
     dry_run: NotRequired[bool]
+    preview: NotRequired[str | None]
 
 
 class ErasedConversation(TypedDict):
@@ -47,7 +49,7 @@ class NamedHold(TypedDict):
 
 class Kept(TypedDict):
     conversation_id: str | None
-    why: Literal["legal_hold", "minimum_retention", "started_meanwhile"]
+    why: Literal["changed_meanwhile", "legal_hold", "minimum_retention", "started_meanwhile"]
     holds: list[NamedHold]
     until: str | None
 
@@ -58,7 +60,9 @@ class Fork(TypedDict):
 
 
 class Receipt(TypedDict):
+    id: NotRequired[str | None]
     dry_run: bool
+    preview: NotRequired[str | None]
     complete: NotRequired[bool]
     nothing_on_record: NotRequired[bool]
     reason: str
@@ -109,9 +113,39 @@ class ReleaseHoldFields(Write):
     reason: NotRequired[str]
 
 
+class IdleConversation(TypedDict):
+    conversation_id: str
+    updated_at: str
+    messages: int
+
+
+class DueToExpire(TypedDict):
+    by: str
+    conversations: NotRequired[int]
+    messages: NotRequired[int]
+    held: NotRequired[int]
+    oldest: NotRequired[list[IdleConversation]]
+
+
+class RetentionReport(TypedDict):
+    dry_run: bool
+    periods: Retention
+    in_force: Retention
+    waits_until: str | None
+    due: DueToExpire
+    changes: list[str]
+
+
+class SetRetentionFields(TypedDict):
+    minimum_days: NotRequired[int | None]
+    expire_after_days: NotRequired[int | None]
+    dry_run: NotRequired[bool]
+
+
 class EraseUserFields(TypedDict):
     reason: str
     dry_run: NotRequired[bool]
+    preview: NotRequired[str | None]
     user: str
 
 
@@ -169,6 +203,30 @@ class RetentionApi(Operations):
         return cast(
             HoldReport,
             await self._connection.json("POST", f"/v1/holds/{segment(hold_id)}/release", fields),
+        )
+
+    @operation
+    async def read_receipt(self, receipt_id: str) -> Receipt:
+        """Read the receipt of a user's or a conversation's erasure again."""
+        return cast(
+            Receipt, await self._connection.json("GET", f"/v1/receipts/{segment(receipt_id)}", {})
+        )
+
+    @operation
+    async def get_retention(self) -> RetentionReport:
+        """Read the retention periods, what is in force, and what is due to expire."""
+        return cast(RetentionReport, await self._connection.json("GET", "/v1/retention", {}))
+
+    @operation
+    async def set_retention(self, **fields: Unpack[SetRetentionFields]) -> RetentionReport:
+        """Set the retention periods. A new or shorter one erases nothing for a day."""
+        return cast(RetentionReport, await self._connection.json("POST", "/v1/retention", fields))
+
+    @operation
+    async def take_back_retention(self) -> RetentionReport:
+        """Take back a new or shorter period that is still waiting. A 409 if none is."""
+        return cast(
+            RetentionReport, await self._connection.json("POST", "/v1/retention/take-back", {})
         )
 
     @operation

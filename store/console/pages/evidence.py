@@ -22,7 +22,7 @@ from store.evidence.findings import Verification
 from store.records import ids
 from store.records.callers import User
 from store.records.paging import Paging
-from store.retention import erasure, holds
+from store.retention import erasure, holds, stored_receipts
 from store.retention.holds import HoldQuery, NewHold, Reason
 
 # A ledger this short is verified whenever its page is opened; a longer one on request.
@@ -151,7 +151,7 @@ async def _evidence(ctx: PageContext, query: EvidenceQuery, check: VerifyForm | 
         if check or row.events + row.messages <= VERIFIED_AT_ONCE:
             verified = await verification.verify_conversation(store, caller, row.id)
         if conversation.erased:
-            values["receipt"] = await erasure.receipt(store, caller, row.id)
+            values["receipt"] = await stored_receipts.of_conversation(store, caller, row.id)
     elif check or is_small:
         # A browser sends line ends as CRLF, and a note ends in a newline.
         kept = check and check.checkpoint and check.checkpoint.replace("\r\n", "\n") + "\n"

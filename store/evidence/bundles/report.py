@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 import jinja2
 import msgspec
 
+from store.access import access_log
 from store.context import ranges, text, wire
 from store.context.billing.prices import usd
 from store.context.blocks import THINKING, content_blocks
@@ -25,7 +26,7 @@ from store.evidence.findings import Verification
 from store.evidence.history import structs
 from store.evidence.history.structs import BodyReader, LoggedEvent, MemoryWrite, Record
 from store.memory import memory
-from store.records import clock, ids, journal
+from store.records import clock, ids
 
 # Up to this many blocks are listed for each call. Past it, only what changed: a long conversation
 # would otherwise repeat thousands of rows for every call.
@@ -159,9 +160,7 @@ class ReportPage:
         if not self._has_journal:
             self._has_journal = True
             self._write("journal")
-        detail = msgspec.json.decode(entry.detail)
-        if entry.kind in journal.ERASURES:
-            detail["entries"] = len(detail["entries"])
+        detail = access_log.shown_detail(entry)
         conversation = entry.conversation and ids.conversation_id(entry.conversation)
         self._write("entry", entry, conversation, detail)
 
