@@ -20,6 +20,7 @@ from store.records.snapshot import Snapshot
 Kind = Literal["request", "outcome"]
 Documents = dict[tuple[str, int], bytes]
 
+_LONG_BYTES = 16 << 10  # Level 1 misses more and more matches in a longer dictionary.
 _ALONE, _DIFFERENCE, _FROM_USUAL = b"\x00", b"\x01", b"\x02"
 # What a first call is a difference from. It is a stored format, and must never change.
 _USUAL = (
@@ -70,7 +71,8 @@ async def store(change: Change, kind: Kind, number: int, document: bytes) -> byt
 
 def compress(document: bytes, earlier: bytes | None) -> bytes:
     """Compress a document as a difference from `earlier`, or from the usual one without it."""
-    compressor = zstandard.ZstdCompressor(level=1, dict_data=_dictionary(earlier or _USUAL))
+    level = 3 if earlier and len(earlier) > _LONG_BYTES else 1
+    compressor = zstandard.ZstdCompressor(level=level, dict_data=_dictionary(earlier or _USUAL))
     return (_DIFFERENCE if earlier else _FROM_USUAL) + compressor.compress(document)
 
 

@@ -67,6 +67,7 @@ class BranchState(msgspec.Struct, array_like=True, frozen=True, omit_defaults=Tr
     container_expires: float = 0
     tool_changes_through: int = 0  # A signed summary stands in for those up to this message.
     relayed_through: int = 0  # The last message with markers from somebody else's request.
+    rewritten_by: int = 0  # The last call on the path, if its client rewrote the history.
 
     def frames_like(self, other: "BranchState") -> bool:
         """Whether both send the same older messages in the same form."""

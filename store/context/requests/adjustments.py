@@ -52,6 +52,10 @@ ADJUSTMENTS = {
     "earlier_cache_marker": "Left out the cache markers of earlier gateway or imported requests.",
     # The gateway and imports
     "binding_report_added": "Added the thinking-binding beta header, as the tenant's policy asks.",
+    "side_request": (
+        "The application asked this beside the conversation, say for a summary or a title. Neither"
+        " the request nor its reply is in the transcript."
+    ),
     "thread_history": "The API held these messages in a thread, so the request did not carry them.",
     "request_unrecorded": (
         "What was sent is not on record. The request here, and its digest, were put together from"

@@ -14,6 +14,9 @@ from store.context.ranges import Ranges
 from store.context.wire import Json
 
 
+CLIENT = "client"  # The cause of whatever the application itself removed, changed or put in.
+
+
 class Omission(msgspec.Struct, frozen=True, gc=False):
     """A stretch of the transcript that a request did not carry."""
 
@@ -23,10 +26,18 @@ class Omission(msgspec.Struct, frozen=True, gc=False):
     reason: str
 
 
+class Source(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaults=True):
+    """The blocks of the transcript that one sent block stands for; none for the client's own."""
+
+    message: int = 0
+    blocks: tuple[int, ...] = ()
+    changed: bool = False  # It only takes their place, as a blanked result does.
+
+
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     before: str  # The request up to its first message.
     after: str  # The request after its last message.
-    messages: Ranges  # In the order sent; 0 where a literal stands.
+    messages: Ranges  # In the order sent; 0 for one that is not in the transcript.
     bodies: Ranges
     separator: str = ","
     cuts: dict[int, Cut] = {}  # This and `literals` are keyed by position in the request.
@@ -40,6 +51,13 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     separators: dict[int, str] = {}  # Any that differ, by the place in the bytes that they follow.
     headers: dict[str, str] = {}  # Those besides the betas that change what the request means.
     address: Address | None = None  # None for Anthropic's own API, and where a log does not say.
+    # What a client rewrote. The keys stay the same from call to call, so little is stored anew.
+    sources: dict[int, tuple[Source, ...]] = {}  # By body, for each of its blocks.
+    rewritten: dict[int, tuple[int, ...]] = {}  # By message: its blocks that it removed or changed.
+
+    @property
+    def is_side_request(self) -> bool:
+        return "side_request" in self.adjustments
 
     def all_headers(self) -> dict[str, str]:
         return self.headers | ({"anthropic-beta": ",".join(self.betas)} if self.betas else {})
