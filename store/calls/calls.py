@@ -23,6 +23,7 @@ from store.db import sums
 from store.db.statements import Query, changed, columns, new, param
 from store.db.tables.conversations import Call
 from store.errors import Corrupt, NotFound
+from store.files import references
 from store.records import clock, committed, ids, sharing
 from store.records.cache import LastCall
 from store.records.callers import WORKER
@@ -76,6 +77,8 @@ async def begin(
     run: int = 0,
     started_at: int | None = None,
 ) -> OpenCall:
+    if source != "import":
+        await references.check_request(change, request)
     change.row.calls += 1
     number = change.row.calls
     model = request.model
@@ -159,6 +162,8 @@ async def end(
         record = committed.response(row, document, reply.body.raw if reply else None)
     else:
         record = committed.response(row, None, None)
+    if reply and before.source != "import":
+        await references.claim_outputs(change, reply.body, request)
     change.record("response", row.number, record)
     _store_and_count(change, before, row, charges)
     return charges

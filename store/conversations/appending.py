@@ -17,6 +17,7 @@ from store.context.requests import refusals, structure
 from store.db.statements import new
 from store.db.tables.conversations import Span
 from store.errors import Conflict, InvalidInput, OnRecordError, TooLarge
+from store.files import references
 from store.records import committed, offload, spans
 from store.records.change import Change
 from store.records.spans import Note
@@ -71,6 +72,7 @@ async def check_input(
         raws, lambda: refusals.find(settings, window, unstored_messages(bodies, window))
     ):
         raise refusal(change, problem)
+    await references.check_messages(change, bodies)
     return closing
 
 
@@ -176,6 +178,7 @@ def _write_spans(
     keep_from: int | None = 0,
 ) -> Window:
     first = messages[0]
+    references.note(change, messages)
     covers = 0
     if not branch_state.root:
         branch_state = replace(branch_state, root=first.number, start=first.number)

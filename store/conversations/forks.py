@@ -15,6 +15,7 @@ from store.context.message import Body
 from store.context.settings import Settings
 from store.conversations import appending, conversations, details, transcript
 from store.db.statements import changed
+from store.files import references
 from store.records import spans
 from store.records.change import Change
 from store.records.snapshot import Snapshot
@@ -34,6 +35,7 @@ async def fork(change: Change, origin: Snapshot, head: int) -> None:
     prefixes = {0: 0, settings.prefix: row.settings}
     numbers = ranges.expand(await transcript.path(origin, head))
     path = [pair async for pair in transcript.scan(origin, numbers)]
+    references.note(change, (message for _, message in path))
     copies: dict[int, int] = {}
     for _, message in path:
         if message.body not in copies:
