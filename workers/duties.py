@@ -15,6 +15,7 @@ from store.records import idempotency
 from store.records.store import Store
 from store.retention import cleanup, expiry
 from store.search import packing
+from store.upstream import files
 from store.upstream.client import Upstream
 
 logger = logging.getLogger("onrecord.worker")
@@ -25,6 +26,7 @@ async def perform_forever(store: Store, upstream: Upstream) -> None:
     quiet, beat = config.pack_after_seconds, config.lease_seconds / BEATS_PER_LEASE
     await asyncio.gather(
         _repeat("expiry", 60, lambda: expiry.expire(store)),
+        _repeat("files", config.seal_seconds, lambda: files.attend_to_due(upstream)),
         _repeat("housekeeping", 30, lambda: idempotency.expire(database)),
         _repeat("lost_calls", beat, lambda: _close_lost_calls(store, beat)),
         _repeat("measuring", background.TURN_SECONDS / 2, lambda: measure(store, upstream)),

@@ -8,10 +8,12 @@ from starlette.responses import Response
 from store.api import relay, schemas
 from store.api.relay import Relay
 from store.api.routing import WRITERS, RequestContext, read_body, route
+from store.context import file_ids
 from store.context.headers import API_VERSION, VERSION, WORKSPACE
 from store.context.requests.envelope import BINDING_BETA
 from store.context.wire import Json
 from store.errors import Forbidden, InvalidInput, NotFound
+from store.files import references
 from store.ingest import recording
 from store.ingest.incoming import Incoming, read_betas
 from store.ingest.placement import Placement
@@ -49,7 +51,7 @@ async def create_message(ctx: RequestContext) -> Response:
     The response has two more headers: `onrecord-call-id` and `onrecord-conversation-id`.
     """
     body = await read_body(ctx.request)
-    headers = await _upstream_headers(ctx)
+    headers = await upstream_headers(ctx)
     betas = read_betas(headers.get("anthropic-beta", ""))
     policy = (await ctx.store.tenants.get(ctx.caller.tenant)).policy
     adjustments = []
@@ -58,7 +60,7 @@ async def create_message(ctx: RequestContext) -> Response:
         headers["anthropic-beta"] = ",".join([*betas, BINDING_BETA])
     split = partial(Incoming.of, body, headers, adjustments)
     incoming = await offload.for_messages([body], split)
-    user, name = _header_text(ctx, "onrecord-user"), _header_text(ctx, "onrecord-conversation")
+    user, name = header_text(ctx, "onrecord-user"), _header_text(ctx, "onrecord-conversation")
 
     async def begin(change: Change, placed: Placement) -> StartedCall:
         await limits.admit(change, placed.request)
@@ -67,7 +69,7 @@ async def create_message(ctx: RequestContext) -> Response:
     arrival = IngestRequest.of(incoming, "gateway", user, name)
     # An unstreamed call is silent until its whole answer is ready.
     silence = None if incoming.settings.get("stream") else ctx.store.config.gateway_deadline_seconds
-    outgoing = Outgoing(_with_query(ctx, MESSAGES), body, headers, silence)
+    outgoing = Outgoing(with_query(ctx, MESSAGES), body, headers, silence)
     begun = await recording.record(ctx.store, ctx.caller, arrival, begin)
     return Relay(ctx.service, ctx.caller, arrival, begun, outgoing)
 
@@ -75,7 +77,9 @@ async def create_message(ctx: RequestContext) -> Response:
 @_gateway_route("POST", f"{MESSAGES}/count_tokens", WRITERS, answer=Json, raw_body=_REQUEST)
 async def count_message_tokens(ctx: RequestContext) -> Response:
     """Have the model API count a request's tokens. No model reads it, so it is not recorded."""
-    return await _pass_on(ctx, f"{MESSAGES}/count_tokens", await read_body(ctx.request))
+    body = await read_body(ctx.request)
+    await references.check(ctx.store.database, ctx.caller.tenant, file_ids.in_bytes(body))
+    return await _pass_on(ctx, f"{MESSAGES}/count_tokens", body)
 
 
 @_gateway_route("GET", "/v1/models", WRITERS, answer=Json)
@@ -103,16 +107,16 @@ async def refuse_batch(ctx: RequestContext) -> Response:
 
 
 async def _pass_on(ctx: RequestContext, path: str, body: bytes | None = None) -> Response:
-    upstream, headers, capture = ctx.service.upstream, await _upstream_headers(ctx), Capture()
+    upstream, headers, capture = ctx.service.upstream, await upstream_headers(ctx), Capture()
     with capture.faults():
         response = await upstream.open(
-            ctx.caller.tenant, Outgoing(_with_query(ctx, path), body, headers)
+            ctx.caller.tenant, Outgoing(with_query(ctx, path), body, headers)
         )
         return relay.unstreamed(response, await response.aread())
     return relay.failure(capture.exchange())
 
 
-async def _upstream_headers(ctx: RequestContext) -> dict[str, str]:
+async def upstream_headers(ctx: RequestContext) -> dict[str, str]:
     """The `anthropic-*` headers. Nothing else goes upstream, least of all the client's key."""
     given = ctx.request.headers
     headers = {
@@ -126,12 +130,12 @@ async def _upstream_headers(ctx: RequestContext) -> dict[str, str]:
     return {VERSION: API_VERSION} | headers
 
 
-def _with_query(ctx: RequestContext, path: str) -> str:
+def with_query(ctx: RequestContext, path: str) -> str:
     query = ctx.request.scope["query_string"].decode()
     return f"{path}?{query}" if query else path
 
 
-def _header_text(ctx: RequestContext, name: str) -> str:
+def header_text(ctx: RequestContext, name: str) -> str:
     try:
         return ctx.request.headers.get(name, "").encode("latin-1").decode()
     except UnicodeDecodeError:
