@@ -22,7 +22,7 @@ LEFT_OUT = re.compile(r"/v1/messages(/.*)?|/v1/models(/.*)?|.*/events")
 EXACT_BYTES = re.compile(r"/v1/calls/.*/(request|response)")
 UPLOADS = {"/v1/imports"}  # Their body is a file, which is sent as it is.
 SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
-MOMENTS = {"date": "date", "date-time": "datetime"}
+MOMENTS = {"date": "date", "date-time": "datetime", "date-or-time": "date | datetime"}
 IMPORTS = """
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from datetime import date, datetime

@@ -25,10 +25,11 @@ from store.db.statements import GUARDED, Query, Write, among, columns, param, ta
 from store.db.tables.conversations import Conversation
 from store.db.tables.ledger import JournalEntry
 from store.db.tables.retention import Disclosure, Mention
-from store.records import clock, ids, journal, paging
+from store.records import clock, ids, journal, paging, periods
 from store.records.callers import WORKER, Caller, User
 from store.records.journal import TenantChange
 from store.records.paging import Page, Paging
+from store.records.periods import DateOrTime
 from store.records.store import Store
 
 DISCLOSED = "disclosed_sha256"  # In a detail: the digest of its rows in `disclosures`.
@@ -73,8 +74,8 @@ class LogQuery(Paging, kw_only=True):
     actor: Word | None = None
     conversation_id: str | None = None
     user: User | None = None  # Entries about the user, or about any conversation of theirs.
-    since: datetime | None = None
-    until: datetime | None = None
+    since: DateOrTime | None = None
+    until: DateOrTime | None = None
 
 
 class LogEntry(msgspec.Struct):
@@ -161,10 +162,7 @@ async def page(store: Store, caller: Caller, query: LogQuery) -> Page[LogEntry]:
         conditions.append(touching_conversation(caller.tenant, conversation))
     if query.user is not None:
         conditions.append(touching_user(caller.tenant, query.user))
-    if query.since:
-        conditions.append(_entry.at >= clock.stored(query.since))
-    if query.until:
-        conditions.append(_entry.at < clock.stored(query.until))
+    conditions += periods.read(query.since, query.until).conditions(_entry.at)
     if before := query.position(paging.Big, 0):
         conditions.append(_entry.seq < before)
     statement = sa.select(table(JournalEntry)).where(*conditions).order_by(_entry.seq.desc())

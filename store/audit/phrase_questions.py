@@ -10,7 +10,7 @@ from store.audit import stored_places
 from store.audit.block_history import FateReport, fate_report
 from store.audit.call_views import CallViewLoader, TransitionReport, call_ranges
 from store.audit.phrases import Match, Phrase
-from store.audit.stored_places import NOT_SEARCHED, Period, StoredPlace
+from store.audit.stored_places import NOT_SEARCHED, StoredPlace
 from store.audit.transitions import Presence
 from store.audit.verdicts import Answer, CallVerdict, Occurrence, PhraseFinder
 from store.audit.visibility import CallView, SummaryBlock, Visibility
@@ -20,6 +20,7 @@ from store.context.message import Body
 from store.context.view import Mark, marked_blocks
 from store.records import ids
 from store.records.paging import Paging
+from store.records.periods import Period
 from store.records.snapshot import Snapshot
 
 MAX_LISTED = 200  # Of places and of unreadable blocks. An answer rests on all of them.

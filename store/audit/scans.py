@@ -7,7 +7,6 @@ of reading, with or without a match; only a page without `next_page` ends the sc
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -15,15 +14,16 @@ import sqlalchemy as sa
 
 from store.audit import call_views, stored_places, verdicts
 from store.audit.phrases import Phrase
-from store.audit.stored_places import NOT_SEARCHED, Period, StoredPlace
+from store.audit.stored_places import NOT_SEARCHED, StoredPlace
 from store.context.message import Body, Message
 from store.conversations import listing
 from store.db.statements import Query, columns
 from store.db.tables.conversations import Conversation
 from store.errors import Erased, InvalidInput
-from store.records import clock, paging, spans
+from store.records import paging, periods, spans
 from store.records.callers import Caller, User
 from store.records.paging import Paging
+from store.records.periods import DateOrTime, Period
 from store.records.snapshot import Snapshot
 from store.records.spans import Node
 from store.records.store import Store
@@ -35,8 +35,8 @@ _conversation = columns(Conversation)
 class ScanQuery(Paging, kw_only=True):
     phrase: str
     user: User | None = None
-    since: datetime | None = None  # Stored at or after.
-    until: datetime | None = None  # Stored before.
+    since: DateOrTime | None = None  # Stored at or after.
+    until: DateOrTime | None = None  # Stored before.
 
 
 class Found(StoredPlace, kw_only=True):
@@ -90,8 +90,7 @@ async def _search(
 ) -> AsyncGenerator[tuple[_ScanPosition, Found | None], None]:
     """A step for each place found outside the transcript, then one for each message read."""
     snapshot = await store.read(caller, start.conversation)
-    since = clock.stored(query.since) if query.since else 0
-    period = Period(since, clock.stored(query.until)) if query.until else Period(since)
+    period = periods.read(query.since, query.until)
     if not start.message:
         for place in await stored_places.find(snapshot, phrase, period):
             if place.order > start.place:
@@ -112,15 +111,15 @@ async def _search(
 
 async def _in_scope(store: Store, caller: Caller, query: ScanQuery, start: int) -> list[int]:
     """The ids of the conversations to scan, sorted so that paging is stable."""
-    scope = listing.ListQuery(user=query.user, hidden=None, since=query.since)
+    scope = listing.ListQuery(user=query.user, hidden=None)
+    period = periods.read(query.since, query.until)
     statement = (
         sa.select(_conversation.id)
         .where(*await listing.conditions(store, caller, scope), _conversation.id >= start)
+        .where(*period.conditions(_conversation.created_at, _conversation.updated_at))
         .order_by(_conversation.id)
         .limit(_CONVERSATIONS_AT_ONCE + 1)
     )
-    if query.until:
-        statement = statement.where(_conversation.created_at < clock.stored(query.until))
     return [row[0] for row in await store.database.fetch(Query(statement))]
 
 

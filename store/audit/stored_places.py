@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
@@ -20,6 +20,7 @@ from store.db.tables.conversations import EarlierDetails, RunInput, RunRow, Sett
 from store.db.tables.memory import MemoryText, MemoryVersion
 from store.memory import memory
 from store.records import clock, committed, compression, ids, packs, spans
+from store.records.periods import Period
 from store.records.run_state import decode_run
 from store.records.snapshot import Snapshot
 
@@ -75,14 +76,6 @@ class StoredPlace(msgspec.Struct, kw_only=True):
         """A sort key by time. Other places do not affect it, so paging can rely on it."""
         identity = wire.encode([self.where, self.name, self.run_id, self.call_id, self.excerpt])
         return clock.stored(self.created_at), zlib.crc32(identity)
-
-
-class Period(NamedTuple):
-    since: int = 0
-    until: int = 1 << 63
-
-    def overlaps(self, start: int, end: int | None = None) -> bool:
-        return start < self.until and (end or start) >= self.since
 
 
 async def find(snapshot: Snapshot, phrase: Phrase, period: Period) -> list[StoredPlace]:

@@ -1,7 +1,5 @@
 """The figures of all a conversation's calls, read without opening any of them."""
 
-from datetime import date, datetime, time
-
 import msgspec
 import sqlalchemy as sa
 
@@ -46,9 +44,3 @@ async def read(snapshot: Snapshot) -> list[Step]:
             step.previous, step.cleared_more = previous, step.cleared > cleared
             previous, cleared = step.number, step.cleared
     return steps
-
-
-def period(since: date | None, until: date | None) -> tuple[datetime | None, datetime | None]:
-    """The moments that bound these days, both of which are included."""
-    start = datetime.combine(since, time.min) if since else None
-    return start, datetime.combine(until, time.max) if until else None

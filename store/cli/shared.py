@@ -25,6 +25,8 @@ app = typer.Typer(
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the HTTP route gives it.")]
 TenantName = Annotated[str, typer.Option("--tenant", help="The tenant's name.")]
+Since = Annotated[str | None, typer.Option(help="The first day, or a time. In UTC by default.")]
+Until = Annotated[str | None, typer.Option(help="The last day, or a time to stop before.")]
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:

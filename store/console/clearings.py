@@ -55,13 +55,13 @@ async def find(
     store: Store, caller: Caller, query: UsageQuery, skip: int = 0
 ) -> AsyncGenerator[Clearing, None]:
     """The clearings in scope, newest first, from the most recently changed conversation on."""
-    first_day, last_day = query.days()
+    period = query.period()
     async for snapshot in _conversations(store, caller, query):
         steps = await timeline.read(snapshot)
         found = [
             (step, calls)
             for step, calls in _clearing_steps(steps)
-            if first_day <= step.started_at // clock.DAY <= last_day
+            if period.overlaps(step.started_at)
             and base_name(query.model or step.model) == base_name(step.model)
         ]
         for start in range(skip, len(found), _AT_ONCE):

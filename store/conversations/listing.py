@@ -1,7 +1,6 @@
 """Lists of conversations, most recently changed first."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -9,16 +8,19 @@ import sqlalchemy as sa
 
 from store.access import disclosures
 from store.context import wire
+from store.context.models import base_name
 from store.conversations import conversations, labels
 from store.conversations.conversations import ConversationSummary, Metadata
 from store.db.statements import Query, among, columns, table
 from store.db.tables.conversations import Conversation
-from store.records import clock, ids, paging
+from store.db.tables.usage import ConversationTally
+from store.records import ids, paging, periods
 from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
+from store.records.periods import DateOrTime
 from store.records.store import Store
 
-_conversation = columns(Conversation)
+_conversation, _share = columns(Conversation), columns(ConversationTally)
 
 
 MetadataFilter = Annotated[
@@ -41,8 +43,8 @@ class ListQuery(Paging, kw_only=True):
     model: User | None = None
     parent_conversation_id: ParentFilter | None = None
     hidden: bool | None = False  # None: whether hidden or not.
-    since: datetime | None = None  # Last changed at or after.
-    until: datetime | None = None  # Created before.
+    since: DateOrTime | None = None  # Last changed at or after.
+    until: DateOrTime | None = None  # Created before.
     was_cleared: bool = False
     was_compacted: bool = False
     has_uncertain_blocks: bool = False
@@ -76,15 +78,24 @@ async def conditions(
     if query.hidden is not None:
         hidden_at = _conversation.hidden_at
         found.append(hidden_at.is_not(None) if query.hidden else hidden_at.is_(None))
+    # Each has a column of its own, so `since` may well be later than `until`.
+    found += periods.read(query.since, None).conditions(_conversation.updated_at)
+    found += periods.read(None, query.until).conditions(_conversation.created_at)
     optional = (
-        query.model and (_conversation.model == query.model,),
-        query.since and (_conversation.updated_at >= clock.stored(query.since),),
-        query.until and (_conversation.created_at < clock.stored(query.until),),
+        query.model and (_has_used(caller.tenant, query.model),),
         query.was_cleared and (_conversation.cleared_calls > 0,),
         query.was_compacted and (_conversation.compacted_calls > 0,),
         query.has_uncertain_blocks and (_conversation.uncertain_calls > 0,),
     )
     return [*found, _conversation.erased_at.is_(None), *(each[0] for each in optional if each)]
+
+
+def _has_used(tenant: int, model: str) -> Any:
+    """The condition that a conversation is set to a model, or was ever answered by it."""
+    billed = sa.select(_share.conversation).where(
+        _share.tenant == tenant, _share.model == base_name(model)
+    )
+    return (_conversation.model == model) | _conversation.id.in_(billed)
 
 
 async def named(

@@ -61,14 +61,23 @@ def title_writes(encryption: Encryption, before: Conversation, after: Conversati
 
 
 def candidates(
-    database: Database, tenant: int, user: str | None, sought: Sequence[Term], *, titles: bool
+    database: Database,
+    tenant: int,
+    user: str | None,
+    sought: Sequence[Term],
+    *,
+    titles: bool,
+    of_few: bool = False,
 ) -> sa.Subquery:
-    """Select packs that may match, as `conversation`, `first` and `last`. Check their owner."""
+    """Select packs that may match, as `conversation`, `first` and `last`. Check their owner.
+
+    `of_few` says that only the packs of a few conversations will be asked for.
+    """
     keyed_hash = _term_hash(database.encryption, tenant)
     longest = sorted(sought, key=lambda term: -len(term.text))[:_MAX_SOUGHT]
     hashes = [(search_terms.hashed(text, keyed_hash), is_prefix) for text, is_prefix in longest]
     scope = _scope(database.encryption, tenant, user)
-    condition = full_text.matches(database.dialect.name, scope, hashes, _ANYTHING)
+    condition = full_text.matches(database.dialect.name, scope, hashes, _ANYTHING, of_few=of_few)
     merged = sa.select(_row.conversation, _row.first, _row.last).where(condition)
     if not titles:
         merged = merged.where(_row.first != TITLE)

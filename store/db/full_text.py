@@ -43,16 +43,25 @@ def insert_query(table: sa.Table) -> Query:
 
 
 def matches(
-    dialect: str, scope: str, terms: Iterable[tuple[str, bool]], stand_in: str
+    dialect: str, scope: str, terms: Iterable[tuple[str, bool]], stand_in: str, *, of_few: bool
 ) -> sa.TextClause:
     """The condition that a row has `scope`, and either all the terms or their stand-in.
 
-    Each term comes with whether it need only be the beginning of one.
+    Each term comes with whether it need only be the beginning of one. `of_few` says that only a
+    few rows will be tested: FTS5 would still list every row that has a common word.
     """
     if dialect == "postgresql":
         every = " & ".join(f"'{text}'" + ":*" * is_prefix for text, is_prefix in terms)
         query = f"'{scope}' & ({every} | '{stand_in}')"
         condition = "search_terms.terms @@ CAST(CAST(:terms AS text) AS tsquery)"
+    elif of_few:
+        sought = [f" {text}{'' if is_prefix else ' '}" for text, is_prefix in terms]
+        values = {f"t{n}": each for n, each in enumerate([f" {scope} ", f" {stand_in} ", *sought])}
+        has_scope, has_stand_in, *each = (
+            f"instr(' ' || search_terms.terms || ' ', :{name})" for name in values
+        )
+        condition = f"{has_scope} AND ({' AND '.join(each)} OR {has_stand_in})"
+        return sa.text(condition).bindparams(**values)
     else:
         every = " AND ".join(f'"{text}"' + "*" * is_prefix for text, is_prefix in terms)
         query = f'"{scope}" AND ({every} OR "{stand_in}")'

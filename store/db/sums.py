@@ -5,7 +5,7 @@ mills (thousandths of a dollar), and the picodollars that are left. A row that h
 keeps the first part in a column of its own, such as `cost_mills` beside `cost`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -40,9 +40,9 @@ def read(names: Iterable[str], values: Iterable[Any]) -> dict[str, int]:
     }
 
 
-def carried_cost(source: Any) -> tuple[Any, Any]:
+def carried_cost(source: Any, add: Callable[[Any], Any] | None = None) -> tuple[Any, Any]:
     """The sum of `cost` as mills and less than one more, so that the pair can be compared."""
-    return _carried(*map(total, parts(source, ["cost"])))
+    return _carried(*map(add or total, parts(source, ["cost"])))
 
 
 def are_zero(names: Iterable[str], values: Iterable[Any]) -> Any:
@@ -64,6 +64,11 @@ def stored(amounts: Mapping[str, int]) -> dict[str, int]:
 def total(part: Any) -> Any:
     """SUM as an integer. PostgreSQL's own is a decimal, which divides differently."""
     return sa.cast(sa.func.sum(part), sa.BigInteger)
+
+
+def small_total(part: Any) -> Any:
+    """`total`, for sums below 2**53. PostgreSQL adds floats much faster in many small groups."""
+    return sa.cast(sa.func.sum(sa.cast(part, sa.Double)), sa.BigInteger)
 
 
 def _carried(mills: Any, rest: Any) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ within one newest first.
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -31,6 +31,7 @@ from store.records.store import Store
 MAX_QUERY = 200
 _FEW = 2000
 _RECENT = 1500
+_NEWEST_PER_HIT = 3  # Conversations that are tried before the index, for each hit wanted.
 _SLOWNESS = 16  # Matching a byte costs about as much as decoding this many.
 _MAX_CANDIDATES = 500  # For a page. It ends early rather than read more packs than this.
 
@@ -51,16 +52,22 @@ class SearchQuery(Paging, kw_only=True):
     metadata: MetadataFilter | None = None
     conversation_id: str | None = None
     distinct: Annotated[bool, msgspec.Meta(description="One hit for each conversation.")] = False
+    titles: Annotated[bool, msgspec.Meta(description="Also find titles.")] = False
 
 
 class Hit(msgspec.Struct):
     conversation_id: str
     title: str | None
     user: str | None
-    message_id: str
-    role: str
+    message_id: str | None  # None where it is the title that matches.
+    role: str | None
     snippet: str
     created_at: datetime
+
+
+class ConversationHit(NamedTuple):
+    conversation: ConversationSummary
+    hit: Hit
 
 
 class _SearchMatch(NamedTuple):
@@ -87,19 +94,22 @@ async def messages(store: Store, caller: Caller, query: SearchQuery) -> Page[Hit
         within = (await store.read(caller, ids.parse_conversation(query.conversation_id))).id
     scope = ListQuery(user=user, metadata=query.metadata, limit=query.limit, page=query.page)
     extra = [_conversation.id == within] if within else []
-    found = await _find(store, caller, query.q, scope, extra, distinct=query.distinct, titles=False)
+    found = await _find(
+        store, caller, query.q, scope, extra, distinct=query.distinct, titles=query.titles
+    )
     await _log(store, caller, query.q, found, user, within)
-    return Page([_hit(match, match.node) for match in found.data if match.node], found.next_page)
+    return Page(list(map(_hit, found.data)), found.next_page)
 
 
 async def conversations(
     store: Store, caller: Caller, text: str, query: ListQuery, *extra: Any
-) -> Page[ConversationSummary]:
+) -> Page[ConversationHit]:
     """What `listing.page` gives, narrowed to those whose title, or one message, matches."""
     text = text[:MAX_QUERY]
     found = await _find(store, caller, text, query, extra, distinct=True, titles=True)
     await _log(store, caller, text, found, query.user)
-    return Page([summary(match.owner) for match in found.data], found.next_page)
+    hits = [ConversationHit(summary(match.owner), _hit(match)) for match in found.data]
+    return Page(hits, found.next_page)
 
 
 async def _log(
@@ -130,7 +140,9 @@ async def _find(
     start = scope.position(_Position, (2**63 - 1, 0, 0))
     if not matcher.terms:
         return Page([])
-    candidates = await _candidates(store, caller, matcher, scope, extra, start, titles=titles)
+    candidates, has_more = await _candidates(
+        store, caller, matcher, scope, extra, start, titles=titles
+    )
     found: list[_SearchMatch] = []
     end = start
     async for owner, theirs in _with_owners(store, _merge_adjacent(candidates), scope.limit + 1):
@@ -138,16 +150,21 @@ async def _find(
         for candidate in theirs:
             if candidate.position(candidate.first) >= end:  # It has given its one hit.
                 break
-            for body, role, snippet in await _confirm(store, matcher, owner, candidate):
-                if body != search_index.TITLE:
-                    nodes = nodes or await _nodes_by_body(store, owner.id)
-                if (body == search_index.TITLE or body in nodes) and candidate.position(body) < end:
-                    if len(found) == scope.limit:
-                        return Page(found, paging.token(end))
-                    found.append(_SearchMatch(owner, nodes.get(body), role, snippet))
-                    end = candidate.position(0 if distinct else body)
+            if candidate.first == search_index.TITLE:
+                title = matcher.snippet(owner.title)
+                matches = [(search_index.TITLE, "", title)] if title else []
+            else:
+                nodes = nodes or await _nodes_by_body(store, owner.id)
+                newest_first = range(candidate.last, candidate.first - 1, -1)
+                numbers = [n for n in newest_first if n in nodes and candidate.position(n) < end]
+                matches = await _confirm(store, matcher, owner, numbers, 1 if distinct else None)
+            for body, role, snippet in matches:
+                if len(found) == scope.limit:
+                    return Page(found, paging.token(end))
+                found.append(_SearchMatch(owner, nodes.get(body), role, snippet))
+                end = candidate.position(0 if distinct else body)
             end = min(end, candidate.position(candidate.first))
-    if len(candidates) < _MAX_CANDIDATES:
+    if not has_more:
         return Page(found)
     return Page(found, paging.token(min(end, candidates[-1].position(candidates[-1].first))))
 
@@ -175,29 +192,36 @@ async def _candidates(
     start: _Position,
     *,
     titles: bool,
-) -> list[_Candidate]:
+) -> tuple[list[_Candidate], bool]:
+    """The packs that may match, in the order of the hits, and whether more may follow them."""
     user = caller.user or scope.user
-    pack = search_index.candidates(
-        store.database, caller.tenant, user, matcher.terms, titles=titles
-    )
-    order = (_conversation.updated_at, _conversation.id, pack.c.first)
-    bounds = (sa.literal(value, sa.BigInteger) for value in start)
+    sought = (store.database, caller.tenant, user, matcher.terms)
+    pack = search_index.candidates(*sought, titles=titles)
     listed = [*await listing.conditions(store, caller, scope), *extra]
-    statement = (
-        sa.select(*order, pack.c.last)
-        .select_from(table(Conversation))
-        .join(pack, pack.c.conversation == _conversation.id)
-        .where(sa.tuple_(*order) < sa.tuple_(*bounds))
-        .order_by(*(column.desc() for column in order))
-        .limit(_MAX_CANDIDATES)
-    )
 
-    async def fetch(*conditions: Any, **params: Any) -> list[_Candidate]:
-        rows = await store.database.fetch(Query(statement.where(*conditions)), **params)
-        return [_Candidate(*row) for row in rows]
+    async def fetch(
+        source: sa.Subquery, *conditions: Any, **params: Any
+    ) -> tuple[list[_Candidate], bool]:
+        order = (_conversation.updated_at, _conversation.id, source.c.first)
+        statement = (
+            sa.select(*order, source.c.last)
+            .select_from(table(Conversation))
+            .join(source, source.c.conversation == _conversation.id)
+            .where(sa.tuple_(*order) < sa.tuple_(*(sa.literal(n, sa.BigInteger) for n in start)))
+            .where(*conditions)
+            .order_by(*(column.desc() for column in order))
+            .limit(_MAX_CANDIDATES)
+        )
+        rows = await store.database.fetch(Query(statement), **params)
+        return [_Candidate(*row) for row in rows], len(rows) == _MAX_CANDIDATES
+
+    async def of_newest(source: sa.Subquery, count: int) -> tuple[list[_Candidate], bool]:
+        some = recent[:count]
+        are_new = among(source.c.conversation, "some"), _conversation.updated_at >= some[-1][1]
+        return await fetch(source, *listed, *are_new, some=[row[0] for row in some])
 
     if user is not None:
-        return await fetch(*listed)
+        return await fetch(pack, *listed)
     # No planner knows whether the words are so common that recent conversations will do, or rare.
     newest = (
         sa.select(_conversation.id, _conversation.updated_at)
@@ -207,16 +231,21 @@ async def _candidates(
     )
     recent = await store.database.fetch(Query(newest))
     if len(recent) < _RECENT:
-        return await fetch(*listed)
-    are_recent = among(pack.c.conversation, "some"), _conversation.updated_at >= recent[-1][1]
-    found = await fetch(*listed, *are_recent, some=[row[0] for row in recent])
-    if len(found) == _MAX_CANDIDATES:
-        return found
+        return await fetch(pack, *listed)
+    row_by_row = search_index.candidates(*sought, titles=titles, of_few=True)
+    found, is_full = await of_newest(row_by_row, _NEWEST_PER_HIT * (scope.limit + 1))
+    if is_full or len({each.conversation for each in found}) > scope.limit:
+        return found, True
+    found, is_full = await of_newest(pack, _RECENT)
+    if is_full:
+        return found, True
     sample = await store.database.fetch(Query(sa.select(pack.c.conversation).limit(_FEW)))
     if len(sample) == _FEW:
-        return await fetch(*listed)
+        return await fetch(pack, *listed)
     listed = [*await listing.conditions(store, caller, scope, by_id=True), *extra]
-    return await fetch(*listed, among(_conversation.id, "some"), some=[row[0] for row in sample])
+    return await fetch(
+        pack, *listed, among(_conversation.id, "some"), some=[row[0] for row in sample]
+    )
 
 
 def _merge_adjacent(candidates: Sequence[_Candidate]) -> list[_Candidate]:
@@ -233,13 +262,9 @@ def _merge_adjacent(candidates: Sequence[_Candidate]) -> list[_Candidate]:
 
 
 async def _confirm(
-    store: Store, matcher: Matcher, owner: Conversation, candidate: _Candidate
+    store: Store, matcher: Matcher, owner: Conversation, numbers: list[int], at_most: int | None
 ) -> list[tuple[int, str, str]]:
-    """The number, role and snippet of each body that matches, newest first."""
-    if candidate.first == search_index.TITLE:
-        title = matcher.snippet(owner.title)
-        return [(search_index.TITLE, "", title)] if title else []
-    numbers = range(candidate.last, candidate.first - 1, -1)
+    """The number, role and snippet of the first of these bodies that match."""
     try:
         bodies = await packs.read(store.database, owner.id, numbers)
     except Corrupt:
@@ -249,11 +274,12 @@ async def _confirm(
         raise
 
     def find_matches() -> list[tuple[int, str, str]]:
-        return [
+        found = (
             (number, body.facts.role, snippet)
             for number in numbers
             if (body := bodies.get(number)) and (snippet := matcher.snippet(spoken(body)))
-        ]
+        )
+        return list(islice(found, at_most))
 
     return await offload.for_size(
         _SLOWNESS * sum(len(body.raw) for body in bodies.values()), find_matches
@@ -271,14 +297,14 @@ async def _nodes_by_body(store: Store, conversation: int) -> dict[int, Node]:
     }
 
 
-def _hit(match: _SearchMatch, node: Node) -> Hit:
-    owner = match.owner
+def _hit(match: _SearchMatch) -> Hit:
+    owner, node = match.owner, match.node
     return Hit(
         conversation_id=ids.conversation_id(owner.id),
         title=owner.title or None,
         user=owner.user or None,
-        message_id=ids.message_id(owner.id, node.number),
-        role=match.role,
+        message_id=ids.message_id(owner.id, node.number) if node else None,
+        role=match.role or None,
         snippet=match.snippet,
-        created_at=clock.shown(node.span.created_at),
+        created_at=clock.shown(node.span.created_at if node else owner.created_at),
     )

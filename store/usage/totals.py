@@ -1,7 +1,6 @@
 """Usage totals, each beside the part of it that the API's top-level figures leave out."""
 
 from collections.abc import Sequence
-from datetime import date
 from typing import Any, Literal
 
 import msgspec
@@ -15,17 +14,18 @@ from store.db import sums
 from store.db.statements import Query, among, columns, row_type
 from store.db.tables.conversations import Call, Conversation
 from store.db.tables.usage import Amounts, ConversationTally, Tally
-from store.records import clock, ids, paging
+from store.records import clock, ids, paging, periods
 from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
+from store.records.periods import DateOrTime, Period
 from store.records.store import Store
+from store.usage import part_days
 from store.usage.tallies import COUNTED
 from store.usage.user_order import UserOrder
 
 Grouping = Literal["day", "user", "model", "conversation"]
 
-_tally, _share, _conversation = columns(Tally), columns(ConversationTally), columns(Conversation)
-_call = columns(Call)
+_conversation, _call = columns(Conversation), columns(Call)
 # A condition on conversations: their cost is only a lower bound.
 PARTLY_PRICED = sa.exists().where(_call.conversation == _conversation.id, _call.lower_bounds > 0)
 
@@ -66,17 +66,15 @@ class UsageReport(msgspec.Struct):
 
 
 class UsageQuery(Paging, kw_only=True):
-    """`since` and `until` are days in UTC, both included."""
-
     group_by: Grouping = "day"
-    since: date | None = None
-    until: date | None = None
+    since: DateOrTime | None = None
+    until: DateOrTime | None = None
     user: User | None = None
     model: User | None = None
     conversation: str | None = None
 
-    def days(self) -> tuple[int, int]:
-        return clock.day_number(self.since or date.min), clock.day_number(self.until or date.max)
+    def period(self) -> Period:
+        return periods.read(self.since, self.until)
 
 
 def usage_of(row: Amounts | Tokens) -> Usage:
@@ -98,23 +96,24 @@ async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport
 
     Conversations come costliest first, by what the query counts of them. Other rows come by key.
     """
+    tally, share = await part_days.tallies(store.database, caller.tenant, query.period())
     if query.conversation is None:
-        whole = _of_tallies(caller, query, per_user=query.user is not None)
-        key = _tally.get(query.group_by)
+        whole = _of_tallies(tally, caller, query, per_user=query.user is not None)
+        key = tally.get(query.group_by)
     else:
         number = ids.parse_conversation(query.conversation)
         owner = (await store.read(caller, number, erased_too=True)).row.user
-        whole = sums.select(_share, COUNTED).where(
-            *_filters(_share, caller, query),
-            _share.conversation == number,
+        whole = sums.select(share, COUNTED).where(
+            *_filters(share, caller, query),
+            share.conversation == number,
             sa.true() if query.user in (None, owner) else sa.false(),
         )
-        key = _share.get(query.group_by, sa.literal(owner))
+        key = share.get(query.group_by, sa.literal(owner))
     total = _total(None, (await store.database.fetch(Query(whole)))[0])
     if key is None:
-        page = await _by_conversation(store, caller, query)
-    elif key is _tally.user:
-        page = await _by_user(store, caller, query)
+        page = await _by_conversation(store, share, caller, query)
+    elif key is tally.user:
+        page = await _by_user(store, tally, caller, query)
     else:
         start = query.position(paging.Number, 0)
         groups = whole.add_columns(key.label("key")).group_by("key").order_by("key")
@@ -125,8 +124,9 @@ async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport
 
 def has_calls(caller: Caller, query: UsageQuery) -> sa.Exists:
     """A condition on a conversation: it has ended calls on the query's days, with its model."""
+    share = columns(ConversationTally)
     return sa.exists().where(
-        _share.conversation == _conversation.id, *_filters(_share, caller, query)
+        share.conversation == _conversation.id, *_filters(share, caller, query)
     )
 
 
@@ -137,52 +137,54 @@ def _page(query: UsageQuery, rows: Sequence[Sequence[Any]], following: object) -
 
 
 def _filters(source: Any, caller: Caller, query: UsageQuery) -> list[Any]:
-    first, last = query.days()
     return [
         source.tenant == caller.tenant,
-        *([] if query.since is None else [source.day >= first]),
-        *([] if query.until is None else [source.day <= last]),
+        *query.period().days().conditions(source.day),
         *([] if query.model is None else [source.model == base_name(query.model)]),
     ]
 
 
-def _of_tallies(caller: Caller, query: UsageQuery, *, per_user: bool) -> sa.Select[Any]:
-    return sums.select(_tally, COUNTED).where(
-        *_filters(_tally, caller, query),
-        _tally.per_user == int(per_user),
-        *([] if query.user is None else [_tally.user == query.user]),
+def _of_tallies(tally: Any, caller: Caller, query: UsageQuery, *, per_user: bool) -> sa.Select[Any]:
+    return sums.select(tally, COUNTED).where(
+        *_filters(tally, caller, query),
+        tally.per_user == int(per_user),
+        *([] if query.user is None else [tally.user == query.user]),
     )
 
 
-async def _by_user(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
+async def _by_user(store: Store, tally: Any, caller: Caller, query: UsageQuery) -> Page[Total]:
     """Totals by user. Tallies hold only a hash of the id, so the ids come from conversations."""
-    user_hash = sa.type_coerce(_tally.user, sa.String)
-    theirs = _of_tallies(caller, query, per_user=True).group_by(_tally.user)
+    user_hash = sa.type_coerce(tally.user, sa.String)
+    theirs = _of_tallies(tally, caller, query, per_user=True).group_by(tally.user)
     counted = await store.database.fetch(Query(theirs.with_only_columns(user_hash)))
     users = await store.shared(UserOrder).first(
         caller.tenant, [row[0] for row in counted], query.position(User, ""), query.limit + 1
     )
-    groups = theirs.add_columns(user_hash).where(among(_tally.user, "chosen"))
+    groups = theirs.add_columns(user_hash).where(among(tally.user, "chosen"))
     found = {row[-1]: row for row in await store.database.fetch(Query(groups), chosen=list(users))}
     rows = [(*found[each][:-1], user) for each, user in users.items() if each in found]
     return _page(query, rows, rows and rows[-1][-1])
 
 
-async def _by_conversation(store: Store, caller: Caller, query: UsageQuery) -> Page[Total]:
-    ranks = await store.database.fetch(Query(_ranked_by_cost(caller, query).limit(query.limit + 1)))
+async def _by_conversation(
+    store: Store, share: Any, caller: Caller, query: UsageQuery
+) -> Page[Total]:
+    ranks = await store.database.fetch(
+        Query(_ranked_by_cost(share, caller, query).limit(query.limit + 1))
+    )
     chosen = [rank[-1] for rank in ranks[: query.limit]]
     groups = (
-        sums.select(_share, COUNTED)
-        .add_columns(_share.conversation)
-        .where(*_filters(_share, caller, query), among(_share.conversation, "chosen"))
-        .group_by(_share.conversation)
+        sums.select(share, COUNTED)
+        .add_columns(share.conversation)
+        .where(*_filters(share, caller, query), among(share.conversation, "chosen"))
+        .group_by(share.conversation)
     )
     rows = {row[-1]: row for row in await store.database.fetch(Query(groups), chosen=chosen)}
     next_page = paging.token(tuple(ranks[query.limit - 1])) if ranks[query.limit :] else None
     return Page([_total(ids.conversation_id(each), rows[each]) for each in chosen], next_page)
 
 
-def _ranked_by_cost(caller: Caller, query: UsageQuery) -> sa.Select[Any]:
+def _ranked_by_cost(share: Any, caller: Caller, query: UsageQuery) -> sa.Select[Any]:
     """Select conversations by falling cost, from the query's page on: mills, the rest, and id."""
     ours = [_conversation.tenant == caller.tenant]
     rank: tuple[Any, ...]
@@ -192,11 +194,11 @@ def _ranked_by_cost(caller: Caller, query: UsageQuery) -> sa.Select[Any]:
         found = sa.select(*rank).where(*ours, sa.text("calls > 0"), has_calls(caller, query))
         narrow = found.where
     else:
-        rank = (*sums.carried_cost(_share), _share.conversation)
-        found = sa.select(*rank).where(*_filters(_share, caller, query)).group_by(rank[-1])
+        rank = (*sums.carried_cost(share, sums.small_total), share.conversation)
+        found = sa.select(*rank).where(*_filters(share, caller, query)).group_by(rank[-1])
         if query.user is not None:
             owned = sa.select(_conversation.id).where(*ours, *listing.of_user(query.user))
-            found = found.where(_share.conversation.in_(owned))
+            found = found.where(share.conversation.in_(owned))
         narrow = found.having
     if after := query.position(tuple[paging.Big, paging.Big, paging.Big], ()):
         bounds = (sa.literal(value, sa.BigInteger) for value in after)

@@ -116,7 +116,7 @@ async def test_it_stays_within_the_tenant_and_user_and_skips_the_hidden(world):
 
     admin = Caller(world.tenant, "admin", "test")
     listed = await search.conversations(world.store, admin, "parcel", ListQuery(hidden=None))
-    assert [each.id for each in listed.data] == [hidden, bobs, anns]
+    assert [each.conversation.id for each in listed.data] == [hidden, bobs, anns]
     await world.post(f"/v1/conversations/{bobs}/erase", {"reason": "asked"})
     await world.patch(f"/v1/conversations/{hidden}", {"hidden": False})
     assert await where(world) == [hidden, anns]
@@ -126,7 +126,7 @@ async def test_conversations_are_found_by_their_present_title(world):
     async def titled(text):
         admin, query = Caller(world.tenant, "admin", "test"), ListQuery(limit=1)
         pages = paging.pages(partial(search.conversations, world.store, admin, text), query)
-        return [each.id async for page in pages for each in page.data]
+        return [each.conversation.id async for page in pages for each in page.data]
 
     await (await world.caller("app", "other")).create(title="Lisbon trip")
     trip = await world.create(title="Lisbon trip", messages=[user("Hello")])
@@ -136,6 +136,13 @@ async def test_conversations_are_found_by_their_present_title(world):
         assert await titled("lisb") == [fork, both, trip]
         assert (await titled("스본"), await titled("trip hello")) == ([both], [])
         assert len(await found(world, "lisbon")) == 1
+        hits = await world.all("/v1/search", q="lisbon", titles=True)
+        assert [(hit["snippet"], bool(hit["message_id"])) for hit in hits] == [
+            ("Lisbon trip", False),
+            ("To Lisbon", True),
+            ("리스본 Lisbon", False),
+            ("Lisbon trip", False),
+        ]
         await packing.pack_all(world.store)
     await world.patch(f"/v1/conversations/{trip}", {"title": "Porto"})
     await world.patch(f"/v1/conversations/{fork}", {"title": ""})
@@ -159,12 +166,21 @@ async def test_pages_give_each_hit_once_however_early_they_end(world, monkeypatc
     whole = await found(world, "plum")
     assert [set(whole[start : start + 11]) for start in (22, 11, 0)] == expected
     # Between them, these take each way of finding candidates.
-    for most, recent, few in ((500, 9, 99), (2, 9, 99), (2, 2, 99), (500, 1, 99), (500, 1, 1)):
+    monkeypatch.setattr(search, "_NEWEST_PER_HIT", 1)
+    for most, recent, few in (
+        (500, 9, 99),
+        (2, 9, 99),
+        (2, 2, 99),
+        (500, 1, 99),
+        (500, 1, 1),
+        (500, 3, 99),
+    ):
         monkeypatch.setattr(search, "_RECENT", recent)
         monkeypatch.setattr(search, "_FEW", few)
         monkeypatch.setattr(search, "_MAX_CANDIDATES", most)
         assert await every_page(world, q="plum", limit=4) == whole
         assert await every_page(world, q="plum", limit=2, distinct=True) == whole[::11]
+        assert await every_page(world, q="plum", limit=1, distinct=True) == whole[::11]
         assert await every_page(world, q="plum fig") == []
 
 

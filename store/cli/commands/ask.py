@@ -1,11 +1,10 @@
 """Asking what the model had in front of it."""
 
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from store.cli.shared import AsJson, TenantName, app, with_store
+from store.cli.shared import AsJson, Since, TenantName, Until, app, with_store
 
 
 @app.command()
@@ -33,8 +32,8 @@ def ask(
 def scan(
     phrase: Annotated[str, typer.Argument(help="The words to look for.")],
     user: Annotated[str | None, typer.Option(help="Scan this user's conversations.")] = None,
-    since: Annotated[datetime | None, typer.Option(help="From this time, in UTC.")] = None,
-    until: Annotated[datetime | None, typer.Option(help="Before this time, in UTC.")] = None,
+    since: Since = None,
+    until: Until = None,
     tenant: TenantName = "default",
     as_json: AsJson = False,
 ) -> None:

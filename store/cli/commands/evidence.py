@@ -4,7 +4,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +11,9 @@ import typer
 
 from store.cli.shared import (
     AsJson,
+    Since,
     TenantName,
+    Until,
     app,
     as_operator,
     counted,
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from store.records.store import Store
 
 _MAX_TEXT = 200_000
-_DAY = ["%Y-%m-%d"]
 
 
 @app.command()
@@ -95,8 +95,8 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", help="The zip file to write.")],
     conversation: Annotated[str | None, typer.Argument(help="A conversation's id.")] = None,
     user: Annotated[str | None, typer.Option(help="This user's conversations.")] = None,
-    since: Annotated[datetime | None, typer.Option(formats=_DAY, help="First day, UTC.")] = None,
-    until: Annotated[datetime | None, typer.Option(formats=_DAY, help="Last day, UTC.")] = None,
+    since: Since = None,
+    until: Until = None,
     tenant: TenantName = "default",
     kept: Annotated[
         Path | None,
@@ -109,8 +109,7 @@ def export(
     from store.ledger import checkpoints
     from store.records.callers import COMMAND_LINE
 
-    days = {"since": since and since.date(), "until": until and until.date()}
-    scope = bundles.Scope(conversation=conversation, user=user, **days)
+    scope = bundles.Scope(conversation=conversation, user=user, since=since, until=until)
     from_size = checkpoints.parse(_read(kept)).size if kept else None
 
     async def work(store: "Store") -> "Exported":

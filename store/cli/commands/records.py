@@ -1,14 +1,20 @@
 """Printing transcripts, views and usage."""
 
-from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from store.cli.shared import AsJson, TenantName, app, as_operator, print_json, with_store
-
-Day = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A day in UTC, included.")]
+from store.cli.shared import (
+    AsJson,
+    Since,
+    TenantName,
+    Until,
+    app,
+    as_operator,
+    print_json,
+    with_store,
+)
 
 
 class Grouping(StrEnum):
@@ -51,8 +57,8 @@ def view(
 @app.command()
 def usage(
     by: Annotated[Grouping, typer.Option(help="What to total by.")] = Grouping.day,
-    since: Day = None,
-    until: Day = None,
+    since: Since = None,
+    until: Until = None,
     user: Annotated[str | None, typer.Option(help="Count only this user.")] = None,
     model: Annotated[str | None, typer.Option(help="Count only this model's share.")] = None,
     conversation: Annotated[str | None, typer.Option(help="Count only this conversation.")] = None,
@@ -66,8 +72,8 @@ def usage(
 
     query = totals.UsageQuery(
         group_by=by.value,
-        since=since.date() if since else None,
-        until=until.date() if until else None,
+        since=since,
+        until=until,
         user=user,
         model=model,
         conversation=conversation,

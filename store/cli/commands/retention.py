@@ -7,7 +7,9 @@ import typer
 
 from store.cli.shared import (
     AsJson,
+    Since,
     TenantName,
+    Until,
     app,
     as_operator,
     operator_of,
@@ -151,8 +153,8 @@ def show_access_log(
     actor: Annotated[str | None, typer.Option(help="A key's id, `cli` or `worker`.")] = None,
     conversation: Conversation = None,
     user: User = None,
-    since: Annotated[datetime | None, typer.Option(help="In UTC.")] = None,
-    until: Annotated[datetime | None, typer.Option(help="In UTC.")] = None,
+    since: Since = None,
+    until: Until = None,
     limit: Limit = 100,
     page: PageToken = None,
     tenant: TenantName = "default",

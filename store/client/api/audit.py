@@ -1,6 +1,7 @@
 """Written by `python -m scripts.generate_client`. Do not edit."""
 
 from collections.abc import AsyncGenerator
+from datetime import date, datetime
 from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Operations, Write, segment
@@ -219,8 +220,8 @@ class ScanFields(TypedDict):
     page: NotRequired[str]
     phrase: str
     user: NotRequired[str]
-    since: NotRequired[str]
-    until: NotRequired[str]
+    since: NotRequired[str | date | datetime]
+    until: NotRequired[str | date | datetime]
 
 
 class Found(TypedDict):

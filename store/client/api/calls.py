@@ -1,7 +1,7 @@
 """Written by `python -m scripts.generate_client`. Do not edit."""
 
 from collections.abc import AsyncGenerator
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Json, Operations, segment
@@ -140,8 +140,8 @@ class GetUsageFields(TypedDict):
     limit: NotRequired[int]
     page: NotRequired[str]
     group_by: NotRequired[Literal["conversation", "day", "model", "user"]]
-    since: NotRequired[str | date]
-    until: NotRequired[str | date]
+    since: NotRequired[str | date | datetime]
+    until: NotRequired[str | date | datetime]
     user: NotRequired[str]
     model: NotRequired[str]
     conversation: NotRequired[str]

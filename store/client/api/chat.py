@@ -39,14 +39,15 @@ class SearchMessagesFields(TypedDict):
     metadata: NotRequired[str]
     conversation_id: NotRequired[str]
     distinct: NotRequired[bool]
+    titles: NotRequired[bool]
 
 
 class Hit(TypedDict):
     conversation_id: str
     title: str | None
     user: str | None
-    message_id: str
-    role: str
+    message_id: str | None
+    role: str | None
     snippet: str
     created_at: str
 

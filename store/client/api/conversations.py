@@ -1,6 +1,7 @@
 """Written by `python -m scripts.generate_client`. Do not edit."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from datetime import date, datetime
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Json, Operations, Write, segment
@@ -16,8 +17,8 @@ class ListConversationsFields(TypedDict):
     model: NotRequired[str]
     parent_conversation_id: NotRequired[str]
     hidden: NotRequired[bool]
-    since: NotRequired[str]
-    until: NotRequired[str]
+    since: NotRequired[str | date | datetime]
+    until: NotRequired[str | date | datetime]
     was_cleared: NotRequired[bool]
     was_compacted: NotRequired[bool]
     has_uncertain_blocks: NotRequired[bool]

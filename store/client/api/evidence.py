@@ -1,6 +1,6 @@
 """Written by `python -m scripts.generate_client`. Do not edit."""
 
-from datetime import date
+from datetime import date, datetime
 from typing import IO, Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Operations, segment
@@ -56,8 +56,8 @@ class Verification(TypedDict):
 class ExportFields(TypedDict):
     conversation: NotRequired[str]
     user: NotRequired[str]
-    since: NotRequired[str | date]
-    until: NotRequired[str | date]
+    since: NotRequired[str | date | datetime]
+    until: NotRequired[str | date | datetime]
     from_size: NotRequired[int]
 
 

@@ -1,6 +1,7 @@
 """Written by `python -m scripts.generate_client`. Do not edit."""
 
 from collections.abc import AsyncGenerator
+from datetime import date, datetime
 from typing import Literal, NotRequired, TypedDict, Unpack, cast
 
 from ..connection import Json, Operations, Write, segment
@@ -15,8 +16,8 @@ class ListAccessLogFields(TypedDict):
     actor: NotRequired[str]
     conversation_id: NotRequired[str]
     user: NotRequired[str]
-    since: NotRequired[str]
-    until: NotRequired[str]
+    since: NotRequired[str | date | datetime]
+    until: NotRequired[str | date | datetime]
 
 
 class LogEntry(TypedDict):

@@ -1,10 +1,8 @@
 """Ask about a phrase: where it was written, which calls had it in view, and where it left."""
 
-from datetime import date
-
 from starlette.responses import Response
 
-from store.audit import phrase_questions, questions, timeline
+from store.audit import phrase_questions, questions
 from store.audit.call_views import headline_omits_some
 from store.audit.phrase_questions import PhraseQuery
 from store.audit.scans import ScanQuery
@@ -12,6 +10,7 @@ from store.console.routing import PageContext, page
 from store.conversations.conversations import summary
 from store.records.callers import User
 from store.records.paging import Paging
+from store.records.periods import DateOrTime
 
 
 class AskQuery(Paging, kw_only=True):
@@ -20,8 +19,8 @@ class AskQuery(Paging, kw_only=True):
 
 class ScanFilters(AskQuery, kw_only=True):
     user: User | None = None
-    since: date | None = None
-    until: date | None = None
+    since: DateOrTime | None = None
+    until: DateOrTime | None = None
 
 
 @page("GET", "/conversations/{conversation_id}/ask", has_form=True)
@@ -49,12 +48,11 @@ async def scan_phrase(ctx: PageContext, query: ScanFilters) -> Response:
     elif query.phrase and not (query.user or query.since):
         problem = "This reads everything in its scope. Give a user, a first day, or both."
     elif query.phrase:
-        since, until = timeline.period(query.since, query.until)
         asked = ScanQuery(
             phrase=query.phrase,
             user=query.user,
-            since=since,
-            until=until,
+            since=query.since,
+            until=query.until,
             limit=query.limit,
             page=query.page,
         )

@@ -1,5 +1,6 @@
 """True cost beside what top-level usage shows, and what each clearing did to the cache."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from datetime import date, timedelta
@@ -18,7 +19,8 @@ from store.console.routing import PageContext, page
 from store.console.spreadsheet import Cell
 from store.context.billing.prices import PICODOLLARS, dollars
 from store.conversations import listing
-from store.records import ids, paging
+from store.records import clock, ids, paging
+from store.records.periods import Period
 from store.usage import totals
 from store.usage.totals import Total, Usage, UsageQuery
 
@@ -50,7 +52,7 @@ _CLEARINGS_HEADER = (
 )
 
 
-@page("GET", "/cost")
+@page("GET", "/cost", has_form=True)
 async def show_totals(ctx: PageContext, query: UsageQuery) -> Response:
     report = await totals.report(ctx.store, ctx.caller, query)
     titles = {}
@@ -60,7 +62,7 @@ async def show_totals(ctx: PageContext, query: UsageQuery) -> Response:
     days = []
     if query.group_by == "day":  # A reader wants the newest first, and the report has it last.
         used = [row async for row in _totals(ctx, query)]
-        days, start = _days(used, query.since), query.position(paging.Number, 0)
+        days, start = _days(used, query.period()), query.position(paging.Number, 0)
         end = start + query.limit
         report.data = used[::-1][start:end]
         report.next_page = paging.token(end) if end < len(used) else None
@@ -68,6 +70,7 @@ async def show_totals(ctx: PageContext, query: UsageQuery) -> Response:
         "cost/totals.html",
         conversation=await ctx.scope(query.conversation),
         query=query,
+        months=_months(),
         report=report,
         titles=titles,
         dearest=max((Decimal(row.cost_usd) for row in report.data), default=0),
@@ -76,7 +79,7 @@ async def show_totals(ctx: PageContext, query: UsageQuery) -> Response:
     )
 
 
-@page("GET", "/cost/clearings")
+@page("GET", "/cost/clearings", has_form=True)
 async def show_clearings(ctx: PageContext, query: UsageQuery) -> Response:
     start, next_page = query.position(paging.Number, 0), None
     found: list[clearings.Clearing] = []
@@ -91,6 +94,7 @@ async def show_clearings(ctx: PageContext, query: UsageQuery) -> Response:
         conversation=await ctx.scope(query.conversation),
         query=query,
         report=await totals.report(ctx.store, ctx.caller, replace(query, limit=1, page=None)),
+        months=_months(),
         clearings=found,
         next_page=next_page,
     )
@@ -107,7 +111,9 @@ async def export_totals(ctx: PageContext, query: UsageQuery) -> Response:
 
     await _log_export(ctx, query, f"cost by {query.group_by}")
     header = (query.group_by, *_TOTALS_HEADER)
-    return await spreadsheet.download(f"cost-by-{query.group_by}", header, rows())
+    return await spreadsheet.download(
+        _file_name(f"cost-by-{query.group_by}", query), header, rows()
+    )
 
 
 @page("GET", "/cost/clearings.csv")
@@ -122,7 +128,7 @@ async def export_clearings(ctx: PageContext, query: UsageQuery) -> Response:
             yield [*names, *counts, *amounts, each.was_cold, each.simulated]
 
     await _log_export(ctx, query, "clearings")
-    return await spreadsheet.download("clearings", _CLEARINGS_HEADER, rows())
+    return await spreadsheet.download(_file_name("clearings", query), _CLEARINGS_HEADER, rows())
 
 
 async def _totals(ctx: PageContext, query: UsageQuery) -> AsyncIterator[Total]:
@@ -132,14 +138,32 @@ async def _totals(ctx: PageContext, query: UsageQuery) -> AsyncIterator[Total]:
             yield row
 
 
-def _days(rows: list[Total], since: date | None) -> list[tuple[date, Total | None]]:
+def _months() -> dict[str, tuple[date | None, date | None]]:
+    """The periods that are one click away."""
+    first = clock.shown(clock.now()).date().replace(day=1)
+    before, following = first - timedelta(1), (first + timedelta(31)).replace(day=1)
+    return {
+        "All time": (None, None),
+        "This month": (first, following - timedelta(1)),
+        "Last month": (before.replace(day=1), before),
+    }
+
+
+def _file_name(table: str, query: UsageQuery) -> str:
+    """A name that says which period the file covers. An open period ends today."""
+    until = query.until or clock.shown(clock.now()).date()
+    period = f"{query.since}-to-{until}" if query.since else f"up-to-{until}"
+    return f"{table}-{re.sub(r'[^0-9A-Za-z+-]', '', period.replace(' ', 'T'))}"
+
+
+def _days(rows: list[Total], period: Period) -> list[tuple[date, Total | None]]:
     """The days that lead up to the last with a call, idle ones included."""
     used = {date.fromisoformat(row.key or ""): row for row in rows}
     if not used:
         return []
     count = min(max((max(used) - min(used)).days + 1, _FEWEST_DAYS), _CHARTED_DAYS)
     days = [max(used) - timedelta(back) for back in reversed(range(count))]
-    return [(day, used.get(day)) for day in days if day >= (since or day)]
+    return [(day, used.get(day)) for day in days if period.days().overlaps(clock.day_number(day))]
 
 
 def _bar(query: UsageQuery, day: date, total: Total | None) -> Bar:

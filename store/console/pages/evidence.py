@@ -1,6 +1,5 @@
 """Evidence: verification, the checkpoint, bundles and the access log; holds and erasure."""
 
-from datetime import date
 from typing import Any
 
 import msgspec
@@ -12,7 +11,6 @@ from store.access.access_log import LogQuery, Word
 from store.access.keys import ApiKeys
 from store.api.routes import evidence
 from store.api.routing import ADMINS
-from store.audit import timeline
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
 from store.errors import Corrupt, InvalidInput, Misconfigured
@@ -22,6 +20,7 @@ from store.evidence.findings import Verification
 from store.records import ids
 from store.records.callers import User
 from store.records.paging import Paging
+from store.records.periods import DateOrTime
 from store.retention import erasure, holds, stored_receipts
 from store.retention.holds import HoldQuery, NewHold, Reason
 
@@ -56,8 +55,8 @@ class LogFilters(Paging, kw_only=True):
     actor: Word | None = None
     conversation: str | None = None
     user: User | None = None
-    since: date | None = None
-    until: date | None = None
+    since: DateOrTime | None = None
+    until: DateOrTime | None = None
 
 
 @page("GET", "/evidence")
@@ -115,14 +114,13 @@ async def show_access_log(ctx: PageContext, query: LogFilters) -> Response:
     if query.conversation is not None:  # For the 404. The page shows nothing of it.
         conversation = ids.parse_conversation(query.conversation)
         await ctx.store.read(ctx.caller, conversation, erased_too=True)
-    since, until = timeline.period(query.since, query.until)
     asked = LogQuery(
         kind=query.kind,
         actor=query.actor,
         conversation_id=query.conversation,
         user=query.user,
-        since=since,
-        until=until,
+        since=query.since,
+        until=query.until,
         limit=query.limit,
         page=query.page,
     )

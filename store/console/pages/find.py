@@ -1,19 +1,19 @@
 """Find conversations by user, date, model and text, and by what happened to their context."""
 
 import re
-from datetime import date
 from typing import Any
 
 from starlette.responses import Response
 
-from store.audit import timeline
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
 from store.conversations import listing
 from store.conversations.conversations import ConversationSummary
 from store.conversations.listing import ListQuery
+from store.records import periods
 from store.records.callers import User
-from store.records.paging import Limit, Paging
+from store.records.paging import Limit, Page, Paging
+from store.records.periods import DateOrTime
 from store.retention import holds
 from store.search import search
 from store.usage import totals
@@ -27,8 +27,8 @@ class Filters(Paging, kw_only=True):
     user: User | None = None
     text: str = ""
     model: User | None = None
-    since: date | None = None
-    until: date | None = None
+    since: DateOrTime | None = None
+    until: DateOrTime | None = None
     was_cleared: bool = False
     was_compacted: bool = False
     has_uncertain_blocks: bool = False
@@ -41,12 +41,12 @@ async def find(ctx: PageContext, query: Filters) -> Response:
         return ctx.render("find.html", query=query, is_filtered=True)
     if pasted := _ID.fullmatch(query.text):
         return redirect(link(_PAGE_OF[pasted[1]], query.text))
-    since, until = timeline.period(query.since, query.until)
+    periods.read(query.since, query.until)  # The list itself takes them in either order.
     wanted = ListQuery(
         user=query.user,
         model=query.model,
-        since=since,
-        until=until,
+        since=query.since,
+        until=query.until,
         hidden=None,  # What a user deleted in the application is still on record.
         was_cleared=query.was_cleared,
         was_compacted=query.was_compacted,
@@ -56,7 +56,8 @@ async def find(ctx: PageContext, query: Filters) -> Response:
     )
     extra = [holds.ON_HOLD] * query.on_hold
     if query.text:
-        found = await search.conversations(ctx.store, ctx.caller, query.text, wanted, *extra)
+        hits = await search.conversations(ctx.store, ctx.caller, query.text, wanted, *extra)
+        found = Page([each.conversation for each in hits.data], hits.next_page)
     else:
         found = await listing.page(ctx.store, ctx.caller, wanted, *extra)
     return ctx.render(

@@ -12,7 +12,6 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
 from typing import IO, Any
 
 import msgspec
@@ -35,7 +34,7 @@ from store.evidence.history import stored
 from store.evidence.history.replay import HistoryCheck, check_journal_event
 from store.evidence.trees import Prover
 from store.ledger import chain, checkpoints
-from store.records import clock, ids
+from store.records import clock, ids, periods
 from store.records.callers import Caller
 from store.records.store import Store
 
@@ -120,8 +119,7 @@ async def _select(store: Store, caller: Caller, scope: Scope) -> tuple[int, list
 
 
 def _within(at: Any, scope: Scope) -> Any:
-    first, last = map(clock.day_number, (scope.since or date.min, scope.until or date.max))
-    return at.between(first * clock.DAY, (last + 1) * clock.DAY - 1)
+    return sa.and_(sa.true(), *periods.read(scope.since, scope.until).conditions(at))
 
 
 def _journal_of(tenant: int, scope: Scope, conversation: int) -> list[Any]:

@@ -1,13 +1,14 @@
 """A bundle's files and lines. docs/reference/bundle-format.md is their specification."""
 
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import datetime
 from typing import Annotated, Final, Literal
 
 import msgspec
 
 from store.evidence.history.structs import ChainId, Hash, JournalEvent, LoggedEvent, Salt, Whole
 from store.records.callers import User
+from store.records.periods import DateOrTime
 
 FORMAT: Final = "onrecord/bundle/v2"
 MANIFEST = "manifest.txt"
@@ -29,8 +30,8 @@ class Scope(msgspec.Struct, kw_only=True):
 
     conversation: str | None = None
     user: User | None = None
-    since: date | None = None  # In UTC. Both days are included.
-    until: date | None = None
+    since: DateOrTime | None = None
+    until: DateOrTime | None = None
 
     @property
     def is_whole_user(self) -> bool:
