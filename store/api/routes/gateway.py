@@ -60,7 +60,7 @@ async def create_message(ctx: RequestContext) -> Response:
         headers["anthropic-beta"] = ",".join([*betas, BINDING_BETA])
     split = partial(Incoming.of, body, headers, adjustments)
     incoming = await offload.for_messages([body], split)
-    user, name = header_text(ctx, "onrecord-user"), _header_text(ctx, "onrecord-conversation")
+    user, name = header_text(ctx, "onrecord-user"), header_text(ctx, "onrecord-conversation")
 
     async def begin(change: Change, placed: Placement) -> StartedCall:
         await limits.admit(change, placed.request)
