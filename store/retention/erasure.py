@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from store.access import access_log
 from store.access.access_log import Word
+from store.conversations import family
 from store.db.statements import Query, table
 from store.db.tables.access import UserToken
 from store.db.tables.conversations import Conversation
@@ -45,12 +46,19 @@ async def erase_conversation(
     dry_run: bool = False,
     preview: str | None = None,
 ) -> Receipt:
-    """Erase one conversation. Raises Conflict if it must stay; a dry run's receipt says why."""
+    """Erase a conversation, and then those below it that need not stay.
+
+    Raises Conflict if it must stay itself, and then erases nothing; a dry run's receipt says why.
+    """
     row = (await store.read(caller, conversation, erased_too=True)).row
     draft = _draft(caller, reason, dry_run, row.user)
     if row.user and await count_of_user(store.database, row.tenant, row.user):
         draft.may_remain.append(receipts.USER_DATA)
-    rows = [row] if row.erased_at is None else []
+    children = await _children(store, row)
+    if children and row.erased_at is None:
+        (tenant,) = await store.database.find(Tenant, id=row.tenant)
+        children = [] if await obstacles.for_conversation(store.database, tenant, row) else children
+    rows = [row, *children] if row.erased_at is None else children
     if dry_run:
         found = await _dry_run(store, caller, draft, rows)
         await _log_refusal(store, caller, found, conversation=conversation)
@@ -62,6 +70,9 @@ async def erase_conversation(
     )
     if isinstance(outcome, Kept):
         raise outcome.refusal()
+    # With the parent gone first, it gets no more children. The receipt names any that are left.
+    children = children if preview else await _children(store, row)
+    await _erase_round(store, caller, draft, children, if_unchanged=bool(preview))
     final = await stored_receipts.of_conversation(store, caller, conversation)
     final.may_remain[:0] = draft.may_remain
     return final
@@ -103,6 +114,11 @@ async def erase_user(
     if (erased or draft.ledger_seq) and (rows or not is_stored):
         await stored_receipts.add(store, caller, draft, erased)
     return await receipts.finish(store, draft, erased)
+
+
+async def _children(store: Store, row: Conversation) -> list[Conversation]:
+    below = await family.descendants(store.database, row.id)
+    return [each for each in below if each.erased_at is None]
 
 
 async def _remaining(store: Store, caller: Caller, user: str, draft: Receipt) -> list[Conversation]:

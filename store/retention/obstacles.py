@@ -29,7 +29,9 @@ class Kept(msgspec.Struct):
     """Something that an erasure has to leave in place."""
 
     conversation_id: str | None  # None for a user's data outside conversations.
-    why: Literal["legal_hold", "minimum_retention", "started_meanwhile", "changed_meanwhile"]
+    why: Literal[
+        "legal_hold", "minimum_retention", "started_meanwhile", "changed_meanwhile", "child_remains"
+    ]
     holds: list[NamedHold]
     until: datetime | None  # When minimum retention ends, if it has not.
 
@@ -39,6 +41,8 @@ class Kept(msgspec.Struct):
             return f"{subject} began during the erasure. Stop the user's traffic, and erase again."
         if self.why == "changed_meanwhile":
             return f"{subject} has grown since the preview. Preview the erasure again."
+        if self.why == "child_remains":
+            return f"{subject} is a child that has not been erased. Erase its parent again."
         if self.holds:
             names = ", ".join(f"{hold.name!r} ({hold.id})" for hold in self.holds)
             return f"{subject} is under legal hold: {names}."

@@ -7,17 +7,19 @@ import msgspec
 import sqlalchemy as sa
 
 from store.access import access_log
+from store.conversations import family
 from store.db.statements import Query, among, columns, param, table
 from store.db.tables.conversations import Conversation
 from store.db.tables.ledger import JournalEntry
 from store.db.tables.retention import Sweep
+from store.db.tables.tenants import Tenant
 from store.errors import Corrupt, NotFound
 from store.records import clock, ids, journal
 from store.records.callers import Caller
 from store.records.journal import TenantChange
 from store.records.store import Store
-from store.retention import cleanup, holds, receipts
-from store.retention.obstacles import NamedHold
+from store.retention import cleanup, holds, obstacles, receipts
+from store.retention.obstacles import Kept, NamedHold
 from store.retention.receipts import Outcome, Receipt
 
 _ID = re.compile(r"receipt_([1-9][0-9]{0,17})")
@@ -26,6 +28,9 @@ _ERASED = Query(
     sa.select(table(Conversation))
     .where(among(_conversation.id, "conversations"))
     .order_by(_conversation.erased_at)
+)
+_SWEEPS_OF = Query(
+    sa.select(table(Sweep)).where(_sweep.tenant == param("tenant"), among(_sweep.erased, "erased"))
 )
 _SWEEPS_UP_TO = Query(
     sa.select(table(Sweep)).where(_sweep.tenant == param("tenant"), _sweep.seq <= param("seq"))
@@ -75,9 +80,16 @@ async def of_conversation(store: Store, caller: Caller, conversation: int) -> Re
     if not entries:
         raise Corrupt(f"The erasure of {name} is not in the ledger. Run `onrecord verify`.")
     draft, _ = _draft(entries[0])
-    if sweeps := await store.database.find(Sweep, tenant=row.tenant, seq=entries[0].seq):
+    erased = [row]
+    for child in await family.descendants(store.database, row.id):
+        if child.erased_at is None:
+            draft.kept.append(await _why_left(store, child))
+        elif child.erased_at >= row.erased_at:
+            erased.append(child)
+    scope = {"tenant": row.tenant, "erased": [each.id for each in erased]}
+    if sweeps := await store.database.rows(Sweep, _SWEEPS_OF, **scope):
         draft.pending = await cleanup.sweep(store, sweeps)
-    return await receipts.finish(store, draft, [row])
+    return await receipts.finish(store, draft, erased)
 
 
 async def add(store: Store, caller: Caller, draft: Receipt, erased: list[Conversation]) -> None:
@@ -89,6 +101,12 @@ async def add(store: Store, caller: Caller, draft: Receipt, erased: list[Convers
         draft.at, draft.ledger_seq = clock.shown(entry.at), entry.seq
 
     await journal.change_tenant(store.database, caller, caller.tenant, work)
+
+
+async def _why_left(store: Store, child: Conversation) -> Kept:
+    (tenant,) = await store.database.find(Tenant, id=child.tenant)
+    obstacle = await obstacles.for_conversation(store.database, tenant, child)
+    return obstacle or Kept(ids.conversation_id(child.id), "child_remains", [], None)
 
 
 async def _name_holds(store: Store, caller: Caller, named: list[NamedHold]) -> None:

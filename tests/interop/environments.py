@@ -29,6 +29,8 @@ OFFLINE = {
     "LANGCHAIN_TRACING_V2": "false",
     "LANGSMITH_TRACING": "false",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_LOCAL_AUTOROUTER_PRESETS": "True",
+    "LITELLM_LOCAL_BLOG_POSTS": "True",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_MODE": "PRODUCTION",  # Otherwise it looks for a .env file.
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -42,7 +44,7 @@ def python_environment(name):
     def install(pins, folder):
         uv = [find_uv_bin(), "--quiet", "--no-config"]
         _run(*uv, "venv", "--python", sys.executable, folder)
-        _run(*uv, "pip", "sync", "--python", folder / "bin/python", pins)
+        _run(*uv, "pip", "sync", "--compile-bytecode", "--python", folder / "bin/python", pins)
 
     return _cached(PINS / f"{name}.txt", install) / "bin/python"
 
