@@ -50,7 +50,9 @@ class NamedHold(TypedDict):
 
 class Kept(TypedDict):
     conversation_id: str | None
-    why: Literal["changed_meanwhile", "legal_hold", "minimum_retention", "started_meanwhile"]
+    why: Literal[
+        "changed_meanwhile", "child_remains", "legal_hold", "minimum_retention", "started_meanwhile"
+    ]
     holds: list[NamedHold]
     until: str | None
 
