@@ -128,6 +128,8 @@ class ReportPage:
                     given = [wire.decode(bytes(each), dict) for each in record.messages]
                     shown = [(each.get("role"), _readable_blocks(each)) for each in given]
                     self._write("input", event, record.run, shown)
+                case structs.EntriesRecord():
+                    self._write("entries", event, record)
                 case structs.MemoryWrite():
                     is_users = isinstance(record, structs.UserMemoryWrite)
                     (self._users_folder if is_users else self._folder).add(record)

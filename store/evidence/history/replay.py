@@ -33,6 +33,7 @@ _NOUNS = {
     "unknown": "The record that its outcome is unknown",
     "view": "The later version of a view in event {}",
     "input": "Its input",
+    "entries": "The batch of session entries that ends at number {}",
     "memory": "Write {} to its memory folder",
     "user_memory": "Write {} to its user's memory folder",
     "memory_path": "The path of write {} to its user's memory folder",

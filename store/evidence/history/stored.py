@@ -25,6 +25,7 @@ from store.evidence.history.bodies import StoredBodies
 from store.evidence.history.inputs import StoredInputs
 from store.evidence.history.masks import StoredMasks
 from store.evidence.history.structs import Item, JournalEvent, LoggedEvent
+from store.ingest.sessions import batches
 from store.ledger import chain
 from store.ledger.chain import Entry
 from store.memory import memory
@@ -187,6 +188,8 @@ class StoredHistory:
                 return view_versions.committed(self._views[number])
             case "input":
                 return await self._inputs.record(number)
+            case "entries":
+                return await batches.committed(self._snapshot, number)
             case kind if kind in memory.KINDS:
                 record = self._memory.get((kind, number))
                 self.lost_memory_writes += record is None and not self._has_content

@@ -137,6 +137,13 @@ class InputRecord(msgspec.Struct):
     messages: list[msgspec.Raw]
 
 
+class EntriesRecord(msgspec.Struct):
+    session_id: str
+    subpath: str
+    first: int
+    lines: list[str]
+
+
 class MemoryWrite(msgspec.Struct):
     version: int
     file: int
@@ -168,6 +175,7 @@ Record = (
     | ResponseRecord
     | ViewRecord
     | InputRecord
+    | EntriesRecord
     | MemoryWrite
     | MemoryPath
     | ErasureRecord
@@ -182,6 +190,7 @@ DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "unknown": msgspec.json.Decoder(ResponseRecord),
     "view": msgspec.json.Decoder(ViewRecord),
     "input": msgspec.json.Decoder(InputRecord),
+    "entries": msgspec.json.Decoder(EntriesRecord),
     "memory": msgspec.json.Decoder(MemoryWrite),
     "user_memory": msgspec.json.Decoder(UserMemoryWrite),
     "memory_path": msgspec.json.Decoder(MemoryPath),

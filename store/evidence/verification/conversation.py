@@ -30,12 +30,14 @@ from store.db.tables.conversations import (
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryText, MemoryVersion
 from store.db.tables.retention import Sweep
+from store.db.tables.sessions import AgentSession, EntryBatch
 from store.db.tables.shared import SharedReference
 from store.evidence.findings import Code, Verification
 from store.evidence.history.replay import HistoryCheck
 from store.evidence.history.stored import StoredHistory
 from store.evidence.history.structs import (
     DetailsRecord,
+    EntriesRecord,
     MemoryWrite,
     MessagesRecord,
     Record,
@@ -48,7 +50,7 @@ from store.usage.tallies import Tallies
 
 OWNED = (
     *(EarlierDetails, SettingsVersion, Span, Pack, Call, ViewVersion, Label),
-    *(RunInput, MemoryText),
+    *(RunInput, MemoryText, AgentSession, EntryBatch),
 )
 
 _LOW_BITS = 2**31 - 1  # So that a sum of digests cannot overflow.
@@ -94,6 +96,8 @@ _COUNTS = {
     ),
     "later views": _count(ViewVersion),
     "waiting inputs": _count(RunInput),
+    "batches of session entries": _count(EntryBatch),
+    "session entries": _count(AgentSession, of=sa.func.sum(columns(AgentSession).entries)),
     "memory texts": _count(MemoryText),
     "memory versions": _count(MemoryVersion),
     "memory versions that are wrongly marked as current or not": _count(
@@ -154,6 +158,7 @@ class _ConversationCheck:
         self.expected: dict[str, object] = {"head": 0}
         self.last_message = 0
         self.memory_writes = 0
+        self.session_entries = 0
 
     async def run(self, tick: Callable[[], object]) -> None:
         async for event in self.history.events():
@@ -181,6 +186,8 @@ class _ConversationCheck:
                 self.expected.setdefault("updated_at", record.created_at)
             case MessagesRecord():
                 self.last_message = max(self.last_message, record.last)
+            case EntriesRecord():
+                self.session_entries += len(record.lines)
             case MemoryWrite():
                 self.memory_writes += 1
             case SettingsRecord():
@@ -200,6 +207,7 @@ class _ConversationCheck:
             "calls of unknown outcome": unended["unknown"],
             "calls with content": kinds["request"] * has_content,
             "later views": kinds["view"] * has_content,
+            "batches of session entries": kinds["entries"] * has_content,
         }
         if not has_content:
             logged["references to shared values"] = 0
@@ -207,6 +215,7 @@ class _ConversationCheck:
             logged |= {
                 "message bodies": self.history.bodies.highest,
                 "waiting inputs": self.replay.waiting_inputs,
+                "session entries": self.session_entries,
                 "memory texts": self.memory_writes * has_content,
                 "memory versions that are wrongly marked as current or not": 0,
             }
@@ -214,7 +223,8 @@ class _ConversationCheck:
             if not self.history.lost_memory_writes:
                 logged["memory versions"] = self.memory_writes
         if not has_content and self.counts["unfinished erasures"]:
-            for name in ("message bodies", "calls with content", "later views"):
+            batched = ("message bodies", "calls with content", "later views")
+            for name in (*batched, "batches of session entries"):
                 logged.pop(name, None)  # These go in batches, after the key.
         for name, count in logged.items():
             if (stored := self.counts[name]) != count:
