@@ -18,6 +18,7 @@ PARTS = {
     "width": "width",
     "scale": "scale",
     "streams": "streams",
+    "events": "events",
 }
 
 for name in list(os.environ):

@@ -9,11 +9,17 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import NamedTuple
 
 import httpx2
 
 from benchmarks.deployments import OnRecord
 from tests.support.servers import Postgres, Redis, free_port
+
+
+class Server(NamedTuple):
+    url: str
+    process: asyncio.subprocess.Process
 
 
 class Arena:
@@ -30,7 +36,7 @@ class Arena:
             arena = cls(stack)
             port = free_port()
             command = [sys.executable, "-m", "benchmarks.upstream", str(port)]
-            arena.upstream = await stack.enter_async_context(arena.server(command, port))
+            arena.upstream = (await stack.enter_async_context(arena.server(command, port))).url
             yield arena
 
     @asynccontextmanager
@@ -47,7 +53,7 @@ class Arena:
                 await asyncio.sleep(0.2)
             else:
                 raise RuntimeError(f"{command[0]} did not start.")
-            yield f"http://127.0.0.1:{port}"
+            yield Server(f"http://127.0.0.1:{port}", process)
         finally:
             with suppress(ProcessLookupError):
                 process.kill()
@@ -55,7 +61,7 @@ class Arena:
 
     def contender(self, kind, *, split=False):
         """A context in which it runs, on a new database of its own."""
-        extra = [self.redis.url] * (split and kind is OnRecord)
+        extra = [self.redis.url, True] * (split and kind is OnRecord)
         return kind(self.postgres.create_database(), self.upstream, *extra).running()
 
     def next_reply(self, message):

@@ -12,12 +12,13 @@ from tests.support.commands import Process, onrecord
 
 
 class OnRecord:
-    """One process with its own worker or, given Redis, an API process and a worker."""
+    """One process with its own worker or, if split, an API process and a worker."""
 
     is_concurrent = True
 
-    def __init__(self, database, upstream, redis=None):
-        self.name = "OnRecord, split" if redis else "OnRecord"
+    def __init__(self, database, upstream, redis=None, is_split=False):
+        self.name = "OnRecord, split" if is_split else "OnRecord"
+        self.is_split = is_split
         self.database = database
         self.settings = {"database_url": database, "upstream_url": upstream, "redis_url": redis}
 
@@ -28,11 +29,12 @@ class OnRecord:
             variables = {f"ONRECORD_{name.upper()}": v for name, v in self.settings.items() if v}
             self.variables = variables | {"ONRECORD_UPSTREAM_API_KEY": "dummy"}
             self.key = (await onrecord(self.variables, "keys", "create", "--role", "admin")).strip()
-            is_split = bool(self.settings["redis_url"])
-            serve = Process(self.variables, "serve", "--port", "0", *["--no-worker"] * is_split)
-            self.url = (await stack.enter_async_context(serve)).url
-            if is_split:
-                await stack.enter_async_context(Process(self.variables, "worker"))
+            commands = [("serve", "--port", "0", *["--no-worker"] * self.is_split)]
+            commands += [("worker",)] * self.is_split
+            self.processes = [
+                await stack.enter_async_context(Process(self.variables, *each)) for each in commands
+            ]
+            self.url = self.processes[0].url
             self.client = stack.enter_context(Client(base_url=self.url, api_key=self.key))
             client = AsyncClient(base_url=self.url, api_key=self.key)
             self.async_client = await stack.enter_async_context(client)

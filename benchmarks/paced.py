@@ -1,6 +1,6 @@
 """A Messages API that answers slowly. Each piece of text is the time at which it was sent.
 
-A reply has one piece a second, for as many seconds as the request's `max_tokens`.
+It takes a port, and the pieces a second of each reply. A reply has `max_tokens` pieces.
 """
 
 import asyncio
@@ -21,6 +21,9 @@ _ENDS = 4096  # `max_tokens` is looked for in this much of each end of a request
 
 
 class Connection(asyncio.Protocol):
+    def __init__(self, rate):
+        self.rate = rate
+
     def connection_made(self, transport):
         self.transport = transport
         self.parser = httptools.HttpRequestParser(self)
@@ -41,13 +44,13 @@ class Connection(asyncio.Protocol):
         else:
             self.transport.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
 
-    async def reply(self, seconds):
+    async def reply(self, pieces):
         self.transport.write(_HEAD)
-        usage = {"input_tokens": 10, "output_tokens": seconds}
+        usage = {"input_tokens": 10, "output_tokens": pieces}
         self.send("message_start", message=_MESSAGE | {"usage": usage})
         self.send("content_block_start", index=0, content_block={"type": "text", "text": ""})
-        for _ in range(seconds):
-            await asyncio.sleep(random.uniform(0.5, 1.5))
+        for _ in range(pieces):
+            await asyncio.sleep(random.uniform(0.5, 1.5) / self.rate)
             if self.transport.is_closing():
                 return
             delta = {"type": "text_delta", "text": f"@{time.monotonic_ns()} "}
@@ -62,11 +65,11 @@ class Connection(asyncio.Protocol):
         self.transport.write(b"%x\r\n%b\r\n" % (len(event), event))
 
 
-async def main(port):
+async def main(port, rate):
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(Connection, "127.0.0.1", port, backlog=2048)
+    server = await loop.create_server(lambda: Connection(rate), "127.0.0.1", port, backlog=2048)
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(main(int(sys.argv[1])))
+    uvloop.run(main(*map(int, sys.argv[1:])))

@@ -6,46 +6,24 @@ upstream and the readers wait for a core. Each conversation has 20 messages.
 
 import asyncio
 import json
-import re
 import resource
 import statistics
-import sys
 import time
-from urllib.parse import urlsplit
 
+from benchmarks import readers
 from benchmarks.corpus import SETTINGS, Writer
 from benchmarks.processes import cpu_seconds, deployed, peak_megabytes
 from tests.support.commands import onrecord
-from tests.support.servers import free_port
 
 STREAMS = 1000
 _STEADY_SECONDS = 8
-_STAMP = re.compile(rb'"text_delta","text":"@(\d+) ')
-
-
-class Reader(asyncio.Protocol):
-    """Starts a run, and notes when each of its events arrives and how late."""
-
-    def __init__(self, request, delays):
-        self.request, self.delays = request, delays
-        self.is_live = asyncio.Event()
-
-    def connection_made(self, transport):
-        transport.write(self.request)
-
-    def data_received(self, data):
-        now = time.monotonic_ns()
-        self.delays += [(now - int(sent)) / 1e6 for sent in _STAMP.findall(data)]
-        if b"event: reply_start" in data:
-            self.is_live.set()
 
 
 async def streams(arena):
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
-    port = free_port()
     async with (
-        arena.server([sys.executable, "-m", "benchmarks.paced", str(port)], port) as upstream,
+        readers.paced_upstream(arena, 1) as upstream,
         deployed(arena, "PostgreSQL", upstream) as store,
     ):
         key, writer, delays = await store.key(), Writer("streams"), []
@@ -74,7 +52,7 @@ async def streams(arena):
         transports = []
         for start in range(0, STREAMS, 50):
             transports += await asyncio.gather(
-                *(_open(store.api.url, key, each, delays) for each in ids[start : start + 50])
+                *(readers.run(store.api.url, key, each, delays) for each in ids[start : start + 50])
             )
         await asyncio.sleep(2)
         processes = {"API": store.api, "worker": store.worker}
@@ -97,20 +75,6 @@ async def streams(arena):
         for transport in transports:
             transport.close()
     await _help()
-
-
-async def _open(url, key, conversation, delays):
-    body = json.dumps({"messages": [{"role": "user", "content": "Go on."}], "stream": True})
-    request = (
-        f"POST /v1/conversations/{conversation}/runs HTTP/1.1\r\nhost: localhost\r\n"
-        f"x-api-key: {key}\r\ncontent-length: {len(body)}\r\n\r\n{body}"
-    )
-    address = urlsplit(url)
-    transport, reader = await asyncio.get_running_loop().create_connection(
-        lambda: Reader(request.encode(), delays), address.hostname, address.port
-    )
-    await asyncio.wait_for(reader.is_live.wait(), 60)
-    return transport
 
 
 def _show(title, delays):

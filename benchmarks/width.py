@@ -119,7 +119,7 @@ class Visitor:
 
 async def width(arena):
     results, port, start_up = Results(), free_port(), {}
-    async with arena.server([*ONRECORD, "simulate", "--port", str(port)], port) as simulator:
+    async with arena.server([*ONRECORD, "simulate", "--port", str(port)], port) as (simulator, _):
         for database in DATABASES:
             async with deployed(arena, database, arena.upstream) as store:
                 variables = store.variables | {"ONRECORD_UPSTREAM_URL": simulator}
