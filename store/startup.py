@@ -1,13 +1,21 @@
 """Opening the store: connect, migrate the schema, check the key file, and upgrade stored data."""
 
+import asyncio
+import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
 
 from store import bus, db, upgrades
 from store.config import Config
 from store.db import master_keys, rewrapping, schema
 from store.db.master_keys import MasterKey
+from store.ingest.destination import Destination
 from store.records import key_file
+from store.records.callers import COMMAND_LINE
 from store.records.store import Store
 
 
@@ -35,6 +43,31 @@ async def open_store(
         await stack.enter_async_context(store.closing)
         await upgrades.upgrade(store)
         yield store
+
+
+@asynccontextmanager
+async def open_scratch_store(config: Config) -> AsyncIterator[Store]:
+    """An empty store in a temporary folder, which goes afterwards together with its keys."""
+    own = ("database_url", "redis_url", "key_file", "master_key", "previous_master_key")
+    with tempfile.TemporaryDirectory() as folder:
+        changes = dict.fromkeys(own) | {"data_dir": Path(folder)}
+        async with open_store(config.model_copy(update=changes)) as store:
+            yield store
+
+
+@asynccontextmanager
+async def scratch_destination(real: Destination) -> AsyncIterator[Destination]:
+    """Where the dry run of an import writes in place of `real`."""
+    async with AsyncExitStack() as stack:
+        async with real.store.shared(_scratch_lock):  # Alembic runs one migration at a time.
+            store = await stack.enter_async_context(open_scratch_store(real.store.config))
+        tenant, _ = await store.tenants.ensure(COMMAND_LINE, "default")
+        caller = msgspec.structs.replace(real.caller, tenant=tenant.id)
+        yield replace(real, store=store, caller=caller, real=real)
+
+
+def _scratch_lock(store: object) -> asyncio.Lock:
+    return asyncio.Lock()
 
 
 def _master_keys(config: Config) -> list[MasterKey | None]:

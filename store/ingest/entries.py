@@ -1,244 +1,180 @@
-"""Classifying a file's records: histories, logged calls, and what has to be left out."""
+"""Reading files into a spool: each record goes to the reader of its format, or is refused."""
 
-import re
+import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import Annotated, Literal
+from contextlib import suppress
+from itertools import count
+from typing import NamedTuple
 
 import msgspec
 
-from store.context import wire
-from store.context.blocks import read_facts
-from store.errors import InvalidInput
-from store.ingest.logs import Record
-
-Reason = Literal["no_request", "not_a_message_call", "unknown_thread", "incomplete_history"]
-
-_NULL = msgspec.Raw(b"null")
-_NO_ROLE_OR_REQUEST = (
-    "expected a message (with `role`), a request body (with `messages`), or a logged call (with"
-    " `request` and `response`)."
+from store.context.responses.exchange import Exchange, Reply
+from store.errors import InvalidInput, OnRecordError
+from store.ingest import logs, lookup, matching
+from store.ingest.destination import response_names
+from store.ingest.incoming import Incoming
+from store.ingest.logs import Piece
+from store.ingest.readers.formats import READERS
+from store.ingest.readers.reader import (
+    BadRecord,
+    IgnoredFields,
+    LeftOut,
+    LoggedRequest,
+    LoggedResponse,
+    Reader,
+    Record,
 )
-_EVENT_STREAM = re.compile(rb"\s*(event:|data:|:)")
-_YEARS = range(1974, 5000)  # Within these, seconds cannot be taken for milliseconds.
-_Headers = dict[str, str | int | list[str] | None]
+from store.ingest.spool import Links, Spool, digest
+from store.ingest.unpacking import PlainFile
+from store.upstream.capture import Capture
+
+ACCEPTED = f"Import takes JSON or JSON Lines with: {'; '.join(each.name for each in READERS)}."
 
 
-@dataclass(frozen=True, slots=True)
-class LoggedResponse:
-    status: int
-    headers: dict[str, str]
-    body: bytes
+class Position(NamedTuple):
+    bytes_read: int
+    size: int  # Of the files opened so far.
 
 
-@dataclass(frozen=True, slots=True)
-class LoggedRequest:
-    """A request from a file. Without `is_call`, only its messages and settings are imported."""
-
-    line: int
-    body: bytes
-    is_call: bool = False
-    is_in_recording: bool = False
-    headers: dict[str, str] = field(default_factory=dict)
-    answer: LoggedResponse | None = None
-    started_at: datetime | None = None
+Note = LeftOut | IgnoredFields | BadRecord | Position
 
 
-@dataclass(frozen=True, slots=True)
-class LeftOut:
-    reason: Reason
+class Collector:
+    """Fills a spool. Its methods block, and give notes on what did not go in as they proceed."""
 
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._stretches = count(1)
 
-@dataclass(frozen=True, slots=True)
-class BadRecord:
-    line: int
-    message: str
+    def collect(self, files: Iterable[PlainFile]) -> Iterator[Note]:
+        done = 0
+        for name, file, fault in files:
+            if file is None:
+                yield BadRecord(name, 1, fault)
+                continue
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            # A first look, so that a file of another kind gets one error, and not one a line.
+            refusal = _refusal(name, logs.records(file))
+            file.seek(0)
+            for notes in [[refusal]] if refusal else self._file(name, logs.records(file)):
+                yield from notes
+                yield Position(done + file.tell(), done + size)
+            done += size
+        for number, reader in enumerate(READERS):
+            for group in self._spool.groups(number) if reader.read else ():
+                if reader.needs_every_line and group.has_gap:
+                    yield LeftOut("incomplete_history")
+                else:
+                    yield from self._read(reader, group)
+                yield Position(done, done)
 
-
-Item = LoggedRequest | LeftOut | BadRecord
-
-
-class _PairFields(msgspec.Struct):
-    request: msgspec.Raw
-    response: msgspec.Raw = _NULL
-    timestamp: datetime | Annotated[float, msgspec.Meta(ge=0, le=1e14)] | None = None
-    user: str | None = None
-    conversation: str | None = None
-
-
-class _RequestFields(msgspec.Struct):
-    body: msgspec.Raw
-    path: str = "/v1/messages"
-    url: str | None = None
-    headers: _Headers | None = None
-
-
-class _ResponseFields(msgspec.Struct):
-    body: msgspec.Raw
-    status: Annotated[int, msgspec.Meta(ge=100, le=599)] | None = None
-    status_code: Annotated[int, msgspec.Meta(ge=100, le=599)] | None = None
-    headers: _Headers | None = None
-
-
-def read(records: Iterable[Record]) -> Iterator[Item]:
-    """Turn records into items. Consecutive messages, on lines or in an array, are one history."""
-    history = _HistoryBuilder()
-    record = None
-    for record in map(_as_object, records):
-        try:
-            fields = _fields(record)
-        except InvalidInput as error:
-            yield from history.reject(record, str(error))
-            continue
-        if "role" in fields:
-            yield from history.add(record)
-            continue
-        yield from history.close()
-        try:
-            yield from _items(record, fields)
-        except InvalidInput as error:
-            yield BadRecord(record.line, str(error))
-    yield from history.close()
-    if record is None:
-        yield BadRecord(1, "the file is empty.")
-
-
-class _HistoryBuilder:
-    """Collects messages into a history. One bad message rejects it all, as a gap would be false."""
-
-    def __init__(self) -> None:
-        self._line = 0
-        self._array = 0
-        self._raws: list[bytes] = []
-        self._size = 0
-        self._is_rejected = False
-
-    def add(self, record: Record) -> Iterator[Item]:
-        if self._array != record.array:
-            yield from self.close()
-        self._array, self._line = record.array, self._line or record.line
-        self._size += len(record.data)
-        try:
-            read_facts(record.data)
-        except InvalidInput as error:
-            yield from self.reject(record, str(error))
-        if self._size > wire.MAX_BODY_BYTES and not self._is_rejected:
-            yield from self.reject(record, f"more than {wire.MAX_BODY_BYTES:,} bytes of history.")
-        if not self._is_rejected:
-            self._raws.append(_as_sent(record.data))
-
-    def reject(self, record: Record, message: str) -> Iterator[Item]:
-        if self._array != record.array:
-            yield from self.close()
-        self._array, self._is_rejected = record.array, True
-        yield BadRecord(record.line, message)
-
-    def close(self) -> Iterator[Item]:
-        if self._line and self._is_rejected:
-            yield LeftOut("incomplete_history")
-        elif self._line:
-            yield LoggedRequest(self._line, wire.encode({"messages": wire.array(self._raws)}))
-        self._line, self._raws, self._size, self._is_rejected = 0, [], 0, False
-
-
-def _as_object(record: Record) -> Record:
-    """Wrap an array within an array as a request body, since it is a history."""
-    is_history = record.array and record.data.startswith(b"[")
-    return record._replace(data=b'{"messages":%b}' % record.data) if is_history else record
-
-
-def _fields(record: Record) -> dict[str, msgspec.Raw]:
-    if record.fault:
-        raise InvalidInput(record.fault)
-    if b"\x00" in record.data[:8]:
-        raise InvalidInput("JSON must be encoded as UTF-8, and this looks like UTF-16 or binary.")
-    return wire.decode(record.data, dict[str, msgspec.Raw], "record")
-
-
-def _items(record: Record, fields: dict[str, msgspec.Raw]) -> Iterator[Item]:
-    if "exchanges" in fields:
-        pairs = wire.decode(fields["exchanges"], list[msgspec.Raw], "exchanges")
-        for index, pair in enumerate(pairs):
+    def _file(self, name: str, pieces: Iterable[Piece]) -> Iterator[list[Note]]:
+        stretch, array, last, follows_gap = next(self._stretches), 0, None, False
+        for piece in pieces:
+            if piece.array != array:
+                stretch, array, last, follows_gap = next(self._stretches), piece.array, None, False
+            record = _record(name, piece, stretch)
+            reader = None if piece.fault else _reader_of(record)
+            if reader and last and reader is not last:
+                stretch = next(self._stretches)
+                record = _record(name, piece, stretch)
+            if follows_gap:
+                self._spool.add_gap(stretch)
             try:
-                yield _call(record.line, pair, "pair", is_in_recording=True)
+                if reader is None:
+                    raise InvalidInput(_fault(piece, record))
+                last, follows_gap = reader, False
+                if (key := reader.group(record)) or reader.write:
+                    key = key or f"{stretch} {piece.line}"
+                    self._spool.add_record(READERS.index(reader), key, record)
+                    yield []
+                else:
+                    yield list(self._read(reader, [record]))
             except InvalidInput as error:
-                yield BadRecord(record.line, f"exchanges.{index}: {error}")
-    elif "request" in fields:
-        yield _call(record.line, record.data, "record")
-    elif "messages" in fields:
-        yield LoggedRequest(record.line, _as_sent(record.data))
-    else:
-        raise InvalidInput(_NO_ROLE_OR_REQUEST)
+                self._spool.add_gap(stretch)
+                follows_gap = True
+                yield [BadRecord(name, piece.line, str(error))]
+
+    def _read(self, reader: Reader, records: Iterable[Record]) -> Iterator[Note]:
+        try:
+            for item in reader.read(records) if reader.read else ():
+                if isinstance(item, LoggedRequest):
+                    self._add(item)
+                else:
+                    yield item
+        except InvalidInput as error:
+            first = next(iter(records))
+            yield BadRecord(first.file, first.line, str(error))
+
+    def _add(self, entry: LoggedRequest) -> None:
+        links, names = Links(), []
+        with suppress(OnRecordError):  # Storing it will name the cause.
+            incoming, reply = Incoming.of(entry.body, {}), exchange(entry.answer).reply
+            names = response_names(reply, prompt_of(incoming), entry.other_ids)
+            links = _links(entry, incoming, reply)
+        self._spool.add_entry(entry, links, names)
 
 
-def _call(line: int, raw: bytes | msgspec.Raw, where: str, is_in_recording: bool = False) -> Item:
-    pair = wire.decode(raw, _PairFields, where)
-    request = _RequestFields(pair.request)
-    if _is_wrapped(pair.request):
-        request = wire.decode(pair.request, _RequestFields, "request")
-    if request.body == _NULL:
-        return LeftOut("no_request")
-    if not (request.url or request.path).partition("?")[0].endswith("/messages"):
-        return LeftOut("not_a_message_call")
-    named = {"onrecord-user": pair.user, "onrecord-conversation": pair.conversation}
-    headers = _lowered(request.headers) | _lowered(dict(named))
-    body, answer = _body(request.body), _answer(pair.response)
-    return LoggedRequest(
-        line, body, True, is_in_recording, headers, answer, _moment(pair.timestamp)
-    )
+def exchange(answer: LoggedResponse | None) -> Exchange:
+    capture = Capture()
+    if answer:
+        capture.begin(answer.status, answer.headers)
+        capture.feed(answer.body)
+        capture.feed(b"\n\n" if "content-type" in answer.headers else b"")  # Loggers trim the end.
+        capture.finish()
+    return capture.exchange()
 
 
-def _answer(given: msgspec.Raw) -> LoggedResponse | None:
-    if given == _NULL:
-        return None
-    response = (
-        wire.decode(given, _ResponseFields, "response")
-        if _is_wrapped(given)
-        else _ResponseFields(given)
-    )
-    body, headers = _body(response.body), _lowered(response.headers)
-    status = response.status or response.status_code
-    if _EVENT_STREAM.match(body):
-        return LoggedResponse(status or 200, headers | {"content-type": "text/event-stream"}, body)
-    headers.pop("content-type", None)
-    return LoggedResponse(status or _status_of(wire.decode_object(body, "response")), headers, body)
+def prompt_of(incoming: Incoming) -> bytes | None:
+    """The last message of a request, if it can be read."""
+    with suppress(InvalidInput):
+        if incoming.raws and incoming.facts(len(incoming.raws) - 1):
+            return incoming.raws[-1]
+    return None
 
 
-def _status_of(response: wire.Json) -> int:
-    if response.get("type") == "error":
-        raise InvalidInput('response: an error needs its status, as {"status": ..., "body": ...}.')
-    if not isinstance(response.get("content"), list):
-        raise InvalidInput("response: expected a message with `content`, or `status` and `body`.")
-    return 200
+def _links(entry: LoggedRequest, incoming: Incoming, reply: Reply | None) -> Links:
+    def turn(position: int, raw: bytes) -> bytes:
+        prompt = incoming.identity(position - 1) if position else b""
+        return digest(entry.user, entry.conversation, prompt, matching.reply_key(raw).digest)
+
+    newest, end, needs = lookup.newest_reply(incoming), len(incoming.raws), b""
+    if newest >= 0 and incoming.facts(newest):
+        needs = turn(newest, incoming.raws[newest])
+    gives = turn(end, reply.body.raw) if reply else b""
+    return Links(needs, newest, gives, end, incoming.thread_parent or "")
 
 
-def _is_wrapped(value: msgspec.Raw) -> bool:
-    return memoryview(value)[0] == ord("{") and "body" in wire.fields(value)
+def _refusal(name: str, pieces: Iterable[Piece]) -> BadRecord | None:
+    """The one error for a file in which no record is of a known format."""
+    first = None
+    for piece in pieces:
+        record = _record(name, piece)
+        if _reader_of(record):
+            return None
+        first = first or BadRecord(name, piece.line, f"{_fault(piece, record)} {ACCEPTED}")
+    return first or BadRecord(name, 1, f"the file is empty. {ACCEPTED}")
 
 
-def _body(value: msgspec.Raw) -> bytes:
-    """A logged body's bytes: a JSON string holds them exactly; anything else is the JSON itself."""
-    data = bytes(value)
-    return wire.decode(data, str).encode() if data.startswith(b'"') else _as_sent(data)
+def _record(name: str, piece: Piece, stretch: int = 0) -> Record:
+    """An array within an array is a history, so it is wrapped as a request body."""
+    is_history = piece.array and piece.data.startswith(b"[")
+    data = b'{"messages":%b}' % piece.data if is_history else piece.data
+    return Record(name, piece.line, data, stretch)
 
 
-def _as_sent(data: bytes) -> bytes:
-    """Remove a file's indentation and line ends, which were never sent."""
-    return msgspec.json.format(data, indent=-1) if b"\n" in data else data
+def _reader_of(record: Record) -> Reader | None:
+    return next((reader for reader in READERS if reader.accepts(record)), None)
 
 
-def _lowered(headers: _Headers | None) -> dict[str, str]:
-    return {
-        name.lower(): ",".join(value) if isinstance(value, list) else str(value)
-        for name, value in (headers or {}).items()
-        if value is not None
-    }
-
-
-def _moment(timestamp: datetime | float | None) -> datetime | None:
-    if isinstance(timestamp, float):
-        timestamp = datetime.fromtimestamp(timestamp / (1000 if timestamp > 1e11 else 1), UTC)
-    if timestamp and timestamp.year not in _YEARS:
-        raise InvalidInput(f"timestamp: no call was made in the year {timestamp.year}.")
-    return timestamp
+def _fault(piece: Piece, record: Record) -> str:
+    if piece.fault:
+        return piece.fault
+    if b"\x00" in record.data[:8]:
+        return "JSON must be encoded as UTF-8, and this looks like UTF-16 or binary."
+    try:
+        record.decode(dict[str, msgspec.Raw])
+    except InvalidInput as error:
+        return f"{str(error).rstrip('.')}."
+    return "this is no record of a known format."

@@ -1,37 +1,51 @@
 """Importing logged calls and histories, recorded as the gateway would have at the time.
 
-Each entry is one commit, with its fingerprint, so an import can be stopped and repeated.
+All files are read first, and their entries are then stored in order of time. Each entry is one
+commit, with its fingerprint, so an import can be stopped and repeated.
 """
 
 import asyncio
 import hashlib
+import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from typing import BinaryIO
+from collections.abc import AsyncIterator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn
 
 import msgspec
+from msgspec.structs import replace
 
 from store.context import wire
 from store.context.lenient import as_object, objects
 from store.context.responses.exchange import Exchange
 from store.context.view.passes import count_breaks
-from store.db.statements import insert, new
-from store.db.tables.ingest import Imported
+from store.conversations import details
 from store.errors import InvalidInput, NotFound, OnRecordError, Unavailable
-from store.ingest import entries, logs, lookup, recording
-from store.ingest.entries import BadRecord, LeftOut, LoggedRequest, LoggedResponse
+from store.ingest import entries, recording
+from store.ingest.destination import Destination
+from store.ingest.entries import Collector, Note, Position
 from store.ingest.incoming import Incoming, UnreadableMessages
 from store.ingest.placement import Placement
+from store.ingest.readers.formats import READERS
+from store.ingest.readers.reader import (
+    AlreadyImported,
+    BadRecord,
+    IgnoredFields,
+    LeftOut,
+    LoggedRequest,
+    Written,
+)
 from store.ingest.recording import IngestRequest
-from store.records import clock, offload
-from store.records.callers import Caller
+from store.ingest.spool import Spool
+from store.ingest.unpacking import PlainFile
+from store.records import clock, ids, offload
 from store.records.change import Change
-from store.records.store import Store
-from store.upstream.capture import Capture
 
 MAX_LISTED = 1000
 _MAX_PASSES = 1000  # A view holds every block for each. The API pauses its own loop after ten.
 _MAX_REMEMBERED = 50_000
+_BATCH_SECONDS = 0.05
+_MAX_TITLE = 1000
 
 
 class BadLine(msgspec.Struct):
@@ -41,95 +55,176 @@ class BadLine(msgspec.Struct):
 
 
 class ImportReport(msgspec.Struct):
-    """The two lists stop at a thousand items. The counts do not."""
+    """The lists stop at a thousand items. The counts do not."""
 
     conversations: int = 0  # How many were created.
     messages: int = 0
     calls: int = 0
     already_imported: int = 0
     left_out: dict[str, int] = {}  # By reason.
+    ignored_fields: dict[str, int] = {}  # How many records had each.
     bad_lines: list[BadLine] = []
     conversation_ids: list[str] = []  # Those that the import wrote to.
+    dry_run: bool = False
+
+
+class ImportProgress(msgspec.Struct):
+    bytes_read: int = 0
+    bytes: int = 0  # Unpacked, of the files opened so far.
+    entries_done: int = 0
+    entries: int = 0  # 0 until all files have been read.
 
 
 class _AlreadyImported(OnRecordError):
     """The entry has been imported before."""
 
 
+class _Tried(Exception):
+    """Ends a change before it is committed."""
+
+    def __init__(self, change: Change) -> None:
+        self.change = change
+
+
 class Importer:
-    def __init__(
-        self, store: Store, caller: Caller, user: str = "", conversation: str = ""
-    ) -> None:
-        self.report = ImportReport()
-        self._store = store
-        self._caller = caller
-        self._user = user
-        self._conversation = conversation
-        self._seen: Counter[bytes] = Counter()
+    def __init__(self, into: Destination) -> None:
+        self.report = ImportReport(dry_run=into.real is not None)
+        self._into = into
+        self._seen: Counter[tuple[str, bytes]] = Counter()
 
-    async def read(self, file: BinaryIO, name: str | None = None) -> AsyncIterator[int]:
-        """Import a file, giving after each entry how many of its bytes have been read."""
-        self._seen.clear()
-        items = entries.read(logs.records(file))
-        # Any amount of the file may lie before the next item, and streams have to go on meanwhile.
-        while item := await asyncio.to_thread(next, items, None):
-            outcome = await self._import(item) if isinstance(item, LoggedRequest) else item
-            if outcome:
-                reason = outcome.reason if isinstance(outcome, LeftOut) else "bad_line"
-                self.report.left_out[reason] = self.report.left_out.get(reason, 0) + 1
-            if isinstance(outcome, BadRecord) and len(self.report.bad_lines) < MAX_LISTED:
-                self.report.bad_lines.append(BadLine(name, outcome.line, outcome.message))
-            yield file.tell()
-
-    async def _import(self, entry: LoggedRequest) -> LeftOut | BadRecord | None:
+    async def run(self, files: Iterable[PlainFile]) -> AsyncIterator[ImportProgress]:
+        """Import the files, giving now and then how far it has got."""
+        spool, progress = Spool(), ImportProgress()
+        # Files are read in a thread, since streams have to go on meanwhile. It closes the spool
+        # too, so that a cancelled import does not do so in the middle of a read.
+        thread = ThreadPoolExecutor(1)
+        loop = asyncio.get_running_loop()
         try:
-            await self._store_entry(entry)
+            notes = Collector(spool).collect(files)
+            while batch := await loop.run_in_executor(thread, _next_few, notes):
+                for note in batch:
+                    if isinstance(note, Position):
+                        progress.bytes_read, progress.bytes = note
+                    else:
+                        self._note(note)
+                yield progress
+            progress.entries, ordered = spool.size, spool.entries()
+            while entry := await loop.run_in_executor(thread, next, ordered, None):
+                self._note(await self._import(entry))
+                progress.entries_done += 1
+                yield progress
+            async for written in self._written_by_readers(spool):
+                self._note(written)
+                yield progress
+            self.report.bad_lines.sort(key=lambda bad: (bad.file or "", bad.line))
+        finally:
+            thread.submit(spool.close)
+            thread.shutdown(wait=False)
+
+    async def _written_by_readers(self, spool: Spool) -> AsyncIterator[Written]:
+        for number, reader in enumerate(READERS):
+            if reader.write is None:
+                continue
+            for group in spool.groups(number):
+                try:
+                    async for written in reader.write(self._into, group):
+                        yield written
+                except Unavailable:
+                    raise
+                except OnRecordError as error:
+                    first = next(iter(group))
+                    yield BadRecord(first.file, first.line, str(error))
+
+    async def _import(self, entry: LoggedRequest) -> Written:
+        try:
+            return await self._store_entry(entry)
         except _AlreadyImported:
-            self.report.already_imported += 1
+            return AlreadyImported()
         except Unavailable:
             raise
         except OnRecordError as error:
-            if isinstance(error, NotFound) and error.code == "thread_not_found":
+            if _is_unknown_thread(error):
                 return LeftOut("unknown_thread")
-            return BadRecord(entry.line, str(error))
-        return None
+            return BadRecord(entry.file, entry.line, str(error))
 
-    async def _store_entry(self, entry: LoggedRequest) -> None:
-        incoming = await offload.for_messages(
-            [entry.body], lambda: Incoming.of(entry.body, entry.headers)
-        )
-        user = entry.headers.get("onrecord-user", self._user)
-        name = entry.headers.get("onrecord-conversation", self._conversation)
+    async def _store_entry(self, entry: LoggedRequest) -> Change:
+        into = self._into
+        incoming = await offload.for_messages([entry.body], lambda: _incoming(entry))
+        user, name = entry.user or into.user, entry.conversation or into.conversation
         request = IngestRequest.of(incoming, "import", user, name)
-        fingerprint = self._fingerprint(entry, request)
-        await self._check_new(fingerprint)
+        exchange = entries.exchange(entry.answer)
+        prompt, fingerprint = entries.prompt_of(incoming), self._fingerprint(entry, request)
+
+        async def check_new() -> None:
+            if await into.imported_into(*fingerprint):
+                raise _AlreadyImported("It has been imported already.")
+            reply, owner = exchange.reply, request.user
+            if reply and (holder := await into.holder_of(reply, prompt, owner, entry.other_ids)):
+                if owner in ("", holder.user):
+                    raise _AlreadyImported("Its response is on record already.")
+                raise InvalidInput(
+                    f"this response is on record already, in {ids.conversation_id(holder.id)},"
+                    f" which has {'another' if holder.user else 'no'} user. To import it as this"
+                    " user's, erase that conversation first."
+                )
+
+        _check_reply(exchange)
+        await check_new()
         if not entry.is_call:
             await offload.for_messages(incoming.raws, lambda: _check_history(incoming))
-        exchange = _exchange(entry.answer)
-        _check_reply(exchange)
         started_at = clock.stored(entry.started_at) if entry.started_at else None
         tries = 0
 
         async def work(change: Change, placed: Placement) -> Change:
             nonlocal tries
             if (tries := tries + 1) > 1:  # Another import of the same file may have got here first.
-                await self._check_new(fingerprint)
+                await check_new()
             if exchange.reply and "unreadable_messages" in placed.request.recipe.adjustments:
                 _check_history(incoming)  # The API would not have answered, so the log is wrong.
             if entry.is_call:
                 begun = await recording.begin(change, placed, "import", started_at)
                 await recording.end(change, begun, exchange)
-            row = new(Imported, conversation=change.id, fingerprint=fingerprint)
-            change.writes.append(insert(row))
+            if exchange.reply:
+                await into.mark(change, exchange.reply, prompt, entry.other_ids)
+            if entry.title and not change.row.title:
+                details.update(change, title=entry.title[:_MAX_TITLE])
+            into.remember(change, *fingerprint)
             return change
 
-        self._count(await recording.record(self._store, self._caller, request, work))
+        if into.real:
+            return await self._rehearse(into.real, request, work)
+        return await recording.record(into.store, into.caller, request, work)
 
-    async def _check_new(self, fingerprint: bytes) -> None:
-        if await self._store.database.get(Imported, fingerprint=fingerprint):
-            raise _AlreadyImported("It has been imported already.")
+    async def _rehearse(
+        self, real: Destination, request: IngestRequest, work: recording.Work[Change]
+    ) -> Change:
+        """Work an entry out against the real store, and commit it to the scratch one.
 
-    def _fingerprint(self, entry: LoggedRequest, request: IngestRequest) -> bytes:
+        The real store knows its conversations and policies; the scratch one, the entries before.
+        """
+
+        async def attempt(change: Change, placed: Placement) -> NoReturn:
+            raise _Tried(await work(change, placed))
+
+        tried = None
+        try:
+            await recording.record(real.store, real.caller, request, attempt)
+        except _Tried as ended:
+            tried = ended.change if ended.change.before.revision else None
+        except OnRecordError as error:
+            if not _is_unknown_thread(error):
+                raise
+        if tried:
+            request = replace(request, user=tried.row.user, conversation=f"{tried.id:x}")
+        try:
+            change = await recording.record(self._into.store, self._into.caller, request, work)
+        except NotFound:
+            if tried is None:
+                raise
+            return tried  # It continues a thread that only the real store has.
+        return tried if tried and not change.before.revision else change
+
+    def _fingerprint(self, entry: LoggedRequest, request: IngestRequest) -> tuple[object, ...]:
         answer = entry.answer
         parts = [request.user, request.conversation, entry.is_call, entry.started_at]
         parts += map(_digest, (entry.body, answer.body if answer else b""))
@@ -139,9 +234,24 @@ class Importer:
         if entry.is_in_recording or (entry.is_call and not is_answered):
             if len(self._seen) == _MAX_REMEMBERED:
                 self._seen.clear()
-            self._seen[digest] += 1
-        repeat = max(self._seen[digest], 1)
-        return lookup.keyed_hash(self._store, self._caller.tenant, "import", digest, repeat)[:16]
+            self._seen[entry.file, digest] += 1
+        return "import", digest, max(self._seen[entry.file, digest], 1)
+
+    def _note(self, outcome: Written) -> None:
+        report = self.report
+        if isinstance(outcome, Change):
+            self._count(outcome)
+        elif isinstance(outcome, AlreadyImported):
+            report.already_imported += 1
+        elif isinstance(outcome, IgnoredFields):
+            for name in outcome.names:
+                if name in report.ignored_fields or len(report.ignored_fields) < MAX_LISTED:
+                    report.ignored_fields[name] = report.ignored_fields.get(name, 0) + 1
+        else:
+            reason = outcome.reason if isinstance(outcome, LeftOut) else "bad_line"
+            report.left_out[reason] = report.left_out.get(reason, 0) + 1
+        if isinstance(outcome, BadRecord) and len(report.bad_lines) < MAX_LISTED:
+            report.bad_lines.append(BadLine(outcome.file or None, outcome.line, outcome.message))
 
     def _count(self, change: Change) -> None:
         report = self.report
@@ -149,8 +259,26 @@ class Importer:
         report.messages += change.row.messages - change.before.messages
         report.calls += change.row.calls - change.before.calls
         listed = report.conversation_ids
-        if len(listed) < MAX_LISTED and change.public_id not in listed:
+        if not report.dry_run and len(listed) < MAX_LISTED and change.public_id not in listed:
             listed.append(change.public_id)
+
+
+def _next_few(notes: Iterator[Note]) -> list[Note]:
+    batch, deadline = [], time.monotonic() + _BATCH_SECONDS
+    for note in notes:
+        batch.append(note)
+        if time.monotonic() > deadline:
+            break
+    return batch
+
+
+def _incoming(entry: LoggedRequest) -> Incoming:
+    adjustments = ["request_unrecorded"] if entry.is_rebuilt else []
+    return Incoming.of(entry.body, entry.headers, adjustments, entry.address)
+
+
+def _is_unknown_thread(error: OnRecordError) -> bool:
+    return isinstance(error, NotFound) and error.code == "thread_not_found"
 
 
 def _check_history(incoming: Incoming) -> None:
@@ -177,16 +305,6 @@ def _check_reply(exchange: Exchange) -> None:
             is_sound = count is None or (type(count) is int and count >= 0)
             if name.endswith("_tokens") and not is_sound:
                 raise InvalidInput(f"response.usage: {name} is {count!r:.40}, not a whole number.")
-
-
-def _exchange(answer: LoggedResponse | None) -> Exchange:
-    capture = Capture()
-    if answer:
-        capture.begin(answer.status, answer.headers)
-        capture.feed(answer.body)
-        capture.feed(b"\n\n" if "content-type" in answer.headers else b"")  # Loggers trim the end.
-        capture.finish()
-    return capture.exchange()
 
 
 def _digest(body: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""Files of messages, requests and logged calls, read one record at a time.
+"""Splitting a file into its JSON values, one at a time.
 
 Memory follows the largest record, never the file. A record that cannot be read is reported with
 its line, and in JSON Lines the rest goes on.
@@ -21,18 +21,23 @@ _MAX_ARRAY_LINE_BYTES = 4 << 20  # A longer array is read item by item.
 # A whole string, a string that the buffer cuts short, or a bracket.
 _TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|(")|[][{}]', re.DOTALL)
 _BETWEEN = re.compile(rb"(?:[\s,]|\xef\xbb\xbf)*+")
+# A HAR file and the body of a batch are one object, with their records in a list within it.
+_WRAPPER = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:(log)"\s*:\s*\{|requests"\s*:\s*(?=\[))')
+_ENTRIES = re.compile(rb'"entries"\s*:\s*(?=\[)')
 
 
-class Record(NamedTuple):
+class Piece(NamedTuple):
     line: int
     data: bytes
     array: int = 0  # The items of one array share this number.
     fault: str = ""
 
 
-def records(file: BinaryIO) -> Iterator[Record]:
+def records(file: BinaryIO) -> Iterator[Piece]:
     """Each JSON value of a file, or of an array at its top level. `file` must be seekable."""
-    has_lines = _is_json_lines(file)
+    is_wrapped = _WRAPPER.match(file.read(_CHUNK_BYTES))
+    file.seek(0)
+    has_lines = not is_wrapped and _is_json_lines(file)
     file.seek(0)
     yield from _lines(file) if has_lines else _Document(file).records()
 
@@ -51,17 +56,17 @@ def _is_json_lines(file: BinaryIO) -> bool:
     return second.startswith(b"{") and _is_json(second)
 
 
-def _lines(file: BinaryIO) -> Iterator[Record]:
+def _lines(file: BinaryIO) -> Iterator[Piece]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_BYTES), b""), 1):
         if len(line) == MAX_RECORD_BYTES:
             rest = line
             while rest and not rest.endswith(b"\n"):
                 rest = file.readline(_CHUNK_BYTES)
-            yield Record(number, b"", fault=TOO_LARGE)
+            yield Piece(number, b"", fault=TOO_LARGE)
         elif (data := _trimmed(line)).startswith(b"[") and _is_json(data):
-            yield from (Record(number, bytes(item), number) for item in wire.items(data))
+            yield from (Piece(number, bytes(item), number) for item in wire.items(data))
         elif data:
-            yield Record(number, data)
+            yield Piece(number, data)
 
 
 class _Document:
@@ -73,27 +78,32 @@ class _Document:
         self._start = 0
         self._line = 1
 
-    def records(self) -> Iterator[Record]:
-        arrays, array = 0, 0
+    def records(self) -> Iterator[Piece]:
+        arrays, array, wrappers = 0, 0, 0
         while first := self._next_byte():
-            if first == b"[" and not array:
+            if not array and (depth := self._unwrap()):
+                wrappers = depth
+            elif first == b"[" and not array:
                 array = arrays = arrays + 1
                 self._take(self._start + 1)
             elif first == b"]" and array:
                 array = 0
                 self._take(self._start + 1)
+                if wrappers:
+                    self._take(self._value_end(wrappers) or len(self._buffer))
+                    wrappers = 0
             elif first not in b"[{":
-                yield Record(self._line, b"", fault="expected a JSON object.")
+                yield Piece(self._line, b"", fault="expected a JSON object.")
                 return
             elif end := self._value_end():
-                yield Record(self._line, self._take(end), array)
+                yield Piece(self._line, self._take(end), array)
             else:
                 is_large = len(self._buffer) - self._start >= MAX_RECORD_BYTES
                 fault = TOO_LARGE if is_large else "the JSON that starts here is never closed."
-                yield Record(self._line, b"", array, fault)
+                yield Piece(self._line, b"", array, fault)
                 return
         if array:
-            yield Record(self._line, b"", array, "the file ends before its array is closed.")
+            yield Piece(self._line, b"", array, "the file ends before its array is closed.")
 
     def _next_byte(self) -> bytes:
         while True:
@@ -102,10 +112,24 @@ class _Document:
             if self._start < len(self._buffer) or not self._read_more():
                 return self._buffer[self._start : self._start + 1]
 
-    def _value_end(self) -> int:
-        """Where the value at the start ends, or 0."""
+    def _unwrap(self) -> int:
+        """Go on to the list of records in a wrapper. Returns how many objects that lies within."""
+        wrapper = _WRAPPER.match(self._buffer, self._start)
+        if wrapper is None:
+            return 0
+        found = wrapper
+        if wrapper[1]:
+            while not (entries := _ENTRIES.search(self._buffer, self._start)):
+                if not self._read_more():
+                    return 0
+            found = entries
+        self._take(found.end())
+        return 2 if wrapper[1] else 1
+
+    def _value_end(self, within: int = 0) -> int:
+        """Where the value at the start ends, or the objects that it lies `within` do; or else 0."""
         while True:
-            depth = 0
+            depth = within
             for token in _TOKEN.finditer(self._buffer, self._start):
                 if token[1]:
                     break

@@ -220,9 +220,8 @@ async def test_totals_beyond_64_bits_of_picodollars_stay_exact(world):
     line = json.loads(logged("dear", "ann", DAYS[0], FABLE, 0))
     part = {"type": "message", "input_tokens": 1, "output_tokens": 10**9}
     line["response"]["usage"] = part | {"iterations": [part] * 20}
-    lines = [
-        json.dumps(line | {"timestamp": f"{DAYS[0]}T10:{n:02}:00Z"}).encode() for n in range(25)
-    ]
+    responses = [line["response"] | {"id": f"msg_{n}"} for n in range(25)]
+    lines = [json.dumps(line | {"response": each}).encode() for each in responses]
     dear, cost = await imported(world, lines), "20000000.004"
     assert (await world.get(f"/v1/conversations/{dear}"))["cost_usd"] == cost
     for _ in range(2):

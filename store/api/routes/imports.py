@@ -2,8 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack
 from typing import BinaryIO
 
 import msgspec
@@ -14,9 +14,13 @@ from store.context import wire
 from store.context.responses import sse
 from store.context.responses.exchange import error_body
 from store.errors import InvalidInput, OnRecordError, TooLarge
+from store.ingest.destination import Destination
 from store.ingest.importer import Importer, ImportReport
+from store.ingest.unpacking import PlainFile, Unpacker
+from store.startup import scratch_destination
 
 MAX_UPLOAD_BYTES = 1 << 30
+MAX_UNPACKED_BYTES = 8 << 30
 _PROGRESS_SECONDS = 0.5
 _FILE = {"application/json": {}, "application/x-ndjson": {"type": "string"}}
 _EVENTS = {"text/event-stream": "With `stream`: `progress` events, then `report` or `error`."}
@@ -25,6 +29,7 @@ _EVENTS = {"text/event-stream": "With `stream`: `progress` events, then `report`
 class ImportQuery(msgspec.Struct):
     user: str = ""
     conversation: str = ""
+    dry_run: bool = False
     stream: bool = False
 
 
@@ -38,27 +43,32 @@ class ImportQuery(msgspec.Struct):
     repeatable=False,
 )
 async def import_file(ctx: RequestContext, query: ImportQuery) -> Response:
-    """Import the body: messages, request bodies or logged calls, as JSON or JSON Lines.
+    """Import the body: a file of histories or logged calls, which may be compressed or an archive.
 
     What has been imported before is skipped. Bad lines are listed, and the rest is imported.
     """
-    importer = Importer(ctx.store, ctx.caller, query.user, query.conversation)
-    with ExitStack() as stack:
-        file = stack.enter_context(tempfile.TemporaryFile())
-        size = await _receive(ctx, file)
+    into = Destination(ctx.store, ctx.caller, query.user, query.conversation)
+    async with AsyncExitStack() as stack:
+        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        await _receive(ctx, file)
+        if query.dry_run:
+            into = await stack.enter_async_context(scratch_destination(into))
+        importer, files = Importer(into), Unpacker(MAX_UNPACKED_BYTES).file(file, "")
         if query.stream:
-            events = _events(importer, file, size, stack.pop_all())
+            events = _events(importer, files, stack.pop_all())
             return StreamingResponse(events, media_type="text/event-stream")
-        async for _ in importer.read(file):
+        async for _ in importer.run(files):
             pass
     report = importer.report
-    if report.bad_lines and not (report.conversation_ids or report.already_imported):
+    has_result = report.messages or report.calls or report.conversation_ids
+    if report.bad_lines and not (has_result or report.already_imported):
         first = report.bad_lines[0]
-        raise InvalidInput(f"Nothing was imported: line {first.line}: {first.message}")
+        place = f"{first.file}, line {first.line}" if first.file else f"line {first.line}"
+        raise InvalidInput(f"Nothing was imported: {place}: {first.message}")
     return json_response(wire.encode(report))
 
 
-async def _receive(ctx: RequestContext, file: BinaryIO) -> int:
+async def _receive(ctx: RequestContext, file: BinaryIO) -> None:
     too_large = TooLarge(
         f"An upload has at most {MAX_UPLOAD_BYTES:,} bytes. Split it, or use `onrecord import`."
     )
@@ -69,19 +79,18 @@ async def _receive(ctx: RequestContext, file: BinaryIO) -> int:
         if (size := size + file.write(chunk)) > MAX_UPLOAD_BYTES:
             raise too_large
     file.seek(0)
-    return size
 
 
 async def _events(
-    importer: Importer, file: BinaryIO, size: int, closing: ExitStack
+    importer: Importer, files: Iterator[PlainFile], closing: AsyncExitStack
 ) -> AsyncIterator[bytes]:
     shown = 0.0
-    with closing:
+    async with closing:
         try:
-            async for done in importer.read(file):
+            async for progress in importer.run(files):
                 if time.monotonic() - shown > _PROGRESS_SECONDS:
                     shown = time.monotonic()
-                    yield sse.frame("progress", {"bytes_read": done, "bytes": size})
+                    yield sse.frame("progress", progress)
             yield sse.frame("report", importer.report)
         except OnRecordError as error:
             yield sse.frame("error", msgspec.Raw(error_body(error.kind, str(error))))

@@ -1,29 +1,36 @@
 """Importing histories and logged calls from files."""
 
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import accumulate
+from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from store.cli.shared import AsJson, TenantName, app, counted, operator_of, print_json, with_store
-from store.errors import InvalidInput
+from store.cli.shared import (
+    AsJson,
+    TenantName,
+    app,
+    counted,
+    operator_of,
+    print_json,
+    run,
+    with_store,
+)
+from store.errors import NotFound
 
 if TYPE_CHECKING:
-    from store.ingest.importer import ImportReport
+    from store.ingest.importer import Importer, ImportReport
+    from store.ingest.unpacking import PlainFile
     from store.records.store import Store
 
-_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _REASONS = {
     "bad_line": "could not be read",
     "incomplete_history": "would lack a message, because of a bad line",
     "no_request": "had no request",
-    "not_a_message_call": "went to another route than /v1/messages",
+    "not_a_conversation": "held no conversation",
+    "not_a_message_call": "were no calls to Claude's Messages API",
     "unknown_thread": "continued a thread that is not on record",
 }
 _FEW = 10
@@ -31,7 +38,7 @@ _FEW = 10
 Paths = Annotated[
     list[Path],
     typer.Argument(
-        exists=True, allow_dash=True, help="JSON or JSON Lines files, folders of them, or -."
+        exists=True, allow_dash=True, help="Files, archives, folders, or - for standard input."
     ),
 ]
 
@@ -42,31 +49,41 @@ def import_files(
     tenant: TenantName = "default",
     user: Annotated[str, typer.Option(help="Whose they are, unless a record says.")] = "",
     conversation: Annotated[str, typer.Option(help="An id or a name to import into.")] = "",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Give the report alone.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Import messages, request bodies, or logged requests and responses. Safe to repeat."""
+    """Import histories and logs of calls. Safe to repeat."""
+    from store import startup
     from store.cli import terminal
+    from store.config import Config
+    from store.ingest.destination import Destination
     from store.ingest.importer import Importer
     from store.records.callers import COMMAND_LINE
 
-    files = [file for path in paths for file in _files(path)]
-    errors = terminal.console(stderr=True)
-
-    async def work(store: "Store") -> "ImportReport":
-        if tenant == "default":
+    async def work(store: "Store", may_write: bool = not dry_run) -> "ImportReport":
+        if tenant == "default" and may_write:
             await store.tenants.ensure(COMMAND_LINE, tenant)
-        importer = Importer(store, await operator_of(store, tenant), user, conversation)
-        sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
-        total = sum(sizes)
-        with terminal.progress("Importing", _bytes_read) as show:
-            for file, start in zip(files, accumulate(sizes, initial=0), strict=False):
-                with _opened(file) as opened:
-                    name = str(file).encode(errors="replace").decode()
-                    async for done in importer.read(opened, name):
-                        show(start + done, total)
-        return importer.report
+        try:
+            into = Destination(store, await operator_of(store, tenant), user, conversation)
+        except NotFound:
+            if tenant != "default":
+                raise
+            return await without_store()
+        async with AsyncExitStack() as stack:
+            if dry_run:
+                into = await stack.enter_async_context(startup.scratch_destination(into))
+            return await _import(Importer(into), paths)
 
-    report = with_store(work, may_create=True)
+    async def without_store() -> "ImportReport":
+        async with startup.open_scratch_store(config) as empty:
+            return await work(empty, may_write=True)
+
+    config = Config.load()
+    if dry_run and not (config.database_url or config.sqlite_path.exists()):
+        report = run(without_store())
+    else:
+        report = with_store(work, may_create=True)
+    errors = terminal.console(stderr=True)
     for bad in report.bad_lines:
         errors.print(terminal.plain(f"{bad.file}, line {bad.line}: {bad.message}"), soft_wrap=True)
     if as_json:
@@ -77,44 +94,39 @@ def import_files(
         raise typer.Exit(1)
 
 
-def _bytes_read(done: int, total: int) -> str:
-    return f"Read {done:,} of {max(total, done):,} bytes."
+async def _import(importer: "Importer", paths: list[Path]) -> "ImportReport":
+    from store.cli import terminal
+
+    def line(done: int, total: int) -> str:
+        return f"Imported {done:,} of {total:,} records." if total else f"Read {done:,} bytes."
+
+    with terminal.progress("Importing", line) as show:
+        async for progress in importer.run(_files(paths)):
+            show(
+                progress.entries_done if progress.entries else progress.bytes_read, progress.entries
+            )
+    return importer.report
 
 
-def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    found = sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES)
-    if not found:
-        raise InvalidInput(f"{path} holds no {', '.join(_SUFFIXES)} file.")
-    return found
+def _files(paths: list[Path]) -> Iterator["PlainFile"]:
+    from store.ingest.unpacking import Unpacker
 
-
-@contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
-    """Open a file. A pipe is copied to a temporary file, since the importer has to seek."""
-    try:
-        source = sys.stdin.buffer if str(path) == "-" else path.open("rb")
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
-    with source:
-        if source.seekable():
-            yield source
-            return
-        with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(source, copy)
-            copy.seek(0)
-            yield copy
+    unpacker = Unpacker()
+    for path in paths:
+        yield from unpacker.file(sys.stdin.buffer, "-") if str(path) == "-" else unpacker.path(path)
 
 
 def _summary(report: "ImportReport") -> Iterator[str]:
+    verb = "Would import" if report.dry_run else "Imported"
     yield (
-        f"Imported {counted(report.messages, 'message')} and {counted(report.calls, 'call')},"
+        f"{verb} {counted(report.messages, 'message')} and {counted(report.calls, 'call')},"
         f" with {counted(report.conversations, 'new conversation')}."
     )
     if report.already_imported:
         yield f"Skipped {report.already_imported:,} that had been imported before."
     for reason, count in report.left_out.items():
         yield f"Left out {count:,} that {_REASONS[reason]}."
+    if report.ignored_fields:
+        yield f"These fields are not kept: {', '.join(map(ascii, report.ignored_fields))}."
     if len(report.conversation_ids) <= _FEW:
         yield from report.conversation_ids

@@ -9,6 +9,7 @@ from ..sync_async import operation
 class ImportFileFields(TypedDict):
     user: NotRequired[str]
     conversation: NotRequired[str]
+    dry_run: NotRequired[bool]
 
 
 class BadLine(TypedDict):
@@ -23,17 +24,24 @@ class ImportReport(TypedDict):
     calls: NotRequired[int]
     already_imported: NotRequired[int]
     left_out: NotRequired[dict[str, int]]
+    ignored_fields: NotRequired[dict[str, int]]
     bad_lines: NotRequired[list[BadLine]]
     conversation_ids: NotRequired[list[str]]
+    dry_run: NotRequired[bool]
 
 
 class ImportsApi(Operations):
     @operation
     async def import_file(self, data: bytes, **fields: Unpack[ImportFileFields]) -> ImportReport:
-        """Import the body: messages, request bodies or logged calls, as JSON or JSON Lines."""
+        """Import the body: a file of histories or logged calls, which may be compressed or an
+        archive."""
         return cast(
             ImportReport,
             await self._connection.json(
-                "POST", "/v1/imports", fields, in_query=["user", "conversation"], body=data
+                "POST",
+                "/v1/imports",
+                fields,
+                in_query=["user", "conversation", "dry_run"],
+                body=data,
             ),
         )

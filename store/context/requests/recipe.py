@@ -13,7 +13,6 @@ from store.context.platforms.base import Address
 from store.context.ranges import Ranges
 from store.context.wire import Json
 
-
 CLIENT = "client"  # The cause of whatever the application itself removed, changed or put in.
 
 

@@ -1,5 +1,24 @@
 """The formats that can be imported. A record goes to the first reader that accepts it."""
 
+from store.ingest.readers import (
+    batches,
+    bedrock,
+    claude_ai,
+    claude_trace,
+    har,
+    litellm,
+    pairs,
+    rows,
+)
 from store.ingest.readers.reader import Reader
 
-READERS: tuple[Reader, ...] = ()
+READERS: tuple[Reader, ...] = (
+    bedrock.READER,
+    litellm.READER,
+    har.READER,
+    claude_trace.READER,
+    batches.READER,
+    claude_ai.READER,
+    rows.READER,
+    pairs.READER,
+)

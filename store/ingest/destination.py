@@ -1,0 +1,121 @@
+"""Where an import writes, and how it tells what is there already."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from store.calls import call_reports
+from store.context import wire
+from store.context.lenient import as_text
+from store.context.responses.exchange import Reply
+from store.db.statements import Query, columns, insert, new, param
+from store.db.tables.conversations import Call, Conversation
+from store.db.tables.ingest import Imported, ReplyMark
+from store.errors import Erased
+from store.ingest import lookup, matching
+from store.records.callers import Caller
+from store.records.change import Change
+from store.records.store import Store
+
+_ISSUED_ID_CHARACTERS = 20  # A shorter id comes from a counter or a mock, and may be used again.
+
+_mark, _call = columns(ReplyMark), columns(Call)
+_marked_calls = sa.select(_mark.conversation, _mark.call).where(
+    _mark.gist == param("gist"),
+    _call.conversation == _mark.conversation,
+    _call.number == _mark.call,
+    # Many calls may share a stock reply. Those of an import are found by their ids.
+    _call.source != sa.literal_column("'import'"),
+)
+_BY_GIST = Query(_marked_calls)
+_BY_PAIR = Query(_marked_calls.where(_mark.prompt == param("prompt")))
+
+
+class ResponseName(NamedTuple):
+    """What one response is known by, in every log that has it."""
+
+    id: str
+    content: bytes = b""  # Its words, prompt and size, where the id alone proves nothing.
+
+
+def response_names(
+    reply: Reply | None, prompt: bytes | None, other_ids: Iterable[str] = ()
+) -> list[ResponseName]:
+    """The names of a reply. `prompt` is the message before it."""
+    if reply is None:
+        return []
+    content = matching.reply_key(reply.body.raw).digest
+    content += matching.identity(prompt) if prompt else b""
+    content += b"%d" % reply.context_tokens
+    given = sorted({as_text(reply.values.get("id")), *other_ids} - {""})
+    return [ResponseName(each, content * (len(each) < _ISSUED_ID_CHARACTERS)) for each in given]
+
+
+@dataclass(frozen=True)
+class Destination:
+    store: Store
+    caller: Caller
+    user: str = ""  # For records that name none.
+    conversation: str = ""
+    real: "Destination | None" = None  # In a dry run, the store that this one stands in for.
+
+    async def imported_into(self, *parts: object) -> Conversation | None:
+        """The conversation for which `remember` was given these parts."""
+        database = self.store.database
+        if row := await database.get(Imported, fingerprint=self._fingerprint(parts)):
+            return await database.get(Conversation, id=row.conversation)
+        return self.real and await self.real.imported_into(*parts)
+
+    def remember(self, change: Change, *parts: object) -> None:
+        row = new(Imported, conversation=change.id, fingerprint=self._fingerprint(parts))
+        change.writes.append(insert(row))
+
+    async def holder_of(
+        self, reply: Reply, prompt: bytes | None, user: str, other_ids: Iterable[str] = ()
+    ) -> Conversation | None:
+        """The conversation that has this response, from an import or from the gateway."""
+        names = response_names(reply, prompt, other_ids)
+        for name in names:
+            found = await self.imported_into("response", name)
+            if found and name.content and user and found.user not in ("", user):
+                found = await self.imported_into("response", name, user)
+            if found:
+                return found
+        return await (self.real or self)._marked(reply, prompt, user, names)
+
+    async def mark(
+        self, change: Change, reply: Reply, prompt: bytes | None, other_ids: Iterable[str] = ()
+    ) -> None:
+        """Note that this change records the response."""
+        for name in response_names(reply, prompt, other_ids):
+            is_reused = name.content and await self.imported_into("response", name)
+            self.remember(change, "response", name, *([change.row.user] if is_reused else []))
+
+    async def _marked(
+        self, reply: Reply, prompt: bytes | None, user: str, names: list[ResponseName]
+    ) -> Conversation | None:
+        """Find a response by its words, since the gateway keeps no index of ids."""
+        key, ids = matching.reply_key(reply.body.raw), {name.id for name in names}
+        for owner in {user, ""} if ids else ():
+            finder = lookup.ConversationFinder(self.store, self.caller.tenant, owner)
+            hashes = finder.hashes(key, matching.identity(prompt) if prompt else b"")
+            for conversation, number in await self._calls_with(hashes, bool(prompt)):
+                with suppress(Erased):
+                    snapshot = await self.store.read(self.caller, conversation)
+                    outcome = (await call_reports.numbered(snapshot, number)).outcome
+                    around = f"{outcome.before}[]{outcome.after}" if outcome else "{}"
+                    if as_text(wire.decode(around.encode(), dict).get("id")) in ids:
+                        return snapshot.row
+        return None
+
+    async def _calls_with(self, hashes: dict[str, int], has_prompt: bool) -> list[tuple[int, int]]:
+        rows = await self.store.database.fetch(
+            _BY_PAIR if has_prompt else _BY_GIST, gist=hashes["gist"], prompt=hashes["prompt"]
+        )
+        return [(row[0], row[1]) for row in rows]
+
+    def _fingerprint(self, parts: tuple[object, ...]) -> bytes:
+        return lookup.keyed_hash(self.store, self.caller.tenant, *parts)[:16]
