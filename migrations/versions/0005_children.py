@@ -1,4 +1,4 @@
-"""Parent and child conversations."""
+"""Parent and child conversations, and the aliases of users."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,3 +18,11 @@ def upgrade() -> None:
         postgresql_where=is_child,
         sqlite_where=is_child,
     )
+    op.create_table(
+        "user_aliases",
+        sa.Column("tenant", sa.BigInteger, nullable=False, autoincrement=False),
+        sa.Column("alias", sa.String, nullable=False),
+        sa.Column("user", sa.String, nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "alias", name="user_aliases_key"),
+    )
+    op.create_index("user_aliases_by_user", "user_aliases", ["tenant", "user"])

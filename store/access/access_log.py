@@ -18,7 +18,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from store.access import policy_changes
+from store.access import aliases, policy_changes
 from store.context.wire import Json
 from store.db import Database
 from store.db.statements import GUARDED, Query, Write, among, columns, param, table
@@ -215,7 +215,9 @@ def of_user(
 ) -> sa.ColumnElement[bool]:
     row = columns(model)
     return sa.and_(
-        row.tenant == tenant, row.user_hash == user, row.user_hash != sa.literal_column("''")
+        row.tenant == tenant,
+        aliases.is_user(row.user_hash, tenant, user),
+        row.user_hash != sa.literal_column("''"),
     )
 
 

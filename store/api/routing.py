@@ -5,9 +5,13 @@ types, and any other parameter comes from the path. The OpenAPI document is made
 Unless a route says otherwise, each conversation that it names or lists gets an access log entry.
 """
 
+import asyncio
 import codecs
+import gzip
 import inspect
+import io
 import typing
+import zlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -230,7 +234,18 @@ async def read_body(request: Request, limit: int = wire.MAX_BODY_BYTES) -> bytes
         chunks.append(chunk)
         if (size := size + len(chunk)) > limit:
             raise too_large
-    return await offload.for_messages(chunks, lambda: b"".join(chunks))
+    body = await offload.for_messages(chunks, lambda: b"".join(chunks))
+    if (encoding := request.headers.get("content-encoding", "").lower()) in ("", "identity"):
+        return body
+    if encoding not in ("gzip", "x-gzip"):
+        raise InvalidInput(f"content-encoding: {encoding[:40]!r} is not taken. Use gzip, or none.")
+    try:
+        body = await asyncio.to_thread(gzip.GzipFile(fileobj=io.BytesIO(body)).read, limit + 1)
+    except (OSError, EOFError, zlib.error):
+        raise InvalidInput("body: is not whole gzip data, as `content-encoding` says.") from None
+    if len(body) > limit:
+        raise too_large
+    return body
 
 
 def check_role(caller: Caller, roles: Roles) -> None:

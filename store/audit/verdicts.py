@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from store.audit.phrases import Kind, Match, Phrase
 from store.audit.visibility import BASES, BY_MARK, CallView, Visibility, weakest
-from store.context import text
+from store.context import claude_code, text
 from store.context.blocks import content_blocks, tool_key
 from store.context.lenient import as_list, as_text, dig, objects
 from store.context.message import Body
@@ -226,7 +226,10 @@ class PhraseFinder:
     def _in_settings(self, recipe: Recipe) -> _PromptMatches:
         key = (recipe.before, recipe.after, recipe.inherited)
         if self._settings is None or self._settings[0] != key:
-            self._settings = (key, self._search_settings(recipe.settings()))
+            self._settings = (
+                key,
+                self._search_settings(claude_code.as_read(recipe.settings(), recipe.address)),
+            )
         return self._settings[1]
 
     def _search_settings(self, settings: Json) -> _PromptMatches:

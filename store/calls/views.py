@@ -74,7 +74,7 @@ async def report(
     settings, reply = call.recipe.settings(), await call.reply()
     shown = await offload.for_size(
         _BYTES_PER_MESSAGE * len(sent),
-        lambda: view.render(chosen.view, number, settings, sent, reply),
+        lambda: view.render(chosen.view, number, settings, sent, reply, call.recipe.address),
     )
     return ViewReport(
         call_id=call.public_id,

@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from store.context import credentials, headers, wire
+from store.context import claude_code, credentials, headers, wire
 from store.context.blocks import Facts, read_facts
 from store.context.headers import BETA, read_betas
 from store.context.lenient import as_text, dig
@@ -151,6 +151,9 @@ class Incoming:
         given = _fields(self.frame, inherited)
         given = self.frame.address.settings(given) if self.frame.address else given
         kept: Json = {name: raw for name, raw in given.items() if name not in _NOT_SETTINGS}
+        if claude_code.strips_attribution(self.settings, self.frame.address):
+            # It differs in each request, and would make each a new version of the settings.
+            kept["system"] = wire.decode(bytes(kept["system"]), list[msgspec.Raw])[1:]
         container = self.settings.get("container")
         kept.pop("container", None)  # Its id expires; BranchState carries the live one.
         if isinstance(container, dict) and container.keys() - {"id"}:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from store.errors import Forbidden
+from store.errors import Forbidden, InvalidInput
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Days = Annotated[int, msgspec.Meta(ge=0, le=36_500)]
@@ -50,9 +50,19 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     limits: Limits = Limits()
     user_limits: Limits = Limits()
     retention: Retention = Retention()
+    require_user: bool = False
     measure_in_background: bool = False
     gateway_binding_report: bool = False
     workspaces: Annotated[list[Workspace], msgspec.Meta(max_length=1000)] = []
+
+    def check_user(self, user: str) -> None:
+        """Raise if a conversation may not be without a user, and this one is."""
+        if self.require_user and not user:
+            raise InvalidInput(
+                "This tenant's policy requires a user for each conversation. Give `user`, or at the"
+                " gateway the header `onrecord-user`.",
+                code="user_required",
+            )
 
     def check_workspace(self, workspace: str | None) -> None:
         """Raise unless requests may name this workspace of the upstream account."""

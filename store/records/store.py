@@ -14,7 +14,7 @@ from store.db.tables.conversations import Conversation
 from store.errors import Corrupt, NotFound, OnRecordError, Unavailable
 from store.records import idempotency, ids, snapshot
 from store.records.cache import CachedConversation
-from store.records.callers import Caller
+from store.records.callers import WORKER, Caller
 from store.records.change import Change, blank_conversation, key_clash
 from store.records.resources import Resources
 from store.records.snapshot import Snapshot
@@ -123,6 +123,9 @@ class Store(Resources):
         change = Change(self, CachedConversation(), row, caller)
         try:
             result = await work(change)
+            # A worker only records a call that was made already.
+            if not change.row.user and caller.actor != WORKER.actor:
+                (await self.tenants.get(caller.tenant)).policy.check_user("")
             change.writes += idempotency.remember(caller, change.id, result, key_id=change.id)
             await change.commit()
         except (Stale, OnRecordError):

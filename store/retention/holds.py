@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import sqlalchemy as sa
 
-from store.access import access_log
+from store.access import aliases
 from store.conversations import family
 from store.db import Database
 from store.db.statements import Query, changed, columns, insert, new, param, table, update
@@ -78,7 +78,8 @@ class HoldReport(msgspec.Struct):
 def _covers(conversations: Any, user: Any) -> sa.ColumnElement[bool]:
     return sa.and_(
         (_hold.conversation == 0) | _hold.conversation.in_(conversations),
-        (_hold.user_hash == "") | (_hold.user_hash == user),
+        (_hold.user_hash == "")
+        | (aliases.main_id(_hold.tenant, _hold.user_hash) == aliases.main_id(_hold.tenant, user)),
     )
 
 
@@ -236,7 +237,9 @@ async def _extent(database: Database, hold: Hold) -> tuple[int, int]:
             _conversation.id.in_(family.members([sa.literal(hold.conversation, sa.BigInteger)]))
         )
     elif hold.user:
-        covered.append(access_log.of_user(Conversation, hold.tenant, hold.user))
+        user = aliases.main_id(hold.tenant, hold.user)
+        covered.append(aliases.is_user(_conversation.user_hash, hold.tenant, user))
+        covered.append(_conversation.user_hash != sa.literal_column("''"))
     totals = sa.select(sa.func.count(), sa.func.sum(_conversation.messages)).where(*covered)
     ((conversations, messages),) = await database.fetch(Query(totals))
     return conversations, int(messages or 0)

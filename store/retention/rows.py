@@ -6,11 +6,13 @@ from typing import Any
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
+from store.access import aliases
 from store.db import Database
 from store.db.column_types import Encrypted
 from store.db.erasure_rules import ErasureRule, rules
 from store.db.key_destruction import destroy_keys_query
 from store.db.statements import Query, Write, among, columns, guarded, param, table
+from store.db.tables.access import UserAlias
 from store.db.tables.conversations import Conversation
 from store.records import shared
 
@@ -29,7 +31,7 @@ def owned_by_user(model: type[SQLModel], user: str, conversation: str = "") -> l
     row = columns(model)
     found = [
         row.tenant == param("id"),
-        row[user] == param("who"),
+        aliases.is_user(row[user], param("id"), param("who")),
         row[user] != sa.literal_column("''"),
     ]
     return [*found, sa.func.coalesce(row[conversation], 0) == 0] if conversation else found
@@ -118,7 +120,8 @@ def _conversation_queries(in_batches: bool) -> list[Query]:
 
 @cache
 def _user_tables() -> list[tuple[type[SQLModel], ErasureRule]]:
-    return [(model, rule) for model, rule in rules().items() if rule.user]
+    found = [(model, rule) for model, rule in rules().items() if rule.user]
+    return sorted(found, key=lambda each: each[0] is UserAlias)  # The others are found through it.
 
 
 @cache

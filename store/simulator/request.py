@@ -14,6 +14,7 @@ from store.simulator.models import Model
 CLEAR_TOOLS = "clear_tool_uses_20250919"
 CLEAR_THINKING = "clear_thinking_20251015"
 COMPACT = "compact_20260112"
+_ATTRIBUTION = "x-anthropic-billing-header:"  # The API strips this block of Claude Code's.
 API_VERSION = "2026-10-21"
 
 T = TypeVar("T")
@@ -174,6 +175,9 @@ class Request:
         self.compact = self._edit(COMPACT, Compact)
         self.tools = [Block(_checked(tool, "tools", ""), "tool") for tool in fields.tools or []]
         self.system = [Block(_checked(b, "system"), "prompt") for b in as_blocks(fields.system)]
+        first = self.system[0].text if fields.system and isinstance(fields.system, list) else ""
+        if first.startswith(_ATTRIBUTION):
+            del self.system[0]
         self.blocks = [
             Block(_checked(data, f"messages.{at}.content.{index}"), message.role, at, index)
             for at, message in enumerate(fields.messages, -self.held)

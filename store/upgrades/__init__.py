@@ -19,6 +19,7 @@ from store.db.tables.tenants import Instance, Tenant
 from store.errors import Misconfigured, Unavailable
 from store.records.store import Store
 from store.upgrades import (
+    accounts,
     checks,
     encrypting,
     files,
@@ -48,6 +49,7 @@ STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
     shared_values.in_user_tokens,
     checks.restore,  # After every step that changes rows.
     files.rewrite,  # After every step that replaces plain text.
+    accounts.add_aliases,
 )
 
 

@@ -51,6 +51,7 @@ class Policy(TypedDict):
     limits: NotRequired[Limits]
     user_limits: NotRequired[Limits]
     retention: NotRequired[Retention]
+    require_user: NotRequired[bool]
     measure_in_background: NotRequired[bool]
     gateway_binding_report: NotRequired[bool]
     workspaces: NotRequired[list[str]]

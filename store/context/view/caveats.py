@@ -72,6 +72,8 @@ WORDING = {
     "summary, which the model does not read.",
     "injected_prompt": "The API adds text of its own for tools, skills, output formats and token "
     "budgets. It is not published.",
+    "attribution_stripped": "The system prompt as sent began with Claude Code's attribution block. "
+    "The API strips that block, so the model did not read it.",
     "memory_warning": "With the memory tool, the model may have had an unreported warning that "
     "clearing was near.",
     "mcp_tools": "MCP tool definitions come from their server and are not in the request.",

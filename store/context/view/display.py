@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
-from store.context import blocks, wire
+from store.context import blocks, claude_code, wire
 from store.context.blocks import Block
 from store.context.lenient import as_list
+from store.context.platforms.base import Address
 from store.context.view import caveats
 from store.context.view.marks import ANY_CLEARED, MARKS, Mark, codes, count
 from store.context.view.reading import BlockRow, Sent, block_rows, marked_messages, raw_blocks
@@ -35,6 +36,7 @@ def render(
     settings: Json,
     messages: Sequence[Sent],
     reply: Sent | None,
+    address: Address | None = None,
 ) -> Json:
     """One pass, by default the last, ready for wire.encode."""
     number = view.resolve(pass_number)
@@ -46,13 +48,17 @@ def render(
     notes = [*view.caveats, *one.caveats]
     if number is not None:
         notes += _content_caveats(one, rows) + caveats.from_settings(settings)
+        notes += [Caveat("attribution_stripped")] * claude_code.strips_attribution(
+            settings, address
+        )
+    system = claude_code.as_read(settings, address).get("system")
     return {
         "pass": number,
         "passes": len(view.passes),
         "kind": one.kind or None,
         "model": one.model or None,
         "rules": view.rules,
-        "system": None if number is None else settings.get("system"),
+        "system": None if number is None else system,
         "tools": [_tool(tool, mark) for tool, mark in tools if mark.state in ("seen", "unknown")],
         "tool_states": [_tool_row(tool, mark) for tool, mark in tools],
         "messages": [_message(message, marks, message is reply) for message, marks in visible],

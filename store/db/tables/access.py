@@ -69,3 +69,15 @@ class ApiKey(SQLModel, table=True):
     role: str
     name: str
     digest: bytes = Field(unique=True)
+
+
+class UserAlias(SQLModel, table=True):
+    """Another id of a user. See `store.access.aliases`."""
+
+    __tablename__ = "user_aliases"
+    __erasure__ = ErasureRule(user="alias")  # Erasing a user reaches their aliases.
+    __table_args__ = (sa.Index("user_aliases_by_user", "tenant", "user"),)
+
+    tenant: int = big(key=True)
+    alias: str = hashed(key=True)
+    user: str = hashed()
