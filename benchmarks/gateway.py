@@ -10,7 +10,10 @@ from benchmarks.deployments import OnRecord
 
 
 async def gateway(arena):
-    async with proxies.litellm(arena, arena.upstream) as litellm, arena.contender(OnRecord) as store:
+    async with (
+        proxies.litellm(arena, arena.upstream) as litellm,
+        arena.contender(OnRecord) as store,
+    ):
         routes = {
             "direct": (arena.upstream, "dummy"),
             "OnRecord": (store.url, store.key),

@@ -163,6 +163,8 @@ class _LiveLog:
         self._name = live.log(row.conversation, row.number, live.attempt(row.started_at))
         self._is_reply = bool(step.message)
         self._count = 0
+        if self._is_reply:
+            self._append([])
 
     async def on_start(self, response: object) -> None:
         pass
@@ -192,5 +194,5 @@ class _LiveLog:
 
     def _append(self, frames: list[bytes]) -> None:
         if self._cipher:
-            self._bus.append(self._name, self._count, frames, topic=self._name, cipher=self._cipher)
+            self._bus.append(self._name, self._count, frames, cipher=self._cipher)
         self._count += len(frames)

@@ -50,11 +50,8 @@ class EventPosition(NamedTuple):
     attempt: int = 0  # Which of the calls that have had that number, should there be several.
 
     def __str__(self) -> str:
-        return "end" if self == _END else f"{self.source}-{self.events}"
-
-    @property
-    def source(self) -> str:
-        return f"{self.message}-{self.call}" + (f".{self.attempt}" if self.attempt else "")
+        source = _source(self.message, self.call, self.attempt).decode()
+        return "end" if self == _END else f"{source}-{self.events}"
 
     @staticmethod
     def parse(event_id: str, run: Run) -> "EventPosition":
@@ -71,6 +68,11 @@ class EventPosition(NamedTuple):
 
 
 _END = EventPosition(-1)
+
+
+def _source(message: int, call: int, attempt: int) -> bytes:
+    """The start of the ids of one attempt's events."""
+    return b"%d-%d.%d" % (message, call, attempt) if attempt else b"%d-%d" % (message, call)
 
 
 @dataclass
@@ -175,16 +177,15 @@ class EventReader:
     async def _follow(self, of: EventPosition, patience: float) -> AsyncIterator[bytes]:
         """Read an attempt's log until it ends, proves lost, or is quiet for `patience` seconds."""
         message, call, _, attempt = of
-        name = live.log(self._conversation, call, attempt)
+        name, read = live.log(self._conversation, call, attempt), self._store.bus.read
         if not (cipher := await live.cipher(self._store.database, self._conversation)):
             self._log = "lost"
             return
         with self._store.bus.listen(name) as grown:
+            is_begun = self._has_part_of(message, call)
             while True:
-                is_begun = self._has_part_of(message, call)
                 # `reply_start` is the one event that is not in the log.
-                start = self._at.events - 1 if is_begun else 0
-                frames = await self._store.bus.read(name, start, cipher=cipher)
+                frames = await read(name, self._at.events - 1 if is_begun else 0, cipher=cipher)
                 if not frames:
                     self._log = "lost" if frames is None else "quiet"
                     if frames is None or not await grown.wait(patience):
@@ -193,7 +194,7 @@ class EventReader:
                 has_ended = frames[-1] == live.END
                 if frames := frames[:-1] if has_ended else frames:
                     if not is_begun:
-                        self._at = EventPosition(message, call, 0, attempt)
+                        self._at, is_begun = EventPosition(message, call, 0, attempt), True
                         frames = [self._reply_start(message, call), *frames]
                     yield self._advance(frames)
                 if has_ended:
@@ -218,11 +219,12 @@ class EventReader:
         return self._at.events > 0 and (self._at.message, self._at.call) == (message, call)
 
     def _advance(self, frames: list[bytes]) -> bytes:
-        source, had = self._at.source.encode(), self._at.events
-        self._at = self._at._replace(events=had + len(frames))
+        message, call, had, attempt = self._at
+        self._at = EventPosition(message, call, had + len(frames), attempt)
+        source = _source(message, call, attempt)
         shown = map(_display_event, frames) if self._is_display else frames
         numbered = enumerate(shown, had + 1)
-        return b"".join(b"id: %b-%d\n%b" % (source, n, f) for n, f in numbered if f)
+        return b"".join([b"id: %b-%d\n%b" % (source, n, f) for n, f in numbered if f])
 
     def _reset(self) -> bytes:
         if not self._at.events:

@@ -7,7 +7,7 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -21,20 +21,30 @@ class Signal:
     """Remembers a notification until it is waited for. Several count as one."""
 
     def __init__(self) -> None:
-        self._event = asyncio.Event()
+        self._is_set = False
+        self._waiter: asyncio.Future[None] | None = None
 
     def set(self) -> None:
-        self._event.set()
+        self._is_set = True
+        self._wake()
 
-    async def wait(self, timeout: float | None) -> bool:
+    async def wait(self, timeout: float) -> bool:
         """Whether there was a notification since the last wait, or within `timeout` seconds."""
-        if not self._event.is_set():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await self._event.wait()
-        notified = self._event.is_set()
-        self._event.clear()
+        if not self._is_set:
+            # Every event of a stream waits here, and `asyncio.timeout` costs three times as much.
+            loop = asyncio.get_running_loop()
+            self._waiter = loop.create_future()
+            timer = loop.call_later(timeout, self._wake)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+        notified, self._is_set = self._is_set, False
         return notified
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
 
 
 class Bus(ABC):
@@ -73,23 +83,21 @@ class Bus(ABC):
         self._callbacks.setdefault(topic, []).append(callback)
 
     @abstractmethod
-    def append(
-        self, log: str, index: int, frames: list[bytes], *, topic: str, cipher: AESGCM
-    ) -> None:
-        """Add frames numbered from `index`, and notify `topic` once they can be read.
+    def append(self, name: str, index: int, frames: list[bytes], *, cipher: AESGCM) -> None:
+        """Add frames numbered from `index` to a log, and wake its readers, whose topic is its name.
 
-        A log has one writer, who never numbers two different frames alike. Frames that leave
-        the process are encrypted with `cipher`. Names, topics and payloads never are.
+        A log has one writer, who opens it with no frames, and numbers them in order. Frames that
+        leave the process are encrypted with `cipher`. Names, topics and payloads never are.
         """
 
     @abstractmethod
     async def read(
-        self, log: str, start: int, limit: int = 512, *, cipher: AESGCM
+        self, name: str, start: int, limit: int = 512, *, cipher: AESGCM
     ) -> list[bytes] | None:
         """Consecutive frames from `start`: [] if there are none yet, None if that one is lost."""
 
     @abstractmethod
-    def retire(self, log: str) -> None:
+    def retire(self, name: str) -> None:
         """Let a finished log be forgotten in about a minute."""
 
     @abstractmethod

@@ -3,85 +3,81 @@
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import takewhile
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from store.bus.base import LIVE_SECONDS, RETIRED_SECONDS, Bus
+from store.bus.log import Log
 
-_FRAME_OVERHEAD = 100  # Roughly what Python spends on holding a frame, beyond its bytes.
-
-
-@dataclass(slots=True)
-class _Log:
-    frames: dict[int, bytes] = field(default_factory=dict)
-    end: int = 0
-    size: int = 0
-    expires: float = 0
+MAX_BYTES = 64 << 20
 
 
 class LocalBus(Bus):
     def __init__(
-        self, max_bytes: int = 64 * 1024 * 1024, clock: Callable[[], float] = time.monotonic
+        self, max_bytes: int = MAX_BYTES, clock: Callable[[], float] = time.monotonic
     ) -> None:
         super().__init__()
         self._max_bytes = max_bytes
         self._clock = clock
         self._size = 0
         # Each in order of expiry, so that the next log to go is always the first.
-        self._live: OrderedDict[str, _Log] = OrderedDict()
-        self._retired: OrderedDict[str, _Log] = OrderedDict()
+        self._live: OrderedDict[str, Log] = OrderedDict()
+        self._retired: OrderedDict[str, Log] = OrderedDict()
 
     async def start(self) -> None:
         """There is nothing to connect to."""
 
     async def close(self) -> None:
-        await self.forget("")
+        self._drop("")
 
     async def healthy(self) -> bool:
         return True
 
-    def append(
-        self, log: str, index: int, frames: list[bytes], *, topic: str, cipher: AESGCM
-    ) -> None:
-        if not frames:
-            return
-        entry = self._live[log] = self._pop(log) or _Log()
-        size = sum(map(len, frames)) + _FRAME_OVERHEAD * len(frames)
-        entry.frames.update(enumerate(frames, index))
-        entry.end = max(entry.end, index + len(frames))
-        entry.expires = self._clock() + LIVE_SECONDS
-        entry.size += size
-        self._size += size
-        self._evict()
-        self.notify(topic)
+    def append(self, name: str, index: int, frames: list[bytes], *, cipher: AESGCM) -> None:
+        if log := self._live.get(name):
+            self._live.move_to_end(name)
+        else:
+            log = self._live[name] = Log(name, cipher)
+        self._size -= log.size
+        log.add(index, frames)
+        self._size += log.size
+        log.expires = self._clock() + LIVE_SECONDS
+        if frames:
+            self._appended(log, index)
+            self._deliver(name, "")
+        if self._size > self._max_bytes:
+            self._evict()
 
     async def read(
-        self, log: str, start: int, limit: int = 512, *, cipher: AESGCM
+        self, name: str, start: int, limit: int = 512, *, cipher: AESGCM
     ) -> list[bytes] | None:
-        self._evict()
-        entry = self._live.get(log) or self._retired.get(log)
-        if entry is None or start >= entry.end:
-            return []
-        if start not in entry.frames:
-            return None
-        present = takewhile(entry.frames.__contains__, range(start, start + limit))
-        return [entry.frames[index] for index in present]
+        log = self._find(name)
+        return log.read(start, limit) if log else []
 
-    def retire(self, log: str) -> None:
-        if entry := self._pop(log):
-            entry.expires = self._clock() + RETIRED_SECONDS
-            self._retired[log] = entry
+    def retire(self, name: str) -> None:
+        if log := self._live.pop(name, None):
+            log.expires = self._clock() + RETIRED_SECONDS
+            self._retired[name] = log
+            self._appended(log, log.end)
+        self._evict()
 
     async def forget(self, prefix: str) -> bool:
+        self._drop(prefix)
+        return True
+
+    def _appended(self, log: Log, index: int) -> None:
+        """Take note that a log has changed from `index` on, if only in when it expires."""
+
+    def _find(self, name: str) -> Log | None:
+        if log := self._live.get(name):
+            return log
+        self._evict()
+        return self._retired.get(name)
+
+    def _drop(self, prefix: str) -> None:
         for logs in (self._retired, self._live):
             for name in [name for name in logs if name.startswith(prefix)]:
                 self._size -= logs.pop(name).size
-        return True
-
-    def _pop(self, log: str) -> _Log | None:
-        return self._live.pop(log, None) or self._retired.pop(log, None)
 
     def _evict(self) -> None:
         now = self._clock()

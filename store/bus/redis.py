@@ -1,19 +1,24 @@
 """The bus of many processes: signals on one Redis channel, and each log in a Redis stream.
 
-A process has one task that writes and one that listens, however many runs and readers it serves.
-Publishers only fill the outbox, so an absent Redis costs them nothing. Every key has a TTL.
+A log lives in its writer's process, whose readers never touch Redis. About once a second, what is
+new is saved to the log's stream, for readers who come late or outlast the writer. A reader in
+another process asks the writer to publish the log. Every tick, one message then carries the new
+frames of all such logs. Writers never wait for Redis, and every key has a TTL.
 
 A stream entry holds a chunk of frames, and its id is the number of the frame after its last. So a
 write that is repeated after a broken connection is refused or overlaps, and is never read twice.
-Small chunks also travel with the signals, which is all that a reader who keeps up needs.
-Each chunk is encrypted once, as a whole, and decrypted only by processes that have a reader for it.
+Each chunk is encrypted as a whole, and decrypted only by processes that have a reader for it.
 """
 
 import asyncio
+import math
 import os
 import re
 import secrets
+from collections import OrderedDict, deque
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -24,23 +29,29 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from store.bus import tails
-from store.bus.base import LIVE_SECONDS, RETIRED_SECONDS, Bus, logger
-from store.bus.outbox import Chunk, LogAppend, Outbox
+from store.bus import local, tails
+from store.bus.base import logger
+from store.bus.local import LocalBus
+from store.bus.log import Log
 from store.errors import Misconfigured
 
 _ERRORS = (RedisError, OSError)
 _TIMEOUT_SECONDS = 2.0
 _RETRY_SECONDS = 0.25
 _QUIET_SECONDS = 5.0
+_TICK_SECONDS = 0.015
+_SAVE_SECONDS = 1.0
+_SAVED_AT_ONCE = 32  # Logs. More would hold up the tick.
 _ENTRY_FRAMES = 64
 _PAGE_ENTRIES = 64
 _MAX_ENTRIES = 200_000  # More than the longest reply has tokens.
-_FORGET = "bus:forget"
+_MAX_SIGNALS = 10_000
+_FOLLOW, _FORGET = "bus:follow", "bus:forget"
 _NONCE_BYTES = 12
 
 # A log, the number of the frame after the last, and the encrypted frames.
 _Entry = tuple[str, int, bytes]
+_Backlog = dict[Log, int]  # The number of each log's first frame that has yet to be sent.
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_frames = msgspec.msgpack.Decoder(list[bytes]).decode
@@ -49,9 +60,9 @@ _unpack_broadcast = msgspec.msgpack.Decoder(
 ).decode
 
 
-class RedisBus(Bus):
-    def __init__(self, url: str, namespace: str, max_pending_bytes: int = 16 * 1024 * 1024) -> None:
-        super().__init__()
+class RedisBus(LocalBus):
+    def __init__(self, url: str, namespace: str, max_bytes: int = local.MAX_BYTES) -> None:
+        super().__init__(max_bytes)
         try:
             pool = BlockingConnectionPool.from_url(
                 url,
@@ -70,11 +81,13 @@ class RedisBus(Bus):
         self._channel = f"{namespace}:signals"
         self._key_prefix = f"{namespace}:log:"
         self._origin = secrets.token_bytes(8)
-        self._max_pending_bytes = max_pending_bytes
-        self._outbox = Outbox(max_pending_bytes)
         self._tails = tails.Tails()
+        self._followed: OrderedDict[str, float] = OrderedDict()  # Until when, soonest first.
+        self._unsent: deque[tuple[str, str]] = deque(maxlen=_MAX_SIGNALS)
+        self._unpublished: _Backlog = {}
+        self._unsaved: _Backlog = {}
         self._to_forget: set[str] = set()
-        self._has_work = asyncio.Event()
+        self._send_now, self._send_at_tick, self._save = (asyncio.Event() for _ in range(3))
         self._flushing = asyncio.Lock()
         self._tried = asyncio.Event()
         self._reachable = True
@@ -82,7 +95,13 @@ class RedisBus(Bus):
 
     async def start(self) -> None:
         """Connect, and return once it is listening or has found Redis unreachable."""
-        self._tasks = [asyncio.create_task(self._write()), asyncio.create_task(self._listen())]
+        loops = (
+            self._listen(),
+            self._flush_forever(self._send_now, lambda: 0),
+            self._flush_forever(self._send_at_tick, lambda: _TICK_SECONDS),
+            self._flush_forever(self._save, self._save_pause, _SAVED_AT_ONCE),
+        )
+        self._tasks = [asyncio.create_task(each) for each in loops]
         await self._tried.wait()
 
     async def close(self) -> None:
@@ -91,9 +110,10 @@ class RedisBus(Bus):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         if self._reachable:
-            await self._flush()
+            await self._flush(len(self._unsaved))
         with suppress(*_ERRORS):
             await self._redis.aclose()
+        await super().close()
 
     async def healthy(self) -> bool:
         with suppress(*_ERRORS):
@@ -101,111 +121,147 @@ class RedisBus(Bus):
         return False
 
     def notify(self, topic: str, payload: str = "") -> None:
-        self._outbox.signals.append((topic, payload))
-        self._has_work.set()
+        self._signal(topic, payload)
         self._deliver(topic, payload)
 
-    def append(
-        self, log: str, index: int, frames: list[bytes], *, topic: str, cipher: AESGCM
-    ) -> None:
-        if frames:
-            self._outbox.add(LogAppend(log, index, list(frames), topic, LIVE_SECONDS, cipher))
-            self._has_work.set()
-
-    def retire(self, log: str) -> None:
-        self._outbox.add(LogAppend(log, 0, [], None, RETIRED_SECONDS))
-        self._has_work.set()
-
     async def read(
-        self, log: str, start: int, limit: int = 512, *, cipher: AESGCM
+        self, name: str, start: int, limit: int = 512, *, cipher: AESGCM
     ) -> list[bytes] | None:
-        if self._reachable and (known := self._tails.read(log, start, cipher)) is not None:
-            return known[:limit]
+        own = self._find(name)
+        frames = own.read(start, limit) if own else self._tails.read(name, start, limit)
+        if frames is None:
+            frames = await self._read_saved(name, start, limit, cipher) if self._reachable else []
+            if frames == [] and self._reachable and not own:
+                self._tails.follow(name, cipher)
+                self._signal(_FOLLOW, f"{start} {name}")
+        return frames
+
+    async def forget(self, prefix: str) -> bool:
+        self._forget_soon(prefix)
+        self._signal(_FORGET, prefix)  # Another process may be the writer.
+        return self._reachable and await self._flush()
+
+    def _signal(self, topic: str, payload: str) -> None:
+        self._unsent.append((topic, payload))
+        self._send_now.set()
+
+    def _appended(self, log: Log, index: int) -> None:
+        if log not in self._unsaved:
+            self._unsaved[log] = index
+            self._save.set()
+        if log.name in self._followed:
+            self._unpublished.setdefault(log, index)
+            # The end of a reply does not wait for the tick.
+            (self._send_at_tick if index < log.end else self._send_now).set()
+
+    def _follow(self, name: str, start: int) -> None:
+        """Publish a log from `start` on. It may be one that this process is about to open."""
+        self._followed[name] = self._clock() + tails.FOLLOW_SECONDS
+        self._followed.move_to_end(name)
+        if (log := self._find(name)) and log.first <= start < log.end:
+            self._unpublished[log] = min(start, self._unpublished.get(log, start))
+            self._send_at_tick.set()
+
+    def _forget_soon(self, prefix: str) -> None:
+        self._to_forget.add(prefix)
+        self._drop(prefix)
+        self._tails.drop(prefix)
+        for backlog in (self._unpublished, self._unsaved):
+            for log in [log for log in backlog if log.name.startswith(prefix)]:
+                del backlog[log]
+        self._send_now.set()
+
+    async def _read_saved(
+        self, name: str, start: int, limit: int, cipher: AESGCM
+    ) -> list[bytes] | None:
         frames: list[bytes] = []
-        more = self._reachable
+        more = True
         with suppress(*_ERRORS):
             while more and len(frames) < limit:
                 entries: Any = await self._redis.xrange(
-                    self._key_prefix + log, min=start + len(frames) + 1, count=_PAGE_ENTRIES
+                    self._key_prefix + name, min=start + len(frames) + 1, count=_PAGE_ENTRIES
                 )
                 for entry_id, entry in entries:
                     end = int(entry_id.partition(b"-")[0])
-                    _, first, chunk = _decrypt(cipher, log, end, entry[b"frames"])
+                    first, chunk = _decrypt(cipher, name, end, entry[b"frames"])
                     if first > start + len(frames):
                         return frames[:limit] or None
                     frames += chunk[start + len(frames) - first :]
                 more = len(entries) == _PAGE_ENTRIES
         return frames[:limit]
 
-    async def forget(self, prefix: str) -> bool:
-        self._forget_soon(prefix)
-        self._outbox.signals.append((_FORGET, prefix))  # Other processes have outboxes too.
-        return self._reachable and await self._flush()
+    def _save_pause(self) -> float:
+        """Long enough that each live log is saved about once a second, a few at a time."""
+        return _SAVE_SECONDS * _SAVED_AT_ONCE / (len(self._unsaved) + _SAVED_AT_ONCE)
 
-    def _forget_soon(self, prefix: str) -> None:
-        self._to_forget.add(prefix)
-        self._outbox.drop(prefix)
-        self._tails.drop(prefix)
-        self._has_work.set()
-
-    async def _write(self) -> None:
+    async def _flush_forever(
+        self, due: asyncio.Event, pause: Callable[[], float], saves: int = 0
+    ) -> None:
         while self._tasks:
-            await self._has_work.wait()
-            self._has_work.clear()
-            if not await self._flush():
+            await due.wait()
+            due.clear()
+            if not await self._flush(saves):
                 await asyncio.sleep(_RETRY_SECONDS)
-                self._has_work.set()
+                due.set()
+            elif saves and self._unsaved:
+                due.set()
+            await asyncio.sleep(pause())
 
-    async def _flush(self) -> bool:
+    async def _flush(self, saves: int = 0) -> bool:
+        """Send what waits, and save that many logs. False if Redis is away."""
         # One at a time, so that a write still on its way cannot land after its log is deleted.
         async with self._flushing:
-            batch, self._outbox = self._outbox, Outbox(self._max_pending_bytes)
+            saving = {log: self._unsaved.pop(log) for log in list(islice(self._unsaved, saves))}
+            publishing, self._unpublished = self._unpublished, {}
+            signals, self._unsent = self._unsent, deque(maxlen=_MAX_SIGNALS)
             forgetting, self._to_forget = self._to_forget, set()
             try:
                 for prefix in forgetting:
                     await self._delete(prefix)
-                if batch:
-                    await self._send(batch)
+                await self._send(saving, publishing, list(signals))
             except BaseException as error:
-                for prefix in self._to_forget:
-                    batch.drop(prefix)
-                batch.extend(self._outbox)
-                self._outbox = batch
+                self._unsaved = self._held(self._unsaved | saving)
+                self._unpublished = self._held(self._unpublished | publishing)
+                self._unsent = signals + self._unsent
                 self._to_forget |= forgetting
                 if isinstance(error, _ERRORS):
                     return False
                 raise
             return True
 
+    def _held(self, backlog: _Backlog) -> _Backlog:
+        """The backlog without logs that have been forgotten or evicted, which bounds it."""
+        return {log: start for log, start in backlog.items() if self._find(log.name) is log}
+
     async def _delete(self, prefix: str) -> None:
         pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._key_prefix + prefix) + "*"
         if keys := [key async for key in self._redis.scan_iter(match=pattern, count=1000)]:
             await self._redis.unlink(*keys)
 
-    async def _send(self, batch: Outbox) -> None:
-        topics = {write.topic for write in batch.writes if write.topic is not None}
-        signals = [*((topic, "") for topic in topics), *batch.signals]
-        chunks = batch.chunks(_ENTRY_FRAMES)
-        ciphers = {write.log: write.cipher for write in batch.writes if write.cipher}
-        entries = [_encrypt(ciphers[chunk[0]], *chunk) for chunk in chunks]
-        # Every process gets the broadcast, so a large chunk says only where it ends.
-        broadcast = [
-            (log, end, data if len(data) <= tails.MAX_BYTES else b"") for log, end, data in entries
-        ]
+    async def _send(
+        self, saving: _Backlog, publishing: _Backlog, signals: list[tuple[str, str]]
+    ) -> None:
+        broadcast: list[_Entry] = []
+        for log, start in publishing.items():
+            frames = log.read(start, log.end) or []
+            if sum(map(len, frames)) > tails.MAX_BYTES:
+                # Every process gets the broadcast, so a large chunk says only where it ends.
+                unsaved = min(start, saving.get(log, start), self._unsaved.pop(log, start))
+                saving[log] = unsaved
+                broadcast.append((log.name, log.end, b""))
+            elif frames:
+                broadcast.append(_encrypt(log, start, frames))
         # A transaction, so that no stream is ever made without its TTL.
-        async with self._redis.pipeline(transaction=bool(chunks)) as pipeline:
-            for log, end, data in entries:
-                key = self._key_prefix + log
-                pipeline.xadd(key, {"frames": data}, id=f"{end}-0", maxlen=_MAX_ENTRIES)
-            for log, seconds in {write.log: write.seconds for write in batch.writes}.items():
-                pipeline.expire(self._key_prefix + log, seconds)
-            if signals:
+        async with self._redis.pipeline(transaction=bool(saving)) as pipeline:
+            for log, start in saving.items():
+                key = self._key_prefix + log.name
+                for first in range(max(start, log.first), log.end, _ENTRY_FRAMES):
+                    _, end, data = _encrypt(log, first, log.read(first, _ENTRY_FRAMES) or [])
+                    pipeline.xadd(key, {"frames": data}, id=f"{end}-0", maxlen=_MAX_ENTRIES)
+                pipeline.expire(key, math.ceil(log.expires - self._clock()))
+            if broadcast or signals:
                 pipeline.publish(self._channel, _pack((self._origin, broadcast, signals)))
             await pipeline.execute(raise_on_error=False)
-        for chunk in chunks:
-            self._tails.add(*chunk)
-        for topic in topics:
-            self._deliver(topic, "")
 
     async def _listen(self) -> None:
         while self._tasks:
@@ -234,6 +290,8 @@ class RedisBus(Bus):
                     await subscription.ping()
                 answer_due = not message
                 self._tails.sweep()
+                while self._followed and next(iter(self._followed.values())) < self._clock():
+                    self._followed.popitem(last=False)
 
     def _receive(self, message: dict[str, Any]) -> None:
         if message["type"] == "subscribe":
@@ -251,26 +309,31 @@ class RedisBus(Bus):
                 origin, broadcast, signals = _unpack_broadcast(message["data"])
                 if origin == self._origin:
                     return
-                for log, end, data in broadcast:
-                    if cipher := self._tails.cipher(log):
-                        self._tails.add(*_decrypt(cipher, log, end, data))
+                for name, end, data in broadcast:
+                    if tail := self._tails.get(name):
+                        tail.trim(tails.MAX_BYTES)
+                        tail.add(*_decrypt(tail.cipher, name, end, data))
+                        self._deliver(name, "")
                 for topic, payload in signals:
-                    if topic == _FORGET:
+                    if topic == _FOLLOW:
+                        start, _, name = payload.partition(" ")
+                        self._follow(name, int(start))
+                    elif topic == _FORGET:
                         self._forget_soon(payload)
                     else:
                         self._deliver(topic, payload)
 
 
-def _encrypt(cipher: AESGCM, log: str, index: int, frames: list[bytes]) -> _Entry:
+def _encrypt(log: Log, index: int, frames: list[bytes]) -> _Entry:
     nonce, end = os.urandom(_NONCE_BYTES), index + len(frames)
-    return log, end, nonce + cipher.encrypt(nonce, _pack(frames), _pack((log, end)))
+    return log.name, end, nonce + log.cipher.encrypt(nonce, _pack(frames), _pack((log.name, end)))
 
 
-def _decrypt(cipher: AESGCM, log: str, end: int, data: bytes) -> Chunk:
-    """The chunk that ends at `end`. If it is absent or damaged, it has no frames: they are lost."""
+def _decrypt(cipher: AESGCM, name: str, end: int, data: bytes) -> tuple[int, list[bytes]]:
+    """A chunk's first number and frames. If it is absent or damaged it has none: they are lost."""
     try:
-        plain = cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], _pack((log, end)))
+        plain = cipher.decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], _pack((name, end)))
     except (InvalidTag, ValueError):
-        return log, end, []
+        return end, []
     frames = _unpack_frames(plain)
-    return log, end - len(frames), frames
+    return end - len(frames), frames

@@ -1,61 +1,46 @@
-"""The newest frames of the logs that this process reads, so that keeping up costs no round trip.
+"""The newest frames of other processes' logs, so that a reader who keeps up makes no round trip.
 
-Frames are published in the transaction that stores them. So while the subscription holds, a tail
-ends where its log does, or a notification is on its way.
+A log's writer publishes it for a while after it is asked to. For half that while, a tail is taken
+to end where its log does, or the rest to be on its way.
 """
 
 import time
 from collections import OrderedDict
-from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-MAX_BYTES = 16 << 10  # Of one tail. A reader who is further behind asks Redis.
-_IDLE_SECONDS = 5  # Readers look far more often than this.
+from store.bus.log import Log
 
-
-@dataclass(slots=True)
-class _Tail:
-    cipher: AESGCM
-    read_at: float = 0
-    first: int | None = None  # None until something has been published.
-    frames: list[bytes] = field(default_factory=list)
-    size: int = 0
+FOLLOW_SECONDS = 10
+MAX_BYTES = 16 << 10  # Of a chunk that is published. A reader gets a larger one from Redis.
 
 
 class Tails:
     def __init__(self) -> None:
-        self._tails: OrderedDict[str, _Tail] = OrderedDict()  # The longest unread comes first.
+        self._tails: OrderedDict[str, Log] = OrderedDict()  # In order of expiry.
 
-    def read(self, log: str, start: int, cipher: AESGCM) -> list[bytes] | None:
-        """The frames from `start` on, or None if they are not known here. Follows the log."""
-        tail = self._tails[log] = self._tails.pop(log, _Tail(cipher))
-        tail.read_at = time.monotonic()
-        if tail.first is None or not tail.first <= start <= tail.first + len(tail.frames):
-            return None
-        return tail.frames[start - tail.first :]
+    def read(self, name: str, start: int, limit: int) -> list[bytes] | None:
+        """The frames from `start` on, or None if they are not known here."""
+        tail = self._tails.get(name)
+        if tail and (
+            start < tail.end or (0 < start == tail.end and tail.expires > time.monotonic())
+        ):
+            return tail.read(start, limit)
+        return None
 
-    def cipher(self, log: str) -> AESGCM | None:
-        """The cipher that the log's readers gave, if it has any in this process."""
-        return tail.cipher if (tail := self._tails.get(log)) else None
+    def follow(self, name: str, cipher: AESGCM) -> None:
+        """Note that the log's writer is being asked to publish it."""
+        tail = self._tails[name] = self._tails.pop(name, None) or Log(name, cipher)
+        tail.cipher, tail.expires = cipher, time.monotonic() + FOLLOW_SECONDS / 2
 
-    def add(self, log: str, index: int, frames: list[bytes]) -> None:
-        if (tail := self._tails.get(log)) is None:
-            return
-        if tail.first is None or index > tail.first + len(tail.frames):
-            tail.first, tail.frames, tail.size = index, [], 0
-        new = frames[tail.first + len(tail.frames) - index :]
-        tail.frames += new
-        tail.size += sum(map(len, new))
-        while tail.size > MAX_BYTES:
-            tail.size -= len(tail.frames.pop(0))
-            tail.first += 1
+    def get(self, name: str) -> Log | None:
+        return self._tails.get(name)
 
     def drop(self, prefix: str) -> None:
-        for log in [log for log in self._tails if log.startswith(prefix)]:
-            del self._tails[log]
+        for name in [name for name in self._tails if name.startswith(prefix)]:
+            del self._tails[name]
 
     def sweep(self) -> None:
-        idle = time.monotonic() - _IDLE_SECONDS
-        while self._tails and next(iter(self._tails.values())).read_at < idle:
+        unfollowed = time.monotonic() - FOLLOW_SECONDS / 2
+        while self._tails and next(iter(self._tails.values())).expires < unfollowed:
             self._tails.popitem(last=False)

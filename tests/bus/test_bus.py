@@ -1,7 +1,9 @@
 import asyncio
 import os
+import random
 import secrets
 import signal
+from collections import Counter
 from contextlib import AsyncExitStack
 
 import pytest
@@ -22,9 +24,18 @@ def frames(first, end):
 
 
 async def written(writer, log, first, end):
-    with writer.listen(log) as readable:
-        writer.append(log, first, frames(first, end), topic=log, cipher=KEY)
-        assert await readable.wait(PATIENCE)
+    """Append frames, and save them now and not within the second."""
+    writer.append(log, first, frames(first, end), cipher=KEY)
+    if isinstance(writer, RedisBus):
+        assert await writer._flush(saves=100)
+
+
+def commands(server):
+    """How often each command has been run since this was last asked."""
+    with redis.Redis.from_url(server.url) as client:
+        counted = client.info("commandstats")
+        client.config_resetstat()
+    return Counter({name.removeprefix("cmdstat_"): each["calls"] for name, each in counted.items()})
 
 
 async def until_readable(bus, log, start, expected):
@@ -94,29 +105,32 @@ async def test_frames_are_readable_from_any_cursor_once_notified(ends):
     assert await reader.read("log", 0, cipher=KEY) == []
     with reader.listen("log") as readable:
         for first in range(0, 5000, 5):
-            writer.append("log", first, frames(first, first + 5), topic="log", cipher=KEY)
+            writer.append("log", first, frames(first, first + 5), cipher=KEY)
         assert await readable.wait(PATIENCE)
     for start in (0, 3, 64, 4900, 5000):
-        assert await reader.read("log", start, cipher=KEY) == frames(start, min(start + 512, 5000))
+        await until_readable(reader, "log", start, frames(start, min(start + 512, 5000)))
     assert await reader.read("log", 1, limit=9000, cipher=KEY) == frames(1, 5000)
 
 
-async def test_a_lost_frame_is_a_gap_and_a_repeated_one_is_read_once(ends):
-    writer, reader = ends
-    for first, end in [(0, 2), (0, 2), (1, 3), (5, 7)]:
-        await written(writer, "log", first, end)
-    assert [await reader.read("log", start, cipher=KEY) for start in (0, 3, 5)] == [
-        frames(0, 3),
-        None,
-        frames(5, 7),
-    ]
+async def test_frames_that_the_writer_has_had_to_drop_are_a_gap():
+    bus = LocalBus(max_bytes=200)
+    for first, end in [(0, 5), (5, 7)]:
+        await written(bus, "log", first, end)
+    assert [await bus.read("log", start, cipher=KEY) for start in (0, 5)] == [None, frames(5, 7)]
+
+
+async def test_frames_that_the_writer_has_had_to_drop_are_read_from_redis(redis_server, connect):
+    bus = await connect(redis_server, max_bytes=200)
+    for first, end in [(0, 5), (5, 7)]:
+        await written(bus, "log", first, end)
+    assert await bus.read("log", 0, cipher=KEY) == frames(0, 7)
 
 
 async def test_forgetting_takes_pending_writes_and_reads_the_prefix_as_text(ends):
     writer, reader = ends
     await written(writer, "a*:1", 0, 1)
     await written(writer, "ab:1", 0, 1)
-    writer.append("a*:2", 0, frames(0, 1), topic="t", cipher=KEY)
+    writer.append("a*:2", 0, frames(0, 1), cipher=KEY)
     assert await writer.forget("a*")
     await written(writer, "later", 0, 1)
     assert [await reader.read(log, 0, cipher=KEY) for log in ("a*:1", "a*:2", "ab:1")] == [
@@ -130,7 +144,7 @@ async def test_local_logs_expire_and_the_retired_make_room_first():
     now = 0
     bus = LocalBus(max_bytes=25_000, clock=lambda: now)
     for log in ("old", "retired", "new"):
-        bus.append(log, 0, [bytes(10_000)], topic="t", cipher=KEY)
+        bus.append(log, 0, [bytes(10_000)], cipher=KEY)
         bus.retire("retired")
     assert [len(await bus.read(log, 0, cipher=KEY)) for log in ("old", "retired", "new")] == [
         1,
@@ -144,7 +158,7 @@ async def test_local_logs_expire_and_the_retired_make_room_first():
 
 async def test_every_key_expires_and_namespaces_are_apart(redis_server, connect):
     bus = await connect(redis_server, "expiring")
-    bus.append("done", 0, frames(0, 1), topic="t", cipher=KEY)
+    bus.append("done", 0, frames(0, 1), cipher=KEY)
     bus.retire("done")
     await written(bus, "live", 0, 1)
     with redis.Redis.from_url(redis_server.url) as client:
@@ -153,23 +167,85 @@ async def test_every_key_expires_and_namespaces_are_apart(redis_server, connect)
     assert await (await connect(redis_server)).read("live", 0, cipher=KEY) == []
 
 
+async def test_a_local_reader_costs_redis_nothing_but_the_saving(own_redis, connect):
+    bus = await connect(own_redis)
+    bus.append("log", 0, [], cipher=KEY)
+    commands(own_redis)
+    for index in range(1000):
+        assert await bus.read("log", index, cipher=KEY) == []
+        bus.append("log", index, frames(index, index + 1), cipher=KEY)
+        assert await bus.read("log", index, cipher=KEY) == frames(index, index + 1)
+        await asyncio.sleep(0)
+    used = commands(own_redis)
+    assert (used["xrange"], used["publish"]) == (0, 0)
+    assert used["xadd"] < 50
+
+
+async def test_one_message_carries_the_new_frames_of_every_followed_log(own_redis, connect):
+    writer, reader = await connect(own_redis), await connect(own_redis)
+    logs = [f"log {number}" for number in range(100)]
+    for log in logs:
+        writer.append(log, 0, frames(0, 1), cipher=KEY)
+        await until_readable(reader, log, 0, frames(0, 1))
+    for index in (1, 2):  # By the second round, every log is followed.
+        commands(own_redis)
+        for log in logs:
+            writer.append(log, index, frames(index, index + 1), cipher=KEY)
+        for log in logs:
+            await until_readable(reader, log, index, frames(index, index + 1))
+    assert commands(own_redis)["publish"] < 20
+
+
 async def test_a_reader_who_keeps_up_asks_redis_only_for_large_frames(own_redis, connect):
     writer, reader = await connect(own_redis), await connect(own_redis)
     sent = [*frames(0, 10), bytes(20_000), *[bytes(5000)] * 10]
-    with reader.listen("log") as readable, redis.Redis.from_url(own_redis.url) as client:
+    with reader.listen("log") as readable:
         assert await reader.read("log", 0, cipher=KEY) == []
-        client.config_resetstat()
+        commands(own_redis)
         for index, frame in enumerate(sent):
-            writer.append("log", index, [frame], topic="log", cipher=KEY)
+            writer.append("log", index, [frame], cipher=KEY)
             assert await readable.wait(PATIENCE)
             assert await reader.read("log", index, cipher=KEY) == [frame]
             assert await reader.read("log", index + 1, cipher=KEY) == []
-        assert client.info("commandstats")["cmdstat_xrange"]["calls"] == 1
-        for start in range(len(sent)):
-            assert await reader.read("log", start, cipher=KEY) == sent[start:]
+    assert commands(own_redis)["xrange"] == 1
+    assert await writer.forget("log")
+    await until_readable(reader, "log", len(sent) - 1, [])
 
-        assert await writer.forget("log")
-        await until_readable(reader, "log", len(sent) - 1, [])
+
+async def test_a_log_outlasts_its_writer(redis_server, connect):
+    writer, reader = await connect(redis_server), await connect(redis_server)
+    for number in range(100):
+        writer.append(f"log {number}", 0, frames(0, 100), cipher=KEY)
+    await writer.close()
+    for number in range(100):
+        assert await reader.read(f"log {number}", 7, cipher=KEY) == frames(7, 100)
+
+
+async def test_readers_that_join_anywhere_at_any_time_get_every_frame_once(redis_server, connect):
+    chance = random.Random(1)
+    writer, *others = [await connect(redis_server) for _ in range(3)]
+    sent = [b"%d " % n + bytes(chance.choice([10, 10, 3000, 20_000])) for n in range(200)]
+
+    async def read(bus, start, delay):
+        await asyncio.sleep(delay)
+        got = []
+        with bus.listen("log") as grown:
+            while start + len(got) < len(sent):
+                new = await bus.read("log", start + len(got), chance.randint(1, 20), cipher=KEY)
+                got += new
+                assert new or await grown.wait(PATIENCE)
+                await asyncio.sleep(chance.choice([0, 0, 0.02]))
+        assert got == sent[start:]
+
+    writer.append("log", 0, [], cipher=KEY)
+    async with asyncio.TaskGroup() as readers:
+        for index, frame in enumerate(sent):
+            if index % 10 == 0:
+                bus, start = chance.choice([writer, *others]), chance.randint(0, index)
+                readers.create_task(read(bus, start, chance.random() / 10))
+            writer.append("log", index, [frame], cipher=KEY)
+            await asyncio.sleep(chance.choice([0, 0.005]))
+        writer.retire("log")
 
 
 async def test_frames_under_another_key_are_lost_and_not_misread(redis_server, connect):
@@ -184,11 +260,11 @@ async def test_frames_under_another_key_are_lost_and_not_misread(redis_server, c
 
 
 async def test_a_flush_shows_as_a_gap(own_redis, connect):
-    bus = await connect(own_redis)
-    await written(bus, "log", 0, 2)
+    writer, bus = await connect(own_redis), await connect(own_redis)
+    await written(writer, "log", 0, 2)
     with redis.Redis.from_url(own_redis.url) as client:
         client.flushall()
-    await written(bus, "log", 2, 4)
+    await written(writer, "log", 2, 4)
     assert (await bus.read("log", 0, cipher=KEY), await bus.read("log", 2, cipher=KEY)) == (
         None,
         frames(2, 4),
@@ -196,13 +272,13 @@ async def test_a_flush_shows_as_a_gap(own_redis, connect):
 
 
 async def test_the_bus_works_on_through_an_outage_and_recovers_by_itself(own_redis, connect):
-    writer = await connect(own_redis, max_pending_bytes=2_000)
+    writer = await connect(own_redis, max_bytes=2_000)
     await written(writer, "log", 0, 1)
     own_redis.kill()
     reader = await connect(own_redis)
     for index in range(1, 100):
-        writer.append("log", index, frames(index, index + 1), topic="log", cipher=KEY)
-    writer.append("erased", 0, frames(0, 1), topic="erased", cipher=KEY)
+        writer.append("log", index, frames(index, index + 1), cipher=KEY)
+    writer.append("erased", 0, frames(0, 1), cipher=KEY)
     assert (await writer.healthy(), await writer.forget("erased")) == (False, False)
     assert await reader.read("log", 0, cipher=KEY) == []
 
@@ -210,10 +286,8 @@ async def test_the_bus_works_on_through_an_outage_and_recovers_by_itself(own_red
         own_redis.start()
         assert await missed.wait(PATIENCE)
     await until_readable(reader, "log", 98, frames(98, 100))
-    assert (
-        await reader.read("log", 1, cipher=KEY),
-        await reader.read("erased", 0, cipher=KEY),
-    ) == (None, [])
+    await until_readable(reader, "log", 1, None)
+    assert await reader.read("erased", 0, cipher=KEY) == []
     assert await writer.healthy()
     with reader.listen("a") as heard:
         writer.notify("a")
@@ -224,7 +298,7 @@ async def test_a_write_in_flight_does_not_survive_forgetting(own_redis, connect)
     writer, eraser = await connect(own_redis), await connect(own_redis)
     await written(writer, "erased", 0, 1)
     os.kill(own_redis.process.pid, signal.SIGSTOP)
-    writer.append("erased", 1, frames(1, 2), topic="erased", cipher=KEY)
+    writer.append("erased", 1, frames(1, 2), cipher=KEY)
     forgetting = asyncio.create_task(eraser.forget("erased"))
     await asyncio.sleep(0)
     os.kill(own_redis.process.pid, signal.SIGCONT)
