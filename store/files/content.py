@@ -10,7 +10,7 @@ from store.db.statements import Write, changed, delete, insert, new
 from store.db.tables.files import FileRow, FileState
 from store.errors import Corrupt, Erased
 from store.files import files
-from store.files.files import FileDetail
+from store.files.files import FileDetail, FileOwner
 from store.records import clock, ids, shared
 from store.records.resources import Resources
 from store.records.shared import SharedReader
@@ -40,7 +40,7 @@ class FileWriter:
 
     @classmethod
     async def begin(
-        cls, store: Resources, tenant: int, user: str, workspace: str, *, keep: bool
+        cls, store: Resources, tenant: int, owner: FileOwner, workspace: str
     ) -> "FileWriter":
         row = new(
             FileRow,
@@ -48,11 +48,11 @@ class FileWriter:
             tenant=tenant,
             created_at=clock.now(),
             due_at=clock.after(IDLE_SECONDS, clock.now()),
-            keep=int(keep),
+            keep=int(owner.keep),
             state=FileState.RECEIVING,
             upstream="never_sent",
             workspace=workspace,
-            user=user,
+            user=owner.user or "",
         )
         await store.database.commit([encryption.new_key(row.key_id), insert(row)])
         return cls(store, row)

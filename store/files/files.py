@@ -13,10 +13,11 @@ from store.context.wire import Json
 from store.db import Database, Stale
 from store.db.encryption import intact
 from store.db.statements import Query, Write, among, changed, columns, param, table, update
+from store.db.tables.conversations import Conversation
 from store.db.tables.files import FileRow, FileState, FileUse
 from store.errors import NotFound
 from store.records import clock, journal
-from store.records.callers import Caller
+from store.records.callers import Caller, User
 from store.records.journal import TenantChange
 
 STORED, DELETED = "file_stored", "file_deleted"  # Kinds of journal entry.
@@ -24,7 +25,7 @@ STORED, DELETED = "file_stored", "file_deleted"  # Kinds of journal entry.
 # `unknown`: it was sent and no answer came, so it may be there under an id that nobody has.
 UpstreamCopy = Literal["present", "deleted", "not_found", "unknown", "never_sent"]
 
-_file, _use = columns(FileRow), columns(FileUse)
+_file, _use, _conversation = columns(FileRow), columns(FileUse), columns(Conversation)
 _NONE = sa.literal_column("''")  # The literal lets the planner choose a partial index.
 _FILES = sa.select(table(FileRow))
 _BY_ID = Query(_FILES.where(among(_file.file_hash, "hashes"), _file.file_hash != _NONE))
@@ -32,14 +33,28 @@ _OWN = _FILES.where(_file.tenant == param("tenant")).order_by(_file.created_at)
 _OF_USER = Query(_OWN.where(_file.user_hash == param("user"), _file.user_hash != _NONE))
 _USED = sa.select(_use.file_hash).where(among(_use.conversation, "conversations"))
 _OF_CONVERSATIONS = Query(_OWN.where(_file.file_hash.in_(_USED), _file.file_hash != _NONE))
+_COUNT_USED = Query(sa.select(sa.func.count()).select_from(_USED.distinct().subquery()))
+_REFERRING = Query(
+    sa.select(table(Conversation))
+    .where(_use.file_hash == param("file"), _use.conversation == _conversation.id)
+    .where(_conversation.tenant == param("tenant"), _conversation.erased_at.is_(None))
+)
 _DUE = Query(_FILES.where(_file.due_at < param("now")).order_by(_file.due_at).limit(100))
 _position = sa.tuple_(*(sa.bindparam(name, type_=sa.BigInteger) for name in ("at", "key")))
 _PRESENT = Query(
     _FILES.where(_file.tenant == param("tenant"), _file.upstream == "present")
     .where(_file.state != FileState.ERASED, sa.tuple_(_file.created_at, _file.key_id) < _position)
+    .where(_file.workspace == param("workspace"))
     .order_by(_file.created_at.desc(), _file.key_id.desc())
     .limit(param("limit"))
 )
+
+
+class FileOwner(msgspec.Struct, rename=lambda name: f"onrecord-{name}"):
+    """What an upload's headers say of whose file it is."""
+
+    user: User | None = None
+    keep: bool = False
 
 
 class FileDetail(msgspec.Struct, kw_only=True):
@@ -88,6 +103,10 @@ def report(row: FileRow) -> FileReport:
     return found
 
 
+def is_usable(row: FileRow) -> bool:
+    return row.state != FileState.ERASED and row.upstream == "present"
+
+
 def missing(file_id: str) -> NotFound:
     return NotFound(f"File not found: {file_id[:80]}", code="file_not_found")
 
@@ -122,12 +141,23 @@ async def of_conversations(
     return await database.rows(FileRow, _OF_CONVERSATIONS, **scope)
 
 
+async def count_ids(database: Database, conversations: Iterable[int]) -> int:
+    """How many file ids these conversations refer to, on record or not."""
+    return int((await database.fetch(_COUNT_USED, conversations=list(conversations)))[0][0])
+
+
+async def referring(database: Database, row: FileRow) -> list[Conversation]:
+    """The conversations that refer to a file, except erased ones."""
+    return await database.rows(Conversation, _REFERRING, file=row.file_hash, tenant=row.tenant)
+
+
 async def present(
-    database: Database, tenant: int, after: FileRow | None, limit: int
+    database: Database, tenant: int, workspace: str, after: FileRow | None, limit: int
 ) -> list[FileRow]:
     """The files that the model API still has, newest first."""
     at, key = (after.created_at, after.key_id) if after else (2**63 - 1, 0)
-    return await database.rows(FileRow, _PRESENT, tenant=tenant, at=at, key=key, limit=limit)
+    scope = {"tenant": tenant, "workspace": workspace, "at": at, "key": key, "limit": limit}
+    return await database.rows(FileRow, _PRESENT, **scope)
 
 
 async def due(database: Database) -> list[FileRow]:

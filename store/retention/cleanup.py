@@ -22,7 +22,7 @@ from store.errors import Unavailable
 from store.records import shared
 from store.records.resources import FORGET, FORGET_KEYS, Resources
 from store.records.store import Store
-from store.retention import rows
+from store.retention import files, rows
 from store.runs import live
 from store.usage.tallies import COUNTED
 
@@ -119,6 +119,8 @@ async def _perform(
                 if each.erased and not await _delete_rows(database, each.erased):
                     return False
         case SweepStage.TALLIES:
+            for tenant in {each.tenant for each in sweeps if each.erased}:
+                await files.erase_unused(store, tenant, [each.erased for each in sweeps])
             is_collected = await shared.collect(database)
             store.bus.notify(FORGET_KEYS)
             if not is_collected:

@@ -119,7 +119,7 @@ async def delete_conversation(
         entries = await store.database.fetch(_ENTRIES_OF_CONVERSATION, id=row.id, tenant=row.tenant)
         detail = {"reason": reason, "expired": if_expired, "entries": sorted(e[0] for e in entries)}
         change.now = tenant.now
-        entry = _record(tenant, journal.CONVERSATION_ERASED, detail, change.id)
+        entry = record(tenant, journal.CONVERSATION_ERASED, detail, change.id)
         days = [call.started_at // clock.DAY for call in counted] if change.row.user else []
         span = {"first_day": min(days), "last_day": max(days)} if days else {}
         stage = SweepStage.TALLIES if is_all else SweepStage.ROWS
@@ -168,7 +168,7 @@ async def delete_user_data(
             seq for seq, kind in found if not (access_log_only and kind in holds.KINDS)
         )
         detail = {"reason": reason, "rows": counts, "entries": entries, "outcome": outcome}
-        entry = _record(change, journal.USER_ERASED, detail)
+        entry = record(change, journal.USER_ERASED, detail)
         change.writes.append(insert(new(Sweep, tenant=entry.tenant, seq=entry.seq)))
         change.writes += [] if access_log_only else rows.of_user(caller.tenant, user)
         return entry
@@ -193,7 +193,7 @@ async def _has_expired(change: Change, tenant: TenantChange) -> bool:
     return cutoff is not None and change.row.updated_at < cutoff and not change.open_runs
 
 
-def _record(
+def record(
     change: TenantChange, kind: str, detail: wire.Json, conversation: int = 0
 ) -> JournalEntry:
     """Log the erasure, and empty exactly the entries that it lists."""

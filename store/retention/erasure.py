@@ -16,10 +16,20 @@ from store.db.tables.conversations import Conversation
 from store.db.tables.retention import Sweep
 from store.db.tables.tenants import Tenant
 from store.errors import InvalidInput
+from store.files import files
 from store.records import clock, ids, tenants
 from store.records.callers import Caller, User
 from store.records.store import Store
-from store.retention import cleanup, deletion, obstacles, receipts, stored_receipts, unknown_users
+from store.retention import (
+    cleanup,
+    deletion,
+    file_outcomes,
+    obstacles,
+    receipts,
+    stored_receipts,
+    unknown_users,
+)
+from store.retention import files as file_erasure
 from store.retention.holds import Reason
 from store.retention.obstacles import Kept
 from store.retention.receipts import Outcome, Receipt
@@ -73,6 +83,11 @@ async def erase_conversation(
     # With the parent gone first, it gets no more children. The receipt names any that are left.
     children = children if preview else await _children(store, row)
     await _erase_round(store, caller, draft, children, if_unchanged=bool(preview))
+    if row.erased_at is not None:  # Its sweep may be over, and have left files to do.
+        await file_erasure.delete_upstream(
+            store, await file_erasure.undeleted(store.database, row.tenant)
+        )
+        await file_erasure.erase_unused(store, row.tenant, [row.id])
     final = await stored_receipts.of_conversation(store, caller, conversation)
     final.may_remain[:0] = draft.may_remain
     return final
@@ -104,16 +119,36 @@ async def erase_user(
     if preview:
         await _check_preview(store, caller, draft, rows, preview, user)
     erased: list[Conversation] = []
+    owned: list[int] = []
     for _ in range(1 if preview else _ROUNDS):
         erased += await _erase_round(store, caller, draft, rows, if_unchanged=bool(preview))
-        is_stored = await _erase_user_data(store, caller, user, draft, erased)
+        owned += await file_erasure.erase_owned(store, caller, user, draft.reason)
+        is_stored = await _erase_user_data(store, caller, user, draft, erased, owned)
         if not (rows := await _remaining(store, caller, user, draft)):
             break
         draft.nothing_on_record = False
     draft.kept += [Kept(ids.conversation_id(row.id), "started_meanwhile", [], None) for row in rows]
     if (erased or draft.ledger_seq) and (rows or not is_stored):
-        await stored_receipts.add(store, caller, draft, erased)
-    return await receipts.finish(store, draft, erased)
+        await stored_receipts.add(store, caller, draft, erased, owned)
+    undeleted = await file_erasure.undeleted(database, caller.tenant)
+    draft.pending += [file_outcomes.PENDING.format(f"The file {row.file_id}") for row in undeleted]
+    return await receipts.finish(store, draft, erased, owned)
+
+
+async def erase_file(store: Store, caller: Caller, file_id: str, asked: Erasure) -> Receipt:
+    """Erase one file, whoever refers to it. Raises Conflict if it must stay."""
+    row = await files.get(store.database, caller.tenant, file_id)
+    draft = _draft(caller, asked.reason, asked.dry_run, row.user)
+    if asked.preview:
+        raise InvalidInput("preview: a file never changes, so its erasure takes none.")
+    if not asked.dry_run:
+        outcome = await file_erasure.erase(store.database, caller, row, draft.reason)
+        if isinstance(outcome, Kept):
+            raise outcome.refusal()
+        await file_erasure.delete_upstream(store, [row])
+        if outcome:
+            return await stored_receipts.get(store, caller, receipts.public_id(outcome.seq))
+    return await receipts.finish(store, draft, [], [row.key_id])
 
 
 async def _children(store: Store, row: Conversation) -> list[Conversation]:
@@ -149,14 +184,19 @@ async def _erase_round(
 
 
 async def _erase_user_data(
-    store: Store, caller: Caller, user: str, draft: Receipt, erased: list[Conversation]
+    store: Store,
+    caller: Caller,
+    user: str,
+    draft: Receipt,
+    erased: list[Conversation],
+    owned: list[int],
 ) -> bool:
     """Erase what the user has outside conversations, and store the receipt. False if it is held."""
     database, is_partial = store.database, bool(draft.kept)
     other_rows = await count_of_user(database, caller.tenant, user)
     expected = copy.deepcopy(draft)
     _add_user_data(expected, other_rows, None)
-    outcome = Outcome.of(expected, erased)
+    outcome = Outcome.of(expected, erased, owned)
     last = await deletion.delete_user_data(
         database, caller, user, draft.reason, outcome, access_log_only=is_partial
     )
@@ -184,6 +224,7 @@ async def _dry_run(
 ) -> Receipt:
     """What erasing these conversations would do, with the other data of any `user`."""
     database, draft, erased = store.database, copy.deepcopy(draft), []
+    draft.dry_run = True
     if rows or user:
         (tenant,) = await database.find(Tenant, id=rows[0].tenant if rows else caller.tenant)
         for row in rows:
@@ -194,8 +235,10 @@ async def _dry_run(
         if user:
             obstacle = await obstacles.for_user_data(database, tenant, user)
             _add_user_data(draft, await count_of_user(database, tenant.id, user), obstacle)
-    found = await receipts.finish(store, draft, erased)
+    owned = await files.of_user(database, caller.tenant, user)
+    found = await receipts.finish(store, draft, erased, [row.key_id for row in owned])
     shown = [user, found.erased, found.user_data, [each.conversation_id for each in found.kept]]
+    shown.append([each.file_id for each in found.files if each.outcome == "erased"])
     found.preview = store.keys.authenticate(b"erasure\n" + msgspec.json.encode(shown))[:16].hex()
     return found
 

@@ -20,7 +20,7 @@ from store.errors import Corrupt
 from store.records import clock, ids
 from store.records.callers import WORKER
 from store.records.store import Store
-from store.retention import cleanup, deletion, holds, obstacles
+from store.retention import cleanup, deletion, files, holds, obstacles
 from store.retention.obstacles import Kept
 
 logger = logging.getLogger("onrecord.erasure")
@@ -64,6 +64,7 @@ async def expire(store: Store) -> int:
         cutoff = await obstacles.expiry_cutoff(store.database, tenant.id, tenant.policy.retention)
         if cutoff is not None:
             count += await _expire_tenant(store, tenant.id, cutoff)
+            await files.expire(store, tenant.id, cutoff, REASON)
     if count:
         await cleanup.sweep_waiting(store)
     return count

@@ -12,9 +12,11 @@ import msgspec
 from store.access import policy_changes
 from store.db import Database
 from store.db.tables.conversations import Call, Conversation, SettingsVersion
+from store.db.tables.files import FileRow
 from store.db.tables.retention import Hold
 from store.db.tables.tenants import Tenant
 from store.errors import Conflict
+from store.files import files
 from store.records import clock, ids
 from store.records.policy import Policy, Retention
 from store.retention import holds
@@ -28,15 +30,25 @@ class NamedHold(msgspec.Struct):
 class Kept(msgspec.Struct):
     """Something that an erasure has to leave in place."""
 
-    conversation_id: str | None  # None for a user's data outside conversations.
+    conversation_id: str | None  # None for a file, or a user's data outside conversations.
     why: Literal[
-        "legal_hold", "minimum_retention", "started_meanwhile", "changed_meanwhile", "child_remains"
+        "legal_hold",
+        "minimum_retention",
+        "started_meanwhile",
+        "changed_meanwhile",
+        "child_remains",
+        "file_remains",
     ]
     holds: list[NamedHold]
     until: datetime | None  # When minimum retention ends, if it has not.
+    file_id: str | None = None  # If it is a file. Empty for one that the model API never named.
 
     def explained(self) -> str:
         subject = self.conversation_id or "The user's data outside conversations"
+        if self.file_id is not None:
+            subject = f"The file {self.file_id}" if self.file_id else "A file"
+        if self.why == "file_remains":
+            return f"{subject} was in use or held at the time. Erase it by itself."
         if self.why == "started_meanwhile":
             return f"{subject} began during the erasure. Stop the user's traffic, and erase again."
         if self.why == "changed_meanwhile":
@@ -77,6 +89,16 @@ async def for_conversation(database: Database, tenant: Tenant, row: Conversation
 
 async def for_user_data(database: Database, tenant: Tenant, user: str) -> Kept | None:
     return _kept(None, await holds.covering(database, tenant.id, user), None)
+
+
+async def for_file(database: Database, tenant: Tenant, row: FileRow) -> Kept | None:
+    """Why a file may not be erased now: for its own sake, its owner's, or a conversation's."""
+    end = row.created_at + (rules(tenant).minimum_days or 0) * clock.DAY
+    held = await holds.covering(database, tenant.id, row.user)
+    kept = _kept(None, held, end if rules(tenant).minimum_days and end > clock.now() else None)
+    for conversation in await files.referring(database, row):
+        kept = kept or await for_conversation(database, tenant, conversation)
+    return kept and msgspec.structs.replace(kept, conversation_id=None, file_id=row.file_id)
 
 
 async def expiry_cutoff(database: Database, tenant: int, retention: Retention) -> int | None:

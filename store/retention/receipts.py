@@ -12,6 +12,8 @@ from store.db.statements import Query, among, columns
 from store.db.tables.conversations import Conversation
 from store.records import ids
 from store.records.store import Store
+from store.retention import file_outcomes
+from store.retention.file_outcomes import FileOutcome
 from store.retention.obstacles import Kept
 
 USER_DATA = (
@@ -71,6 +73,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     ledger_seq: int | None = None  # The erasure's entry on the tenant's chain.
     erased: list[ErasedConversation] = []
     user_data: dict[str, int] = {}  # Rows outside conversations, by table.
+    files: list[FileOutcome] = []
     kept: list[Kept] = []
     forks: list[Fork] = []
     pending: list[str] = []  # Steps that are still to do. A worker finishes them.
@@ -84,23 +87,35 @@ class Outcome(msgspec.Struct):
     user_data: dict[str, int]
     kept: list[Kept]
     nothing_on_record: bool
+    files: list[int] = []  # The keys of those that the user owned.
 
     @classmethod
-    def of(cls, receipt: Receipt, erased: Collection[Conversation]) -> "Outcome":
+    def of(
+        cls, receipt: Receipt, erased: Collection[Conversation], files: Collection[int]
+    ) -> "Outcome":
         kept = [
             replace(each, holds=[replace(hold, name="") for hold in each.holds])
             for each in receipt.kept
         ]
         names = [ids.conversation_id(row.id) for row in erased]
-        return cls(names, receipt.user_data, kept, receipt.nothing_on_record)
+        return cls(names, receipt.user_data, kept, receipt.nothing_on_record, list(files))
 
 
 def public_id(seq: int) -> str:
     return f"receipt_{seq}"
 
 
-async def finish(store: Store, receipt: Receipt, erased: Collection[Conversation]) -> Receipt:
-    """Complete a receipt with the erased conversations, their forks and what may remain."""
+async def finish(
+    store: Store, receipt: Receipt, erased: Collection[Conversation], files: Collection[int] = ()
+) -> Receipt:
+    """Complete a receipt with the erased conversations, their forks and what may remain.
+
+    `files` are the keys of those that were to go whoever refers to them.
+    """
+    found = await file_outcomes.find(store.database, erased, files, dry_run=receipt.dry_run)
+    receipt.files, receipt.kept = found.files, receipt.kept + found.kept
+    receipt.pending = list(dict.fromkeys(receipt.pending + found.pending))
+    receipt.may_remain += found.may_remain
     receipt.erased = [
         ErasedConversation(ids.conversation_id(row.id), row.messages, row.calls) for row in erased
     ]

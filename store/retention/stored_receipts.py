@@ -40,6 +40,7 @@ _SWEEPS_UP_TO = Query(
 class _Detail(msgspec.Struct):
     reason: str
     outcome: Outcome | None = None  # Of a user's erasure.
+    file: int = 0  # The key of a file that was erased by itself.
 
 
 async def get(store: Store, caller: Caller, receipt_id: str) -> Receipt:
@@ -50,7 +51,12 @@ async def get(store: Store, caller: Caller, receipt_id: str) -> Receipt:
         raise NotFound(f"There is no receipt with the id {receipt_id[:80]!r}.")
     if entry.conversation:
         return await of_conversation(store, caller, entry.conversation)
-    draft, outcome = _draft(entry)
+    draft, detail = _draft(entry)
+    if detail.file:
+        if sweeps := await database.find(Sweep, tenant=entry.tenant, seq=entry.seq):
+            draft.pending = await cleanup.sweep(store, sweeps)
+        return await receipts.finish(store, draft, [], [detail.file])
+    outcome = detail.outcome
     if outcome is None:
         raise NotFound(
             "That user was erased by a release that stored no receipt. Each of their conversations"
@@ -63,7 +69,7 @@ async def get(store: Store, caller: Caller, receipt_id: str) -> Receipt:
         draft.pending = await cleanup.sweep(store, sweeps)
     numbers = list(map(ids.parse_conversation, outcome.erased))
     erased = await database.rows(Conversation, _ERASED, conversations=numbers)
-    return await receipts.finish(store, draft, erased)
+    return await receipts.finish(store, draft, erased, outcome.files)
 
 
 async def of_conversation(store: Store, caller: Caller, conversation: int) -> Receipt:
@@ -92,12 +98,16 @@ async def of_conversation(store: Store, caller: Caller, conversation: int) -> Re
     return await receipts.finish(store, draft, erased)
 
 
-async def add(store: Store, caller: Caller, draft: Receipt, erased: list[Conversation]) -> None:
+async def add(
+    store: Store, caller: Caller, draft: Receipt, erased: list[Conversation], files: list[int]
+) -> None:
     """Store the receipt of a user's erasure that a hold or a new conversation overtook."""
 
     async def work(change: TenantChange) -> None:
         detail = {"reason": draft.reason, "rows": {}, "entries": []}
-        entry = change.record(journal.USER_ERASED, detail | {"outcome": Outcome.of(draft, erased)})
+        entry = change.record(
+            journal.USER_ERASED, detail | {"outcome": Outcome.of(draft, erased, files)}
+        )
         draft.at, draft.ledger_seq = clock.shown(entry.at), entry.seq
 
     await journal.change_tenant(store.database, caller, caller.tenant, work)
@@ -119,9 +129,9 @@ async def _name_holds(store: Store, caller: Caller, named: list[NamedHold]) -> N
         hold.name = names[hold.id]
 
 
-def _draft(entry: JournalEntry) -> tuple[Receipt, Outcome | None]:
+def _draft(entry: JournalEntry) -> tuple[Receipt, _Detail]:
     detail, at = msgspec.json.decode(entry.detail, type=_Detail), clock.shown(entry.at)
     draft = Receipt(
         dry_run=False, reason=detail.reason, at=at, actor=entry.actor, ledger_seq=entry.seq
     )
-    return draft, detail.outcome
+    return draft, detail

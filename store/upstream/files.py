@@ -67,7 +67,8 @@ async def upload(
         is_sent = True
         yield closing
 
-    kind = {"content-type": f"multipart/form-data; boundary={boundary.decode()}"}
+    # Without the space, which HTTP ignores, the SDK insists on encoding the form from memory.
+    kind = {"content-type": f" multipart/form-data; boundary={boundary.decode()}"}
     body = StreamedBody(len(opening) + writer.size + len(closing), parts())
     try:
         with faults():

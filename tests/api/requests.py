@@ -24,6 +24,7 @@ NAMING = {
     "conversation_id": "conversation",
     "conversation": "conversation",
     "onrecord-conversation": "conversation",
+    "parent_conversation_id": "conversation",
     "message_id": "message",
     "parent_id": "message",
     "head": "message",
@@ -34,6 +35,7 @@ NAMING = {
     "key_id": "key",
     "actor": "key",
     "hold_id": "hold",
+    "file_id": "file",
     "receipt_id": "receipt",
     "user": "user",
     "onrecord-user": "user",
@@ -50,6 +52,8 @@ PLAIN = {
     "reason": "A reason",
     "anthropic-workspace-id": None,
     "preview": None,
+    "onrecord-keep": None,
+    "until": None,
     **dict.fromkeys(("page", "after", "Last-Event-ID", "title", "model", "metadata", "path")),
     **dict.fromkeys(("instructions", "upstream_key", "kind", "checkpoint", "anthropic-beta")),
 }
@@ -74,6 +78,8 @@ ONE_OF = {
 # What the owner gets, where that is not a 200.
 REFUSED = {"refuse_batch": 403, "get_receipt": 404, "take_back_retention": 409}
 
+_FORM = {"content-type": "multipart/form-data; boundary=b"}
+_UPLOAD = b'--b\r\ncontent-disposition: form-data; name="file"\r\n\r\nA file\r\n--b--'
 _numbers = itertools.count()
 
 
@@ -104,7 +110,10 @@ class Holdings:
             "/v1/keys", {"role": "app" if role == "user" else role, "name": said}
         )
         receipt = await admin.erase_user(f"gone {name}")
+        file = await admin.post("/v1/files", _UPLOAD, headers=_FORM | {"onrecord-user": name})
+        world.sim.files.stored[file["id"]].metadata["downloadable"] = True
         ids = {
+            "file": file["id"],
             "conversation": conversation,
             "message": run["input_message_ids"][0],
             "head": run["messages"][-1]["id"],
@@ -167,6 +176,8 @@ def build(route, holdings, replaced=None):
     for (place, field), value in replaced.items():
         parts[place][field] = value
     body = msgspec.json.encode(parts["body"]) if route.method != "GET" else None
+    if name == "upload_file":
+        body, parts["headers"] = _UPLOAD, parts["headers"] | _FORM
     path = route.path.format(**{key: quote(value, "") for key, value in parts["path"].items()})
     arguments = (route.method, path, body)
     return arguments, {"params": parts["query"], "headers": parts["headers"]}

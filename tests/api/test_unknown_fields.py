@@ -12,7 +12,9 @@ async def test_every_route_but_the_gateways_refuses_an_unknown_field(world, quic
     for route in every_route():
         response = await send(route, holdings, {("query", "verison"): "2"})
         is_refused = response.status_code == 400 and "'verison'" in response.text
-        assert is_refused != route.path.startswith(("/v1/messages", "/v1/models")), route.path
+        assert is_refused != (route.passes_query and route.handler.__name__ != "list_files"), (
+            route.path
+        )
 
 
 @sqlite_only

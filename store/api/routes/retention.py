@@ -86,6 +86,12 @@ async def take_back_retention(ctx: RequestContext) -> RetentionReport:
     return await periods.take_back(ctx.store, ctx.caller)
 
 
+@route("POST", "/v1/files/{file_id}/erase", ADMINS, repeatable=False, logged_as=None)
+async def erase_file(ctx: RequestContext, file_id: str, body: Erasure) -> Receipt:
+    """Erase a file, here and at the model API. A 409 if it is held or must be retained."""
+    return await erasure.erase_file(ctx.store, ctx.caller, file_id, body)
+
+
 @route("GET", "/v1/access-log", AUDITORS)
 async def list_access_log(ctx: RequestContext, query: LogQuery) -> Page[LogEntry]:
     """List reads, searches, exports, refusals, holds, erasures and key changes, newest first."""

@@ -10,6 +10,7 @@ from .calls import *
 from .chat import *
 from .conversations import *
 from .evidence import *
+from .files import *
 from .health import *
 from .imports import *
 from .memory import *
@@ -26,6 +27,7 @@ class Api(
     AuditApi,
     ChatApi,
     EvidenceApi,
+    FilesApi,
     HealthApi,
     ImportsApi,
     MemoryApi,

@@ -43,6 +43,12 @@ class ErasedConversation(TypedDict):
     calls: int
 
 
+class FileOutcome(TypedDict):
+    file_id: str | None
+    outcome: Literal["erased", "in_use", "kept", "kept_by_application"]
+    upstream: Literal["deleted", "never_sent", "not_found", "present", "unknown"]
+
+
 class NamedHold(TypedDict):
     id: str
     name: str
@@ -51,10 +57,16 @@ class NamedHold(TypedDict):
 class Kept(TypedDict):
     conversation_id: str | None
     why: Literal[
-        "changed_meanwhile", "child_remains", "legal_hold", "minimum_retention", "started_meanwhile"
+        "changed_meanwhile",
+        "child_remains",
+        "file_remains",
+        "legal_hold",
+        "minimum_retention",
+        "started_meanwhile",
     ]
     holds: list[NamedHold]
     until: str | None
+    file_id: NotRequired[str | None]
 
 
 class Fork(TypedDict):
@@ -74,10 +86,17 @@ class Receipt(TypedDict):
     ledger_seq: NotRequired[int | None]
     erased: NotRequired[list[ErasedConversation]]
     user_data: NotRequired[dict[str, int]]
+    files: NotRequired[list[FileOutcome]]
     kept: NotRequired[list[Kept]]
     forks: NotRequired[list[Fork]]
     pending: NotRequired[list[str]]
     may_remain: NotRequired[list[str]]
+
+
+class EraseFileFields(TypedDict):
+    reason: str
+    dry_run: NotRequired[bool]
+    preview: NotRequired[str | None]
 
 
 class ListHoldsFields(TypedDict):
@@ -181,6 +200,14 @@ class RetentionApi(Operations):
             await self._connection.json(
                 "GET", f"/v1/conversations/{segment(conversation_id)}/receipt", {}
             ),
+        )
+
+    @operation
+    async def erase_file(self, file_id: str, **fields: Unpack[EraseFileFields]) -> Receipt:
+        """Erase a file, here and at the model API. A 409 if it is held or must be retained."""
+        return cast(
+            Receipt,
+            await self._connection.json("POST", f"/v1/files/{segment(file_id)}/erase", fields),
         )
 
     @iteration
