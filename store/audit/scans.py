@@ -7,7 +7,7 @@ of reading, with or without a match; only a page without `next_page` ends the sc
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -20,7 +20,7 @@ from store.conversations import listing
 from store.db.statements import Query, columns
 from store.db.tables.conversations import Conversation
 from store.errors import Erased, InvalidInput
-from store.records import paging, periods, spans
+from store.records import clock, paging, periods, spans
 from store.records.callers import Caller, User
 from store.records.paging import Paging
 from store.records.periods import DateOrTime, Period
@@ -132,7 +132,7 @@ async def _messages(
         nodes = [
             Node(number, span)
             for span in await spans.overlapping(snapshot.database, snapshot.id, low, high)
-            if period.overlaps(span.created_at)
+            if period.overlaps(span.created_at) or period.overlaps(spans.said_at(span))
             for number in range(max(span.first, low), min(span.last, high) + 1)
         ]
         for pair in zip(nodes, await snapshot.messages(nodes, keep=False), strict=True):
@@ -150,8 +150,9 @@ def _in_message(
             number, match = parent.number, verdicts.across_messages(phrase, *bodies)
     if not match:
         return None
-    fields = {"message_id": snapshot.message_id(number), "role": message.facts.role}
-    label, at = f"Message {number:,}", node.span.created_at
+    fields: dict[str, Any] = {"message_id": snapshot.message_id(number), "role": message.facts.role}
+    label, at = f"Message {number:,}", spans.said_at(node.span)
+    fields["imported_at"] = clock.shown_if(spans.imported_at(node.span))
     return _found(snapshot, stored_places.block_place("message", label, match, at, **fields))
 
 

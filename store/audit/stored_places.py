@@ -70,6 +70,7 @@ class StoredPlace(msgspec.Struct, kw_only=True):
     type: str  # The block's type; for anything else, the same as `where`.
     excerpt: str
     created_at: datetime
+    imported_at: datetime | None = None
 
     @property
     def order(self) -> tuple[int, int]:
@@ -108,14 +109,19 @@ class _Search:
                     yield _place(where, f"{age}{field}".capitalize(), excerpt, row.created_at)
 
     async def settings(self) -> AsyncIterator[StoredPlace]:
+        owner = self.snapshot.row
         for row in sorted(await self._rows(SettingsVersion), key=lambda each: each.version):
-            if self.period.overlaps(row.created_at):
+            # Settings from a log have no time of their own, unless a call was made with them.
+            is_logged = owner.imported_at and (row.version == 1 or not owner.calls)
+            at = owner.created_at if is_logged and owner.source == "import" else row.created_at
+            if self.period.overlaps(at, row.created_at):
                 values = wire.decode(
                     await self.snapshot.expand(compression.decompress(row.data)), dict
                 )
                 options = msgspec.json.decode(row.options, type=Options)
                 values["options"] = [*filter(None, [options.note_after_summary]), *options.preserve]
-                for place in self._in_settings(values, f"version {row.version}", row.created_at):
+                for place in self._in_settings(values, f"version {row.version}", at):
+                    place.imported_at = clock.shown(row.created_at) if at < row.created_at else None
                     place.settings_version = row.version
                     yield place
 
@@ -169,6 +175,8 @@ class _Search:
                 searched = frame
                 for place in places:
                     place.call_id = call.public_id
+                    if call.row.source == "import":
+                        place.imported_at = clock.shown_if(call.row.ended_at)
                     yield place
 
     def _in_settings(self, values: Json, origin: str, at: int) -> Iterator[StoredPlace]:

@@ -31,6 +31,13 @@ class _DetailWrites:
         yield from search_index.title_writes(change.database.encryption, old, change.row)
 
 
+def backdate(change: Change, at: int) -> None:
+    """Have the conversation begin no later than a time from a log, and keep when it was stored."""
+    row = change.row
+    if at < row.created_at:
+        update(change, created_at=at, imported_at=row.imported_at or row.created_at)
+
+
 def update(change: Change, **values: object) -> None:
     """Set some of the conversation's details. Setting them on the row would lose the old ones."""
     change.part(_DetailWrites)

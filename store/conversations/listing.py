@@ -12,7 +12,7 @@ from store.context.models import base_name
 from store.conversations import conversations, labels
 from store.conversations.conversations import ConversationSummary, Metadata
 from store.db.statements import Query, among, columns, table
-from store.db.tables.conversations import Conversation
+from store.db.tables.conversations import Call, Conversation, Span
 from store.db.tables.usage import ConversationTally
 from store.records import ids, paging, periods
 from store.records.callers import Caller, User
@@ -82,6 +82,7 @@ async def conditions(
     found += periods.read(query.since, None).conditions(_conversation.updated_at)
     found += periods.read(None, query.until).conditions(_conversation.created_at)
     optional = (
+        query.since and query.until and (_was_in_use(query.since, query.until),),
         query.model and (_has_used(caller.tenant, query.model),),
         query.was_cleared and (_conversation.cleared_calls > 0,),
         query.was_compacted and (_conversation.compacted_calls > 0,),
@@ -96,6 +97,18 @@ def _has_used(tenant: int, model: str) -> Any:
         _share.tenant == tenant, _share.model == base_name(model)
     )
     return (_conversation.model == model) | _conversation.id.in_(billed)
+
+
+def _was_in_use(since: str, until: str) -> Any:
+    """False for a period between the end of a conversation's log and its import."""
+    start, end = periods.read(since, None).since, periods.read(None, until).until
+    call, span = columns(Call), columns(Span)
+    return sa.or_(
+        _conversation.imported_at.is_(None),
+        _conversation.imported_at < end,
+        sa.exists().where(call.conversation == _conversation.id, call.started_at >= start),
+        sa.exists().where(span.conversation == _conversation.id, span.logged_at >= start),
+    )
 
 
 async def named(

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 from store.context.history.window import Window
-from store.context.message import Body
+from store.context.message import Body, Message
 from store.context.settings import Settings
 from store.db import KeyTaken, encryption
 from store.db.statements import Write, changed, insert, insert_missing, new, update
@@ -35,6 +35,7 @@ class ChangePart(Protocol):
         """What to commit with the change, worked out once the change is complete."""
 
 
+LoggedTime = Callable[[Message], int | None]
 Part = TypeVar("Part", bound=ChangePart)
 
 
@@ -79,6 +80,7 @@ class Change(Snapshot):
         self.last_call: LastCall | None = None
         self.afterwards: list[Callable[[], object]] = []
         self.new_settings: Settings | None = None
+        self.logged_at: LoggedTime | None = None  # Set by an import, before it adds messages.
         self._parts: dict[object, Any] = {}
         self._entries: list[chain.Entry] = []
         self._bodies: dict[int, Body] = {}

@@ -22,7 +22,7 @@ from store.ledger.chain import Entry
 from store.records.spans import MAX_MESSAGES, Node, decode_note
 
 DETAILS = ("created_at", "source", "user", "name", "title", "hidden_at", "forked_from", "forked_at")
-_ALL_DETAILS = ("labels", "parent", *DETAILS)
+_ALL_DETAILS = ("labels", "parent", "imported_at", *DETAILS)
 _SPAN = ("first", "last", "parent", "depth", "run", "call", "origin", "created_at")
 _REQUEST = ("number", "started_at", "source", "run", "settings", "parent", "model")
 _ENDED = ("number", "status", "ended_at", "reply", "context_tokens", "cleared", "compacted")
@@ -34,7 +34,8 @@ decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
 
 def details(row: Conversation) -> bytes:
     parent = {"parent": row.parent} if row.parent else {}
-    return encode(_pick(row, DETAILS) | {"metadata": msgspec.Raw(row.labels)} | parent)
+    imported = {"imported_at": row.imported_at} if row.imported_at else {}
+    return encode(_pick(row, DETAILS) | {"metadata": msgspec.Raw(row.labels)} | parent | imported)
 
 
 def details_differ(row: Conversation, before: Conversation) -> bool:
@@ -57,6 +58,8 @@ def messages_by_digest(span: Span, digests: list[str]) -> bytes:
         "covers": note.covers,
         "trail": _nonempty_fields(note.branch_state),  # The stored name of the branch state.
     }
+    if span.logged_at:
+        parts["logged_at"] = span.logged_at
     return encode(_pick(span, _SPAN) | parts | {"bodies": bodies_of(span), "sha256": digests})
 
 

@@ -76,6 +76,15 @@ async def overlapping(database: Database, conversation: int, low: int, high: int
     return await database.rows(Span, overlapping_ranges(Span), conversation=conversation, **bounds)
 
 
+def said_at(span: Span) -> int:
+    """When its messages were said: by their log, if they were imported from one that tells."""
+    return span.logged_at or span.created_at
+
+
+def imported_at(span: Span) -> int | None:
+    return span.created_at if span.logged_at or span.origin == "import" else None
+
+
 def node(spans: Sequence[Span], number: int) -> Node | None:
     position = bisect_left(spans, number, key=lambda span: span.last)
     if position < len(spans) and spans[position].first <= number:

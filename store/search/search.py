@@ -22,7 +22,7 @@ from store.conversations.listing import ListQuery, MetadataFilter
 from store.db.statements import Query, among, columns, table
 from store.db.tables.conversations import Conversation, Span
 from store.errors import Corrupt
-from store.records import clock, ids, offload, packs, paging
+from store.records import clock, ids, offload, packs, paging, spans
 from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
 from store.records.spans import Node
@@ -306,5 +306,5 @@ def _hit(match: _SearchMatch) -> Hit:
         message_id=ids.message_id(owner.id, node.number) if node else None,
         role=match.role or None,
         snippet=match.snippet,
-        created_at=clock.shown(node.span.created_at if node else owner.created_at),
+        created_at=clock.shown(spans.said_at(node.span) if node else owner.created_at),
     )

@@ -170,6 +170,7 @@ class StoredPlace(TypedDict):
     type: str
     excerpt: str
     created_at: str
+    imported_at: NotRequired[str | None]
 
 
 class PhraseHistory(TypedDict):
@@ -250,6 +251,7 @@ class Found(TypedDict):
     type: str
     excerpt: str
     created_at: str
+    imported_at: NotRequired[str | None]
     conversation_id: str
     user: str | None
 

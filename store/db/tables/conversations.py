@@ -64,6 +64,7 @@ class Conversation(SQLModel, table=True):
     revision: int = big(0)
     created_at: int = big()
     updated_at: int = big()
+    imported_at: int | None = big(None)  # When it was stored, where `created_at` is a log's.
     hidden_at: int | None = big(None)
     erased_at: int | None = big(None)
     due_at: int | None = big(None)  # When a worker should take it: at once, or when a lease ends.
@@ -149,6 +150,7 @@ class Span(SQLModel, table=True):
 
     conversation: int = big(key=True)
     created_at: int = big()
+    logged_at: int | None = big(None)  # When they were said, by the log that they came from.
     last: int = key()
     first: int
     parent: int

@@ -183,7 +183,7 @@ class _ConversationCheck:
     def _note(self, record: Record) -> None:
         match record:
             case DetailsRecord():
-                self.expected.setdefault("updated_at", record.created_at)
+                self.expected.setdefault("updated_at", self.row.imported_at or record.created_at)
             case MessagesRecord():
                 self.last_message = max(self.last_message, record.last)
             case EntriesRecord():
