@@ -1,17 +1,23 @@
 """What an operator can set, read from `ONRECORD_*` environment variables."""
 
+import json
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from platformdirs import user_data_path
-from pydantic import AliasChoices, Field, SecretStr, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from store.errors import Misconfigured
 
 KEY_PREFIX = "onr_"
-PUBLIC_API = "https://api.anthropic.com"
+
+PlatformName = Literal[
+    "anthropic", "bedrock", "bedrock-messages", "vertex", "foundry", "aws", "google-cloud"
+]
+_AWS_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 
 
 class Config(BaseSettings):
@@ -26,10 +32,16 @@ class Config(BaseSettings):
     master_key: str | None = None
     previous_master_key: str | None = None
     prices_file: Path | None = None
-    upstream_url: str = Field(PUBLIC_API, pattern=r"^https?://\S+$")
-    upstream_api_key: SecretStr | None = Field(
-        None, validation_alias=AliasChoices("ONRECORD_UPSTREAM_API_KEY", "ANTHROPIC_API_KEY")
-    )
+    upstream_platform: PlatformName = "anthropic"
+    upstream_url: str | None = Field(None, pattern=r"^https?://\S+$")
+    upstream_api_key: SecretStr | None = Field(None, validation_alias="ONRECORD_UPSTREAM_API_KEY")
+    upstream_region: str | None = None
+    upstream_project: str | None = None
+    upstream_workspace: str | None = None
+    upstream_resource: str | None = None
+    upstream_models: Annotated[dict[str, str], NoDecode] = {}
+    upstream_origins: Annotated[list[str], NoDecode] = []
+    machine_identity_tenants: Annotated[list[str], NoDecode] = []
     cors_origins: Annotated[list[str], NoDecode] = []
     metrics_port: int | None = Field(None, ge=1, le=65535)
     metrics_host: str = "127.0.0.1"
@@ -54,13 +66,33 @@ class Config(BaseSettings):
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0]).upper()
-            name = name if name.startswith(("ONRECORD_", "ANTHROPIC_")) else f"ONRECORD_{name}"
+            name = name if name.startswith("ONRECORD_") else f"ONRECORD_{name}"
             raise Misconfigured(f"{name}: {first['msg'].removeprefix('Value error, ')}") from None
 
     @field_validator("upstream_api_key")
     @classmethod
     def _is_an_upstream_key(cls, key: SecretStr | None) -> SecretStr | None:
         return key and SecretStr(check_upstream_key(key.get_secret_value()))
+
+    @model_validator(mode="after")
+    def _take_usual_key(self) -> Self:
+        """Fall back on the platform's own variables. No platform is sent another's key."""
+        if self.upstream_api_key is None and (found := _usual_key(self.upstream_platform)):
+            try:
+                self.upstream_api_key = SecretStr(check_upstream_key(found[1]))
+            except ValueError as error:
+                raise Misconfigured(f"{found[0]}: {error}") from None
+        return self
+
+    @field_validator("upstream_models", mode="before")
+    @classmethod
+    def _split_pairs(cls, given: str | dict[str, str]) -> dict[str, str]:
+        if not isinstance(given, str):
+            return given
+        pairs = [pair.rpartition("=") for pair in given.replace(",", " ").split()]
+        if not all(name and model for name, _, model in pairs):
+            raise ValueError("must be pairs such as `support-chat=claude-sonnet-5-5`.")
+        return {name: model for name, _, model in pairs}
 
     @field_validator("master_key", "previous_master_key")
     @classmethod
@@ -69,7 +101,7 @@ class Config(BaseSettings):
             raise ValueError("must be `file:PATH`, `aws-kms:KEY` or `none`, not the key itself.")
         return setting
 
-    @field_validator("cors_origins", mode="before")
+    @field_validator("cors_origins", "upstream_origins", "machine_identity_tenants", mode="before")
     @classmethod
     def _split(cls, origins: str | list[str]) -> list[str]:
         return origins.replace(",", " ").split() if isinstance(origins, str) else origins
@@ -89,8 +121,24 @@ class Config(BaseSettings):
         return self.key_file or self.data_dir / "keys.json"
 
 
+def _usual_key(platform: PlatformName) -> tuple[str, str] | None:
+    """The variable in which the platform's own clients are given a key, and that key."""
+    if platform == "anthropic" and (key := os.environ.get("ANTHROPIC_API_KEY")):
+        return "ANTHROPIC_API_KEY", key
+    keys = {name: os.environ.get(name.upper()) or None for name in _AWS_KEYS}
+    if platform in ("bedrock", "bedrock-messages", "aws") and keys["aws_access_key_id"]:
+        return "AWS_ACCESS_KEY_ID", json.dumps(keys)
+    return None
+
+
 def check_upstream_key(key: str) -> str:
+    """A key, or a cloud's credentials as a JSON object, on one line."""
     key = key.strip()
+    if key.startswith("{"):
+        try:
+            return json.dumps(json.loads(key))
+        except (ValueError, RecursionError):
+            raise ValueError("it starts like a JSON object, but is not one.") from None
     if key.startswith(KEY_PREFIX):
         raise ValueError(
             "this is an OnRecord key. Set ONRECORD_UPSTREAM_API_KEY to your Anthropic key."

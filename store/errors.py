@@ -65,6 +65,14 @@ class UpstreamError(OnRecordError):
     status = 502
 
 
+class UpstreamRefusal(UpstreamError):
+    """The model API answered such a request with an error of its own."""
+
+    def __init__(self, status: int, kind: str, message: str) -> None:
+        super().__init__(f"The model API answered {status}: {message}", code=kind)
+        self.answer = status, kind, message
+
+
 class Unavailable(OnRecordError):
     """The database cannot be reached for now; the same request may succeed later."""
 

@@ -48,12 +48,17 @@ async def configure(
     store: Store, caller: Caller, policy: Json, upstream_key: str | UnsetType | None = UNSET
 ) -> None:
     """Change the fields of the policy that are given, and set or remove the upstream key."""
-    sealed = _seal(store, caller, upstream_key) if isinstance(upstream_key, str) else None
 
     async def work(change: TenantChange) -> None:
         before = wire.decode(change.row.policy, Policy)
         merged = _merge(msgspec.to_builtins(before), policy)
         after = wire.decode(wire.encode(merged), Policy, "policy")
+        if after.upstream != before.upstream:
+            store.tenants.endpoints.check(after.upstream)
+            change.row.no_binding_report_until = None
+        sealed = (
+            _seal(store, caller, after, upstream_key) if isinstance(upstream_key, str) else None
+        )
         if after != before:
             change.row.policy = wire.encode(after)
             change.record(policy_changes.KIND, {"before": before, "policy": after})
@@ -93,11 +98,14 @@ async def set_user_limits(store: Store, caller: Caller, user: str, limits: Limit
     await tenants.wait_for_cache_expiry()
 
 
-def _seal(store: Store, caller: Caller, key: str) -> bytes:
+def _seal(store: Store, caller: Caller, policy: Policy, key: str) -> bytes:
     try:
-        return store.tenants.seal_upstream_key(caller.tenant, check_upstream_key(key))
+        key = check_upstream_key(key)
     except ValueError as error:
         raise InvalidInput(f"upstream_key: {error}") from None
+    endpoint = store.tenants.endpoints.of(caller.tenant, policy.upstream)
+    store.tenants.endpoints.read_credential(endpoint.platform, key, is_tenants=True)
+    return store.tenants.seal_upstream_key(caller.tenant, endpoint, key)
 
 
 def _merge(current: Json, patch: Json) -> Json:

@@ -60,7 +60,7 @@ async def mint(
         raise InvalidInput(str(problem), code=problem.code)
     mcp_tokens.check_known(settings)
     tenant = await store.tenants.get(caller.tenant)
-    tenant.policy.check_workspace(settings.values.get("workspace_id"))
+    tenant.check_workspace(settings.values.get("workspace_id"))
     secret = TOKEN_PREFIX + secrets.token_urlsafe(32)
     key_id = ids.random_id()
     sharing = SharedWriter(store.database, store.cache.prompts, tenant.id, key_id)

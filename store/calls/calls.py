@@ -129,7 +129,7 @@ async def end(
     reply, request = exchange.reply, call.request
     response = reply.values if reply else None
     if response and (address := request.recipe.address):
-        response = await _with_model(change, address, response)
+        response = await _with_model(change, before, address, response)
     day = clock.shown(before.started_at).date()
     prices, tools = change.store.prices, request.settings.get("tools")
     factor = price_factor(request.recipe.address, before.model)
@@ -213,11 +213,14 @@ async def _unfinished_row(change: Change, call: OpenCall) -> Call | None:
     return row if row.ended_at is None else None
 
 
-async def _with_model(change: Change, address: Address, response: Json) -> Json:
+async def _with_model(change: Change, call: Call, address: Address, response: Json) -> Json:
     """The response under its model's name, where it only repeats an id that does not tell."""
     served_by = as_text(response.get("model"))
     if served_by in ("", address.model):
         return response | {"model": address.known_as or address.model}
+    if call.source != "import":
+        endpoint = (await change.store.tenants.get(change.row.tenant)).endpoint
+        endpoint.learn(address.model, served_by)
     return response
 
 

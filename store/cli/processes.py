@@ -100,7 +100,7 @@ async def serve(config: Config, host: str, port: int, *, with_worker: bool) -> N
     logs.configure(config.log_level)
     async with serving(config, host, port, with_worker=with_worker) as started:
         await _create_first_tenant(started.service.store)
-        if with_worker and not config.upstream_api_key:
+        if with_worker and not (config.upstream_api_key or config.machine_identity_tenants):
             logger.warning("ONRECORD_UPSTREAM_API_KEY is not set, so runs will fail.")
         _tune_gc()
         typer.echo(f"OnRecord is listening on {started.url}")

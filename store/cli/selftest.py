@@ -18,11 +18,13 @@ from store.client import AsyncClient
 from store.config import Config
 from store.context.billing.prices import Prices, usd
 from store.context.lenient import as_text, objects
+from store.context.platforms.base import REGIONAL_PRICE, Platform
 from store.context.settings import CLEAR_TOOL_USES
 from store.context.wire import Json
 from store.errors import Misconfigured, UpstreamError
 from store.records import clock
 from store.records.callers import COMMAND_LINE
+from store.records.endpoints import Endpoints
 
 _MAX_INPUT_TOKENS = 6000  # Of one call, with room to spare.
 _MAX_OUTPUT_TOKENS = 1024
@@ -69,14 +71,25 @@ class SelfTestResult(NamedTuple):
     simulated: bool
 
 
+def usual_model(config: Config) -> str:
+    return Endpoints(config).service.platform.small_model
+
+
 def notice(config: Config, model: str) -> str:
-    if not config.upstream_api_key:
+    endpoint = Endpoints(config).service
+    has_identity = config.machine_identity_tenants and endpoint.platform.cloud != Platform.cloud
+    if not (config.upstream_api_key or has_identity):
         raise Misconfigured("The self-test needs a key. Set ONRECORD_UPSTREAM_API_KEY.")
     tokens = (len(_CASES) * _MAX_INPUT_TOKENS, len(_CASES) * _MAX_OUTPUT_TOKENS)
-    cost = Prices.load().estimate(model, *tokens, clock.shown(clock.now()).date())
+    address = endpoint.address(model, stream=True)
+    known_as = address.known_as or address.model
+    cost = Prices.load().estimate(known_as, *tokens, clock.shown(clock.now()).date())
+    cost = cost and int(
+        cost * (endpoint.platform.price_factor(address, known_as) or REGIONAL_PRICE)
+    )
     amount = "at a price that is not listed" if cost is None else f"about ${usd(cost)} at most"
     return (
-        f"This makes {len(_CASES)} calls to {model} at {config.upstream_url}: up to {tokens[0]:,}"
+        f"This makes {len(_CASES)} calls to {model} at {endpoint.url}: up to {tokens[0]:,}"
         f" input and {tokens[1]:,} output tokens, {amount}. Token counts are free. Only made-up"
         " text is sent, and your own data is not opened."
     )
@@ -84,7 +97,8 @@ def notice(config: Config, model: str) -> str:
 
 async def perform(config: Config, model: str) -> SelfTestResult:
     with tempfile.TemporaryDirectory(prefix="onrecord-selftest-") as folder:
-        scratch = {"data_dir": Path(folder), "database_url": None, "redis_url": None}
+        scratch: Json = {"data_dir": Path(folder), "database_url": None, "redis_url": None}
+        scratch |= {"machine_identity_tenants": ["*"] * bool(config.machine_identity_tenants)}
         # One attempt each, so that no retry spends more than was stated.
         config = config.model_copy(update=scratch | {"key_file": None, "max_attempts": 1})
         async with processes.serving(config) as serving:

@@ -8,7 +8,8 @@ import msgspec
 from store.context import credentials, wire
 from store.context.blocks import content_blocks
 from store.context.lenient import dig, objects
-from store.context.models import traits
+from store.context.models import Traits, traits
+from store.context.platforms.endpoint import CLAUDE_API, Endpoint
 from store.context.wire import Json
 
 CLEAR_TOOL_USES = "clear_tool_uses_20250919"
@@ -52,6 +53,8 @@ class Settings:
     tokens: list[str] = field(init=False, repr=False)
     is_checked: bool = False  # Nothing in it is known to be refused.
     envelopes: dict[Any, Any] = field(default_factory=dict)
+    endpoint: Endpoint = field(init=False, default=CLAUDE_API, repr=False, compare=False)
+    known_as: str = field(init=False, compare=False)  # The model behind `model`, if that is known.
 
     def __post_init__(self) -> None:
         self.values = wire.decode_object(self.raw, "settings")
@@ -60,6 +63,20 @@ class Settings:
             self.values = wire.decode(self.raw, dict)
         places = [self.values, *objects(self.values.get("system")), *self.tools]
         self.markers = sum(bool(place.get("cache_control")) for place in places)
+        self.known_as = self.model
+
+    def bind(self, endpoint: Endpoint) -> None:
+        """Have checks and requests follow this endpoint from now on."""
+        if endpoint is self.endpoint and endpoint.is_first_party:
+            return
+        known_as = endpoint.known_as(self.model)
+        if endpoint is not self.endpoint or known_as != self.known_as:
+            self.endpoint, self.known_as = endpoint, known_as
+            self.is_checked, self.envelopes = False, {}
+
+    @property
+    def traits(self) -> Traits:
+        return traits(self.known_as)
 
     @property
     def model(self) -> str:
@@ -133,7 +150,7 @@ def warnings(settings: Settings, previous: Settings | None = None) -> list[Notic
         )
         found.append(Notice("instructions_replace_prompt", message))
     if previous and settings.edit(CLEAR_THINKING) is None:
-        before, after = traits(previous.model).keeps_thinking, traits(settings.model).keeps_thinking
+        before, after = previous.traits.keeps_thinking, settings.traits.keeps_thinking
         if before != after:
             message = (
                 f"{previous.model} {_THINKING_DEFAULT[before]}, but {settings.model}"

@@ -14,6 +14,7 @@ from store.context.history.turns import Problem
 from store.context.history.window import Window
 from store.context.message import Body, BranchState, Ending, Message, Origin
 from store.context.requests import refusals, structure
+from store.conversations import bound_settings
 from store.db.statements import new
 from store.db.tables.conversations import Span
 from store.errors import Conflict, InvalidInput, OnRecordError, TooLarge
@@ -67,7 +68,7 @@ async def check_input(
     closing = [closure(abandoned)] if abandoned else []
     if closing:
         window = window.extended(unstored_messages(closing, window), window.branch_state)
-    settings, raws = await change.settings(), [body.raw for body in bodies]
+    settings, raws = await bound_settings.bind(change), [body.raw for body in bodies]
     if problem := await offload.for_messages(
         raws, lambda: refusals.find(settings, window, unstored_messages(bodies, window))
     ):

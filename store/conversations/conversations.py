@@ -20,7 +20,7 @@ from store.context.settings import (
     warnings,
     with_moved_system,
 )
-from store.conversations import appending, details, family
+from store.conversations import appending, bound_settings, details, family
 from store.db.encryption import DAMAGED, is_damaged
 from store.db.statements import insert, new
 from store.db.sums import MILL
@@ -156,7 +156,7 @@ async def configure(change: Change, raw: bytes | None, options: Options | None) 
         raw or (previous.raw if previous else b"{}"),
         options or (previous.options if previous else Options()),
     )
-    problem = refusals.in_settings(settings)
+    problem = refusals.in_settings(await bound_settings.bind(change, settings))
     if problem is None and previous and settings.model != previous.model:
         problem = refusals.in_model_change(settings, await change.window())
     if problem:
@@ -176,7 +176,7 @@ async def check_sendable(change: Change, settings: Settings) -> None:
     await mcp_tokens.load(change, settings)
     mcp_tokens.check_known(settings)
     tenant = await change.store.tenants.get(change.row.tenant)
-    tenant.policy.check_workspace(settings.values.get("workspace_id"))
+    tenant.check_workspace(settings.values.get("workspace_id"))
 
 
 async def add_settings(

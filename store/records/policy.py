@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from store.errors import Forbidden, InvalidInput
+from store.records.endpoints import UpstreamChoice
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 Days = Annotated[int, msgspec.Meta(ge=0, le=36_500)]
@@ -54,6 +55,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     measure_in_background: bool = False
     gateway_binding_report: bool = False
     workspaces: Annotated[list[Workspace], msgspec.Meta(max_length=1000)] = []
+    upstream: UpstreamChoice | None = None  # None for the service's own.
 
     def check_user(self, user: str) -> None:
         """Raise if a conversation may not be without a user, and this one is."""

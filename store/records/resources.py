@@ -28,7 +28,7 @@ class Resources:
         self.keys = keys
         self.prices = _prices(config)
         self.cache = Cache(config.cache_megabytes << 20)
-        self.tenants = Tenants(database, keys)
+        self.tenants = Tenants(database, keys, config)
         self.on_call_ended: list[Callable[[Call], object]] = []
         self.closing = AsyncExitStack()  # Unwound while the database is still open.
         self._shared: dict[object, Any] = {}

@@ -245,8 +245,15 @@ def _adapt_to_refusal(
     """Learn from a refusal that a changed request would avoid. False if there is nothing to try."""
     recipe = step.call.request.recipe
     asked_by_caller = BINDING_BETA in settings.values.get("betas", ())
-    if BINDING_BETA in message and BINDING_BETA in recipe.betas and not asked_by_caller:
-        accounts = change.store.shared(Accounts)
+    accounts = change.store.shared(Accounts)
+    is_guess = "compaction_enabled" in recipe.adjustments and settings.traits.compacts is None
+    # Bedrock does not say which beta it refuses, so those that OnRecord added go one by one.
+    is_unnamed = "invalid beta flag" in message and not settings.values.get("betas")
+    if is_guess and ("compact" in message or is_unnamed):
+        accounts.learn_model(settings.endpoint, settings.model, False)
+        return run.failures < change.store.config.max_attempts
+    is_refused = BINDING_BETA in message or is_unnamed
+    if is_refused and BINDING_BETA in recipe.betas and not asked_by_caller:
         change.writes.append(accounts.learn_no_binding_report(change.row.tenant))
         return "binding_report_unavailable" not in recipe.adjustments
     was_dropping = "drop_unbound_thinking" in recipe.adjustments

@@ -1,6 +1,5 @@
 """Finding the longest prefix of a history that a summariser can still read."""
 
-from store.context import wire
 from store.context.history import summaries
 from store.context.requests import request
 from store.context.requests.envelope import SUMMARY_MAX_TOKENS
@@ -26,7 +25,7 @@ async def longest_fit(upstream: Upstream, step: FindFit) -> int | None:
         window = summaries.before(step.window, points[middle])
         now = clock.now() / clock.SECOND
         built = request.build(window, step.settings, step.account, now, summarise=True)
-        can_send = built.size <= wire.MAX_BODY_BYTES
+        can_send = built.size <= step.settings.endpoint.platform.max_body_bytes
         tokens, is_estimate = built.estimated_tokens(summaries.BYTES_PER_TOKEN), True
         if can_send and can_count:
             try:

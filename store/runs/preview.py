@@ -14,7 +14,7 @@ from store.context.settings import Notice
 from store.conversations import appending
 from store.errors import OnRecordError, UpstreamError
 from store.records.snapshot import Snapshot
-from store.runs import resume, run_reports, runs
+from store.runs import resume, run_reports, runs, served_models
 from store.upstream import counting
 from store.upstream.accounts import Accounts
 from store.upstream.client import Upstream
@@ -48,7 +48,7 @@ class Preview(msgspec.Struct, kw_only=True):
 
 async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]) -> Preview:
     """The request that a run with these messages would send."""
-    settings, window = await snapshot.settings(), await snapshot.window()
+    settings, window = await served_models.bind(snapshot), await snapshot.window()
     tenant = snapshot.row.tenant
     await upstream.learn_about(tenant, settings.model)
     added = appending.unstored_messages(bodies, window)
@@ -60,7 +60,7 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
     except OnRecordError as error:
         refusal = refusal or str(error)
     built = await resume.next_request(snapshot, window)
-    warnings, tokens = run_reports.size_warnings(built.size), None
+    warnings, tokens = await run_reports.size_warnings(snapshot, built.size), None
     if window.sent and not (problem or window.turn.pending):
         try:
             tokens = await counting.count(upstream, tenant, built)

@@ -15,7 +15,6 @@ from store.context import wire
 from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.message import Message
-from store.context.models import traits
 from store.context.requests import api_errors, fixes, references, refusals, structure
 from store.context.requests.api_errors import Suspect
 from store.context.requests.draft import Draft
@@ -26,7 +25,7 @@ from store.records import offload
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
 from store.records.snapshot import Snapshot
-from store.runs import rewrite, runs
+from store.runs import rewrite, runs, served_models
 from store.upstream.accounts import Accounts
 
 _FULLEST = 0.9  # Of what the API takes. Bytes only suggest tokens, and a reply needs room too.
@@ -64,7 +63,7 @@ class _Refusal(NamedTuple):
 
 async def examine(snapshot: Snapshot) -> RepairPlan | None:
     """Diagnose what would stop the next call, and plan a repair. None if nothing would."""
-    settings, window = await snapshot.settings(), await snapshot.window()
+    settings, window = await served_models.bind(snapshot), await snapshot.window()
     refusal = await _last_refusal(snapshot, window)
     work = partial(_examine, snapshot, settings, window, refusal)
     plan = await offload.for_messages(window.raws, work)
@@ -125,7 +124,7 @@ def _examine(
     foreseen = _diagnose_locally(snapshot, settings, window)
     if foreseen is None:
         if problem := refusals.find(settings, window):
-            share = wire.MAX_BODY_BYTES / (len(settings.raw) + window.size)
+            share = settings.endpoint.platform.max_body_bytes / (len(settings.raw) + window.size)
             diagnosis = Diagnosis(problem.code, str(problem))
             return _shorten(snapshot, settings, window, diagnosis, min(share, 1))
         if refusal is None:
@@ -143,9 +142,9 @@ def _examine(
     )
     fixes.fix_cause(draft, window, error, suspects)
     if refusals.in_model_change(settings, window) and not refusals.changes_tools(window):
-        if traits(settings.model).system_messages is False:
+        if settings.traits.system_messages is False:
             fixes.move_system_messages(draft)
-        if traits(settings.model).compacts is False:
+        if settings.traits.compacts is False:
             fixes.summaries_to_text(draft)
     mend_structure(draft)
     if not (draft.done or foreseen):
@@ -180,7 +179,7 @@ def _shorten(
     excess = size - limit - fixes.remove_oversized(draft, window.sent, limit)
     if excess <= 0:
         return _offer(diagnosis, draft)
-    compacts = snapshot.store.shared(Accounts).compacts(settings.model)
+    compacts = snapshot.store.shared(Accounts).compacts(settings.endpoint, settings.model)
     if compacts and len(settings.raw) < limit and next(summaries.cut_points(window), None):
         if "compaction" in window.features:
             fixes.summaries_to_text(draft)  # An on-demand request may not hold this kind.

@@ -4,7 +4,7 @@ import msgspec
 
 from store.calls import call_reports
 from store.calls.call_reports import Adjustment
-from store.context import text
+from store.context import text, wire
 from store.context.history.window import Window
 from store.context.requests import request
 from store.context.requests.request import Request
@@ -13,7 +13,7 @@ from store.context.wire import Json
 from store.conversations import conversations
 from store.records import clock, ids
 from store.records.snapshot import Snapshot
-from store.runs import paused_turns, run_reports
+from store.runs import paused_turns, run_reports, served_models
 from store.runs.run_reports import RunReport
 from store.upstream.accounts import Accounts
 
@@ -31,7 +31,7 @@ class Context(msgspec.Struct, kw_only=True):
 
 async def next_request(snapshot: Snapshot, window: Window) -> Request:
     paused = await paused_turns.find(snapshot, window)
-    settings = paused.settings if paused else await snapshot.settings()
+    settings = await served_models.bind(snapshot, paused.settings if paused else None)
     account = await snapshot.store.shared(Accounts).of(snapshot.row.tenant, settings.model)
     window = request.fit(window, settings, account)
     return request.build(
@@ -48,6 +48,10 @@ async def context(snapshot: Snapshot) -> Context:
     window = await snapshot.window()
     built = await next_request(snapshot, window)
     after = built.recipe.after.removesuffix(',"stream":true}') + "}"
+    if address := built.recipe.address:  # The platform's own clients take a Messages request.
+        fields = address.settings(wire.fields(b"{" + built.recipe.after.encode()[2:]))
+        fields.pop("stream")
+        after = "]," + wire.encode(fields)[1:].decode()
     return Context(
         request=msgspec.Raw(msgspec.structs.replace(built.recipe, after=after).join(built.raws)),
         betas=list(built.recipe.betas),
@@ -56,7 +60,7 @@ async def context(snapshot: Snapshot) -> Context:
         head=ids.optional_message_id(snapshot.id, window.head),
         pending_tool_uses=pending_tool_uses(window),
         active_run=await active_run(snapshot),
-        warnings=run_reports.size_warnings(built.size),
+        warnings=await run_reports.size_warnings(snapshot, built.size),
     )
 
 

@@ -8,8 +8,8 @@ from datetime import datetime
 import msgspec
 
 from store.access.revocation import RevocationWatcher
-from store.context import wire
 from store.context.billing.prices import usd
+from store.context.platforms import PLATFORMS
 from store.context.settings import Notice
 from store.conversations import transcript
 from store.conversations.transcript import MessageReport
@@ -26,7 +26,8 @@ from store.records.store import Store
 from store.usage.totals import Usage, usage_of
 
 POLL_SECONDS = 1.0  # How long a wake-up that was lost can go unnoticed.
-_NEAR_THE_LIMIT = wire.MAX_BODY_BYTES * 3 // 4
+_NEAR_THE_LIMIT = 3 / 4
+_SMALLEST_LIMIT = min(platform.max_body_bytes for platform in PLATFORMS.values())
 
 
 class RunReport(msgspec.Struct, kw_only=True):
@@ -95,17 +96,20 @@ async def report(snapshot: Snapshot, row: RunRow) -> RunReport:
         cost_usd=usd(run.cost),
         lower_bound=run.lower_bound,
         error=run.error,
-        warnings=size_warnings(run.request_bytes),
+        warnings=await size_warnings(snapshot, run.request_bytes),
         created_at=clock.shown(row.created_at),
         ended_at=clock.shown_if(row.ended_at),
     )
 
 
-def size_warnings(request_bytes: int) -> list[Notice]:
-    if request_bytes < _NEAR_THE_LIMIT:
+async def size_warnings(snapshot: Snapshot, request_bytes: int) -> list[Notice]:
+    if request_bytes < _SMALLEST_LIMIT * _NEAR_THE_LIMIT:
+        return []
+    limit = (await snapshot.store.tenants.get(snapshot.row.tenant)).endpoint.platform.max_body_bytes
+    if request_bytes < limit * _NEAR_THE_LIMIT:
         return []
     message = (
-        f"The request has reached {request_bytes:,} of the {wire.MAX_BODY_BYTES:,} bytes that the"
+        f"The request has reached {request_bytes:,} of the {limit:,} bytes that the"
         " API takes. Clearing does not make it smaller: compact the conversation."
     )
     return [Notice("request_near_size_limit", message)]

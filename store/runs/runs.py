@@ -9,9 +9,8 @@ from store.context.blocks import SIGNED, is_effort_only
 from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.message import Body
-from store.context.models import traits
 from store.context.requests import refusals
-from store.conversations import appending, conversations
+from store.conversations import appending, bound_settings, conversations
 from store.conversations.conversations import is_busy
 from store.errors import Conflict, InvalidInput, LimitReached
 from store.records import ids
@@ -42,7 +41,7 @@ async def submit(change: Change, asked: Submission) -> Run:
     conversations.check_writable(change, asked.expected_head)
     parent = None if asked.parent_id is None else ids.parse_message(change.id, asked.parent_id)
     window = await (change.window() if parent is None else change.window_at(parent))
-    if problem := refusals.in_last_input(await change.settings(), asked.bodies):
+    if problem := refusals.in_last_input(await bound_settings.bind(change), asked.bodies):
         raise appending.refusal(change, problem)
     interrupts = is_busy(change) and _apply_on_busy(change, asked)
     closes = asked.close_tool_calls or interrupts
@@ -65,9 +64,11 @@ async def submit(change: Change, asked: Submission) -> Run:
 
 async def submit_compaction(change: Change, asked: Summarising) -> Run:
     conversations.check_writable(change)
-    model = (await change.settings()).model
-    if traits(model).compacts is False:
-        raise Conflict(f"{model} does not support compaction.", code="compaction_unsupported")
+    settings = await bound_settings.bind(change)
+    if settings.traits.compacts is False:
+        raise Conflict(
+            f"{settings.model} does not support compaction.", code="compaction_unsupported"
+        )
     check_compactable(change, await change.window())
     run = await _add(change)
     run.kind, run.summarising, run.answers = "compact", asked, True

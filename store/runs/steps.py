@@ -23,17 +23,14 @@ from store.errors import Conflict, OnRecordError, Unavailable, UpstreamError
 from store.records import clock, packs
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
-from store.runs import live, paused_turns, runs
+from store.runs import live, paused_turns, runs, served_models
 from store.runs.paused_turns import PausedTurn
 from store.upstream.accounts import Accounts
 from store.usage import limits
 
 MAX_CRASHES = 3
 MAX_STEPS = 50
-NO_KEY = (
-    "No upstream key is set. Set ONRECORD_UPSTREAM_API_KEY (or ANTHROPIC_API_KEY) for the worker,"
-    " or give the tenant its own key, then start a run without messages to answer this input."
-)
+_THEN = "Then start a run without messages to answer this input."
 
 
 class Send(msgspec.Struct, frozen=True):
@@ -181,18 +178,18 @@ async def _call(
     change: Change, run: Run, settings: Settings, window: Window, paused: PausedTurn | None = None
 ) -> Step:
     store, tenant = change.store, change.row.tenant
+    await served_models.bind(change, settings)
     if problem := refusals.in_settings(settings):  # The gateway records settings unchecked.
         raise appending.refusal(change, problem)
     try:
-        own_key = store.tenants.upstream_key(await store.tenants.get(tenant))
+        store.tenants.credential(await store.tenants.get(tenant))
     except UpstreamError as error:
-        raise Conflict(str(error), code=error.code) from None
-    if not (own_key or store.config.upstream_api_key):
-        raise Conflict(NO_KEY, code="no_upstream_key")
+        raise Conflict(f"{error} {_THEN}", code=error.code) from None
     await conversations.check_sendable(change, settings)
-    if settings.options.auto_compact and not store.shared(Accounts).knows(settings.model):
+    accounts = store.shared(Accounts)
+    if settings.options.auto_compact and not accounts.knows(settings.endpoint, settings.model):
         return AskAboutModel(tenant, settings.model)
-    account = await store.shared(Accounts).of(tenant, settings.model)
+    account = await accounts.of(tenant, settings.model)
     window = request.fit(window, settings, account, run.unbinding)
     trigger = request.compaction_trigger(settings, account)
     if not paused:

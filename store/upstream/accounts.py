@@ -4,7 +4,8 @@ import time
 
 import sqlalchemy as sa
 
-from store.context.models import traits
+from store.context.models import traits, version
+from store.context.platforms.endpoint import Endpoint
 from store.context.requests.request import Account
 from store.db.statements import Write, columns, guarded, param, table
 from store.db.tables.tenants import Tenant
@@ -13,6 +14,7 @@ from store.records.resources import Resources
 
 _REMEMBERED_SECONDS = 3600
 _RETRY_SECONDS = 30
+_COMPACTS_FROM = (4, 6)  # Every documented model from this version on compacts.
 _UNTIL_READ_BACK_SECONDS = 5
 _NO_BINDING_REPORT = guarded(
     sa.update(table(Tenant))
@@ -25,31 +27,38 @@ class Accounts:
     def __init__(self, store: Resources) -> None:
         self._tenants = store.tenants
         self._no_binding_report: dict[int, int] = {}
-        self._compacts: dict[str, tuple[bool, float]] = {}
+        self._compacts: dict[tuple[str, str], tuple[bool, float]] = {}
 
-    def knows(self, model: str) -> bool:
-        """Whether the docs or the Models API have settled if the model compacts."""
-        _, until = self._compacts.get(model, (False, 0))
-        return traits(model).compacts is not None or until > time.monotonic()
+    def knows(self, endpoint: Endpoint, model: str) -> bool:
+        """Whether the Models API has nothing more to say on whether the model compacts."""
+        if traits(endpoint.known_as(model)).compacts is not None:
+            return True
+        _, until = self._compacts.get((endpoint.url, model), (False, 0))
+        return until > time.monotonic() or not endpoint.platform.has("models")
 
     async def of(self, tenant: int, model: str) -> Account:
-        stored = (await self._tenants.get(tenant)).no_binding_report_until
+        info = await self._tenants.get(tenant)
+        stored = info.no_binding_report_until
         binding_report = max(stored, self._no_binding_report.get(tenant, 0)) < clock.now()
-        return Account(binding_report, self.compacts(model))
+        return Account(binding_report, self.compacts(info.endpoint, model))
 
-    def compacts(self, model: str) -> bool:
-        documented = traits(model).compacts
-        return self._compacts.get(model, (False, 0))[0] if documented is None else documented
+    def compacts(self, endpoint: Endpoint, model: str) -> bool:
+        known_as = endpoint.known_as(model)
+        if (documented := traits(known_as).compacts) is not None:
+            return documented
+        # With no Models API to ask, a recent model is taken to compact until it refuses.
+        is_likely = not endpoint.platform.has("models") and version(known_as) >= _COMPACTS_FROM
+        return self._compacts.get((endpoint.url, model), (is_likely, 0))[0]
 
-    def learn_model(self, model: str, compacts: bool | None) -> None:
+    def learn_model(self, endpoint: Endpoint, model: str, compacts: bool | None) -> None:
         """Remember whether a model compacts. None means that the Models API gave no answer."""
-        now = time.monotonic()
-        previous, _ = self._compacts.get(model, (False, 0))
+        now, key = time.monotonic(), (endpoint.url, model)
+        previous, _ = self._compacts.get(key, (False, 0))
         self._compacts = {name: kept for name, kept in self._compacts.items() if kept[1] > now}
         if compacts is None:
-            self._compacts[model] = (previous, now + _RETRY_SECONDS)
+            self._compacts[key] = (previous, now + _RETRY_SECONDS)
         else:
-            self._compacts[model] = (compacts, now + _REMEMBERED_SECONDS)
+            self._compacts[key] = (compacts, now + _REMEMBERED_SECONDS)
 
     def learn_no_binding_report(self, tenant: int) -> Write:
         """Note that the account refused the binding beta. The write tells every other process."""

@@ -9,10 +9,13 @@ import httpx2
 
 from store.context.credentials import MASK
 from store.context.headers import REQUEST_IDS
+from store.context.responses import event_stream
+from store.context.responses.event_stream import EventStream
 from store.context.responses.exchange import CallStatus, Exchange, Reply, error_body
 from store.context.responses.replay import unfold
 from store.context.responses.stream import Fold
 from store.errors import InvalidInput, Unavailable, UpstreamError
+from store.upstream.auth.base import NO_TOKEN
 
 _KEPT_HEADERS = (
     *REQUEST_IDS,
@@ -23,6 +26,8 @@ _KEPT_HEADERS = (
     "anthropic-workspace-id",
     "onrecord-simulated",
 )
+PLATFORM_CHANGED = "platform_changed"
+_PASSING = (NO_TOKEN, PLATFORM_CHANGED)  # Failures before sending that a retry may not meet.
 # The SDK calls a connection that drops after sending a ConnectError too, so aiohttp's word counts.
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
@@ -33,6 +38,7 @@ class Capture:
         self._http_status: int | None = None
         self._headers: dict[str, str] = {}
         self._fold: Fold | None = None
+        self.frames: EventStream | None = None  # Of a stream that comes in Bedrock's binary form.
         self._chunks: list[bytes] = []
         self._is_whole = False
         self._fault: bytes | None = None
@@ -41,13 +47,20 @@ class Capture:
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         self._http_status = status
         self._headers = {name: headers[name] for name in _KEPT_HEADERS if name in headers}
-        if status == 200 and "text/event-stream" in headers.get("content-type", ""):
+        kind = headers.get("content-type", "") if status == 200 else ""
+        if "text/event-stream" in kind:
             self._fold = Fold()
+        elif event_stream.MEDIA_TYPE in kind:
+            self._fold, self.frames = Fold(), EventStream()
+
+    @property
+    def is_stream(self) -> bool:
+        return self._fold is not None
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The events that this chunk completed."""
         if self._fold:
-            return self._fold.feed(chunk)
+            return self._fold.feed(self.frames.feed(chunk) if self.frames else chunk)
         self._chunks.append(chunk)
         return []
 
@@ -68,7 +81,8 @@ class Capture:
         except Unavailable as error:  # The tenant's key could not be read.
             self._fault, self._was_sent = error_body(error.kind, str(error)), False
         except UpstreamError as error:
-            self._fault, self._was_sent = error_body("authentication_error", str(error)), False
+            kind = "api_error" if error.code in _PASSING else "authentication_error"
+            self._fault, self._was_sent = error_body(kind, str(error)), False
         except (anthropic.APIError, httpx2.HTTPError, aiohttp.ClientError) as error:
             cause: BaseException = error
             while cause.__cause__ and not isinstance(cause, aiohttp.ClientError):

@@ -1,11 +1,12 @@
 """The model API's client: exact bytes out and in. No retries: each attempt is one request."""
 
 import asyncio
+import hashlib
 import importlib
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing
-from functools import cache
+from functools import cache, partial
 from typing import Literal, NamedTuple, Protocol
 from urllib.parse import quote
 
@@ -13,19 +14,24 @@ import anthropic
 import httpx2
 
 from store.context import wire
-from store.context.headers import WORKSPACE
+from store.context.headers import VERSION, WORKSPACE
 from store.context.lenient import dig
 from store.context.models import traits
+from store.context.platforms.base import COUNT_TOKENS, Address, Platform
+from store.context.platforms.base import MESSAGES as MESSAGES
+from store.context.platforms.endpoint import Endpoint
 from store.context.requests.request import Request
 from store.context.responses.exchange import describe_error
 from store.context.settings import COMPACT
 from store.context.wire import Json
-from store.errors import Forbidden, InvalidInput, UpstreamError
+from store.errors import Forbidden, InvalidInput, UpstreamError, UpstreamRefusal
 from store.records.store import Store
+from store.records.tenants import TenantInfo
+from store.upstream import auth, platform_counts
 from store.upstream.accounts import Accounts
-from store.upstream.capture import Capture
+from store.upstream.auth.base import Authenticator, Unsigned
+from store.upstream.capture import PLATFORM_CHANGED, Capture
 
-MESSAGES = "/v1/messages"
 _CONNECT_SECONDS = 10
 _LOOKUP_SECONDS = 5
 _PART_BYTES = 1 << 20
@@ -45,6 +51,12 @@ class Outgoing(NamedTuple):
     headers: Mapping[str, str]
     silent_seconds: float | None = None  # In place of ONRECORD_STALL_SECONDS.
     method: Literal["GET", "DELETE"] = "GET"  # Of a request without a body. The others are POSTs.
+    address: Address | None = None  # Of a request for a message that is given as bytes.
+
+
+class _Connection(NamedTuple):
+    client: anthropic.AsyncAnthropic
+    authenticator: Authenticator | None  # None where the client has the key.
 
 
 class ResponseListener(Protocol):
@@ -65,11 +77,11 @@ class Upstream:
         # Left to the first call, these would hold up every stream for a quarter of a second.
         importlib.import_module("aiohttp")
         _tls()
-        self._url = store.config.upstream_url.rstrip("/")
-        self._clients: dict[bytes | None, anthropic.AsyncAnthropic] = {}
+        # By endpoint, and by a tenant's id or encrypted key as well as by the key itself.
+        self._connections: dict[tuple[Endpoint, bytes | int | str], _Connection] = {}
 
     async def close(self) -> None:
-        for client in self._clients.values():
+        for client in {each.client for each in self._connections.values()}:
             await client.close()
 
     async def open(self, tenant: int, request: Outgoing) -> httpx2.Response:
@@ -77,10 +89,23 @@ class Upstream:
 
         Raises anthropic.APIConnectionError if there is no response.
         """
-        path, body, headers, timeout, method = request
-        client = await self._client(tenant)
-        url = self._url + path  # The SDK takes longer to join them.
-        limit = httpx2.Timeout(timeout or self.store.config.stall_seconds, connect=_CONNECT_SECONDS)
+        path, body, given, timeout, method, address = request
+        address = body.recipe.address if isinstance(body, Request) else address
+        info, config = await self.store.tenants.get(tenant), self.store.config
+        endpoint = info.endpoint
+        client, authenticator = await self._connection(info)
+        if address or not endpoint.is_first_party:
+            path, given = _routed(endpoint, request, address)
+            if address and not endpoint.platform.pings:
+                timeout = config.gateway_deadline_seconds
+        url = endpoint.url + path  # The SDK takes longer to join them.
+        headers: Mapping[str, str | anthropic.Omit] = given
+        if authenticator:
+            verb = method if body is None else "POST"
+            signed = await authenticator.headers(Unsigned(verb, url, given, partial(_sha256, body)))
+            unwanted = ("Authorization", *{VERSION}.intersection(endpoint.platform.headers_in_body))
+            headers = {**dict.fromkeys(unwanted, anthropic.omit), **given, **signed}
+        limit = httpx2.Timeout(timeout or config.stall_seconds, connect=_CONNECT_SECONDS)
         options: anthropic.RequestOptions = {"headers": headers, "timeout": limit, "max_retries": 0}
         try:
             if body is None and method == "DELETE":
@@ -114,23 +139,32 @@ class Upstream:
 
     async def count_tokens(self, tenant: int, body: bytes, headers: Mapping[str, str]) -> Json:
         """The API's count of a request. It reaches no model, so it is not a call."""
+        info = await self.store.tenants.get(tenant)
         try:
-            (await self.store.tenants.get(tenant)).policy.check_workspace(headers.get(WORKSPACE))
+            info.check_workspace(headers.get(WORKSPACE))
         except Forbidden as error:
             raise UpstreamError(str(error), code=error.code) from None
-        return await self._fetch_json(tenant, f"{MESSAGES}/count_tokens", body, headers)
+        fetch = partial(self._fetch_json, tenant)
+        if info.endpoint.is_first_party:
+            return await fetch(COUNT_TOKENS, body, headers)
+        return await platform_counts.count(info.endpoint, body, headers, fetch)
 
     async def learn_about(self, tenant: int, model: str) -> None:
         """Ask the Models API whether a model compacts, unless that is known."""
-        if not self.store.shared(Accounts).knows(model):
+        accounts = self.store.shared(Accounts)
+        endpoint = (await self.store.tenants.get(tenant)).endpoint
+        if not accounts.knows(endpoint, model):
             found = await self._model(tenant, model)
             edit = dig(found, "capabilities", "context_management", COMPACT, "supported")
-            self.store.shared(Accounts).learn_model(model, None if found is None else edit is True)
+            accounts.learn_model(endpoint, model, None if found is None else edit is True)
 
     async def context_tokens(self, tenant: int, model: str) -> int:
         """How much a model can read, from the Models API or else the documentation."""
-        limit = dig(await self._model(tenant, model), "max_input_tokens")
-        return limit if isinstance(limit, int) else traits(model).context_tokens or 200_000
+        endpoint = (await self.store.tenants.get(tenant)).endpoint
+        found = await self._model(tenant, model) if endpoint.platform.has("models") else None
+        if isinstance(limit := dig(found, "max_input_tokens"), int):
+            return limit
+        return traits(endpoint.known_as(model)).context_tokens or 200_000
 
     async def _model(self, tenant: int, model: str) -> Json | None:
         try:
@@ -152,27 +186,72 @@ class Upstream:
         except (anthropic.APIError, httpx2.HTTPError, InvalidInput) as error:
             raise UpstreamError(f"The model API gave no usable answer: {error}") from None
         kind, message, _ = describe_error(data, response.status_code)
-        raise UpstreamError(f"The model API answered {response.status_code}: {message}", code=kind)
+        raise UpstreamRefusal(response.status_code, kind, message)
 
-    async def _client(self, tenant: int) -> anthropic.AsyncAnthropic:
-        info = await self.store.tenants.get(tenant)
-        if info.upstream_key not in self._clients:
-            config = self.store.config
-            shared = config.upstream_api_key and config.upstream_api_key.get_secret_value()
-            key = self.store.tenants.upstream_key(info) or shared
-            if not key:
-                message = "No upstream key is set. Set ONRECORD_UPSTREAM_API_KEY."
-                raise UpstreamError(message, code="no_upstream_key")
-            self._clients[info.upstream_key] = anthropic.AsyncAnthropic(
-                api_key=key,
-                base_url=config.upstream_url,
-                # One for each key, so that no cookie passes between accounts.
-                http_client=anthropic.DefaultAioHttpClient(
-                    verify=_tls(), limits=_POOL, follow_redirects=False
-                ),
-                open_telemetry=False,
-            )
-        return self._clients[info.upstream_key]
+    async def _connection(self, info: TenantInfo) -> _Connection:
+        key = (info.endpoint, info.upstream_key or info.id)
+        if key not in self._connections:
+            endpoint, tenants = info.endpoint, self.store.tenants
+            secret, authenticator = tenants.credential(info), None
+            try:
+                tenants.endpoints.check(info.policy.upstream)  # The operator may have changed.
+                given = secret and tenants.endpoints.read_credential(
+                    endpoint.platform, secret, is_tenants=bool(info.upstream_key)
+                )
+            except InvalidInput as error:
+                raise UpstreamError(str(error), code="no_upstream_key") from None
+            shared = (endpoint, secret or "")
+            if shared not in self._connections:
+                if endpoint.platform.cloud != Platform.cloud:
+                    authenticator = await auth.authenticator(endpoint, given)
+                if shared not in self._connections:  # Or another call has made it meanwhile.
+                    client = _sdk_client(endpoint, "" if authenticator else str(secret))
+                    self._connections[shared] = _Connection(client, authenticator)
+            self._connections[key] = self._connections[shared]
+        return self._connections[key]
+
+
+def _sdk_client(endpoint: Endpoint, key: str) -> anthropic.AsyncAnthropic:
+    """The plain client serves every platform: the SDK's cloud clients would rewrite the body."""
+    return anthropic.AsyncAnthropic(
+        api_key=key or "unused",  # Without one, it would look for credentials on the machine.
+        base_url=endpoint.url,
+        # One for each key, so that no cookie passes between accounts.
+        http_client=anthropic.DefaultAioHttpClient(
+            verify=_tls(), limits=_POOL, follow_redirects=False
+        ),
+        open_telemetry=False,
+    )
+
+
+def _routed(
+    endpoint: Endpoint, request: Outgoing, address: Address | None
+) -> tuple[str, dict[str, str]]:
+    """The path and the headers that a request has on its platform."""
+    platform, path = endpoint.platform, request.path
+    if path.partition("?")[0] == MESSAGES:
+        if address is None or (address.platform, address.region) != (
+            platform.name,
+            endpoint.region,
+        ):
+            message = "The tenant's platform changed before the request was sent. Try again."
+            raise UpstreamError(message, code=PLATFORM_CHANGED)
+        own = platform.messages_path(address, endpoint.project)
+        path = path if own == MESSAGES else own
+    headers = {"content-type": "application/json", **endpoint.usual_headers(), **request.headers}
+    return path, {name: headers[name] for name in headers if name not in platform.headers_in_body}
+
+
+async def _sha256(body: bytes | Request | StreamedBody | None) -> str | None:
+    if isinstance(body, StreamedBody):
+        return None
+    digest = hashlib.sha256()
+    if isinstance(body, Request) and body.size <= _PART_BYTES:
+        body = body.body()
+    async for part in _in_parts(body or b""):
+        digest.update(part)
+        await asyncio.sleep(0)
+    return digest.hexdigest()
 
 
 @cache

@@ -49,7 +49,7 @@ async def count(upstream: Upstream, tenant: int, built: Request) -> Count:
 
 def _countable(built: Request) -> Countable:
     copy = stand_ins.countable(built.settings, [Sent("", m.raw, m.facts) for m in built.sent])
-    if not copy.is_altered or traits(built.settings["model"]).binds_thinking is False:
+    if not copy.is_altered or traits(built.model).binds_thinking is False:
         return copy
     # Thinking is bound to what was replaced, so text takes its place.
     copier = padding.Copier(copy.messages, built.outline)

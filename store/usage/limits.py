@@ -17,6 +17,7 @@ from store.context.billing.prices import PICODOLLARS, usd
 from store.context.lenient import as_list, as_text, dig, objects
 from store.context.requests.request import Request
 from store.context.wire import Json
+from store.conversations import bound_settings
 from store.db import sums
 from store.db.statements import Query, columns, param
 from store.db.tables.conversations import Call, Conversation
@@ -107,12 +108,13 @@ async def admit(change: Change, request: Request) -> None:
 
 async def check_budget(change: Change) -> None:
     """Raise LimitReached if a new run would have no budget for its first call."""
-    await _check_budget(change, (await change.settings()).values, None)
+    settings = await bound_settings.bind(change)
+    await _check_budget(change, settings.values, settings.known_as, None)
 
 
 async def reserve(change: Change, request: Request) -> None:
     """Hold a call against the budgets, or raise LimitReached if one is used up."""
-    await _check_budget(change, request.settings, request)
+    await _check_budget(change, request.settings, request.model, request)
 
 
 async def take_concurrency_slot(change: Change) -> None:
@@ -121,11 +123,13 @@ async def take_concurrency_slot(change: Change) -> None:
         await _take_slot(change)
 
 
-async def _check_budget(change: Change, settings: Json, request: Request | None) -> None:
+async def _check_budget(
+    change: Change, settings: Json, model: str, request: Request | None
+) -> None:
     entries = []
     for scope in await _scopes(change):
         if scope.limits.budget_usd is not None:
-            _check_priced(change, scope, settings)
+            _check_priced(change, scope, settings, model)
         if scope.limits.budget_usd is not None or scope.limits.budget_tokens is not None:
             entries.append(
                 (scope, await _remaining_budgets(change, scope, for_call=request is not None))
@@ -170,8 +174,7 @@ async def _scopes(change: Change) -> list[_LimitScope]:
     return scopes
 
 
-def _check_priced(change: Change, scope: _LimitScope, settings: Json) -> None:
-    model = str(settings.get("model"))
+def _check_priced(change: Change, scope: _LimitScope, settings: Json, model: str) -> None:
     others = [*as_list(settings.get("fallbacks")), *objects(settings.get("tools"))]
     for name in [model, *filter(None, (as_text(dig(each, "model") or each) for each in others))]:
         if not change.store.prices.knows(name):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from store.context.requests import refusals
+from store.context.platforms.base import Platform
 from store.runs import run_reports
 from store.simulator import Fault, Simulator
 from tests.support.messages import TOOLS, assistant, text, text_of, tool_result, tool_use, user
@@ -86,8 +86,8 @@ async def test_a_history_that_is_too_long_has_its_longest_fitting_prefix_summari
 
 @pytest.fixture
 def small_limit(monkeypatch):
-    monkeypatch.setattr(refusals, "MAX_BODY_BYTES", 100_000)
-    monkeypatch.setattr(run_reports, "_NEAR_THE_LIMIT", 75_000)
+    monkeypatch.setattr(Platform, "max_body_bytes", 100_000)
+    monkeypatch.setattr(run_reports, "_SMALLEST_LIMIT", 100_000)
 
 
 async def test_the_size_of_a_request_is_warned_of_then_refused_with_a_way_out(world, small_limit):

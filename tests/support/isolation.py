@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-AMBIENT = ("ANTHROPIC_", "ONRECORD_", "PG")
+AMBIENT = ("ANTHROPIC_", "ONRECORD_", "PG", "AWS_", "GOOGLE_", "AZURE_")
 
 
 def isolate():

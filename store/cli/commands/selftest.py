@@ -9,7 +9,9 @@ from store.cli.shared import app, run
 
 @app.command()
 def selftest(
-    model: Annotated[str, typer.Option(help="The model to test with.")] = "claude-haiku-4-5",
+    model: Annotated[
+        str | None, typer.Option(help="The model to test with.", show_default="Haiku 4.5")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Spend without asking.")] = False,
 ) -> None:
     """Plant code words in a short conversation, and compare the view with what the model repeats.
@@ -20,6 +22,7 @@ def selftest(
     from store.config import Config
 
     config = Config.load()
+    model = model or test.usual_model(config)
     typer.echo(test.notice(config, model))
     if not yes:
         typer.confirm("Go ahead?", abort=True)

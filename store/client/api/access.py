@@ -47,6 +47,18 @@ class Retention(TypedDict):
     expire_after_days: NotRequired[int | None]
 
 
+class UpstreamChoice(TypedDict):
+    platform: Literal[
+        "anthropic", "aws", "bedrock", "bedrock-messages", "foundry", "google-cloud", "vertex"
+    ]
+    region: NotRequired[str | None]
+    project: NotRequired[str | None]
+    workspace: NotRequired[str | None]
+    resource: NotRequired[str | None]
+    url: NotRequired[str | None]
+    models: NotRequired[dict[str, str]]
+
+
 class Policy(TypedDict):
     limits: NotRequired[Limits]
     user_limits: NotRequired[Limits]
@@ -55,6 +67,7 @@ class Policy(TypedDict):
     measure_in_background: NotRequired[bool]
     gateway_binding_report: NotRequired[bool]
     workspaces: NotRequired[list[str]]
+    upstream: NotRequired[UpstreamChoice | None]
 
 
 class TenantReport(TypedDict):

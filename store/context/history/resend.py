@@ -32,6 +32,10 @@ class Cut(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     helper_fields: bool = False
     cache_markers: bool = False
     reasons: tuple[str, ...] = ()  # For each of `blocks`, the adjustment that left it out.
+    marks_end: bool = False  # A cache marker was added to the last block.
+
+
+_ONLY_MARKED = Cut(marks_end=True)
 
 
 def withheld(message: Message) -> dict[int, str]:
@@ -70,8 +74,19 @@ def _declined(blocks: tuple[Block, ...], handover: int) -> list[int]:
 
 
 def cut_message(message: Content, cut: Cut) -> Content:
-    raw, facts = _cut_bytes(message.raw, cut), _cut_facts(message.facts, cut)
-    return msgspec.structs.replace(message, raw=raw, facts=facts)
+    raw = message.raw if cut == _ONLY_MARKED else _cut_bytes(message.raw, cut)
+    raw = with_end_marked(raw) if cut.marks_end else raw
+    return msgspec.structs.replace(message, raw=raw, facts=_cut_facts(message.facts, cut))
+
+
+def with_end_marked(raw: bytes) -> bytes:
+    """A message with a cache marker on its last block. Stored digests depend on these bytes."""
+    message = wire.fields(raw)
+    content = bytes(message["content"])
+    is_text = content.startswith(b'"')
+    blocks = [b'{"type":"text","text":%b}' % content] if is_text else wire.items(content)
+    last = wire.encode(wire.fields(blocks[-1]) | {"cache_control": {"type": "ephemeral"}})
+    return wire.encode(message | {"content": wire.array([*map(bytes, blocks[:-1]), last])})
 
 
 def _cut_facts(facts: Facts, cut: Cut) -> Facts:

@@ -7,5 +7,6 @@ class ClaudeOnAws(Platform):
     name = "aws"
     title = "Claude Platform on AWS"
     url = "https://aws-external-anthropic.{region}.api.aws"
+    url_needs = ("region",)
     cloud = "aws"
     signing_name = "aws-external-anthropic"

@@ -64,6 +64,7 @@ class Platform:
     name = "anthropic"
     title = "the Claude API"
     url = "https://api.anthropic.com"  # A template, of the fields of an endpoint.
+    url_needs: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # Fields that an endpoint must have even with a URL of its own.
     cloud: Cloud = "anthropic"  # Whose credentials it takes.
     signing_name = ""  # The service in a SigV4 signature.
@@ -71,6 +72,7 @@ class Platform:
 
     lacks: frozenset[Feature] = frozenset()
     max_body_bytes = wire.MAX_BODY_BYTES
+    counts_edits = True  # A token count gives the size before context edits, as well as after.
     pings = True  # Without them, a long think is silence.
     cache_markers_from: Version = (0, 0)
     top_level_cache_from: Version = (0, 0)
@@ -83,7 +85,7 @@ class Platform:
         return feature not in self.lacks
 
     def base_url(self, place: Mapping[str, str]) -> str:
-        """The URL that the SDK's client would use. KeyError names what `place` lacks."""
+        """The URL that the SDK's client would use."""
         return self.url.format_map(place)
 
     def messages_path(self, address: Address, project: str) -> str:

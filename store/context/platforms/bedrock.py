@@ -27,6 +27,7 @@ _COUNTED_MAX_TOKENS = 1024
 class BedrockService(Platform):
     """What Bedrock's two ways in have in common."""
 
+    url_needs = ("region",)
     cloud = "aws"
     lacks = frozenset(
         {"models", "files", "threads", "fallbacks", "server_tools", "mcp", "url_sources", "speed"}
@@ -52,6 +53,7 @@ class Bedrock(BedrockService):
     title = "Amazon Bedrock"
     url = "https://bedrock-runtime.{region}.amazonaws.com"
     signing_name = "bedrock"
+    counts_edits = False
     cache_markers_from = (3, 7)
     top_level_cache_from = (4, 7)
     headers_in_body = (VERSION, BETA, USER_PROFILE)

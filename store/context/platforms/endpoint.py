@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from store.context.headers import VERSION, WORKSPACE
+from store.context.headers import API_VERSION, VERSION, WORKSPACE
 from store.context.models import base_name, is_documented
 from store.context.platforms.base import Address, Platform
 
@@ -47,10 +47,14 @@ class Endpoint:
 
     def headers(self, given: Mapping[str, str], address: Address) -> dict[str, str]:
         """A request's headers, with a version that the model takes here and the workspace."""
-        asked = self.platform.api_version(given[VERSION], address.known_as or address.model)
-        # Google names the workspace in the URL.
-        in_header = self.workspace and self.platform.cloud != "google"
-        return {**({WORKSPACE: self.workspace} if in_header else {}), **given, VERSION: asked}
+        asked = self.platform.api_version(
+            given.get(VERSION, API_VERSION), address.known_as or address.model
+        )
+        return {**self.usual_headers(), **given, VERSION: asked}
+
+    def usual_headers(self) -> dict[str, str]:
+        in_header = self.workspace and "workspace" not in self.platform.url_needs
+        return {WORKSPACE: self.workspace} if in_header else {}
 
 
 CLAUDE_API = Endpoint(Platform(), Platform.url)

@@ -9,6 +9,7 @@ class Foundry(Platform):
     name = "foundry"
     title = "Microsoft Foundry"
     url = "https://{resource}.services.ai.azure.com/anthropic"
+    url_needs = ("resource",)
     cloud = "azure"
     key_headers = ("x-api-key", "api-key")
     lacks = frozenset({"models", "fallbacks", "speed"})  # Fast mode is a deployment of its own.

@@ -12,7 +12,8 @@ class GoogleCloud(Platform):
         "https://claude.googleapis.com/v1/projects/{project}/locations/{region}"
         "/workspaces/{workspace}/invoke"
     )
+    url_needs = ("project", "workspace")
     cloud = "google"
 
     def base_url(self, place: Mapping[str, str]) -> str:
-        return super().base_url({"region": "global", **place})
+        return super().base_url({**place, "region": place["region"] or "global"})

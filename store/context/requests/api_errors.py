@@ -25,7 +25,7 @@ class Suspect(NamedTuple):
 
 
 def is_too_long(error: str) -> bool:
-    return "prompt is too long" in error
+    return "prompt is too long" in error or "Input is too long" in error  # The second is Bedrock's.
 
 
 def share_that_fits(error: str) -> float:

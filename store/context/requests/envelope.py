@@ -8,12 +8,14 @@ from store.context import headers, wire
 from store.context.history.markers import MAX_CACHE_MARKERS
 from store.context.history.summaries import compose_instructions
 from store.context.lenient import dig, objects
-from store.context.models import traits
-from store.context.requests import builtin_tools
+from store.context.models import version
+from store.context.platforms.base import Address
+from store.context.requests import builtin_tools, platform_form
 from store.context.settings import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT, Settings
 from store.context.wire import Json
 
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
+CACHE_LAST_MESSAGE = "cache_last_message"
 SUMMARY_MAX_TOKENS = 16_000
 _CACHE = {"type": "ephemeral"}
 _INLINE_TOOLS = "inline-tools-2026-09-15"
@@ -84,6 +86,8 @@ class Envelope(msgspec.Struct, frozen=True):
     closing: bytes  # The request's bytes from the end of the last message on.
     betas: tuple[str, ...]
     adjustments: tuple[str, ...]
+    headers: dict[str, str]
+    address: Address | None = None
 
 
 def envelope(settings: Settings, needs: Needs) -> Envelope:
@@ -115,20 +119,28 @@ class _Builder:
             self._set("turn_resumed", resumption={"type": "enabled", "token": token})
         betas = self._betas()
         self.values["stream"] = True
-        return Envelope(self.values, self._closing(), betas, tuple(self.adjustments))
+        sent, endpoint = headers.from_settings(self.settings.values), self.settings.endpoint
+        if endpoint.is_first_party:
+            closing = _closing(self._fields())
+            return Envelope(self.values, closing, betas, tuple(self.adjustments), sent)
+        address = endpoint.address(self.settings.model, stream=True)
+        form = platform_form.of(endpoint, address, self._fields(), sent, betas)
+        values, adjustments = self.values | {"model": address.model}, self.adjustments
+        adjustments += form.adjustments
+        closing = _closing(form.fields)
+        return Envelope(values, closing, betas, tuple(adjustments), form.headers, address)
 
     def _set(self, adjustment: str, **values: Any) -> None:
         self.values |= values
         self.adjustments.append(adjustment)
 
-    def _closing(self) -> bytes:
+    def _fields(self) -> Json:
         # Untouched fields keep their own bytes, so that no number is rounded on the way.
         stored = wire.fields(self.settings.raw)
-        fields: dict[str, msgspec.Raw | Any] = {
+        return {
             name: stored[name] if name in stored and value is self.settings.values[name] else value
             for name, value in self.values.items()
         }
-        return b"]," + wire.encode(fields)[1:]
 
     def _system_blocks(self) -> list[Json]:
         system = self.values.get("system")
@@ -151,7 +163,7 @@ class _Builder:
         if edits != given:
             self.adjustments.append("clear_thinking_first")
         if edits and edits[0].get("type") == CLEAR_THINKING and not edits[0].get("keep"):
-            last_turn_only = traits(self.settings.model).keeps_thinking is False
+            last_turn_only = self.settings.traits.keeps_thinking is False
             keep = {"type": "thinking_turns", "value": 1} if last_turn_only else "all"
             edits[0] = {**edits[0], "keep": keep}
             self.adjustments.append("clear_thinking_keep")
@@ -173,7 +185,7 @@ class _Builder:
             self.adjustments.append("compaction_enabled")
         elif edit is None and "compaction" in features:
             # The caller turned compaction off, so the trigger is put out of reach.
-            limit = traits(self.settings.model).context_tokens or 1_000_000
+            limit = self.settings.traits.context_tokens or 1_000_000
             self.adjustments.append("compaction_edit_kept")
             return [{"type": COMPACT, "trigger": {"type": "input_tokens", "value": limit}}]
         if edit is None:
@@ -236,7 +248,13 @@ class _Builder:
         caller_manages = (given and not takes_over) or self.needs.history_is_marked
         if caller_manages or not self.settings.options.auto_cache:
             return
-        self._set("cache_conversation", cache_control=_CACHE)
+        platform, model = self.settings.endpoint.platform, version(self.settings.known_as)
+        if model < platform.cache_markers_from:
+            return
+        if model < platform.top_level_cache_from:
+            self.adjustments += [CACHE_LAST_MESSAGE]
+        else:
+            self._set("cache_conversation", cache_control=_CACHE)
         if not given and (system := self._system_blocks()):
             marked = {**system[-1], "cache_control": _CACHE}
             self._set("cache_system_prompt", system=[*system[:-1], marked])
@@ -267,6 +285,10 @@ class _Builder:
         )
         self.adjustments += ["betas_added"] * bool(added)
         return (*given, *added)
+
+
+def _closing(fields: Json) -> bytes:
+    return b"]," + wire.encode(fields)[1:]
 
 
 def _without(value: Json, *names: str) -> Json:

@@ -15,9 +15,9 @@ from store.context.history.turns import Problem, TurnState, in_current_version
 from store.context.history.window import Window
 from store.context.lenient import dig
 from store.context.message import Body, Message
-from store.context.models import traits, version
+from store.context.models import base_name, version
+from store.context.requests import unsupported
 from store.context.settings import CLEAR_THINKING, COMPACT, Settings
-from store.context.wire import MAX_BODY_BYTES
 
 MAX_MESSAGES = 100_000
 _NO_PREFILL_FROM = (4, 6)
@@ -89,7 +89,7 @@ def changes_tools(window: Window) -> bool:
 
 def in_model_change(settings: Settings, window: Window) -> Problem | None:
     """Why the model of `settings` could not take a history that another model could."""
-    model = traits(settings.model)
+    model = settings.traits
     if model.system_messages is False and "system" in window.features:
         return replace(_no_system_messages(settings), field="settings.model")
     if model.compacts is False and window.features & {"compaction", "signed_compaction"}:
@@ -101,7 +101,7 @@ def in_model_change(settings: Settings, window: Window) -> Problem | None:
 def in_last_input(settings: Settings, bodies: Sequence[Body]) -> Problem | None:
     """Why a request could not end in these messages."""
     roles = [body.facts.role for body in bodies if not is_effort_only(body.facts)]
-    if roles[-1:] == ["assistant"] and version(settings.model) >= _NO_PREFILL_FROM:
+    if roles[-1:] == ["assistant"] and version(settings.known_as) >= _NO_PREFILL_FROM:
         reason = f"{settings.model} takes no prefill. End with a user message."
         return Problem("prefill_unsupported", "messages", reason)
     return None
@@ -110,20 +110,23 @@ def in_last_input(settings: Settings, bodies: Sequence[Body]) -> Problem | None:
 def _problems(settings: Settings, window: Window, added: Sequence[Message]) -> Iterator[Problem]:
     if found := in_history(settings, window):
         yield found[1].within(f"history.{found[0].depth}")
-    takes_system = traits(settings.model).system_messages is not False
+    takes_system = settings.traits.system_messages is not False
     if problem := in_model_change(settings, window):
         yield problem if changes_tools(window) else replace(problem, field="history")
     turn = window.turn.copy() if added else window.turn
     for position, message in enumerate(added):
         if message.facts.role == "system" and not takes_system:
             yield _no_system_messages(settings).within(f"messages.{position}")
-        if holds_summary(message) and traits(settings.model).compacts is False:
+        if holds_summary(message) and settings.traits.compacts is False:
             reason = f"{settings.model} cannot read a compaction block."
             yield Problem("compaction_unsupported", f"messages.{position}.content", reason)
         if problem := _take(turn, message):
             yield problem.within(f"messages.{position}")
         if not settings.has_first_version and (problem := in_current_version(message.facts)):
             yield problem.within(f"messages.{position}")
+    platform = settings.endpoint.platform
+    if platform.lacks and (problem := unsupported.in_messages(platform, (m.raw for m in added))):
+        yield problem
     if not any(map(holds_summary, added)):
         yield from _too_large(settings, window, added)
 
@@ -149,11 +152,12 @@ def _no_system_messages(settings: Settings) -> Problem:
 def _too_large(settings: Settings, window: Window, added: Sequence[Message]) -> Iterator[Problem]:
     size = len(settings.raw) + window.size + sum(len(message.raw) + 1 for message in added)
     count = len(window.sent) + len(added)
-    if size > MAX_BODY_BYTES or count > MAX_MESSAGES:
+    platform = settings.endpoint.platform
+    if size > platform.max_body_bytes or count > MAX_MESSAGES:
         reason = (
-            f"the request would hold {count:,} messages in {size:,} bytes, and the API takes"
-            f" {MAX_MESSAGES:,} in {MAX_BODY_BYTES:,}. Send less, compact the conversation, or"
-            " branch from an earlier message."
+            f"the request would hold {count:,} messages in {size:,} bytes, and {platform.title}"
+            f" takes {MAX_MESSAGES:,} in {platform.max_body_bytes:,}. Send less, compact the"
+            " conversation, or branch from an earlier message."
         )
         yield Problem("request_too_large", "messages", reason)
 
@@ -175,18 +179,20 @@ def _settings_problems(settings: Settings) -> Iterator[Problem]:
         return
     if not all(map(_BETA_NAME.fullmatch, shape.betas)):
         yield problem("betas", "each must be one beta name, of letters, digits, '.', '_' and '-'.")
+    if lacking := unsupported.in_settings(settings.endpoint.platform, settings.known_as, values):
+        yield lacking
     if settings.markers > MAX_CACHE_MARKERS:
         yield problem("cache_control", f"the API takes at most {MAX_CACHE_MARKERS} cache markers.")
-    default = "disabled" if _THINKS_ON_REQUEST.match(settings.model) else None
+    default = "disabled" if _THINKS_ON_REQUEST.match(base_name(settings.known_as)) else None
     thinking = dig(values, "thinking", "type") or default
-    if thinking == "enabled" and version(settings.model) >= _NO_THINKING_BUDGET_FROM:
+    if thinking == "enabled" and version(settings.known_as) >= _NO_THINKING_BUDGET_FROM:
         yield problem("thinking.type", f'{settings.model} takes "adaptive", not "enabled".')
     for index, edit in enumerate(settings.edits):
         where = f"context_management.edits.{index}"
         trigger = dig(edit, "trigger", "value")
         if edit["type"] == COMPACT and trigger is not None and not _at_least(trigger, MIN_TRIGGER):
             yield problem(f"{where}.trigger.value", f"must be at least {MIN_TRIGGER:,} tokens.")
-        if edit["type"] == COMPACT and traits(settings.model).compacts is False:
+        if edit["type"] == COMPACT and settings.traits.compacts is False:
             yield problem(f"{where}.type", f"{settings.model} does not support compaction.")
         if edit["type"] == COMPACT and edit.get("instructions") and settings.options.preserve:
             yield problem(f"{where}.instructions", "give either this or `options.preserve`.")

@@ -1,5 +1,6 @@
 """The next request of a conversation: its window inside its envelope."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -7,14 +8,15 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from store.context import headers, ranges
+from store.context import ranges
+from store.context.history import resend
 from store.context.history.markers import Allowance
+from store.context.history.resend import Cut
 from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.history.window import FILLER, OPENING, Window
 from store.context.lenient import as_text, dig
 from store.context.message import BranchState, Message
-from store.context.models import traits
-from store.context.requests.envelope import BETAS, Needs, envelope
+from store.context.requests.envelope import BETAS, CACHE_LAST_MESSAGE, Needs, envelope
 from store.context.requests.recipe import Omission, Recipe
 from store.context.settings import COMPACT, Settings
 from store.context.view import Outline
@@ -157,12 +159,28 @@ def build(
         adjustments=adjustments,
         omitted=omissions(window) + _kept(kept, state),
         summary=state.summary,
-        headers=headers.from_settings(settings.values),
+        headers=wrapping.headers,
+        address=wrapping.address,
     )
     digest = window.digest(wrapping.closing)
     size = len(OPENING) + max(0, window.size - 1) + len(wrapping.closing)
     outline = window.outline()
-    return Request(recipe, window.raws, digest, size, wrapping.values, outline, window.sent)
+    built = Request(recipe, window.raws, digest, size, wrapping.values, outline, window.sent)
+    return _with_last_marked(built) if CACHE_LAST_MESSAGE in adjustments else built
+
+
+def _with_last_marked(built: Request) -> Request:
+    """The request with a cache marker on its last block, if that is the user's."""
+    recipe, last = built.recipe, len(built.raws) - 1
+    if last < 0 or built.sent[last].facts.role != "user":
+        others = {name: at for name, at in recipe.adjustments.items() if name != CACHE_LAST_MESSAGE}
+        return replace(built, recipe=replace(recipe, adjustments=others))
+    cut = replace(recipe.cuts.get(last, Cut()), marks_end=True)
+    recipe = replace(recipe, cuts=recipe.cuts | {last: cut})
+    raws = [*built.raws[:last], resend.with_end_marked(built.raws[last])]
+    body = recipe.join(raws)
+    digest = hashlib.sha256(body).digest()
+    return replace(built, recipe=recipe, raws=raws, digest=digest, size=len(body))
 
 
 def compaction_trigger(settings: Settings, account: Account) -> int | None:
@@ -222,7 +240,7 @@ def _unbind(
         state = replace(state, unbound_through=window.head)
     if window.first_thinking > state.unbound_through:
         return state
-    binds = traits(settings.model).binds_thinking
+    binds = settings.traits.binds_thinking
     drops = settings.options.on_thinking_mismatch == "drop"
     if drops and (unbinding == "strip" or (binds and not _can_choose(settings, account))):
         return replace(state, stripped_through=window.head)
@@ -241,7 +259,7 @@ def _on_mismatch(
     chosen_by_caller = dig(settings.values, "thinking", "block_binding")
     if not is_unbound or chosen_by_caller or not _can_choose(settings, account):
         return None
-    if not traits(settings.model).binds_thinking:
+    if not settings.traits.binds_thinking:
         return None
     return "drop_block" if settings.options.on_thinking_mismatch == "drop" else "error"
 

@@ -8,6 +8,7 @@ from store.context.billing.iterations import ReportedUsage
 from store.context.blocks import CALLS
 from store.context.lenient import as_text, dig
 from store.context.message import Body, Ending
+from store.context.responses import platform_errors
 from store.context.view import Outcome
 from store.context.wire import Json
 from store.errors import InvalidInput
@@ -119,7 +120,7 @@ class Exchange:
             return False
         if self.http_status is None or self.http_status == 200:
             return kind not in _NEVER_RETRIED
-        return self.http_status in (408, 409, 429) or self.http_status >= 500
+        return self.http_status in (408, 409, 424, 429) or self.http_status >= 500
 
     def retry_after(self) -> float:
         """The seconds that the API asked for, or 0."""
@@ -132,6 +133,8 @@ def describe_error(body: bytes | None, http_status: int | None) -> tuple[str, st
         error = wire.decode_object(body or b"{}").get("error")
     except InvalidInput:  # A proxy's own page.
         error = None
+    if body and not dig(error, "type"):
+        error = platform_errors.read(body, http_status) or error
     kind = dig(error, "type") or ("request_too_large" if http_status == 413 else "api_error")
     message = dig(error, "message") or f"The model API answered with status {http_status}."
     code = dig(error, "details", "error_code")
