@@ -30,7 +30,7 @@ class Tails:
 
     def follow(self, name: str, cipher: AESGCM) -> None:
         """Note that the log's writer is being asked to publish it."""
-        tail = self._tails[name] = self._tails.pop(name, None) or Log(name, cipher)
+        tail = self._tails[name] = self._tails.pop(name, Log(name, cipher))
         tail.cipher, tail.expires = cipher, time.monotonic() + FOLLOW_SECONDS / 2
 
     def get(self, name: str) -> Log | None:

@@ -281,6 +281,7 @@ async def test_the_bus_works_on_through_an_outage_and_recovers_by_itself(own_red
     writer.append("erased", 0, frames(0, 1), cipher=KEY)
     assert (await writer.healthy(), await writer.forget("erased")) == (False, False)
     assert await reader.read("log", 0, cipher=KEY) == []
+    assert not await writer._flush(saves=1)  # A failed try lets go of what is over the limit.
 
     with reader.listen("missed") as missed:
         own_redis.start()
