@@ -20,6 +20,7 @@ from store.context.message import Body
 from store.context.ranges import Ranges
 from store.db.statements import Query, among, columns, param, table
 from store.db.tables.conversations import Call, Span
+from store.files import given
 from store.records import ids, paging, spans
 from store.records.paging import Paging
 from store.records.snapshot import Snapshot
@@ -103,7 +104,7 @@ class CallViewLoader:
             for number in numbers:
                 self._counts.add(number, bodies[number].facts)
                 if self._on_body:
-                    self._on_body(number, bodies[number])
+                    self._on_body(number, await given.with_texts(self.snapshot, bodies[number]))
 
     async def _read_tree(self) -> "_Paths":
         database, conversation = self.snapshot.database, self.snapshot.id

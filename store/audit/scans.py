@@ -20,6 +20,7 @@ from store.conversations import listing
 from store.db.statements import Query, columns
 from store.db.tables.conversations import Conversation
 from store.errors import Erased, InvalidInput
+from store.files import given
 from store.records import clock, paging, periods, spans
 from store.records.callers import Caller, User
 from store.records.paging import Paging
@@ -104,7 +105,8 @@ async def _search(
                 (previous,) = await snapshot.messages(
                     await snapshot.nodes([node.parent]), keep=False
                 )
-            found = _in_message(snapshot, phrase, node, message, previous if node.parent else None)
+            whole = await given.with_texts(snapshot, message)
+            found = _in_message(snapshot, phrase, node, whole, previous if node.parent else None)
             yield start._replace(message=node.number), found
             previous = message
 

@@ -42,7 +42,7 @@ Where = Literal[
 NOT_SEARCHED = (
     "images",
     "PDFs",
-    "what a URL or a file id leads to",
+    "what a URL or a file id leads to, except text documents on record",
     "encrypted content",
     "credentials",
     "erased content",

@@ -1,17 +1,21 @@
 """The files that the model was given, as views and questions need them."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
 import msgspec
 
 from store.context import file_ids, wire
-from store.context.blocks import HAS_REMOTE, content_blocks
+from store.context.blocks import HAS_REMOTE, content_blocks, nested_parts
 from store.context.file_ids import FileRole
 from store.context.message import Body, Message
+from store.context.text import blocks_of
 from store.context.view import Sent
 from store.files import content, files
 from store.files.files import FileReport
 from store.records.snapshot import Snapshot
+
+T = TypeVar("T", Body, Message, Sent)
 
 _TEXT_IN_VIEW_BYTES = 4 << 20  # For all of one view's files.
 
@@ -42,10 +46,18 @@ async def in_messages(snapshot: Snapshot, messages: Iterable[Sent]) -> list[Give
     return given
 
 
-async def with_texts(snapshot: Snapshot, message: Body | Message | Sent) -> bytes:
+def has_unrecorded(messages: Iterable[Sent], given: Iterable[GivenFile]) -> bool:
+    """Whether these messages have a URL, or a file whose bytes are not on record."""
+    remote = (m for m in messages if any(block.flags & HAS_REMOTE for block in m.facts.blocks))
+    return any(each.content != "on_record" and each.role != "output" for each in given) or any(
+        part.get("type") == "url" for m in remote for part in nested_parts(blocks_of(m.raw))
+    )
+
+
+async def with_texts(snapshot: Snapshot, message: T) -> T:
     """A message as if each text document on record had been sent in it, not by its id."""
     if not any(block.flags & HAS_REMOTE for block in message.facts.blocks):
-        return message.raw
+        return message
     whole = wire.decode(message.raw, dict)
     found = [each for block in content_blocks(whole) for each in file_ids.in_block(block)]
     rows = await files.find(snapshot.database, snapshot.row.tenant, {each[1] for each in found})
@@ -53,4 +65,4 @@ async def with_texts(snapshot: Snapshot, message: Body | Message | Sent) -> byte
         row = rows.get(file_id) if role == "document" else None
         if row and (text := await content.text(snapshot.database, row)) is not None:
             part["source"] = {"type": "text", "data": text, "file_id": file_id}
-    return wire.encode(whole)
+    return msgspec.structs.replace(message, raw=wire.encode(whole))

@@ -66,6 +66,7 @@ async def erase(
         detail = {"reason": reason, "file": before.key_id, "id": before.file_id, "entries": entries}
         entry = deletion.record(change, journal.FILE_ERASED, detail)
         after = changed(before, state=FileState.ERASED, user="", detail=b"", parts=b"")
+        after.seq = entry.seq
         # Whoever erases deletes it upstream at once. A worker steps in if that fails.
         retry_at = clock.after(upstream_files.RETRY_SECONDS, change.now)
         after.due_at = retry_at if before.upstream == "present" else None

@@ -62,8 +62,8 @@ WORDING = {
     "system_before_summary": "Whether system messages and tool changes from before a summary "
     "still apply is not documented.",
     "media_converted": "The API may downscale images, and turns PDF pages into text and images.",
-    "remote_content": "The bytes behind a URL or a file id were loaded by the API and are not "
-    "recorded.",
+    "remote_content": "The bytes behind a URL, or behind the id of a file that was uploaded "
+    "directly or has been erased, were loaded by the API and are not on record.",
     "encrypted_content": "Some results are encrypted. The model read them; nobody else can.",
     "measured": "Measured blocks rest on token counts taken after the call, as of that day.",
     "placeholder": "The API's placeholder for cleared content is not published. The stand-ins here "

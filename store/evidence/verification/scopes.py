@@ -19,9 +19,11 @@ from store.evidence import sealing, trust
 from store.evidence.findings import Progress, Verification, reason
 from store.evidence.trees import Prover
 from store.evidence.verification import conversation, tree
+from store.evidence.verification import files as file_checks
 from store.evidence.verification.conversation import RowCounts
 from store.evidence.verification.tenant_chain import ChainCheck
 from store.evidence.verification.totals import TotalsCheck
+from store.files import files
 from store.ledger import merkle, signers
 from store.ledger.checkpoints import Checkpoint, VerifierKey
 from store.ledger.signers import Signer
@@ -110,6 +112,8 @@ async def verify_conversation(store: Store, caller: Caller, conversation_id: int
     with _guard_all(result):
         (counted,) = await conversation.count_rows(store.database, [conversation_id])
         result.merge((await conversation.check(store, counted, lambda: None))[0])
+        used = await files.of_conversations(store.database, counted.row.tenant, [conversation_id])
+        await file_checks.check(store.database, used, result)
         result.not_checked.append(
             "Completeness was not checked. That its latest events were not removed takes verifying"
             " the whole tenant against a kept checkpoint, which also checks the usage totals."
@@ -135,6 +139,8 @@ async def _check_tenant(
         await ledger.run(lambda: _signer(store, Verification()), tenant.name, kept)
     with result.guard(subject, "Its journal"):
         await ChainCheck(*parts).run(tick)
+    with result.guard(subject, "Its files"):
+        await file_checks.check_tenant(*parts)
     with result.guard(subject, "Its tallies"):
         await totals.start()
     async for counted in _row_counts(database, tenant.id):
