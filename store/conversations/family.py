@@ -86,6 +86,13 @@ async def descendants(database: Database, conversation: int) -> list[Conversatio
     return await database.rows(Conversation, _DESCENDANTS, id=conversation)
 
 
+async def ids_where(database: Database, conversation: int, condition: Any) -> set[str]:
+    """The ids of those that meet a condition, among a conversation and its descendants."""
+    found = sa.select(_conversation.id).where(_conversation.id.in_(members([_id])), condition)
+    rows = await database.fetch(Query(found), id=conversation)
+    return {ids.conversation_id(row[0]) for row in rows}
+
+
 async def cost_with_children(database: Database, row: Conversation) -> int:
     """What a conversation and all its descendants have cost, in picodollars."""
     parts = [(row.cost_mills, row.cost)]

@@ -130,7 +130,7 @@ async def delete_conversation(
             *tenant.unguarded_writes(),
             insert(sweep),
         ]
-        change.part(Tallies).disown(change.before, totals)
+        change.part(Tallies).move(change.before, totals, "")
         _empty(change, entry.seq, counted)
         for version in outliving:  # Like the calls, they are committed anew without a salt.
             memory.record(change, version, None)

@@ -116,7 +116,7 @@ async def _step(store: Store, conversation: int) -> bool:
     async def replace(change: Change) -> None:
         # Every merge moves the version, so what is read here still holds if the change commits.
         is_current = set(chosen) <= set(await _tail(store.database, conversation))
-        change.writes += writes if is_current else []
+        change.writes += writes if is_current and change.row.user == snapshot.row.user else []
 
     await store.change(WORKER, conversation, replace)
     return numbers[-1] < snapshot.row.bodies and _is_a_full_step(chosen)

@@ -60,12 +60,12 @@ class Tallies:
             self.sums[owner.tenant, 0, "", day, name, owner.id % _SHARDS].update(signed)
             self.sums[_users_key(owner, owner.user, day, name)].update(signed)
 
-    def disown(self, owner: Conversation, rows: Iterable[ConversationTally]) -> None:
-        """Move a conversation's totals from its user to nobody."""
+    def move(self, owner: Conversation, rows: Iterable[ConversationTally], user: str) -> None:
+        """Move a conversation's totals from its user to another. Either may be nobody."""
         for row in rows:
             totals = sums.read(COUNTED, sums.parts(values_of(row), COUNTED))
             self.sums[_users_key(owner, owner.user, row.day, row.model)].subtract(totals)
-            self.sums[_users_key(owner, "", row.day, row.model)].update(totals)
+            self.sums[_users_key(owner, user, row.day, row.model)].update(totals)
 
     def writes(self, change: Change) -> list[Write]:
         """The writes, in the order of their keys so that two changes never deadlock."""

@@ -5,5 +5,5 @@ from importlib import import_module
 
 def load() -> None:
     """Fill the table of pages."""
-    for name in ("sign_in", "find", "conversation", "call", "ask", "cost", "evidence"):
+    for name in ("sign_in", "find", "conversation", "family", "call", "ask", "cost", "evidence"):
         import_module(f"{__name__}.{name}")
