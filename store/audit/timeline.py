@@ -19,6 +19,8 @@ class Step(msgspec.Struct, gc=False):
     compaction_cost: int
     lower_bounds: int
     model: str
+    parent: int
+    reply: int
     previous: int = 0  # The last call before it that a model answered.
     cleared_more: bool = False  # More blocks were cleared in it than in that call.
 

@@ -17,7 +17,7 @@ from rich.text import Text
 
 from store.calls.views import ViewReport
 from store.cli.terminal import plain, table, visible
-from store.context import text, wire
+from store.context import authors, text, wire
 from store.context.blocks import content_blocks
 from store.context.wire import Json
 from store.conversations.transcript import MessageReport
@@ -88,8 +88,8 @@ def usage(report: UsageReport) -> RenderableType:
 
 def _message(report: MessageReport) -> Iterator[Segment]:
     marks = [report.id, *[report.origin] * (report.origin not in ("caller", "model"))]
-    marks += filter(None, ["cancelled" * report.cancelled, report.call_id])
-    yield Segment(visible(report.role), _BOLD)
+    marks += filter(None, [authors.ending(report.stop_reason), report.call_id])
+    yield Segment(report.author, _BOLD)
     yield Segment(f"  {' · '.join(marks)}", _DIM)
     for label, words in map(_described, _blocks(report)):
         yield Segment(f"\n{label}", _DIM)

@@ -34,6 +34,7 @@ class Line:
     role: str
     pairs: list[Pair]
     is_reply: bool = False
+    stop_reason: str = ""
 
     @property
     def replacement(self) -> Visibility | None:
@@ -117,11 +118,10 @@ class _Aligner:
     async def lines(self, numbers: list[int], *, is_last: bool) -> list[Line]:
         call_view, added, lines = self.call_view, self._added(), []
         async for node, message in transcript.scan(self.snapshot, numbers):
-            said = sent = content.shown_blocks(message.raw, self.tools)
+            source = (self.tools, message.facts.role, node.span.origin)
+            said = sent = content.shown_blocks(message.raw, *source)
             if (body := call_view.body_of(node.number)) not in (0, node.body):
-                sent = content.shown_blocks(
-                    (await self.snapshot.bodies([body]))[body].raw, self.tools
-                )
+                sent = content.shown_blocks((await self.snapshot.bodies([body]))[body].raw, *source)
             states = call_view.blocks(node.number, self.number)
             pairs = [
                 Pair(said[n] if n < len(said) else None, block, states[min(n, len(states) - 1)])
@@ -131,12 +131,13 @@ class _Aligner:
             if is_reply:
                 lines += added.pop(0, [])
             lines += added.get(node.number, [])
-            lines.append(Line(node.number, message.facts.role, pairs, is_reply))
+            role, stop_reason = message.facts.role, message.ending.stop_reason
+            lines.append(Line(node.number, role, pairs, is_reply, stop_reason))
         if is_last:
             lines += added.get(0, [])
         if is_last and not self.call.row.reply and (reply := await self.call.reply()):
             written = zip(
-                content.shown_blocks(reply.raw, self.tools),
+                content.shown_blocks(reply.raw, self.tools, "assistant"),
                 call_view.reply_blocks(self.number),
                 strict=False,
             )
@@ -163,12 +164,14 @@ class _Aligner:
         """Messages that only the request has, by the message that follows them; 0 at the end."""
         sent = [*ranges.expand(self.call.recipe.messages), 0]
         added: dict[int, list[Line]] = {}
+        origin = "note" if self.call.row.run else ""  # A run's request is OnRecord's own work.
         for position, literal in sorted(self.call.recipe.literals.items()):
             raw, start = literal.encode(), self.call_view.layout.start(position)
+            role = read_facts(raw).role
             pairs = [
                 Pair(None, piece, self.call_view.at(start + piece.index, self.number))
-                for piece in content.shown_blocks(raw, self.tools)
+                for piece in content.shown_blocks(raw, self.tools, role, origin)
             ]
             follower = next((number for number in sent[position:] if number), 0)
-            added.setdefault(follower, []).append(Line(0, read_facts(raw).role, pairs))
+            added.setdefault(follower, []).append(Line(0, role, pairs))
         return added

@@ -1,12 +1,15 @@
 """A block as a person reads it. Nothing that it refers to is ever fetched."""
 
+import base64
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from store.context import blocks, text, wire
+from store.context import authors, blocks, text, wire
 from store.context.lenient import as_text, dig
+from store.context.requests.structure import CLOSED
 from store.context.wire import Json
 
 # Characters that a model reads and a browser would hide or obey: controls, changes of
@@ -27,6 +30,7 @@ _NOTES = {
     blocks.HAS_REMOTE: "Refers to a URL or a file whose bytes are not on record.",
     blocks.HAS_ENCRYPTED: "Holds encrypted content that only the API can read.",
 }
+_CLOSED = "OnRecord closed this tool call, since no result came. These are not the tool's words."
 _THINKING = "A model reads thinking from its signature, never from its text."
 
 
@@ -44,6 +48,7 @@ class ShownBlock:
     text: str
     notes: list[str]
     has_more: bool  # The block holds more than its text shows.
+    author: str
 
     @property
     def kind(self) -> str:
@@ -61,6 +66,11 @@ class ShownBlock:
     def line(self) -> str:
         return visible(" ".join(self.text[:400].split())[:160])
 
+    def place_of(self, phrase: str) -> int:
+        """Where the phrase begins in the text, or -1."""
+        found = _pattern(phrase).search(self.text) if phrase else None
+        return found.start() if found else -1
+
     def excerpt(self, size: int, lines: int, phrase: str = "") -> Excerpt:
         """The text's beginning, or the part around the phrase."""
         found = _pattern(phrase).search(self.text) if phrase else None
@@ -73,12 +83,19 @@ class ShownBlock:
         return Excerpt(parts, not start and not is_cut)
 
 
-def shown_blocks(raw: bytes, tools: dict[str, str]) -> list[ShownBlock]:
+def shown_blocks(
+    raw: bytes, tools: dict[str, str], role: str = "", origin: str = ""
+) -> list[ShownBlock]:
     """A message's blocks. `tools` gathers the name of each call, to label its result later."""
-    return [shown_block(index, block, tools) for index, block in enumerate(text.blocks_of(raw))]
+    return [
+        shown_block(index, block, tools, role, origin)
+        for index, block in enumerate(text.blocks_of(raw))
+    ]
 
 
-def shown_block(index: int, block: Json, tools: dict[str, str]) -> ShownBlock:
+def shown_block(
+    index: int, block: Json, tools: dict[str, str], role: str, origin: str
+) -> ShownBlock:
     facts = blocks.note_block(index, block)
     notes = [note for flag, note in _NOTES.items() if facts.flags & flag]
     if facts.name:
@@ -90,23 +107,52 @@ def shown_block(index: int, block: Json, tools: dict[str, str]) -> ShownBlock:
     else:
         words = text.readable(block) or as_text(dig(block, "source", "url"))
     has_more = bool(facts.flags & (blocks.HAS_MEDIA | blocks.HAS_REMOTE)) or not (words or notes)
-    return ShownBlock(index, facts.type, tools.get(facts.tool_use_id, ""), words, notes, has_more)
+    if origin == "closure" and CLOSED not in words:  # A repair can put both in one message.
+        origin = "repair"
+    author = authors.author(role, origin, [facts.type])
+    if author == "onrecord" and facts.type == "tool_result" and CLOSED in words:
+        notes = [_CLOSED]
+    name = tools.get(facts.tool_use_id, "")
+    return ShownBlock(index, facts.type, name, words, notes, has_more, author)
 
 
-def images(value: Any) -> Iterator[str]:
+def images(block: Any) -> Iterator[str]:
     """A data URL for each bitmap that the block itself holds."""
+    for media, data in _attachments(block, "image"):
+        if media in _IMAGES:
+            yield f"data:{media};base64,{data}"
+
+
+def pdfs(block: Any) -> list[bytes]:
+    """The PDFs that the block itself holds."""
+    found = []
+    for media, data in _attachments(block, "document"):
+        if media == "application/pdf":
+            with suppress(ValueError):
+                found.append(base64.b64decode(data))
+    return found
+
+
+def _attachments(value: Any, kind: str) -> Iterator[tuple[Any, str]]:
+    """The media type and base64 of each block of a kind, however deep it lies in this one."""
     if isinstance(value, list):
         for each in value:
-            yield from images(each)
+            yield from _attachments(each, kind)
     elif isinstance(value, Mapping):
-        media, data = dig(value, "source", "media_type"), dig(value, "source", "data")
-        if value.get("type") == "image" and media in _IMAGES:
-            yield f"data:{media};base64,{as_text(data)}"
-        yield from images([value.get("content"), dig(value, "source", "content")])
+        if value.get("type") == kind:
+            yield dig(value, "source", "media_type"), as_text(dig(value, "source", "data"))
+        yield from _attachments([value.get("content"), dig(value, "source", "content")], kind)
 
 
 def marked(words: str, phrase: str) -> list[str]:
     return [visible(part) for part in (_pattern(phrase).split(words) if phrase else [words])]
+
+
+def marked_words(words: str, query: str) -> list[str]:
+    """Like `marked`, for each word of a search."""
+    sought = sorted(re.findall(r"\w+", query), key=len, reverse=True) or ["$^"]
+    pattern = rf"(?<![A-Za-z0-9])({'|'.join(sought)})"
+    return [visible(part) for part in re.split(pattern, words, flags=re.IGNORECASE)]
 
 
 def visible(words: str) -> str:

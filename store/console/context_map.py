@@ -18,6 +18,8 @@ from store.console.charts import Bar, Chart
 from store.console.content import ShownBlock
 from store.console.rendering import block_link, link
 from store.console.zoom import Zoom, named, split, widened, within
+from store.conversations import branches
+from store.conversations.branches import BranchQuery
 from store.records import ids, spans
 from store.records.snapshot import Snapshot
 
@@ -75,6 +77,7 @@ class ContextMap:
     cost: Chart
     is_cost_partial: bool  # Some of the whole conversation's cost is unknown.
     moves: dict[str, str | None]  # Addresses of the maps next to this one and around it.
+    hides_branches: bool  # Its cells are too coarse to show the other branches that there are.
 
     @property
     def is_sampled(self) -> bool:
@@ -144,6 +147,7 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
         Chart([_cost(column) for column in columns], charts.dollar_tick),
         any(step.is_cost_partial for step in steps),
         grid.moves(),
+        grid.is_coarse and bool((await branches.page(snapshot, BranchQuery(limit=1))).data),
     )
 
 
@@ -219,9 +223,10 @@ async def _labels(snapshot: Snapshot, messages: range) -> list[RowLabel]:
     found = await spans.overlapping(snapshot.database, snapshot.id, messages[0], messages[-1])
     nodes = [node for number in messages if (node := spans.node(found, number))]
     labels, tools = [], dict[str, str]()
-    for message in await snapshot.messages(nodes, keep=False):
+    for node, message in zip(nodes, await snapshot.messages(nodes, keep=False), strict=True):
         number, role = message.number, message.facts.role
-        best = max(content.shown_blocks(message.raw, tools), key=_label_priority, default=None)
+        pieces = content.shown_blocks(message.raw, tools, role, node.span.origin)
+        best = max(pieces, key=_label_priority, default=None)
         href = link("messages", snapshot.message_id(number))
         labels.append(RowLabel(range(number, number + 1), role, best, href))
     return labels

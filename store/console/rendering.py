@@ -83,6 +83,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= formats.FILTERS | {"visible": content.visible}
     environment.globals |= {"link": link, "asset": cache(_asset_link), "block_link": block_link}
     environment.globals |= {"wording": wording, "split": content.marked}
+    environment.globals |= {"split_words": content.marked_words}
     environment.globals |= {"refused_form": forms.REFUSED.get, "held_by": _HELD_BY.get}
     environment.globals |= {"new_form_id": lambda: secrets.token_hex(16)}
     return environment

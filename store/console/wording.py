@@ -1,6 +1,7 @@
 """States, bases and causes in plain words. What is not certain never reads as if it were."""
 
 from store.audit.visibility import Visibility
+from store.context import authors
 from store.context.requests.adjustments import ADJUSTMENTS
 from store.context.view import MARKS
 
@@ -14,13 +15,13 @@ STATES = {
     "omitted": "In the transcript, but left out of the request.",
     "unread": "Sent, but no model read the request.",
     "reply": "Written by the model in this call.",
-    "other_branch": "On another branch of the conversation.",
+    "other_branch": "On another branch: a message was edited, or a reply regenerated.",
     "not_written": "Not yet written when the call was made.",
 }
 _NAMES = {
     "omitted": "not sent",
     "unread": "not read",
-    "other_branch": "other branch",
+    "other_branch": "other branch (edit or regeneration)",
     "not_written": "not yet written",
 }
 _REMOVED = ("cleared", "compacted", "dropped", "hidden")
@@ -73,6 +74,25 @@ PASSES = {
     "unknown": "Unknown",
 }
 
+AUTHORS = {
+    "user": "User",
+    "assistant": "Assistant",
+    "system": "System",
+    "tool": "Tool",
+    "onrecord": "OnRecord",
+}
+ORIGINS = {
+    "note": "Added by OnRecord, from the conversation's options. The user did not say this.",
+    "tool": "From a tool that OnRecord ran itself.",
+    "repair": "Copied or changed by a repair.",
+}
+UNFINISHED_CALLS = {
+    "failed": "failed",
+    "cancelled": "was cancelled",
+    "unknown": "was lost, and its outcome is unknown",
+    "running": "has not ended",
+}
+
 ACCESSES = {
     "read_view": "Read a view",
     "read_call": "Read a call",
@@ -103,12 +123,17 @@ ANSWERS = {
 }
 _DRAWN_AS = {"seen": "seen", "summary_only": "reply", "cannot_tell": "unknown"}
 _STATE_AFTER = {mark.cause: mark.state for mark in MARKS.values() if mark.state in _REMOVED}
+_STATE_AFTER["edit"] = "other_branch"
 
 
 def as_drawn(visibility: Visibility) -> Visibility:
     """A fate as it is drawn: without its cause, and with the certain bases as one."""
     basis = visibility.basis
     return Visibility(visibility.state, "derived" if basis == "reported" else basis)
+
+
+def ending(stop_reason: str | None) -> str:
+    return authors.ending(stop_reason).capitalize()
 
 
 def label(visibility: Visibility) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from store.context import wire
+from store.context import authors, wire
 from store.context.message import Message
 from store.context.ranges import Ranges
 from store.records import clock, ids, paging, spans
@@ -28,6 +28,7 @@ class MessageReport(msgspec.Struct, kw_only=True):
     id: str
     parent_id: str | None
     role: str
+    author: authors.Author
     content: msgspec.Raw
     position: int
     origin: str
@@ -57,6 +58,9 @@ def report(snapshot: Snapshot, node: Node, message: Message) -> MessageReport:
         id=snapshot.message_id(node.number),
         parent_id=ids.optional_message_id(conversation, message.parent),
         role=message.facts.role,
+        author=authors.author(
+            message.facts.role, span.origin, [b.type for b in message.facts.blocks]
+        ),
         content=fields.pop("content", _NO_CONTENT),
         position=message.depth,
         origin=span.origin,

@@ -3,10 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, groupby
+from typing import cast
 
 from msgspec.structs import replace
 
 from store.context import ranges
+from store.context.display import NOT_SAID
 from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.message import Body, Message, Origin
@@ -51,6 +53,12 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
     )
     window = window.extended([], branch_state)
     stored = {each.raw: each.body for each in messages}
+    # A copy of OnRecord's own words must not pass for the user's.
+    own = {
+        m.raw: n.span.origin
+        for n, m in zip(nodes, messages, strict=True)
+        if n.span.origin in NOT_SAID
+    }
     plain: list[Body] = []
     for node, message, new in zip(nodes, messages, bodies, strict=True):
         was = spans.decode_note(node.span.note).branch_state
@@ -59,13 +67,13 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
         if is_ordinary or not new or new[0].facts.role != "assistant":
             plain += new
             continue
-        window = await _append(change, window, plain, stored)
+        window = await _append(change, window, plain, stored, own)
         keep_from = 0
         if is_summary and was.start < message.number:
             keep_from = was.start if was.start < first else ends[numbers.index(was.start)] + 1
         window = _append_reply(change, window, message, new[0], is_summary, keep_from)
         plain = list(new[1:])
-    change.move_head(await _append(change, window, plain, stored))
+    change.move_head(await _append(change, window, plain, stored, own))
 
 
 def _without_abandoned_calls(
@@ -80,9 +88,15 @@ def _without_abandoned_calls(
 
 
 async def _append(
-    change: Change, window: Window, bodies: list[Body], stored: Mapping[bytes, int]
+    change: Change,
+    window: Window,
+    bodies: list[Body],
+    stored: Mapping[bytes, int],
+    own: Mapping[bytes, str],
 ) -> Window:
     def origin(body: Body) -> Origin:
+        if body.raw in own:
+            return cast(Origin, own[body.raw])
         return "closure" if body.raw not in stored and CLOSED.encode() in body.raw else "repair"
 
     for name, group in groupby(bodies, origin):
