@@ -1,4 +1,4 @@
-"""Printing a conversation's transcript, and one call's view."""
+"""Printing a conversation's transcript and settings, and one call's view."""
 
 from functools import partial
 
@@ -11,7 +11,8 @@ from store.calls.views import ViewReport
 from store.cli import rendering, terminal
 from store.cli.shared import print_json
 from store.context import ranges
-from store.conversations import transcript
+from store.conversations import settings_history, transcript
+from store.conversations.settings_history import SettingsQuery
 from store.conversations.transcript import TranscriptQuery
 from store.errors import NotFound
 from store.records import ids, paging
@@ -34,6 +35,28 @@ async def print_transcript(
         console.print(rendering.SIMULATED, end="\n\n")
     async for page in pages:
         console.print(rendering.transcript(page.data), soft_wrap=True)
+
+
+async def print_settings(store: Store, conversation: str, *, as_json: bool) -> None:
+    snapshot = await store.read(COMMAND_LINE, ids.parse_conversation(conversation))
+    detail = {"part": "settings"}
+    await access_log.record(
+        store, COMMAND_LINE, "read_conversation", detail, conversation=snapshot.id
+    )
+    pages = paging.pages(partial(settings_history.page, snapshot), SettingsQuery())
+    versions = [version async for page in pages for version in page.data]
+    if as_json:
+        print_json(Page(versions))
+        return
+    console, colours = terminal.console(), {"+": "green", "-": "red", "@": "dim"}
+    for each in versions:
+        made = f"{each.created_at:%Y-%m-%d %H:%M:%S} UTC, by {each.actor or 'unknown'}"
+        console.print(terminal.plain(f"Version {each.version}, {made}", "bold"))
+        for change in each.changes:
+            console.print(terminal.plain(f"{change.field} ({change.kind})", "underline"))
+            for line in change.diff:
+                console.print(terminal.plain(line, colours.get(line[0], "")), soft_wrap=True)
+        console.print()
 
 
 async def print_view(store: Store, call_id: str, number: int | None, *, as_json: bool) -> None:

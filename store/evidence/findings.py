@@ -56,6 +56,7 @@ class Verification(msgspec.Struct):
     conversations: int = 0
     masked_records: int = 0  # Those from which an upgrade removed credentials.
     checkpoints: list[CheckedTree] = []
+    complete_up_to: int | None = None  # Of a bundle: it has every event of this kept checkpoint.
 
     def fail(self, code: Code, subject: str, message: str) -> None:
         self.ok = False

@@ -29,7 +29,7 @@ def verify(path, trusted):
     origin, size, root = opened(files["checkpoint.txt"].decode(), trusted)
     assert origin == f"{trusted.split('+')[0]}/{about['tenant']}"
 
-    conversations, to_prove, requests = [], [], {}
+    conversations, to_prove, requests, emptied = [], [], {}, set()
     for line in lines(files["records.jsonl"]):
         if line["type"] == "conversation":
             conversations.append(line | {"bodies": {}, "events": []})
@@ -39,7 +39,13 @@ def verify(path, trusted):
             conversations[-1]["events"].append(line)
         else:
             check_hash(line)
-            assert all(record_of(entry, line["salt"]) for entry in line["entries"])
+            (entry,) = line["entries"]
+            record = record_of(entry, line["salt"])
+            assert bool(record) == bool(line["salt"])
+            if not record:
+                emptied.add(line["seq"])
+            elif entry["kind"].endswith("_erased"):
+                emptied -= set(record["detail"]["entries"])
             to_prove.append(line)
     for conversation in conversations:
         requests |= check_conversation(**conversation)
@@ -50,6 +56,7 @@ def verify(path, trusted):
         proof = proofs.pop((event["chain"], event["seq"]))
         assert root_of(event["hash"], proof["leaf"], int(size), proof["path"]) == b64decode(root)
     assert not proofs
+    assert not emptied
     return requests
 
 

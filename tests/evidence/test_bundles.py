@@ -53,9 +53,8 @@ async def test_bundles_of_every_scope_verify_here_and_for_a_stranger(new_world, 
         bundle = await download(auditor, tmp_path / "b.zip", **scope, from_size=early["size"])
         result = await verify_bundle(bundle, key, [early["note"]])
         assert (result.findings, result.conversations) == ([], count)
-        assert [each.split(".")[0] for each in result.not_checked] == [
-            "Completeness was not checked"
-        ]
+        (said,) = result.not_checked
+        assert ("complete up to the kept" if "since" in scope else "was not checked") in said
         requests = stranger.verify(bundle, early["key"])
     # The erased conversation's is the one request that nobody can rebuild.
     assert sum(each.body not in requests.values() for each in world.sent) == 1

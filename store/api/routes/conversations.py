@@ -12,7 +12,7 @@ from store.api.display_form import DisplayConversation, DisplayMessage
 from store.api.routing import READERS, USERS, WRITERS, RequestContext, route
 from store.api.schemas import Form, Input, RawMessage, RawSettings
 from store.context.settings import Notice, Options
-from store.conversations import conversations, family, listing, transcript
+from store.conversations import conversations, family, listing, settings_history, transcript
 from store.conversations.conversations import (
     ConversationReport,
     ConversationSummary,
@@ -20,6 +20,7 @@ from store.conversations.conversations import (
     Title,
 )
 from store.conversations.listing import ListQuery
+from store.conversations.settings_history import SettingsQuery, SettingsReport
 from store.conversations.transcript import MessageReport, TranscriptQuery
 from store.errors import Forbidden, InvalidInput
 from store.records import ids
@@ -203,3 +204,11 @@ async def get_context(ctx: RequestContext, conversation_id: str) -> Context:
     snapshot = await ctx.conversation(conversation_id)
     await ctx.service.upstream.learn_about(snapshot.row.tenant, snapshot.row.model)
     return await resume.context(snapshot)
+
+
+@route("GET", "/v1/conversations/{conversation_id}/settings", READERS)
+async def list_settings(
+    ctx: RequestContext, conversation_id: str, query: SettingsQuery
+) -> Page[SettingsReport]:
+    """List each version of the settings, with who made it, when, and what it changed."""
+    return await settings_history.page(await ctx.conversation(conversation_id), query)

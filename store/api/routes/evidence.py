@@ -1,4 +1,4 @@
-"""Checkpoints, verification and bundles."""
+"""Checkpoints, verification, bundles, and a person's own data."""
 
 import tempfile
 from collections.abc import Iterator
@@ -14,9 +14,10 @@ from store.evidence.bundles import Scope
 from store.evidence.sealing import CheckpointReport
 from store.evidence.verification import Verification
 from store.records import ids
-from store.records.callers import Caller
+from store.records.callers import Caller, User
 from store.records.paging import Big
 from store.records.store import Store
+from store.retention import subjects
 
 _ZIP = "application/zip"
 _CHUNK = 1 << 20
@@ -28,6 +29,10 @@ class VerifyTenant(msgspec.Struct, forbid_unknown_fields=True):
 
 class ExportQuery(Scope, kw_only=True):
     from_size: Big | None = None  # The size of a kept checkpoint, to prove growth from.
+
+
+class Subject(msgspec.Struct):
+    user: User
 
 
 @route("GET", "/v1/checkpoint", AUDITORS)
@@ -57,6 +62,18 @@ async def export(ctx: RequestContext, query: ExportQuery) -> Response:
     values = msgspec.structs.asdict(query)
     from_size = values.pop("from_size")
     return await download(ctx.store, ctx.caller, Scope(**values), from_size)
+
+
+@route("GET", "/v1/users/export", AUDITORS, other_media={_ZIP: "The person's data."})
+async def export_user(ctx: RequestContext, query: Subject) -> Response:
+    """Download one person's conversations, attachments and memory, in a zip fit to hand to them."""
+    parts = await subjects.export(ctx.store, ctx.caller, query.user)
+    # The name of a download outlasts erasure in a browser's history, so it holds no user id.
+    headers = {
+        "content-disposition": 'attachment; filename="personal-data.zip"',
+        "cache-control": "no-store",
+    }
+    return StreamingResponse(parts, headers=headers, media_type=_ZIP)
 
 
 async def download(

@@ -5,11 +5,11 @@ from store.access.access_log import LogEntry, LogQuery
 from store.api.routing import ADMINS, AUDITORS, RequestContext, route
 from store.records import ids
 from store.records.paging import Page
-from store.retention import erasure, holds, periods, stored_receipts
+from store.retention import erasure, holds, retention_periods, stored_receipts
 from store.retention.erasure import Erasure, UserErasure
 from store.retention.holds import HoldQuery, HoldReport, NewHold, Release
-from store.retention.periods import RetentionChange, RetentionReport
 from store.retention.receipts import Receipt
+from store.retention.retention_periods import RetentionChange, RetentionReport
 
 
 @route("POST", "/v1/holds", ADMINS)
@@ -71,19 +71,19 @@ async def read_receipt(ctx: RequestContext, receipt_id: str) -> Receipt:
 @route("GET", "/v1/retention", AUDITORS)
 async def get_retention(ctx: RequestContext) -> RetentionReport:
     """Read the retention periods, what is in force, and what is due to expire."""
-    return await periods.report(ctx.store, ctx.caller)
+    return await retention_periods.report(ctx.store, ctx.caller)
 
 
 @route("POST", "/v1/retention", ADMINS, repeatable=False)
 async def set_retention(ctx: RequestContext, body: RetentionChange) -> RetentionReport:
-    """Set the retention periods. A new or shorter one erases nothing for a day."""
-    return await periods.change(ctx.store, ctx.caller, body)
+    """Set the retention retention_periods. A new or shorter one erases nothing for a day."""
+    return await retention_periods.change(ctx.store, ctx.caller, body)
 
 
 @route("POST", "/v1/retention/take-back", ADMINS, repeatable=False)
 async def take_back_retention(ctx: RequestContext) -> RetentionReport:
     """Take back a new or shorter period that is still waiting. A 409 if none is."""
-    return await periods.take_back(ctx.store, ctx.caller)
+    return await retention_periods.take_back(ctx.store, ctx.caller)
 
 
 @route("POST", "/v1/files/{file_id}/erase", ADMINS, repeatable=False, logged_as=None)

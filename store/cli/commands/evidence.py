@@ -126,6 +126,25 @@ def export(
         sys.exit(f"onrecord: Some records are damaged. Run `onrecord verify {output}`.")
 
 
+@app.command("export-user")
+def export_user(
+    user: Annotated[str, typer.Argument(help="A user's id.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The zip file to write.")],
+    tenant: TenantName = "default",
+) -> None:
+    """Write one person's conversations, attachments and memory, in a zip fit to hand to them."""
+    from store.retention import subjects
+
+    async def work(store: "Store") -> None:
+        caller = await operator_of(store, tenant)
+        with _atomic_file(output) as draft, draft.open("wb") as file:
+            async for part in await subjects.export(store, caller, user):
+                file.write(part)
+
+    with_store(work)
+    typer.echo(f"Wrote {output}. Unpack it, and open index.html to read it.")
+
+
 @app.command("rotate-key")
 def rotate_key() -> None:
     """Replace the signing key, and print the new public key. Older checkpoints still verify."""

@@ -39,6 +39,17 @@ def show(
 
 
 @app.command()
+def settings(
+    conversation: Annotated[str, typer.Argument(help="A conversation's id.")],
+    as_json: AsJson = False,
+) -> None:
+    """Print each version of a conversation's settings: who made it, when, and what changed."""
+    from store.cli import transcripts
+
+    with_store(lambda store: transcripts.print_settings(store, conversation, as_json=as_json))
+
+
+@app.command()
 def view(
     call: Annotated[
         str, typer.Argument(help="A call's id, or a conversation's for its last call.")

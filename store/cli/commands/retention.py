@@ -12,6 +12,7 @@ from store.cli.shared import (
     Until,
     app,
     as_operator,
+    counted,
     operator_of,
     print_json,
     with_store,
@@ -54,6 +55,8 @@ def place(
     print_json(hold) if as_json else typer.echo(hold.id)
     if hold.nothing_on_record:
         typer.echo(f"{unknown_users.NOTHING} The hold covers only what comes later.", err=True)
+    else:
+        typer.echo(f"It covers {counted(hold.conversations, 'conversation')} so far.", err=True)
 
 
 @holds_app.command()
@@ -96,12 +99,14 @@ def list_holds(
             hold.name,
             f"{hold.scope} {hold.conversation_id or hold.user or tenant}"
             + " (nothing on record)" * hold.nothing_on_record,
+            "" if hold.released_at else f"{hold.conversations:,}",
             _time(hold.placed_at),
             _time(hold.released_at),
         )
         for hold in found.data
     ]
-    _print_page(("Hold", "Name", "Covers", "Placed (UTC)", "Released"), rows, found.next_page)
+    headers = ("Hold", "Name", "Covers", "Conversations", "Placed (UTC)", "Released")
+    _print_page(headers, rows, found.next_page)
 
 
 @app.command()
@@ -127,24 +132,43 @@ def erase(
     if user is not None:
         _checked(erasure.UserErasure, reason=reason, user=user)
 
-    def run_erasure(is_dry: bool) -> "Receipt":
+    def run_erasure(is_dry: bool, preview: str | None = None) -> "Receipt":
         async def work(store: "Store") -> "Receipt":
             if user is None:
                 caller = await operator_of(store, tenant) if tenant else COMMAND_LINE
                 number = ids.parse_conversation(conversation or "")
-                return await erasure.erase_conversation(store, caller, number, reason, is_dry)
+                return await erasure.erase_conversation(
+                    store, caller, number, reason, is_dry, preview
+                )
             caller = await operator_of(store, tenant or "default")
-            return await erasure.erase_user(store, caller, user, reason, is_dry)
+            return await erasure.erase_user(store, caller, user, reason, is_dry, preview)
 
         return with_store(work)
 
+    preview = None
     if not (dry_run or yes):
-        _print_receipt(run_erasure(True), stderr=True)
+        _print_receipt(foreseen := run_erasure(True), stderr=True)
+        preview = foreseen.preview
         typer.confirm("Erase this? It cannot be undone.", abort=True, err=True)
-    receipt = run_erasure(dry_run)
+    receipt = run_erasure(dry_run, preview)
     print_json(receipt) if as_json else _print_receipt(receipt)
     if receipt.kept or receipt.pending:
         raise typer.Exit(INCOMPLETE)
+
+
+@app.command("receipt")
+def show_receipt(
+    receipt_id: Annotated[str, typer.Argument(help="As the erasure gave it, such as receipt_12.")],
+    tenant: TenantName = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Print the receipt of an erasure again."""
+    from store.retention import stored_receipts
+
+    receipt = as_operator(
+        tenant, lambda store, caller: stored_receipts.get(store, caller, receipt_id)
+    )
+    print_json(receipt) if as_json else _print_receipt(receipt)
 
 
 @app.command("access-log")
@@ -162,7 +186,6 @@ def show_access_log(
 ) -> None:
     """List who read, searched, exported, held or erased what, newest first."""
     from store.access import access_log
-    from store.context import wire
 
     filters = {"kind": kind, "actor": actor, "conversation_id": conversation, "user": user}
     period = {"since": since, "until": until}
@@ -178,7 +201,7 @@ def show_access_log(
             entry.actor,
             " ".join(filter(None, (entry.conversation_id, entry.user)))
             + f" (conversations: {entry.conversations:,})" * bool(entry.conversations),
-            "(erased)" if entry.detail is None else wire.encode(entry.detail).decode(),
+            "(erased)" if entry.detail is None else _detail(entry.detail),
         )
         for entry in found.data
     ]
@@ -195,6 +218,12 @@ def _checked(shape: type[T], **values: Any) -> T:
         raise typer.BadParameter("An argument is not valid UTF-8.") from None
     except msgspec.ValidationError as error:
         raise typer.BadParameter(str(error)) from None
+
+
+def _detail(detail: dict[str, Any]) -> str:
+    from store.context import wire
+
+    return "; ".join(detail.get("changes", ())) or wire.encode(detail).decode()
 
 
 def _time(at: datetime | None) -> str:
@@ -239,3 +268,4 @@ def _print_receipt(receipt: "Receipt", *, stderr: bool = False) -> None:
             console.print(terminal.plain(f"  {line}"), soft_wrap=True)
     if receipt.ledger_seq:
         console.print(f"Entry {receipt.ledger_seq} of the ledger, {_time(receipt.at)} UTC.")
+        console.print(f"To print this again: onrecord receipt {receipt.id}")

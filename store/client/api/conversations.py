@@ -152,6 +152,27 @@ class Appended(TypedDict):
     data: list[MessageReport]
 
 
+class ListSettingsFields(TypedDict):
+    limit: NotRequired[int]
+    page: NotRequired[str]
+    order: NotRequired[Literal["asc", "desc"]]
+
+
+class SettingChange(TypedDict):
+    field: str
+    kind: Literal["added", "changed", "removed"]
+    diff: list[str]
+
+
+class SettingsReport(TypedDict):
+    version: int
+    created_at: str
+    actor: str | None
+    settings: Any
+    options: Options
+    changes: list[SettingChange]
+
+
 class ConversationsApi(Operations):
     @iteration
     def list_conversations(
@@ -230,4 +251,13 @@ class ConversationsApi(Operations):
             await self._connection.json(
                 "POST", f"/v1/conversations/{segment(conversation_id)}/messages", fields
             ),
+        )
+
+    @iteration
+    def list_settings(
+        self, conversation_id: str, **fields: Unpack[ListSettingsFields]
+    ) -> AsyncGenerator[SettingsReport, None]:
+        """List each version of the settings, with who made it, when, and what it changed."""
+        return self._connection.items(
+            "GET", f"/v1/conversations/{segment(conversation_id)}/settings", fields
         )

@@ -51,6 +51,7 @@ class Verification(TypedDict):
     conversations: NotRequired[int]
     masked_records: NotRequired[int]
     checkpoints: NotRequired[list[CheckedTree]]
+    complete_up_to: NotRequired[int | None]
 
 
 class ExportFields(TypedDict):
@@ -59,6 +60,10 @@ class ExportFields(TypedDict):
     since: NotRequired[str | date | datetime]
     until: NotRequired[str | date | datetime]
     from_size: NotRequired[int]
+
+
+class ExportUserFields(TypedDict):
+    user: str
 
 
 class VerifyTenantFields(TypedDict):
@@ -86,6 +91,12 @@ class EvidenceApi(Operations):
         """Download the records and proofs of a conversation, a user or a period, as one zip
         file."""
         await self._connection.download("GET", "/v1/export", fields, into=into)
+
+    @operation
+    async def export_user(self, into: IO[bytes], **fields: Unpack[ExportUserFields]) -> None:
+        """Download one person's conversations, attachments and memory, in a zip fit to hand to
+        them."""
+        await self._connection.download("GET", "/v1/users/export", fields, into=into)
 
     @operation
     async def verify_tenant(self, **fields: Unpack[VerifyTenantFields]) -> Verification:

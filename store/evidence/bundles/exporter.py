@@ -24,6 +24,7 @@ from store.db.statements import Query, among, columns, param, row_type, table
 from store.db.tables.conversations import Call, Conversation
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryVersion
+from store.db.tables.tenants import Tenant
 from store.errors import Conflict, Corrupt, InvalidInput, NotFound
 from store.evidence import sealing
 from store.evidence.bundles import layout
@@ -34,7 +35,7 @@ from store.evidence.history import stored
 from store.evidence.history.replay import HistoryCheck, check_journal_event
 from store.evidence.trees import Prover
 from store.ledger import chain, checkpoints
-from store.records import clock, ids, periods
+from store.records import clock, ids, journal, periods
 from store.records.callers import Caller
 from store.records.store import Store
 
@@ -44,6 +45,11 @@ _LEAVES = Query(
     sa.select(_event.seq, _event.leaf).where(
         _event.chain == param("chain"), among(_event.seq, "seqs")
     )
+)
+_EARLIER_LEAVES = Query(
+    sa.select(_event.leaf)
+    .where(_event.chain == param("chain"), _event.seq < param("seq"))
+    .order_by(_event.seq)
 )
 _version = columns(MemoryVersion)
 _WRITERS = Query(
@@ -78,6 +84,10 @@ async def export(
         user=scope.user or "",
         disclosed=conversations,
     )
+    # Only such a bundle can hold every leaf up to a checkpoint, and so be shown to be complete.
+    (owner,) = await store.database.find(Tenant, id=tenant)
+    period = periods.read(scope.since, scope.until)
+    is_from_start = not named and scope.user is None and period.overlaps(owner.created_at)
     with (
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         tempfile.TemporaryFile() as pages,
@@ -86,8 +96,8 @@ async def export(
         writer = _Writer(store, tenant, scope, archive, pages, scratch)
         with writer.open(layout.RECORDS) as records:
             await writer.add_conversations(conversations, records)
-            await writer.add_journal(_journal_of(tenant, scope, named), records)
-        return await writer.finish(caller.actor, from_size)
+            await writer.add_journal(_journal_of(tenant, scope, named, is_from_start), records)
+        return await writer.finish(caller.actor, from_size, is_from_start)
 
 
 async def _select(store: Store, caller: Caller, scope: Scope) -> tuple[int, list[int]]:
@@ -122,8 +132,11 @@ def _within(at: Any, scope: Scope) -> Any:
     return sa.and_(sa.true(), *periods.read(scope.since, scope.until).conditions(at))
 
 
-def _journal_of(tenant: int, scope: Scope, conversation: int) -> list[Any]:
+def _journal_of(tenant: int, scope: Scope, conversation: int, is_from_start: bool) -> list[Any]:
     """Which of the tenant's own events belong in the bundle: holds, erasures, reads and so on."""
+    if is_from_start:  # Erased entries too, and so each erasure, which accounts for them.
+        is_erasure = sa.or_(*(_entry.kind == kind for kind in journal.ERASURES))
+        return [_entry.tenant == tenant, _within(_entry.at, scope) | is_erasure]
     conditions = [_entry.tenant == tenant, sa.func.length(_entry.salt) > 0]
     if conversation:
         return [*conditions, access_log.touching_conversation(tenant, conversation)]
@@ -228,11 +241,13 @@ class _Writer:
                 event = row_type(Event)(*row[1:split])
                 logged = stored.journal_event(event, row[0] or chain.GENESIS, entry)
                 records.line(logged)
-                if check_journal_event(logged, self._result):
+                if logged.is_erased():
+                    self._result.events += 1
+                elif check_journal_event(logged, self._result):
                     self._report.add_journal(entry)
                 seqs.append(after := entry.seq)
 
-    async def finish(self, actor: str, from_size: int | None) -> Exported:
+    async def finish(self, actor: str, from_size: int | None, is_from_start: bool) -> Exported:
         head, signer = await sealing.seal(self._store, self._tenant)
         prover = Prover(self._database, head)
         with self.open(layout.PROOFS) as proofs:
@@ -241,7 +256,11 @@ class _Writer:
                     if leaf is None or not 0 <= leaf < head.checkpoint.size:
                         raise Corrupt("An event is not in the tree. Run `onrecord verify`.")
                     path = [each.hex() for each in await prover.inclusion(leaf)]
-                    proofs.line(ProofLine(f"{chain_id:016x}", seq, leaf, path))
+                    proof = ProofLine(f"{chain_id:016x}", seq, leaf, path)
+                    if is_from_start and chain_id != self._tenant:
+                        rows = await self._database.fetch(_EARLIER_LEAVES, chain=chain_id, seq=seq)
+                        proof.earlier = [each for (each,) in rows if each is not None]
+                    proofs.line(proof)
         consistency = None
         if from_size is not None:
             if from_size > head.checkpoint.size:

@@ -67,11 +67,12 @@ class BodyLine(msgspec.Struct, tag="body", forbid_unknown_fields=True):
     json: str
 
 
-class ProofLine(msgspec.Struct, forbid_unknown_fields=True):
+class ProofLine(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     chain: ChainId
     seq: Whole
     leaf: Whole
     path: Path
+    earlier: list[Whole] = []  # The leaves of a conversation's other events, to rebuild the root.
 
 
 RecordLine = ConversationLine | BodyLine | LoggedEvent | JournalEvent

@@ -7,7 +7,7 @@ import sqlite3
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +17,7 @@ from store.errors import InvalidInput
 from store.evidence import trust
 from store.evidence.bundles import layout
 from store.evidence.bundles.archive import Archive
+from store.evidence.bundles.completeness import CompletenessCheck
 from store.evidence.bundles.layout import About, BodyLine, ConversationLine, ProofLine, RecordLine
 from store.evidence.findings import MAX_LISTED, CheckedTree, Progress, Verification, reason
 from store.evidence.history.replay import HistoryCheck, check_journal_event
@@ -36,10 +37,6 @@ CREATE TABLE proofs (chain TEXT, seq INTEGER, line BLOB, PRIMARY KEY (chain, seq
 _UNPINNED = (
     "Who made this bundle was not established, since no key was pinned: anybody can sign a bundle"
     " that agrees with itself. It names the key {}."
-)
-_INCOMPLETE = (
-    "Completeness was not checked. A bundle cannot show that the ledger has no other conversations"
-    " or journal entries in its scope, or no later events."
 )
 _UNCOMPARED = (
     "The kept checkpoint was not compared, since the bundle has no proof from its size, {}. Export"
@@ -61,7 +58,8 @@ async def verify_bundle(
         closing(sqlite3.connect("")) as scratch,
     ):
         scratch.executescript(_SCRATCH)
-        await _BundleReader(archive, scratch, result, progress).run(key, checkpoints)
+        completeness = CompletenessCheck(scratch, result)
+        await _BundleReader(archive, scratch, result, completeness, progress).run(key, checkpoints)
     return result
 
 
@@ -70,15 +68,19 @@ class _BundleReader:
     _archive: Archive
     _scratch: sqlite3.Connection
     _result: Verification
+    _completeness: CompletenessCheck
     _progress: Progress | None
     _checkpoint: Checkpoint | None = None
     _replay: HistoryCheck | None = None
+    _hashes: list[str] = field(default_factory=list)  # Of that conversation's events.
 
     async def run(self, pinned: VerifierKey | None, kept: Sequence[str]) -> None:
         archive, result = self._archive, self._result
         if not self._check_file_list():
             return
         key, version = None, layout.FORMAT
+        old: list[Checkpoint] = []
+        uncompared = []
         with result.guard(layout.CHECKPOINT, "It"):
             note = archive.text(layout.CHECKPOINT)
             self._checkpoint = checkpoints.parse(note)
@@ -91,7 +93,7 @@ class _BundleReader:
             if self._checkpoint:
                 self._check_checkpoint(note, self._checkpoint, key, about)
                 old = trust.read_kept(kept, key, about.handovers, result)
-                self._compare(old, self._checkpoint, about)
+                uncompared = self._compare(old, self._checkpoint, about)
         with result.guard(layout.PROOFS, "It"):
             self._read_proofs()
         with result.guard(layout.RECORDS, "It"):
@@ -101,7 +103,10 @@ class _BundleReader:
         with result.guard(layout.MANIFEST, "It"):
             self._check_manifest(key, version)
         result.explain_masking()
-        result.not_checked.append(_INCOMPLETE)
+        self._completeness.finish(self._checkpoint, old)
+        result.not_checked[-1:-1] = [
+            _UNCOMPARED.format(size) for size in uncompared if size != result.complete_up_to
+        ]
 
     def _check_file_list(self) -> bool:
         wanted = Counter((layout.MANIFEST, *layout.FILES))
@@ -121,19 +126,22 @@ class _BundleReader:
             message = "It is not signed for this tenant by the bundle's key."
             self._result.fail("signature", layout.CHECKPOINT, message)
 
-    def _compare(self, kept: list[Checkpoint], own: Checkpoint, about: About) -> None:
+    def _compare(self, kept: list[Checkpoint], own: Checkpoint, about: About) -> list[int]:
+        """Check that the ledger grew from these. Gives the sizes for which there is no proof."""
         trust.find_foreign(kept, [own.origin], self._result)
+        unproven = []
         for old in (each for each in kept if each.origin == own.origin):
             if old.size == own.size:
                 path = []
             elif about.consistency and about.consistency.size == old.size:
                 path = [bytes.fromhex(each) for each in about.consistency.path]
             else:
-                self._result.not_checked.append(_UNCOMPARED.format(old.size))
+                unproven.append(old.size)
                 continue
             if not merkle.verify_consistency(old.size, own.size, path, old.root, own.root):
                 message = f"The bundle's ledger does not begin with its {old.size} events."
                 self._result.fail("checkpoint", trust.KEPT, message)
+        return unproven
 
     def _check_manifest(self, key: VerifierKey | None, version: str) -> None:
         note = self._archive.text(layout.MANIFEST)
@@ -171,12 +179,12 @@ class _BundleReader:
                     self._replay = HistoryCheck(int(line.chain, 16), salt, self._body, self._result)
                 case JournalEvent(), _:
                     self._end_conversation()
-                    check_journal_event(line, self._result)
-                    self._check_proof(f"journal entry {line.seq}", line.chain, line.seq, line.hash)
+                    self._check_journal(line)
                 case BodyLine(), HistoryCheck() as replay:
                     self._add_body(line, replay)
                 case LoggedEvent(), HistoryCheck() as replay if int(line.chain, 16) == replay.id:
                     await replay.take(line)
+                    self._hashes.append(line.hash)
                 case _:
                     message = "A line stands outside the conversation that it belongs to."
                     self._result.fail("unaccounted", layout.RECORDS, message)
@@ -185,6 +193,14 @@ class _BundleReader:
         for chain, seq in left:
             message = f"Event {seq} of chain {chain} has a proof, and is not where it should be."
             self._result.fail("missing", layout.RECORDS, message)
+
+    def _check_journal(self, event: JournalEvent) -> None:
+        if event.is_erased():
+            self._result.events += 1
+            self._completeness.add_journal(event)
+        elif check_journal_event(event, self._result):
+            self._completeness.add_journal(event)
+        self._check_proof(f"journal entry {event.seq}", event.chain, event.seq, event.hash)
 
     def _add_body(self, line: BodyLine, replay: HistoryCheck) -> None:
         try:
@@ -205,14 +221,17 @@ class _BundleReader:
         if replay is None:
             return
         replay.finish()
-        self._check_proof(replay.name, f"{replay.id:016x}", replay.links.seq, replay.links.hash)
+        links, earlier, self._hashes = replay.links, self._hashes[:-1], []
+        self._check_proof(replay.name, f"{replay.id:016x}", links.seq, links.hash, earlier)
         (unused,) = self._scratch.execute("SELECT min(number) FROM unused").fetchone()
         if unused is not None:
             self._result.fail("unaccounted", replay.name, f"No record refers to body {unused}.")
         self._scratch.execute("DELETE FROM bodies")
         self._scratch.execute("DELETE FROM unused")
 
-    def _check_proof(self, subject: str, chain: str, seq: int, event_hash: str) -> None:
+    def _check_proof(
+        self, subject: str, chain: str, seq: int, event_hash: str, earlier: Sequence[str] = ()
+    ) -> None:
         which = "FROM proofs WHERE chain = ? AND seq = ?"
         row = self._scratch.execute(f"SELECT line {which}", (chain, seq)).fetchone()
         self._scratch.execute(f"DELETE {which}", (chain, seq))
@@ -220,6 +239,8 @@ class _BundleReader:
             self._result.fail("tree", subject, f"{layout.PROOFS} has no proof of event {seq}.")
         elif tree := self._checkpoint:
             proof = _PROOF.decode(row[0])
+            self._completeness.add([(proof.leaf, event_hash)])
+            self._completeness.add(zip(proof.earlier, earlier, strict=False))
             leaf = merkle.leaf_hash(bytes.fromhex(event_hash))
             path = [bytes.fromhex(each) for each in proof.path]
             if not merkle.verify_inclusion(leaf, proof.leaf, tree.size, path, tree.root):

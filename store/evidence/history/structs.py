@@ -66,6 +66,11 @@ class JournalEvent(LoggedEvent, tag="journal"):
 
     salt: Salt
 
+    def is_erased(self) -> bool:
+        """Whether it is as erasure leaves an entry: sound, with no salt and no record."""
+        is_empty = all(each.record is None and each.masked is None for each in self.entries)
+        return not self.salt and is_empty and self.is_intact()
+
 
 class DetailsRecord(msgspec.Struct):
     created_at: int

@@ -69,7 +69,7 @@ class RetentionReport(msgspec.Struct):
 
     dry_run: bool
     periods: Retention
-    in_force: Retention  # What expiry goes by now. It differs while a shorter period waits.
+    in_force: Retention  # Differs from `periods` while a shorter expiry waits.
     waits_until: datetime | None  # Until then, the shorter period can be taken back.
     due: DueToExpire
     changes: list[str]  # What this request changed, or would, in words.
@@ -93,7 +93,7 @@ async def change(store: Store, caller: Caller, asked: RetentionChange) -> Retent
     return RetentionReport(
         dry_run=asked.dry_run,
         periods=after,
-        in_force=waiting.earlier if waiting else after,
+        in_force=_in_force(after, waiting.earlier) if waiting else after,
         waits_until=clock.shown(waiting.until) if waiting else None,
         due=await _due(store, tenant.id, after, waiting.until if waiting else clock.now()),
         changes=policy_changes.describe(
@@ -115,6 +115,11 @@ async def take_back(store: Store, caller: Caller) -> RetentionReport:
         )
     minimum = max(waiting.earlier.minimum_days or 0, now_set.minimum_days or 0) or None
     return await change(store, caller, RetentionChange(minimum, waiting.earlier.expire_after_days))
+
+
+def _in_force(now_set: Retention, earlier: Retention) -> Retention:
+    """A minimum holds at once. Only expiry goes by the earlier periods."""
+    return Retention(now_set.minimum_days, earlier.erases_after_days)
 
 
 async def _due(store: Store, tenant: int, periods: Retention, by: int) -> DueToExpire:
