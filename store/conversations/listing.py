@@ -45,6 +45,7 @@ class ListQuery(Paging, kw_only=True):
     hidden: bool | None = False  # None: whether hidden or not.
     since: DateOrTime | None = None  # Last changed at or after.
     until: DateOrTime | None = None  # Created before.
+    ownerless: bool = False
     was_cleared: bool = False
     was_compacted: bool = False
     has_uncertain_blocks: bool = False
@@ -84,6 +85,7 @@ async def conditions(
     optional = (
         query.since and query.until and (_was_in_use(query.since, query.until),),
         query.model and (_has_used(caller.tenant, query.model),),
+        query.ownerless and (_conversation.user_hash == "",),
         query.was_cleared and (_conversation.cleared_calls > 0,),
         query.was_compacted and (_conversation.compacted_calls > 0,),
         query.has_uncertain_blocks and (_conversation.uncertain_calls > 0,),

@@ -14,6 +14,7 @@ from .files import *
 from .health import *
 from .imports import *
 from .memory import *
+from .owners import *
 from .repair import *
 from .retention import *
 from .runs import *
@@ -31,6 +32,7 @@ class Api(
     HealthApi,
     ImportsApi,
     MemoryApi,
+    OwnersApi,
     RepairApi,
     RetentionApi,
 ):

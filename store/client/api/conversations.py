@@ -19,6 +19,7 @@ class ListConversationsFields(TypedDict):
     hidden: NotRequired[bool]
     since: NotRequired[str | date | datetime]
     until: NotRequired[str | date | datetime]
+    ownerless: NotRequired[bool]
     was_cleared: NotRequired[bool]
     was_compacted: NotRequired[bool]
     has_uncertain_blocks: NotRequired[bool]

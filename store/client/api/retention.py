@@ -249,7 +249,7 @@ class RetentionApi(Operations):
 
     @operation
     async def set_retention(self, **fields: Unpack[SetRetentionFields]) -> RetentionReport:
-        """Set the retention periods. A new or shorter one erases nothing for a day."""
+        """Set the retention retention_periods. A new or shorter one erases nothing for a day."""
         return cast(RetentionReport, await self._connection.json("POST", "/v1/retention", fields))
 
     @operation

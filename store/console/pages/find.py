@@ -33,6 +33,7 @@ class Filters(Paging, kw_only=True):
     was_compacted: bool = False
     has_uncertain_blocks: bool = False
     on_hold: bool = False
+    ownerless: bool = False
 
 
 @page("GET", "", has_form=True)
@@ -48,6 +49,7 @@ async def find(ctx: PageContext, query: Filters) -> Response:
         since=query.since,
         until=query.until,
         hidden=None,  # What a user deleted in the application is still on record.
+        ownerless=query.ownerless,
         was_cleared=query.was_cleared,
         was_compacted=query.was_compacted,
         has_uncertain_blocks=query.has_uncertain_blocks,
