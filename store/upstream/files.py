@@ -13,6 +13,7 @@ import httpx2
 from store.context import wire
 from store.context.headers import API_VERSION, VERSION, WORKSPACE
 from store.context.lenient import as_text
+from store.context.requests import unsupported
 from store.context.wire import Json
 from store.db.statements import changed, update
 from store.db.tables.files import FileRow, FileState
@@ -21,6 +22,7 @@ from store.files import content, files
 from store.files.content import FileWriter
 from store.records import clock
 from store.records.callers import WORKER, Caller
+from store.records.store import Store
 from store.upstream.client import Outgoing, StreamedBody, Upstream
 
 logger = logging.getLogger("onrecord.files")
@@ -42,6 +44,13 @@ class UploadForm(NamedTuple):
 
 def path_of(file_id: str) -> str:
     return f"{FILES}/{quote(file_id, safe='')}"
+
+
+async def check_platform(store: Store, tenant: int) -> None:
+    platform = (await store.tenants.get(tenant)).endpoint.platform
+    if not platform.has("files"):
+        message = f"{unsupported.lacking(platform, 'files')} Send the content in the message."
+        raise InvalidInput(message, code=unsupported.CODE)
 
 
 async def upload(
@@ -92,6 +101,7 @@ async def upload(
 
 async def describe(upstream: Upstream, row: FileRow) -> Json | None:
     """The model API's metadata of a file. None if it has no such file."""
+    await check_platform(upstream.store, row.tenant)
     with faults():
         response = await upstream.open(row.tenant, _about(row))
         answer = await response.aread()
@@ -122,7 +132,8 @@ async def copy(upstream: Upstream, row: FileRow) -> None:
 
 
 async def delete(upstream: Upstream, row: FileRow) -> None:
-    """Delete an erased file from the model API. Raises UpstreamError if that is still to do."""
+    """Delete an erased file from the model API. Raises if that is still to do."""
+    await check_platform(upstream.store, row.tenant)  # The tenant may have moved since.
     with faults():
         request = _about(row)._replace(method="DELETE", silent_seconds=_SHORT_SECONDS)
         async with aclosing(await upstream.open(row.tenant, request)) as response:

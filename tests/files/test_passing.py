@@ -171,3 +171,11 @@ async def test_a_request_without_a_file_id_touches_no_file_table(world, monkeypa
     await world.post("/v1/messages", SETTINGS | {"messages": [user('A "file_id": "x"')]})
     await world.run(await world.create(), "Hello")
     assert await count(world, FileUse) == 0
+
+
+@sqlite_only
+async def test_a_platform_without_a_files_api_is_refused_by_name(new_world):
+    world = await new_world(upstream_platform="bedrock", upstream_region="us-east-1")
+    refusal = await world.post("/v1/files", FILE + b"--b--", headers=FORM, status=400)
+    assert "Bedrock has no Files API" in refusal["error"]["message"]
+    assert await count(world, FileRow) == 0

@@ -134,6 +134,7 @@ async def read_file_record(ctx: RequestContext, file_id: str) -> Response:
 
 
 async def _headers(ctx: RequestContext) -> dict[str, str]:
+    await upstream_files.check_platform(ctx.store, ctx.caller.tenant)
     return await gateway.upstream_headers(ctx)
 
 
