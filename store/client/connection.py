@@ -90,6 +90,8 @@ class Connection:
             key = values.pop("idempotency_key", None)
             sent["idempotency-key"] = str(key or os.urandom(16).hex())
             query = {name: values.pop(name) for name in in_query if name in values}
+            if body is not None and values:  # They would be dropped, a misspelt `dry_run` too.
+                raise TypeError(f"Unexpected arguments: {', '.join(values)}.")
             body = encode(values) if body is None else body
         if query:
             url += "?" + urlencode({k: _as_text(v) for k, v in query.items() if v is not None})

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import msgspec
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from store.context.history.window import Window
 from store.context.message import Body, BranchState, Ending, Message, Origin
 from store.context.requests import refusals, structure
 from store.conversations import bound_settings
+from store.conversations import details
 from store.db.statements import new
 from store.db.tables.conversations import Span
 from store.errors import Conflict, InvalidInput, OnRecordError, TooLarge
@@ -187,8 +188,7 @@ def _write_spans(
         if keep_from is not None:
             branch_state = summaries.state_after_summary(window, branch_state, first, keep_from)
         covers = next((m.parent for m in window.messages if m.number == keep_from), first.parent)
-    for start in range(0, len(messages), spans.MAX_MESSAGES):
-        group = messages[start : start + spans.MAX_MESSAGES]
+    for logged_at, group in _span_groups(change, messages):
         steps = tuple(later.body - earlier.body for earlier, later in pairwise(group))
         note = Note(branch_state, first.ending, covers, () if set(steps) <= {1} else steps)
         span = new(
@@ -203,10 +203,23 @@ def _write_spans(
             run=run,
             call=call,
             created_at=change.now,
+            logged_at=logged_at,
             note=spans.encode_note(note),
         )
         write_span(change, span, [message.raw for message in group])
     return window.extended(messages, branch_state)
+
+
+def _span_groups(
+    change: Change, messages: list[Message]
+) -> Iterator[tuple[int | None, list[Message]]]:
+    """The messages of each span, with the time that a log gives them."""
+    for logged_at, same in groupby(messages, change.logged_at or (lambda message: None)):
+        if logged_at:
+            details.backdate(change, logged_at)
+        group = list(same)
+        for start in range(0, len(group), spans.MAX_MESSAGES):
+            yield logged_at, group[start : start + spans.MAX_MESSAGES]
 
 
 def _known_bodies(change: Change, window: Window, bodies: Sequence[Body]) -> dict[bytes, int]:

@@ -69,8 +69,9 @@ class ConversationSummary(msgspec.Struct, kw_only=True):
     simulated: bool
     hidden: bool
     erased: bool
-    created_at: datetime
+    created_at: datetime  # For what was imported: the first time in its log.
     updated_at: datetime
+    imported_at: datetime | None
 
 
 class ConversationReport(ConversationSummary, kw_only=True):
@@ -110,6 +111,7 @@ def summary(row: Conversation) -> ConversationSummary:
         erased=row.erased_at is not None,
         created_at=clock.shown(row.created_at),
         updated_at=clock.shown(row.updated_at),
+        imported_at=clock.shown_if(row.imported_at),
     )
 
 

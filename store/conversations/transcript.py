@@ -38,7 +38,8 @@ class MessageReport(msgspec.Struct, kw_only=True):
     cancelled: bool
     covers: Covered | None  # For a summary: what it stands in for.
     other_fields: dict[str, msgspec.Raw]  # Any that the message has besides role and content.
-    created_at: datetime
+    created_at: datetime  # For an imported message: the time in its log, if that has one.
+    imported_at: datetime | None
 
 
 class TranscriptQuery(Paging, kw_only=True):
@@ -70,7 +71,8 @@ def report(snapshot: Snapshot, node: Node, message: Message) -> MessageReport:
         cancelled=note.ending.stop_reason == "cancelled",
         covers=covers,
         other_fields=fields,
-        created_at=clock.shown(span.created_at),
+        created_at=clock.shown(spans.said_at(span)),
+        imported_at=clock.shown_if(spans.imported_at(span)),
     )
 
 

@@ -53,6 +53,7 @@ class ConversationSummary(TypedDict):
     erased: bool
     created_at: str
     updated_at: str
+    imported_at: str | None
 
 
 class Options(TypedDict):
@@ -99,6 +100,7 @@ class ConversationReport(TypedDict):
     erased: bool
     created_at: str
     updated_at: str
+    imported_at: str | None
     cost_with_children_usd: str
     settings: Any
     settings_version: int

@@ -34,6 +34,7 @@ class MessageReport(TypedDict):
     covers: Covered | None
     other_fields: Json
     created_at: str
+    imported_at: str | None
 
 
 class Usage(TypedDict):

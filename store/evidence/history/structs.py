@@ -81,6 +81,7 @@ class DetailsRecord(msgspec.Struct):
     metadata: Json
     hidden_at: int | None
     forked_from: int
+    imported_at: int | None = None
     parent: int = 0
 
 
@@ -100,6 +101,7 @@ class MessagesRecord(msgspec.Struct):
     call: int
     created_at: int
     sha256: list[str]
+    logged_at: int | None = None
 
 
 class RequestRecord(msgspec.Struct):
@@ -108,6 +110,7 @@ class RequestRecord(msgspec.Struct):
     started_at: int
     sha256: str
     recipe: Recipe
+    source: str = ""
 
 
 class OutcomeRecord(msgspec.Struct):

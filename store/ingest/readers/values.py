@@ -151,7 +151,7 @@ def _parsed(value: object) -> datetime | None:
         return msgspec.convert(value, datetime)  # RFC 3339, a hundred times faster.
     # dateutil fills in what is missing, so only a whole date comes out the same both times.
     first, second = (
-        parser.parse(_BESIDE_OFFSET.sub("", value), default, tzinfos=_zone)
+        parser.parse(_BESIDE_OFFSET.sub("", value), default=default, tzinfos=_zone)
         for default in (datetime(2000, 1, 1, tzinfo=UTC), datetime(2004, 3, 3, tzinfo=UTC))
     )
     return first if first == second else None
