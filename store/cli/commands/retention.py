@@ -249,6 +249,11 @@ def _print_receipt(receipt: "Receipt", *, stderr: bool = False) -> None:
         f"{each.conversation_id} (messages: {each.messages:,}, calls: {each.calls:,})"
         for each in receipt.erased
     ]
+    erased += [
+        f"{each.file_id or 'A file'} (at the model API: {each.upstream.replace('_', ' ')})"
+        for each in receipt.files
+        if each.outcome == "erased"
+    ]
     erased += [f"{name} (rows: {count:,})" for name, count in receipt.user_data.items()]
     nothing = unknown_users.NOTHING if receipt.nothing_on_record else "No conversation."
     sections = {

@@ -14,6 +14,9 @@ from store.errors import InvalidInput
 # A body is at most one request long, and writing it as a JSON string can double that.
 MAX_LINE_BYTES = 2 * wire.MAX_BODY_BYTES + (1 << 20)
 _MAX_SMALL_FILE = 1 << 20
+_MAX_DIRECTORY = 16 << 20  # Enough for about 100,000 files.
+_MAX_NAME = 1000
+_TOO_MANY = "It lists far more files, or far longer names, than a bundle has."
 _CHUNK = 1 << 18
 
 
@@ -21,8 +24,8 @@ class _BoundedFile(io.FileIO):
     """A file that refuses large reads: `zipfile` reads a zip's directory whole, however large."""
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if size is not None and size > _MAX_SMALL_FILE:
-            raise InvalidInput("It lists far more files than a bundle has.")
+        if size is not None and size > _MAX_DIRECTORY:
+            raise InvalidInput(_TOO_MANY)
         return super().read(size)
 
 
@@ -30,6 +33,8 @@ class Archive:
     def __init__(self, zipped: zipfile.ZipFile) -> None:
         self._zipped = zipped
         self.names = zipped.namelist()
+        if any(len(name) > _MAX_NAME for name in self.names):
+            raise InvalidInput(_TOO_MANY)
         self.digests: dict[str, str] = {}  # Of the files that have been read to their end.
         self.size = sum(info.file_size for info in zipped.infolist())
         self.bytes_read = 0

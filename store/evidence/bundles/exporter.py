@@ -22,13 +22,21 @@ from store.context import wire
 from store.context.view import MARKS
 from store.db.statements import Query, among, columns, param, row_type, table
 from store.db.tables.conversations import Call, Conversation
+from store.db.tables.files import FileRow, FileState
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryVersion
 from store.db.tables.tenants import Tenant
 from store.errors import Conflict, Corrupt, InvalidInput, NotFound
 from store.evidence import sealing
-from store.evidence.bundles import layout
-from store.evidence.bundles.layout import About, BodyLine, ConversationLine, ProofLine, Scope
+from store.evidence.bundles import files, layout
+from store.evidence.bundles.layout import (
+    About,
+    BodyLine,
+    ConversationLine,
+    FileLine,
+    ProofLine,
+    Scope,
+)
 from store.evidence.bundles.report import ReportPage
 from store.evidence.findings import Verification
 from store.evidence.history import stored
@@ -96,7 +104,12 @@ async def export(
         writer = _Writer(store, tenant, scope, archive, pages, scratch)
         with writer.open(layout.RECORDS) as records:
             await writer.add_conversations(conversations, records)
-            await writer.add_journal(_journal_of(tenant, scope, named, is_from_start), records)
+            given = await files.select(store.database, tenant, scope, conversations)
+            await writer.add_journal(
+                _journal_of(tenant, scope, named, is_from_start), given, records
+            )
+            members = writer.list_files(given, records)
+        await writer.add_files(members)
         return await writer.finish(caller.actor, from_size, is_from_start)
 
 
@@ -183,7 +196,8 @@ class _Writer:
 
     @contextmanager
     def open(self, name: str) -> Iterator[_Member]:
-        with self._archive.open(name, "w", force_zip64=name in layout.LARGE) as file:
+        is_large = name in layout.LARGE or name.startswith(layout.FILE_FOLDER)
+        with self._archive.open(name, "w", force_zip64=is_large) as file:
             member = _Member(file)
             yield member
         self._digests[name] = member.digest.hexdigest()
@@ -221,7 +235,15 @@ class _Writer:
         if now.erased_at != row.erased_at:
             raise Conflict(f"{replay.name} was erased during the export. Export again.")
 
-    async def add_journal(self, conditions: list[Any], records: _Member) -> None:
+    async def add_journal(
+        self, conditions: list[Any], given: list[FileRow], records: _Member
+    ) -> None:
+        if given:
+            conditions = [
+                _entry.tenant == self._tenant,
+                sa.and_(*conditions) | among(_entry.seq, "files"),
+            ]
+        of_files = [row.seq for row in given]
         before = table(Event).alias().c
         previous = sa.select(before.hash).where(
             before.chain == _event.chain, before.seq == _event.seq - 1
@@ -234,7 +256,7 @@ class _Writer:
             .limit(_PAGE)
         )
         after, split = 0, 1 + len(_event)
-        while rows := await self._database.fetch(page, after=after):
+        while rows := await self._database.fetch(page, after=after, files=of_files):
             self._to_prove.append((self._tenant, seqs := []))
             for row in rows:
                 entry = row_type(JournalEntry)(*row[split:])
@@ -246,6 +268,23 @@ class _Writer:
                 elif check_journal_event(logged, self._result):
                     self._report.add_journal(entry)
                 seqs.append(after := entry.seq)
+
+    def list_files(self, given: list[FileRow], records: _Member) -> dict[str, FileRow]:
+        """Write a line for each file. Gives the members to write, which equal files share."""
+        members = {}
+        for row in given:
+            if row.state == FileState.STORED:
+                with self._result.guard(row.file_id, "The file"):
+                    name = files.member_name(row)
+                    records.line(FileLine(row.seq, name))
+                    self._report.add_file(row, name, is_first=not members)
+                    members[name] = row
+        return members
+
+    async def add_files(self, members: dict[str, FileRow]) -> None:
+        for name, row in members.items():
+            with self.open(name) as member:
+                await files.copy(self._database, row, member.write, self._result)
 
     async def finish(self, actor: str, from_size: int | None, is_from_start: bool) -> Exported:
         head, signer = await sealing.seal(self._store, self._tenant)

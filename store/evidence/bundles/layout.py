@@ -20,6 +20,7 @@ ABOUT, CHECKPOINT, PROOFS, RECORDS, REPORT = FILES = (
     "report.html",
 )
 
+FILE_FOLDER = "files/"  # Holds the bytes behind file ids.
 LARGE = (PROOFS, RECORDS, REPORT)
 
 Path = Annotated[list[Hash], msgspec.Meta(max_length=128)]
@@ -67,6 +68,11 @@ class BodyLine(msgspec.Struct, tag="body", forbid_unknown_fields=True):
     json: str
 
 
+class FileLine(msgspec.Struct, tag="file", forbid_unknown_fields=True):
+    seq: Whole  # Of the journal entry that commits to the file.
+    name: str  # Of the member that holds its bytes.
+
+
 class ProofLine(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     chain: ChainId
     seq: Whole
@@ -75,7 +81,7 @@ class ProofLine(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     earlier: list[Whole] = []  # The leaves of a conversation's other events, to rebuild the root.
 
 
-RecordLine = ConversationLine | BodyLine | LoggedEvent | JournalEvent
+RecordLine = ConversationLine | BodyLine | LoggedEvent | JournalEvent | FileLine
 
 
 def manifest_text(digests: Mapping[str, str]) -> str:

@@ -13,18 +13,20 @@ import jinja2
 import msgspec
 
 from store.access import access_log
-from store.context import ranges, text, wire
+from store.context import file_ids, ranges, text, wire
 from store.context.billing.prices import usd
 from store.context.blocks import THINKING, content_blocks
 from store.context.lenient import as_text
 from store.context.requests.recipe import Recipe
 from store.context.view import MARKS, Mark, View, caveats, marks
+from store.db.tables.files import FileRow
 from store.db.tables.ledger import JournalEntry
 from store.evidence import masking
 from store.evidence.bundles.layout import About
 from store.evidence.findings import Verification
 from store.evidence.history import structs
 from store.evidence.history.structs import BodyReader, LoggedEvent, MemoryWrite, Record
+from store.files import files
 from store.memory import memory
 from store.records import clock, ids
 
@@ -166,6 +168,9 @@ class ReportPage:
         conversation = entry.conversation and ids.conversation_id(entry.conversation)
         self._write("entry", entry, conversation, detail)
 
+    def add_file(self, row: FileRow, member: str, *, is_first: bool) -> None:
+        self._write("file", files.detail(row), member, is_first)
+
     async def _add_messages(self, span: structs.MessagesRecord, tip: int) -> None:
         for offset, body in enumerate(span.bodies):
             message = await self._message(body)
@@ -243,9 +248,14 @@ def _types(message: wire.Json) -> list[str]:
 
 def _readable_blocks(message: wire.Json) -> list[tuple[str, str]]:
     return [
-        (kind, as_text(block.get("thinking")) if kind in THINKING else text.readable(block))
+        (kind, as_text(block.get("thinking")) if kind in THINKING else _readable(block))
         for kind, block in zip(_types(message), content_blocks(message), strict=True)
     ]
+
+
+def _readable(block: wire.Json) -> str:
+    named = [f"[The file {file_id}]" for _, file_id, _ in file_ids.in_block(block)]
+    return "\n".join(filter(None, [text.readable(block), *named]))
 
 
 def _time(at: int) -> str:

@@ -18,7 +18,15 @@ from store.evidence import trust
 from store.evidence.bundles import layout
 from store.evidence.bundles.archive import Archive
 from store.evidence.bundles.completeness import CompletenessCheck
-from store.evidence.bundles.layout import About, BodyLine, ConversationLine, ProofLine, RecordLine
+from store.evidence.bundles.files import FileCheck
+from store.evidence.bundles.layout import (
+    About,
+    BodyLine,
+    ConversationLine,
+    FileLine,
+    ProofLine,
+    RecordLine,
+)
 from store.evidence.findings import MAX_LISTED, CheckedTree, Progress, Verification, reason
 from store.evidence.history.replay import HistoryCheck, check_journal_event
 from store.evidence.history.structs import JournalEvent, LoggedEvent
@@ -74,6 +82,9 @@ class _BundleReader:
     _replay: HistoryCheck | None = None
     _hashes: list[str] = field(default_factory=list)  # Of that conversation's events.
 
+    def __post_init__(self) -> None:
+        self._files = FileCheck(self._archive, self._result)
+
     async def run(self, pinned: VerifierKey | None, kept: Sequence[str]) -> None:
         archive, result = self._archive, self._result
         if not self._check_file_list():
@@ -98,6 +109,7 @@ class _BundleReader:
             self._read_proofs()
         with result.guard(layout.RECORDS, "It"):
             await self._read_records()
+            self._files.finish()
         with result.guard(layout.REPORT, "It"):
             deque(archive.pieces(layout.REPORT), maxlen=0)
         with result.guard(layout.MANIFEST, "It"):
@@ -111,6 +123,7 @@ class _BundleReader:
     def _check_file_list(self) -> bool:
         wanted = Counter((layout.MANIFEST, *layout.FILES))
         names = Counter(self._archive.names)
+        names -= Counter({name: 1 for name in names if name.startswith(layout.FILE_FOLDER)})
         for name in wanted - names:
             self._result.fail("file", name, "It is missing from the top of the zip file.")
         for name in names - wanted:
@@ -151,7 +164,7 @@ class _BundleReader:
         if kind != version or len(lines) != len(layout.FILES):
             raise InvalidInput("It is not the manifest of a bundle in this format.")
         for name, digest in self._archive.digests.items():
-            if name != layout.MANIFEST and f"{digest}  {name}" not in lines:
+            if name in layout.FILES and f"{digest}  {name}" not in lines:
                 self._result.fail("file", name, "It differs from what the manifest lists.")
 
     def _decoded(self, name: str, decoder: msgspec.json.Decoder[T]) -> Iterator[T]:
@@ -180,6 +193,8 @@ class _BundleReader:
                 case JournalEvent(), _:
                     self._end_conversation()
                     self._check_journal(line)
+                case FileLine(), _:
+                    self._files.take(line)
                 case BodyLine(), HistoryCheck() as replay:
                     self._add_body(line, replay)
                 case LoggedEvent(), HistoryCheck() as replay if int(line.chain, 16) == replay.id:
@@ -199,6 +214,7 @@ class _BundleReader:
             self._result.events += 1
             self._completeness.add_journal(event)
         elif check_journal_event(event, self._result):
+            self._files.add_journal(event)
             self._completeness.add_journal(event)
         self._check_proof(f"journal entry {event.seq}", event.chain, event.seq, event.hash)
 
