@@ -11,6 +11,7 @@ from store.calls import calls
 from store.calls.in_flight import BEATS_PER_LEASE
 from store.errors import Corrupt, Misconfigured, Unavailable, UpstreamError
 from store.evidence import sealing
+from store.ingest.sessions import transcripts
 from store.records import idempotency
 from store.records.store import Store
 from store.retention import cleanup, expiry
@@ -32,6 +33,7 @@ async def perform_forever(store: Store, upstream: Upstream) -> None:
         _repeat("measuring", background.TURN_SECONDS / 2, lambda: measure(store, upstream)),
         _repeat("packing", min(5, max(0.05, quiet / 2)), lambda: packing.pack_due(store, quiet)),
         _repeat("sealing", config.seal_seconds, lambda: seal(store)),
+        _repeat("sessions", 60, lambda: transcripts.place_overdue(store)),
         _repeat("sweeping", config.seal_seconds, lambda: cleanup.sweep_waiting(store)),
         _repeat("tokens", 300, lambda: tokens.expire(store)),
     )

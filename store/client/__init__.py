@@ -1,5 +1,6 @@
 """The Python client. It shares no code with the service, and answers are the API's own JSON."""
 
+from .agent_sessions import AgentSessionStore
 from .clients import AsyncClient, Client
 from .errors import (
     ApiError,
@@ -19,6 +20,7 @@ from .streams import AsyncRunStream, Event, RunFailed, RunStream, text_of
 from .tool_loop import tool_use_id
 
 __all__ = [
+    "AgentSessionStore",
     "ApiError",
     "AsyncClient",
     "AsyncRunStream",

@@ -56,6 +56,12 @@ PLAIN = {
     "onrecord-keep": None,
     "onrecord-metadata": None,
     "until": None,
+    "project_key": "project",  # These three name a session only within the caller's tenant.
+    "session_id": "session",
+    "subpath": None,
+    "lines": ['{"type":"x"}'],
+    "summary": {},
+    "summarised": 0,
     **dict.fromkeys(("page", "after", "Last-Event-ID", "title", "model", "metadata", "path")),
     **dict.fromkeys(("instructions", "upstream_key", "kind", "checkpoint", "anthropic-beta")),
 }
@@ -78,7 +84,12 @@ ONE_OF = {
     "scan": ("query", "user"),
 }
 # What the owner gets, where that is not a 200.
-REFUSED = {"refuse_batch": 403, "get_receipt": 404, "take_back_retention": 409}
+REFUSED = {
+    "set_session_summary": 404,
+    "refuse_batch": 403,
+    "get_receipt": 404,
+    "take_back_retention": 409,
+}
 
 _FORM = {"content-type": "multipart/form-data; boundary=b"}
 _UPLOAD = b'--b\r\ncontent-disposition: form-data; name="file"\r\n\r\nA file\r\n--b--'

@@ -34,8 +34,13 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
+# These import other people's packages, so tests/interop runs them.
+ELSEWHERE = ("record-an-agent-framework.md", "store-agent-sessions.md")
+EXAMPLES = [page for page in PAGES if blocks(page, "python", "sh") and page.name not in ELSEWHERE]
+
+
 @sqlite_only
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh")], ids=name)
+@pytest.mark.parametrize("page", EXAMPLES, ids=name)
 async def test_the_examples_run_and_print_what_the_page_shows(world, tmp_path, page):
     variables = world.variables | {
         "ONRECORD_URL": world.url,

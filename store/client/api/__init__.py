@@ -18,6 +18,7 @@ from .owners import *
 from .repair import *
 from .retention import *
 from .runs import *
+from .sessions import *
 
 
 class Api(
@@ -35,5 +36,6 @@ class Api(
     OwnersApi,
     RepairApi,
     RetentionApi,
+    SessionsApi,
 ):
     pass

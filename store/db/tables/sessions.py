@@ -32,7 +32,7 @@ class AgentSession(SQLModel, table=True):
     session_hash: str = hashed(of="session")
     subpath: str = encrypted_text("")
     summary: bytes = encrypted(b"")  # The SDK's own digest of the entries, for its lists.
-    tip: bytes = b""  # The Position after the last entry that was placed.
+    tip: bytes = b""  # The EntryPosition after the last entry that was placed.
 
 
 class EntryBatch(SQLModel, table=True):

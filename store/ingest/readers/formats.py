@@ -4,6 +4,7 @@ from store.ingest.readers import (
     batches,
     bedrock,
     claude_ai,
+    claude_code,
     claude_trace,
     har,
     litellm,
@@ -13,6 +14,7 @@ from store.ingest.readers import (
 from store.ingest.readers.reader import Reader
 
 READERS: tuple[Reader, ...] = (
+    claude_code.READER,
     bedrock.READER,
     litellm.READER,
     har.READER,

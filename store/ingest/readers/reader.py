@@ -26,6 +26,7 @@ Reason = Literal[
     "not_a_conversation",
     "unknown_thread",
     "incomplete_history",
+    "unfinished_reply",
 ]
 
 

@@ -15,6 +15,7 @@ from store.records.snapshot import Snapshot
 
 _BATCHES_AT_A_TIME = 16
 _PAGE_BYTES = 8 << 20
+_WHAT = "entries of its session"
 _decode = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
@@ -38,11 +39,13 @@ async def read(snapshot: Snapshot, after: int, last: int, max_bytes: int = 0) ->
     while after < last:
         scope = {"conversation": snapshot.id, "after": after, "limit": _BATCHES_AT_A_TIME}
         rows = await snapshot.database.rows(EntryBatch, following(EntryBatch, "last"), **scope)
-        for row in rows or [None]:
+        if not rows:
+            raise await snapshot.lost(_WHAT)
+        for row in rows:
             try:
                 lines = _lines(row, after + 1)[: last - after]
             except Corrupt:
-                raise await snapshot.lost("entries of its session") from None
+                raise await snapshot.lost(_WHAT) from None
             found += lines
             after, size = after + len(lines), size + sum(map(len, lines))
             if after == last or 0 < max_bytes <= size:
@@ -65,8 +68,8 @@ async def committed(snapshot: Snapshot, last: int) -> bytes | None:
     return _record(session, row, _lines(row, row.first)) if session and row else None
 
 
-def _lines(row: EntryBatch | None, start: int) -> list[bytes]:
-    if row is None or row.first > start:
+def _lines(row: EntryBatch, start: int) -> list[bytes]:
+    if row.first > start:
         raise Corrupt("A batch of entries is missing.")
     return _decode(compression.decompress(row.data))[start - row.first :]
 
