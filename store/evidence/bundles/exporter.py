@@ -21,7 +21,7 @@ from store.access import access_log
 from store.context import wire
 from store.context.view import MARKS
 from store.db.statements import Query, among, columns, param, row_type, table
-from store.db.tables.conversations import Call, Conversation
+from store.db.tables.conversations import Call, Conversation, Span
 from store.db.tables.files import FileRow, FileState
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryVersion
@@ -48,6 +48,7 @@ from store.records.callers import Caller
 from store.records.store import Store
 
 _PAGE = 500
+_span = columns(Span)
 _row, _event, _call, _entry = (columns(each) for each in (Conversation, Event, Call, JournalEntry))
 _LEAVES = Query(
     sa.select(_event.seq, _event.leaf).where(
@@ -126,10 +127,14 @@ async def _select(store: Store, caller: Caller, scope: Scope) -> tuple[int, list
     if scope.user is not None:
         chosen = chosen.where(access_log.of_user(Conversation, caller.tenant, scope.user))
     if has_period:
-        # An imported call keeps the time at which it was made; its event has the import's.
+        # What was imported keeps the time of its log; its event has the import's.
         chosen = chosen.where(
             sa.exists().where(_event.chain == _row.id, _within(_event.at, scope))
             | sa.exists().where(_call.conversation == _row.id, _within(_call.started_at, scope))
+            | sa.and_(
+                _row.imported_at.is_not(None),
+                sa.exists().where(_span.conversation == _row.id, _within(_span.logged_at, scope)),
+            )
         )
     found = [row[0] for row in await store.database.fetch(Query(chosen))]
     if scope.is_whole_user:

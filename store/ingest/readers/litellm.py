@@ -64,7 +64,7 @@ def _call(record: Record, row: Json, conversation: str) -> Item:
     metadata = as_object(_unpacked(row, "metadata"))
     # `user` is the owner of the key, which is LiteLLM's own admin where keys have none.
     users = (
-        *(row.get("end_user"), metadata.get("user_api_key_end_user_id")),
+        *(row.get("end_user"), metadata.get("user_api_key_end_user_id"), given.get("user")),
         *(dig(given, "metadata", "user_id"), row.get("user"), metadata.get("user_api_key_user_id")),
     )
     user = next((each for each in users if each and each != "default_user_id"), None)

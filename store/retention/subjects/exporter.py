@@ -136,7 +136,7 @@ class _Exporter:
                 follows = shown_as[node.number] = shown_as.get(node.parent)
                 if content := self._filter.content(raw, role, node.span.origin):
                     name = shown_as[node.number] = snapshot.message_id(node.number)
-                    at = clock.shown(node.span.created_at)
+                    at = clock.shown(spans.said_at(node.span))
                     batch.append(OwnMessage(name, follows, role, "current", at, content))
                     if node.number not in current:
                         batch[-1].status = "earlier_version"
