@@ -105,6 +105,7 @@ ACCESSES = {
     "scan": "Scanned",
     "measure": "Measured",
     "export": "Exported",
+    "export_user": "Exported a person's data",
     "refusal": "Was refused",
     "hold_placed": "Placed a hold",
     "hold_released": "Released a hold",

@@ -14,7 +14,9 @@ from tests.support.world import sqlite_only
 
 FORMS = {
     "/console/holds": {"name": "Matter"},
-    "/console/erase": {"reason": "Asked", "confirmed": "1"},
+    "/console/erase": {"reason": "Asked", "confirmed": "1", "preview": "stale"},
+    "/console/personal-data": {"user": "u1"},
+    "/console/conversations/{conversation_id}/user": {"user": "u9"},
 }
 
 
@@ -27,6 +29,8 @@ async def names(world):
         "call_id": call_id(conversation, 1),
         "message_id": message_id(conversation, 3),
         "hold_id": hold["id"],
+        "receipt_id": (await world.erase_user("u3"))["id"],
+        "request": "sealed",
         "rest": "nowhere",
     }
 
@@ -97,25 +101,27 @@ async def test_another_tenants_ids_are_not_found_and_its_lists_are_its_own(world
         unnamed = await stranger.http.get(address(page, names))
         assert "secret" not in response.text + unnamed.text
     for page in guarded("POST"):
-        if page.path != "/console/sign-out":
+        if page.path != "/console/sign-out" and "/retention" not in page.path:  # These take no id.
             await stranger.post(address(page, names), 404, **form_for(page, names))
     assert "No conversation matches" in await stranger.read("/console", user="u1", text="look")
     assert "Not found" in await stranger.read("/console/ask", user="u1", phrase="secret")
-    await stranger.post("/console/erase", user="u1", reason="Asked", confirmed="1")
+    _, confirmed = await stranger.preview(user="u1", reason="Asked")
+    await stranger.post("/console/erase", 303, **confirmed)
     await assert_nothing_changed(world, names)
 
 
 @sqlite_only
 async def test_an_auditor_is_neither_offered_nor_allowed_the_admin_forms(world, names):
     auditor = await Visitor.signed_in(world, (await world.caller("auditor")).key)
-    for_admins = [page for page in PAGES if page.roles == ADMINS]
-    assert len(for_admins) == 3
-    offered = await auditor.get("/console/evidence")
+    for_admins = [page for page in PAGES if page.roles == ADMINS and page.method == "POST"]
+    assert len(for_admins) >= 5
+    await world.post("/v1/retention", {"expire_after_days": 1})
+    offered = await auditor.get("/console/evidence") + await auditor.get("/console/retention")
     for page in for_admins:
         assert f'action="{address(page, names)}"' not in offered
         await auditor.post(address(page, names), 403, **form_for(page, names))
     await assert_nothing_changed(world, names)
-    assert len(await world.all("/v1/access-log", kind="refusal")) == 3
+    assert len(await world.all("/v1/access-log", kind="refusal")) == len(for_admins)
 
 
 @sqlite_only

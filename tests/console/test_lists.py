@@ -12,7 +12,7 @@ from store.console.pages import evidence
 from store.db.statements import Query, table
 from store.db.tables.conversations import Call
 from store.simulator import Fault
-from tests.console.visiting import Visitor, call_id, links, with_results, words
+from tests.console.visiting import Visitor, call_id, links, with_results
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
 
@@ -109,15 +109,16 @@ async def test_reads_are_logged_a_hold_stops_erasure_and_erasure_leaves_a_receip
     await visitor.post("/console/holds", 400, name="Covers nothing", user=" ")
     await visitor.post("/console/holds", 303, name="Matter", user="ann")
     erasure = {"conversation": conversation, "reason": "Request 12"}
-    preview = words((await visitor.post("/console/erase", **erasure)).text)
+    preview, _ = await visitor.preview(**erasure)
     assert ("under legal hold" in preview, "Erase for good" in preview) == (True, False)
-    await visitor.post("/console/erase", 409, **erasure, confirmed="1")
+    await visitor.post("/console/erase", 409, **erasure, confirmed="1", preview="any")
     (hold,) = await world.all("/v1/holds")
     await visitor.post(f"/console/holds/{hold['id']}/release", 303, reason="Settled")
     assert "Matter" in await visitor.read("/console/evidence", released=1)
-    assert "Erase for good" in (await visitor.post("/console/erase", **erasure)).text
+    _, confirmed = await visitor.preview(**erasure)
+    await visitor.post("/console/erase", 303, **erasure, confirmed="1")
     assert len(await world.messages(conversation)) == 4
-    await visitor.post("/console/erase", **erasure, confirmed="1")
+    await visitor.post("/console/erase", 303, **confirmed)
 
     moved = await visitor.http.get(f"/console/conversations/{conversation}")
     receipt = await visitor.read(moved.headers["location"])

@@ -34,6 +34,14 @@ class Visitor:
         assert response.status_code == status, (path, words(response.text))
         return response
 
+    async def preview(self, **fields):
+        """The page that previews an erasure, with the fields that confirm it."""
+        page = await self.get(
+            (await self.post("/console/erase", 303, **fields)).headers["location"]
+        )
+        found = re.findall(r'name="(preview|confirmed)" value="(\w+)"', page)
+        return page, fields | dict(found)
+
 
 def words(page):
     """What a page says."""

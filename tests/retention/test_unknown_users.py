@@ -30,7 +30,9 @@ async def test_an_erasure_and_a_hold_say_when_nothing_is_on_record(world, quick_
 @sqlite_only
 async def test_the_console_and_the_commands_say_so_too(world):
     visitor = await Visitor.signed_in(world)
-    page = (await visitor.post("/console/erase", user="typo", reason="88", confirmed="1")).text
+    _, confirmed = await visitor.preview(user="typo", reason="88")
+    erased = await visitor.post("/console/erase", 303, **confirmed)
+    page = await visitor.get(erased.headers["location"])
     assert "Nothing on record" in words(page)
     assert "Complete" not in words(page)
     assert "tag good" not in page

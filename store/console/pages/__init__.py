@@ -5,5 +5,17 @@ from importlib import import_module
 
 def load() -> None:
     """Fill the table of pages."""
-    for name in ("sign_in", "find", "conversation", "family", "call", "ask", "cost", "evidence"):
+    for name in (
+        "sign_in",
+        "find",
+        "conversation",
+        "family",
+        "call",
+        "ask",
+        "cost",
+        "evidence",
+        "erasure",
+        "retention",
+        "settings",
+    ):
         import_module(f"{__name__}.{name}")

@@ -1,4 +1,4 @@
-"""Evidence: verification, the checkpoint, bundles and the access log; holds and erasure."""
+"""Evidence: verification, the checkpoint, bundles and the access log; holds; a person's data."""
 
 from typing import Any
 
@@ -11,17 +11,19 @@ from store.access.access_log import LogQuery, Word
 from store.access.keys import ApiKeys
 from store.api.routes import evidence
 from store.api.routing import ADMINS
+from store.console import forms
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
 from store.errors import Corrupt, InvalidInput, Misconfigured
 from store.evidence import sealing, verification
 from store.evidence.bundles import Scope
 from store.evidence.findings import Verification
-from store.records import ids
+from store.ledger import checkpoints
+from store.records import clock, ids
 from store.records.callers import User
 from store.records.paging import Paging
 from store.records.periods import DateOrTime
-from store.retention import erasure, holds, stored_receipts
+from store.retention import holds, stored_receipts
 from store.retention.holds import HoldQuery, NewHold, Reason
 
 # A ledger this short is verified whenever its page is opened; a longer one on request.
@@ -43,11 +45,9 @@ class ReleaseForm(msgspec.Struct):
     reason: Reason = ""
 
 
-class ErasureForm(msgspec.Struct):
-    reason: Reason
-    conversation: str | None = None
-    user: User | None = None
-    confirmed: bool = False
+class BundleForm(Scope, kw_only=True):
+    everything: bool = False
+    checkpoint: str | None = None
 
 
 class LogFilters(Paging, kw_only=True):
@@ -77,8 +77,25 @@ async def download_checkpoint(ctx: PageContext) -> Response:
 
 
 @page("POST", "/bundle", acts=False)
-async def download_bundle(ctx: PageContext, form: Scope) -> Response:
-    return await evidence.download(ctx.store, ctx.caller, form)
+async def download_bundle(ctx: PageContext, form: BundleForm) -> Response:
+    scope = Scope(
+        conversation=form.conversation, user=form.user, since=form.since, until=form.until
+    )
+    if form.everything == (scope != Scope()):
+        raise InvalidInput("Choose either the whole ledger, or a user, a period or both.")
+    if form.everything:
+        scope.since = clock.shown(0).date().isoformat()
+    from_size = None
+    if form.checkpoint:
+        with forms.about("checkpoint"):
+            from_size = await _size_of(ctx, _note(form.checkpoint))
+    return await evidence.download(ctx.store, ctx.caller, scope, from_size)
+
+
+@page("POST", "/personal-data", acts=False)
+async def download_personal_data(ctx: PageContext, form: evidence.Subject) -> Response:
+    with forms.about("user"):
+        return await evidence.export_user(ctx, form)
 
 
 @page("POST", "/holds", ADMINS)
@@ -93,27 +110,12 @@ async def release_hold(ctx: PageContext, hold_id: str, form: ReleaseForm) -> Res
     return redirect(link("evidence", conversation=form.conversation) + "#holds")
 
 
-@page("POST", "/erase", ADMINS)
-async def erase(ctx: PageContext, form: ErasureForm) -> Response:
-    """Erase a conversation or a user. It is a dry run until the form is confirmed."""
-    store, caller, dry_run = ctx.store, ctx.caller, not form.confirmed
-    if form.conversation and not form.user:
-        conversation = ids.parse_conversation(form.conversation)
-        receipt = await erasure.erase_conversation(
-            store, caller, conversation, form.reason, dry_run
-        )
-    elif form.user and not form.conversation:
-        receipt = await erasure.erase_user(store, caller, form.user, form.reason, dry_run)
-    else:
-        raise InvalidInput("An erasure is of one conversation or of one user.")
-    return ctx.render("evidence/erasure.html", form=form, receipt=receipt)
-
-
-@page("GET", "/access")
+@page("GET", "/access", has_form=True)
 async def show_access_log(ctx: PageContext, query: LogFilters) -> Response:
     if query.conversation is not None:  # For the 404. The page shows nothing of it.
-        conversation = ids.parse_conversation(query.conversation)
-        await ctx.store.read(ctx.caller, conversation, erased_too=True)
+        with forms.about("conversation"):
+            conversation = ids.parse_conversation(query.conversation)
+            await ctx.store.read(ctx.caller, conversation, erased_too=True)
     asked = LogQuery(
         kind=query.kind,
         actor=query.actor,
@@ -130,6 +132,20 @@ async def show_access_log(ctx: PageContext, query: LogFilters) -> Response:
         found=await access_log.page(ctx.store, ctx.caller, asked),
         keys={key.id: key for key in await ctx.store.shared(ApiKeys).of_tenant(ctx.caller.tenant)},
     )
+
+
+def _note(pasted: str) -> str:
+    """A browser sends line ends as CRLF, and a note ends in a newline."""
+    return pasted.replace("\r\n", "\n") + "\n"
+
+
+async def _size_of(ctx: PageContext, note: str) -> int:
+    """The size of a kept checkpoint, which must be of this tenant's ledger."""
+    kept = checkpoints.parse(note)
+    latest = await sealing.latest(ctx.store, ctx.caller.tenant)
+    if kept.origin != checkpoints.parse(latest.note).origin:
+        raise InvalidInput(f"it is of another ledger, {kept.origin[:100]}.")
+    return kept.size
 
 
 async def _evidence(ctx: PageContext, query: EvidenceQuery, check: VerifyForm | None) -> Response:
@@ -151,9 +167,8 @@ async def _evidence(ctx: PageContext, query: EvidenceQuery, check: VerifyForm | 
         if conversation.erased:
             values["receipt"] = await stored_receipts.of_conversation(store, caller, row.id)
     elif check or is_small:
-        # A browser sends line ends as CRLF, and a note ends in a newline.
-        kept = check and check.checkpoint and check.checkpoint.replace("\r\n", "\n") + "\n"
-        verified = await verification.verify_tenant(store, caller.tenant, kept or None)
+        kept = _note(check.checkpoint) if check and check.checkpoint else None
+        verified = await verification.verify_tenant(store, caller.tenant, kept)
     asked = HoldQuery(conversation_id=query.conversation, released=query.released, page=query.page)
     return ctx.render(
         "evidence/overview.html",
