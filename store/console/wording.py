@@ -107,6 +107,7 @@ ACCESSES = {
     "export": "Exported",
     "export_user": "Exported a person's data",
     "refusal": "Was refused",
+    "user_assigned": "Gave a conversation its user",
     "hold_placed": "Placed a hold",
     "hold_released": "Released a hold",
     "conversation_erased": "Erased a conversation",

@@ -14,7 +14,7 @@ from store.calls.call_reports import StoredCall
 from store.console import alignment, context_map, formats
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
-from store.context import text
+from store.context import claude_code, text
 from store.context.blocks import tool_key
 from store.context.lenient import objects
 from store.conversations.conversations import summary
@@ -80,7 +80,9 @@ async def _tab_values(ctx: PageContext, call: StoredCall, query: CallQuery) -> d
             await ctx.log("ask", call.snapshot, call=call.public_id, phrase=query.phrase)
             values["answer"] = await phrase_questions.in_call(call, query.phrase)
     elif query.tab == "prompt":
-        settings = call.recipe.settings()
+        sent = call.recipe.settings()
+        settings = claude_code.as_read(sent, call.recipe.address)
+        values["stripped"] = None if settings is sent else text.readable(sent["system"][0])
         system = settings.pop("system", None)
         blocks = [{"type": "text", "text": system}] if isinstance(system, str) else objects(system)
         values["system"] = [text.readable(block) for block in blocks]

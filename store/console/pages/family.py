@@ -39,10 +39,12 @@ async def show_children(ctx: PageContext, conversation_id: str, query: Paging) -
     )
 
 
-@page("GET", "/conversations/{conversation_id}/user", ADMINS)
+@page("GET", "/conversations/{conversation_id}/user")
 async def show_user_form(ctx: PageContext, conversation_id: str) -> Response:
     snapshot = await ctx.conversation(conversation_id)
-    return ctx.render("assign_user.html", conversation=summary(snapshot.row))
+    return ctx.render(
+        "assign_user.html", conversation=summary(snapshot.row), is_admin=ctx.caller.role in ADMINS
+    )
 
 
 @page("POST", "/conversations/{conversation_id}/user", ADMINS)
