@@ -183,7 +183,7 @@ class _PhraseSearch:
         found += [
             Occurrence("message", message, match, view.block(message, match.first))
             for message, match in self._written_before(view)
-            if not view.body_of(message) and message != view.place.reply
+            if _is_unsent(view, message, match.first)
         ]
         return sorted(found, key=_rank, reverse=True)
 
@@ -255,6 +255,12 @@ async def in_conversation(snapshot: Snapshot, query: PhraseQuery) -> PhraseHisto
         not_searched=list(NOT_SEARCHED),
         next_page=found.next_page,
     )
+
+
+def _is_unsent(view: CallView, message: int, index: int) -> bool:
+    if message in view.recipe.rewritten:
+        return index in view.recipe.rewritten[message]
+    return not view.body_of(message) and message != view.place.reply
 
 
 def _rank(occurrence: Occurrence) -> tuple[bool, tuple[int, int]]:

@@ -8,11 +8,12 @@ from bisect import bisect_right, insort
 from typing import Literal, NamedTuple
 
 from store.audit.visibility import CallView, SummaryBlock, weakest
+from store.context.requests.recipe import CLIENT
 from store.context.settings import CLEAR_TOOL_USES
 
 State = Literal["seen", "summary_only", "gone", "cannot_tell"]
 
-_REMOVALS = ("compaction", CLEAR_TOOL_USES)  # These can take what no answer has had yet.
+_REMOVALS = ("compaction", CLEAR_TOOL_USES, CLIENT)  # These can take what no answer has had yet.
 MAX_IN_HEADLINE = 6
 _SENTENCES = {
     "seen": "It was {probably}{back}in view from call {call}.",
@@ -75,7 +76,7 @@ class Transitions:
 
     def add(self, view: CallView, presence: Presence) -> Transition | None:
         """The transition that this call makes, if any."""
-        if not view.has_answered:
+        if not view.has_answered or view.recipe.is_side_request:
             return None
         branch, made = self._leading_to(view), None
         is_absent = presence.state == "gone" and presence.cause not in _REMOVALS

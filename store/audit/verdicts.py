@@ -15,7 +15,7 @@ from store.context import claude_code, text
 from store.context.blocks import content_blocks, tool_key
 from store.context.lenient import as_list, as_text, dig, objects
 from store.context.message import Body
-from store.context.requests.recipe import Recipe
+from store.context.requests.recipe import CLIENT, Recipe, Source
 from store.context.settings import CLEAR_TOOL_USES
 from store.context.wire import Json
 
@@ -173,7 +173,8 @@ class PhraseFinder:
         for position, body in layout.carrying(self._bodies):
             visibilities = view.blocks_at(position, number)
             for match in self.matches[body]:
-                yield _occurrence(layout.message_at(position), match, visibilities)
+                found = _occurrence(layout.message_at(position), match, visibilities)
+                yield _as_said(found, view.recipe, body)
             if position and layout.body_at(position - 1) == body - 1:
                 yield from self._across(view, number, position)
         for position, earlier, later in layout.jumps():
@@ -259,6 +260,23 @@ def across_messages(phrase: Phrase, earlier: Body, later: Body) -> Match | None:
     finder.add(1, earlier)
     finder.add(2, later)
     return finder.join(1, 2)
+
+
+def _as_said(found: Occurrence, recipe: Recipe, body: int) -> Occurrence:
+    """An occurrence in a body that a client may have rewritten, under the transcript's numbers."""
+    match, sources = found.match, recipe.sources.get(body)
+    if found.message and not sources:
+        return found
+    source = sources[match.first] if sources else Source()
+    if source.message:
+        index = source.blocks[0]
+        return found._replace(message=source.message, match=match._replace(first=index, last=index))
+    # Text that a client puts in while it leaves messages out is its summary of them.
+    is_summary = match.type == "text" and any(each.reason == CLIENT for each in recipe.omitted)
+    if is_summary and match.kind == "text" and not recipe.is_side_request:
+        match = match._replace(kind="summary")
+    visibility = found.visibility._replace(cause=found.visibility.cause or CLIENT)
+    return found._replace(message=0, match=match, visibility=visibility)
 
 
 def _own_text(block: Json) -> str:

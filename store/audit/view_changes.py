@@ -116,6 +116,7 @@ def _pairs(
     earlier: CallView, later: CallView
 ) -> Iterator[tuple[tuple[int, int], Visibility, Visibility]]:
     messages = {earlier.place.reply, later.place.reply}
+    messages.update(earlier.recipe.rewritten, later.recipe.rewritten)
     messages.update(ranges.expand(earlier.recipe.messages), ranges.expand(later.recipe.messages))
     for message in sorted(messages - {0}):
         before, after = _blocks(earlier, message), _blocks(later, message)

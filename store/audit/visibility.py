@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from store.audit.layout import BlockCounts, Layout
-from store.context.ranges import Ranges, contains
-from store.context.requests.recipe import Recipe
+from store.context.ranges import Ranges, contains, expand
+from store.context.requests.recipe import CLIENT, Recipe
 from store.context.view import MARKS, Caveat, View
 
 BASES = ("reported", "derived", "measured", "inferred", "none")  # The strongest first.
@@ -48,6 +48,7 @@ REPLY = Visibility("reply")
 NOT_WRITTEN = Visibility("not_written")
 OTHER_BRANCH = Visibility("other_branch")
 UNREAD = Visibility("unread")
+CLEARED_BY_CLIENT = Visibility("cleared", "derived", CLIENT)
 _COMPACTED = Visibility("compacted", "derived", "compaction")
 # On the call's branch, yet neither sent nor accounted for: a server-side thread may have held it.
 _NOT_SENT = Visibility("unknown", "none", "not_sent")
@@ -118,6 +119,8 @@ class CallView:
 
     def blocks(self, message: int, pass_number: int | None = None) -> list[Visibility]:
         """The visibility of each stored block, or a single one for a message that was not sent."""
+        if message in self.recipe.rewritten:
+            return self._rewritten(message, pass_number)
         position = self.layout.position_of(message)
         if position is not None:
             return self.blocks_at(position, pass_number)
@@ -153,7 +156,8 @@ class CallView:
         inner = edges[bisect_right(edges, first) : bisect_right(edges, last)]
         for low, end in pairwise([first, *inner, last + 1]):
             position = layout.position_of(low)
-            if position is not None and not layout.withheld(position):
+            is_whole = low not in self.recipe.rewritten
+            if position is not None and is_whole and not layout.withheld(position):
                 start, stop = layout.start(position), layout.start(position + end - low)
                 part = marks[start:stop]
                 for mark in set(part):
@@ -196,6 +200,26 @@ class CallView:
         answering = answering or [self.stored.resolve(None)]
         return answering, [n for n in range(len(passes)) if n not in answering]
 
+    def _rewritten(self, message: int, pass_number: int | None) -> list[Visibility]:
+        """The visibility of each block as it was said, wherever the client has put it."""
+        found = dict.fromkeys(self.recipe.rewritten[message], CLEARED_BY_CLIENT)
+        for position, body in self._parts.get(message, ()):
+            sent = self.blocks_at(position, pass_number)
+            for source, visibility in zip(self.recipe.sources[body], sent, strict=False):
+                if source.message == message and not source.changed:
+                    found |= dict.fromkeys(source.blocks, visibility)
+        count = max(found, default=-1) + 1
+        return [found.get(n, CLEARED_BY_CLIENT) for n in range(count)] or [Visibility("hidden")]
+
+    @cached_property
+    def _parts(self) -> dict[int, dict[tuple[int, int], None]]:
+        """For each rewritten message, the position and body of whatever carries some of it."""
+        found: dict[int, dict[tuple[int, int], None]] = {}
+        for position, body in enumerate(expand(self.recipe.bodies)):
+            for source in self.recipe.sources.get(body, ()):
+                found.setdefault(source.message, {})[position, body] = None
+        return found
+
     def _from_mark(self, mark: int, pass_number: int | None) -> Visibility:
         found = BY_MARK[mark]
         return self._replaced(found, pass_number) if found.state == "compacted" else found
@@ -231,6 +255,7 @@ class CallView:
         place = self.place
         bounds = [(place.reply, place.reply), (0, place.newest), *self._path(place.parent)]
         bounds += self.recipe.messages
+        bounds += [(number, number) for number in self.recipe.rewritten]
         bounds += [(cut, cut) for cut in map(self.layout.message_at, self.recipe.cuts)]
         for omission in self.recipe.omitted:
             bounds += [(omission.first, omission.last), *self._path(omission.last)]

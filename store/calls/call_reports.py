@@ -19,7 +19,7 @@ from store.context.message import Body, Message
 from store.context.platforms import implied_address
 from store.context.platforms.base import Platform
 from store.context.requests.adjustments import ADJUSTMENTS
-from store.context.requests.recipe import Recipe
+from store.context.requests.recipe import CLIENT, Recipe
 from store.context.responses.exchange import content_of, describe_error, error_body
 from store.context.view import Outline, Sent, View
 from store.context.wire import Json
@@ -91,6 +91,7 @@ class OmittedRange(msgspec.Struct):
     count: int
     reason: str
     summary_id: str | None
+    cause: str | None  # `client`, where the application itself left it out.
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +136,7 @@ class StoredCall:
         return Sent(name, body.raw, body.facts)
 
     async def sent(self) -> list[Sent]:
-        """The messages that were sent, with their ids. A filler message has the call's id."""
+        """The messages as sent, with their ids. One outside the transcript has the call's."""
         prefix = self.snapshot.message_id(0)[:-1]
         names = [
             f"{prefix}{number}" if number else self.public_id
@@ -164,6 +165,7 @@ class StoredCall:
                 each.count,
                 each.reason,
                 summary if each.reason == "compacted" else None,
+                CLIENT if each.reason == CLIENT else None,
             )
             for each in self.recipe.omitted
         ]

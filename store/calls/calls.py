@@ -149,7 +149,7 @@ async def end(
         lower_bounds=int(charges.lower_bound),
         simulated=int(exchange.is_simulated),
         context_tokens=min(charges.context_tokens, 2**31 - 1),
-        cleared=seen.cleared,
+        cleared=seen.cleared + (request.recipe.cleared_by_client if seen.passes else 0),
         compacted=int(seen.compacted),
         uncertain=seen.uncertain,
     )

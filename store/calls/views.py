@@ -7,6 +7,7 @@ import msgspec
 
 from store.calls import view_versions
 from store.calls.call_reports import OmittedRange, StoredCall
+from store.calls.client_edits import ClientEdits
 from store.context import ranges, view
 from store.context.view import BlockRow, Sent, View
 from store.context.wire import Json
@@ -53,7 +54,7 @@ class ClearedReport(msgspec.Struct, kw_only=True, rename={"number": "pass"}):
     simulated: bool
     number: int | None
     version: int
-    data: list[Json]  # Each block that was sent and removed, with its content.
+    data: list[Json]  # Each block that the API or the client removed, with its content.
     omitted: list[OmittedRange]
     withheld: list[Withheld]
 
@@ -72,10 +73,14 @@ async def report(
     sent = await call.sent()
     chosen = await _select_version(call, sent, version)
     settings, reply = call.recipe.settings(), await call.reply()
+    edits = await ClientEdits.of(call, sent)
     shown = await offload.for_size(
         _BYTES_PER_MESSAGE * len(sent),
-        lambda: view.render(chosen.view, number, settings, sent, reply, call.recipe.address),
+        lambda: view.render(chosen.view, number, settings, edits.sent, reply, call.recipe.address),
     )
+    if shown["passes"]:
+        shown["message_ids"] = edits.message_ids(shown["message_ids"])
+        shown["blocks"] = edits.blocks(shown["blocks"])
     return ViewReport(
         call_id=call.public_id,
         simulated=bool(call.row.simulated),
@@ -96,14 +101,18 @@ async def cleared(
     sent = await call.sent()
     chosen = await _select_version(call, sent, version)
     reply, raws = await call.reply(), [message.raw for message in sent]
+    edits = await ClientEdits.of(call, sent)
+
+    def removed() -> list[Json]:
+        found = view.removed(chosen.view, number, edits.sent, reply)
+        return edits.removed(found) if chosen.view.passes else found
+
     return ClearedReport(
         call_id=call.public_id,
         simulated=bool(call.row.simulated),
         number=chosen.view.resolve(number),
         version=chosen.version,
-        data=await offload.for_messages(
-            raws, lambda: view.removed(chosen.view, number, sent, reply)
-        ),
+        data=await offload.for_messages(raws, removed),
         omitted=call.omitted(),
         withheld=await _withheld(call),
     )
@@ -124,6 +133,7 @@ async def _withheld(call: StoredCall) -> list[Withheld]:
             reason,
         )
         for position, cut in cuts.items()
+        if messages[position]
         for index, reason in zip(cut.blocks, cut.reasons, strict=True)
     ]
 

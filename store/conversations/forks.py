@@ -47,7 +47,7 @@ async def fork(change: Change, origin: Snapshot, head: int) -> None:
         steps = tuple(later - earlier for earlier, later in pairwise(bodies))
         note = spans.decode_note(span.note)
         prefix = prefixes.get(note.branch_state.prefix, _EARLIER_PREFIX)
-        branch_state = replace(note.branch_state, prefix=prefix)
+        branch_state = replace(note.branch_state, prefix=prefix, rewritten_by=0)
         note = replace(note, branch_state=branch_state, steps=() if set(steps) <= {1} else steps)
         copy = changed(span, conversation=change.id, last=messages[-1].number, run=0, call=0)
         copy.body, copy.note = bodies[0], spans.encode_note(note)

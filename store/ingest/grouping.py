@@ -1,80 +1,72 @@
-"""Whether a request that repeats a conversation's reply is really that conversation's.
+"""Whether a request without a name may join the conversation whose reply it repeats.
 
-A short reply may be chance. Without a user, even a long one may have been pasted or cached, so the
-messages around it decide. Joining two people's chats is worse than splitting one.
+A name or a thread joins. Within one user, a recorded reply or an id that the API issued joins. With
+no user or name, a request joins only as the next turn at the head, never as a branch, and on text
+alone only if it repeats the whole history.
 """
 
-from itertools import accumulate, filterfalse
-
-from store.db.tables.conversations import Conversation
-from store.ingest import lookup, matching
-from store.ingest.histories import Overlap, has_summary
-from store.ingest.incoming import Incoming
-from store.ingest.lookup import Anchor
-
-_GREETING_CHARACTERS = 16
-_BEYOND_OPENING = 3  # Messages: more than a prompt and its reply.
+from store.context.blocks import CALLS, THINKING, Block, is_summary
+from store.db.tables.conversations import Call
+from store.ingest.alignment import Overlap, Recorded
+from store.records.change import Change
 
 
-def belongs_to(row: Conversation, incoming: Incoming, anchor: Anchor, found: list[Overlap]) -> bool:
-    best, position = found[0], anchor.position
-    if best.length >= max(position, _BEYOND_OPENING):
-        return True
-    shares_summary = best.start > 0 or has_summary(incoming.facts(position))
-    if shares_summary or (row.user and anchor.is_distinctive):
-        return True
-    shared = _shared(incoming, position + 2, found)
-    earlier = [each for each in shared if each < position]
-    has_second_reply = any(map(incoming.is_reply, earlier))
-    if row.user:
-        return has_second_reply or len(earlier) == position
+async def is_at_head(change: Change, overlap: Overlap) -> bool:
+    """Whether a request goes on from the head. A short reply shows no more, as it may be chance."""
+    return overlap.parent == change.row.head
 
-    exceeds_greeting = _exceeds_greeting(incoming, earlier)
-    if best.length >= position and exceeds_greeting:
-        return True
-    # With a different or generic opening, the request must continue as the conversation does.
-    is_next_turn = anchor.call == row.calls and position == lookup.newest_reply(incoming)
-    if not (is_next_turn or position + 1 in shared):
+
+async def is_next_turn(change: Change, overlap: Overlap) -> bool:
+    """Whether a request that has no user goes on from the head, and is surely not a stranger's."""
+    if not overlap.known or overlap.parent != change.row.head:
         return False
-    if len(earlier) == position > 0:
-        return True
-    if has_second_reply:
-        return exceeds_greeting or anchor.is_distinctive
-    return is_next_turn and (
-        _calls_a_tool(incoming, position) or _follows_shortened_prompt(incoming, position, best)
-    )
+    if overlap.history.path[-1].facts.role == "assistant":
+        return _is_unbroken(overlap)
+    # The head waits for a reply. If one is on its way, this is somebody else saying the same.
+    last = await change.database.get(Call, conversation=change.id, number=change.row.calls)
+    return (last is None or last.status != "running") and _is_unbroken(overlap)
 
 
-def _shared(incoming: Incoming, count: int, found: list[Overlap]) -> list[int]:
-    """Which of the request's first `count` messages stand anywhere in these histories."""
-    known = {message.raw for each in found for message in each.history.messages}
-    identities = set(map(matching.identity, known.difference(incoming.raws)))
-    return [
-        position
-        for position, raw in enumerate(incoming.raws[:count])
-        if raw in known or incoming.identity(position) in identities
-    ]
+def _is_unbroken(overlap: Overlap) -> bool:
+    """Whether the request has all the words from the head back to an id of the API's, or the start.
 
-
-def _exceeds_greeting(incoming: Incoming, positions: list[int]) -> bool:
-    """Whether the prompts at these positions are longer than a greeting. Parses them lazily."""
-    prompts = filterfalse(incoming.is_reply, positions)
-    sizes = (block.size for each in prompts for block in incoming.facts(each).blocks)
-    return any(said > _GREETING_CHARACTERS for said in accumulate(sizes))
-
-
-def _calls_a_tool(incoming: Incoming, position: int) -> bool:
-    return any(block.type == "tool_use" for block in incoming.facts(position).blocks)
-
-
-def _follows_shortened_prompt(incoming: Incoming, position: int, best: Overlap) -> bool:
-    """Whether the prompt before this reply is an excerpt of the recorded one.
-
-    Some clients drop the retrieved passages from a prompt once it is answered.
+    Results and thinking are not asked for, since clients blank and drop them.
     """
-    recorded = best.history.messages[best.start + best.length :]
-    return (
-        best.length == position - 1
-        and bool(recorded)
-        and matching.is_excerpt(incoming.raws[best.length], recorded[0].raw)
-    )
+    known, sent = overlap.known, overlap.history.sent
+    if len(known) == len(sent) and all(
+        one is other for one, other in zip(known, sent, strict=True)
+    ):
+        return True
+    kept = {part for each in known for part in _parts(each, unchanged=True)}
+    present = {part for each in known for part in _parts(each, unchanged=False)}
+    is_answered = False
+    for last in reversed(sent):
+        is_answered |= last.facts.role == "assistant"
+        parts = _parts(last, unchanged=False)
+        was_kept = _parts(last, unchanged=True)
+        needed = [part for part in was_kept if not (is_answered and _may_go(parts[part]))]
+        if not kept.issuperset(needed):
+            return False
+        if is_answered and any(part in present and _is_issued(parts[part]) for part in parts):
+            return True
+    return not any(overlap.added())
+
+
+def _parts(message: Recorded, *, unchanged: bool) -> dict[tuple[object, int], Block]:
+    """The blocks that a message carries, by where they were said. The client's own go by bytes."""
+    found: dict[tuple[object, int], Block] = {}
+    for block in message.facts.blocks:
+        source = message.sources[block.index] if message.sources else None
+        if source is None or not source.message:
+            found[(source is None and message.number) or message.raw, block.index] = block
+        elif not (unchanged and source.changed):
+            found |= {(source.message, index): block for index in source.blocks}
+    return found
+
+
+def _may_go(block: Block) -> bool:
+    return bool(block.tool_use_id) or block.type in THINKING or not block.size
+
+
+def _is_issued(block: Block) -> bool:
+    return block.type in CALLS or block.type in THINKING or is_summary(block)

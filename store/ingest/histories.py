@@ -1,138 +1,104 @@
-"""Comparing a request with a conversation's earlier histories, to find the messages they share.
-
-Bytes are compared first. A message is parsed only where they differ.
-"""
+"""Reading the histories of a conversation that a request may go on from, the likeliest first."""
 
 from collections.abc import AsyncIterator, Sequence
-
-import msgspec
+from functools import partial
 
 from store.calls import call_reports
 from store.context import ranges
-from store.context.blocks import Facts, is_summary
 from store.context.message import Message
 from store.context.requests.recipe import Recipe
 from store.conversations import transcript
-from store.ingest import lookup, matching
+from store.ingest import alignment, lookup
+from store.ingest.alignment import History, Overlap, Recorded
 from store.ingest.incoming import Incoming
 from store.ingest.lookup import Anchor, ConversationFinder
+from store.records import offload
 from store.records.change import Change
 
-
-class Recorded(msgspec.Struct, frozen=True):
-    """A stored message, with the body in which a request carried it."""
-
-    number: int
-    body: int
-    raw: bytes
-    facts: Facts
+_RECENT_MESSAGES = 8
 
 
-class History(msgspec.Struct, frozen=True):
-    """Messages of one path, oldest first, and the recipe that most of them came from."""
-
-    messages: list[Recorded]
-    recipe: Recipe | None = None
-
-
-class Overlap(msgspec.Struct, frozen=True):
-    history: History
-    start: int = 0  # Where in the history the request begins: after 0, at a summary.
-    length: int = 0  # How many of the request's first messages are those of the history.
-
-    @property
-    def shared(self) -> list[Recorded]:
-        return self.history.messages[self.start : self.start + self.length]
-
-
-async def overlaps(change: Change, incoming: Incoming, anchor: Anchor | None) -> list[Overlap]:
-    """The request's overlap with each candidate history, the longest first."""
+async def overlap(change: Change, incoming: Incoming, anchor: Anchor | None) -> Overlap:
+    """The request's overlap with the history that explains most of it."""
     found = []
-    enough = max(lookup.newest_reply(incoming) + 1, 1)
+    newest = lookup.newest_reply(incoming)
     async for history in _histories(change, incoming, anchor):
-        found.append(_overlap(history, incoming))
-        if found[-1].length >= enough:
-            break
-    return sorted(found, key=lambda each: (each.length, each.start), reverse=True)
+        best = alignment.repeated(history, incoming)
+        if len(best.known) < len(history.sent):
+            work = partial(alignment.align, best, incoming)
+            best = await offload.for_messages(incoming.raws, work)
+        if len(best.known) > newest and not any(best.added()):
+            return best
+        found.append(best)
+    return max(found, key=lambda each: len(alignment.numbers_in(each.known)))
 
 
 async def of_call(change: Change, number: int) -> History:
     """What a call was sent, and its reply."""
     call = await call_reports.numbered(change, number)
     messages = await _sent(change, call.recipe)
-    if call.row.reply and call.outcome and (reply := await call.reply()):
+    is_answered = call.row.reply or call.recipe.is_side_request
+    if call.outcome and is_answered and (reply := await call.reply()):
         messages.append(Recorded(call.row.reply, call.outcome.body, reply.raw, reply.facts))
-    return History(messages, call.recipe)
-
-
-def has_summary(facts: Facts) -> bool:
-    return any(map(is_summary, facts.blocks))
+    return History((), messages, call.recipe)
 
 
 async def _histories(
     change: Change, incoming: Incoming, anchor: Anchor | None
 ) -> AsyncIterator[History]:
     row = change.row
-    latest = await _latest(change) if row.calls else History([])
+    latest = await _latest(change)
     yield latest
-    if row.calls and anchor is None:
-        anchor = await ConversationFinder(change.store, row.tenant, row.user).anchor(
-            incoming, change.id
-        )
-    reaches_head = bool(latest.messages) and latest.messages[-1].number == row.head
-    if anchor and not (anchor.call == row.calls and reaches_head):
-        yield await of_call(change, anchor.call)
-    if row.head and not (reaches_head and len(latest.messages) == row.length):
-        window = await change.window()
-        yield History(_as_history(window.messages))
-        if len(window.messages) < row.length and not has_summary(incoming.facts(0)):
-            numbers = ranges.expand(await transcript.path(change, row.head))
-            opening = await change.nodes(numbers[: len(incoming.raws)])
-            yield History(_as_history(await change.messages(opening)))
+    is_whole = len(latest.path) == row.length
+    if not is_whole:
+        yield History(await _path(change, row.head), latest.sent, latest.recipe)
+    if row.messages > row.length:  # It has other branches.
+        finder = ConversationFinder(change.store, row.tenant, row.user)
+        anchor = anchor or await finder.anchor(incoming, change.id)
+        branch = await of_call(change, anchor.call) if anchor and anchor.call else History()
+        if branch.sent and (head := branch.sent[-1].number):
+            yield History(await _path(change, head), branch.sent, branch.recipe)
 
 
 async def _latest(change: Change) -> History:
-    """The last request's messages and those after it, up to the head. Usually all are cached."""
-    number = change.row.calls
-    if (last_call := change.cached.last_call) and last_call.number == number:
-        recipe = last_call.recipe
-    else:
-        recipe = (await call_reports.numbered(change, number)).recipe
-    messages = await _sent(change, recipe)
-    last = messages[-1].number if messages else 0
-    later = (await change.window()).messages_from(last + 1)
-    if later and later[0].parent == last:
-        messages += _as_history(later)
-    return History(messages, recipe)
+    """The last request on the head's path, and what followed it. Usually all of it is cached."""
+    window = await change.window()
+    async for number in _recent_calls(change, window.messages):
+        last_call = change.cached.last_call
+        if last_call and last_call.number == number:
+            recipe = last_call.recipe
+        else:
+            recipe = (await call_reports.numbered(change, number)).recipe
+        if recipe.is_side_request:
+            continue
+        last = max([0, *(high for _, high in recipe.messages), *recipe.rewritten])
+        later = window.messages_from(last + 1)
+        if last and last == (later[0].parent if later else window.head):
+            return History(window.messages, await _sent(change, recipe) + _as_sent(later), recipe)
+    return History(window.messages, _as_sent(window.messages))
+
+
+async def _recent_calls(change: Change, path: Sequence[Message]) -> AsyncIterator[int]:
+    """The conversation's last call, and then the one that wrote the newest reply of this path."""
+    if change.row.calls:
+        yield change.row.calls
+        nodes = await change.nodes([each.number for each in path[-_RECENT_MESSAGES:]])
+        if call := max((node.span.call for node in nodes), default=0):
+            yield call
+
+
+async def _path(change: Change, head: int) -> list[Message]:
+    numbers = ranges.expand(await transcript.path(change, head))
+    return await change.messages(await change.nodes(numbers), keep=False)
 
 
 async def _sent(change: Change, recipe: Recipe) -> list[Recorded]:
     numbers = ranges.expand(recipe.bodies)
-    bodies = await change.bodies(numbers)
-    # A native run may have sent fillers, and its summary ahead of older turns.
-    pairs = sorted(zip(ranges.expand(recipe.messages), numbers, strict=True))
-    return [Recorded(node, n, bodies[n].raw, bodies[n].facts) for node, n in pairs if node]
+    bodies, sources = await change.bodies(numbers), recipe.sources.get
+    pairs = zip(ranges.expand(recipe.messages), numbers, strict=True)
+    # A native run may have sent fillers, which have no body.
+    return [Recorded(node, n, bodies[n].raw, bodies[n].facts, sources(n)) for node, n in pairs if n]
 
 
-def _as_history(messages: Sequence[Message]) -> list[Recorded]:
+def _as_sent(messages: Sequence[Message]) -> list[Recorded]:
     return [Recorded(each.number, each.body, each.raw, each.facts) for each in messages]
-
-
-def _overlap(history: History, incoming: Incoming) -> Overlap:
-    messages = history.messages
-    length = _shared_length(messages, incoming)
-    if length or not messages or not has_summary(incoming.facts(0)):
-        return Overlap(history, 0, length)
-    summary = matching.summary_of(incoming.raws[0])
-    for start in reversed(range(len(messages))):
-        known = messages[start]
-        if has_summary(known.facts) and matching.summary_of(known.raw) == summary:
-            return Overlap(history, start, _shared_length(messages[start:], incoming))
-    return Overlap(history)
-
-
-def _shared_length(messages: list[Recorded], incoming: Incoming) -> int:
-    for position, (known, raw) in enumerate(zip(messages, incoming.raws, strict=False)):
-        if known.raw != raw and matching.identity(known.raw) != incoming.identity(position):
-            return position
-    return min(len(messages), len(incoming.raws))

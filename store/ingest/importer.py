@@ -152,6 +152,7 @@ class Importer:
         incoming = await offload.for_messages([entry.body], lambda: _incoming(entry))
         user, name = entry.user or into.user, entry.conversation or into.conversation
         request = IngestRequest.of(incoming, "import", user, name)
+        request = msgspec.structs.replace(request, is_call=entry.is_call)
         exchange = entries.exchange(entry.answer)
         prompt, fingerprint = entries.prompt_of(incoming), self._fingerprint(entry, request)
 

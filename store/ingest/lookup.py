@@ -4,7 +4,8 @@ A reply counts only within one tenant and user, and only if one conversation alo
 """
 
 import hmac
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,11 +21,14 @@ from store.db.tables.ingest import ReplyMark
 from store.ingest import matching
 from store.ingest.incoming import Incoming
 from store.ingest.matching import ReplyKey
+from store.records import clock
 from store.records.change import Change
 from store.records.resources import Resources
 
 _NEWEST_REPLIES = 8
 _OPENING_MESSAGES = 4
+_ACTIVE_SECONDS = 600
+_TOOL_USE_ID = re.compile(rb"toolu_[A-Za-z0-9_]{8,}")
 
 _mark, _conversation = columns(ReplyMark), columns(Conversation)
 _marks = sa.select(_mark.conversation, _mark.call).limit(2)
@@ -38,6 +42,18 @@ _BY_THREAD_OF_USER = Query(
     _by_thread.where(
         _conversation.id == _mark.conversation, _conversation.user_hash == param("user")
     )
+)
+_UNANSWERED = Query(
+    _by_gist.where(_conversation.id == _mark.conversation, _conversation.calls == _mark.call)
+    .where(_conversation.hidden_at.is_(None))
+    .order_by(_conversation.updated_at.desc())
+)
+_LATEST = Query(
+    sa.select(_conversation.id)
+    .where(_conversation.tenant == param("tenant"), _conversation.user_hash == param("user"))
+    .where(sa.text("user_hash <> '' AND calls > 1"), _conversation.updated_at > param("since"))
+    .order_by(_conversation.updated_at.desc())
+    .limit(1)
 )
 _NAMED = Query(
     sa.select(_conversation.id).where(
@@ -71,7 +87,6 @@ class Anchor(NamedTuple):
     conversation: int
     call: int
     position: int = 0  # In the request.
-    is_distinctive: bool = True
 
 
 class ConversationFinder(msgspec.Struct, frozen=True):
@@ -86,7 +101,7 @@ class ConversationFinder(msgspec.Struct, frozen=True):
 
     async def thread(self, response_id: str) -> Anchor | None:
         """The call that a thread continues. A continuation need not repeat who its user is."""
-        thread = _thread_hash(self.store, self.tenant, response_id)
+        thread = id_hash(self.store, self.tenant, "thread", response_id)
         query = _BY_THREAD_OF_USER if self.user else _BY_THREAD
         rows = await self.store.database.fetch(query, thread=thread, user=self.user)
         return Anchor(*rows[0]) if len(rows) == 1 else None
@@ -103,8 +118,38 @@ class ConversationFinder(msgspec.Struct, frozen=True):
             if not found and (key.is_distinctive or within):
                 found = await self._matches(_BY_GIST, hashes, within)
             if len(found) == 1:
-                return Anchor(*found[0], position, key.is_distinctive)
+                return Anchor(*found[0], position)
         return None
+
+    async def closing_words(self, incoming: Incoming) -> Anchor | None:
+        """The one reply that says what the request's newest ends with, after whatever prompt."""
+        position = newest_reply(incoming)
+        for key in matching.closing_keys(incoming.raws[position]):
+            if len(found := await self._matches(_BY_GIST, self.hashes(key, b""), 0)) == 1:
+                return Anchor(*found[0], position)
+        return None
+
+    async def latest(self) -> Anchor | None:
+        """The conversation that the user is in the middle of, if any."""
+        since = clock.after(-_ACTIVE_SECONDS, clock.now())
+        params = {"tenant": self.tenant, "user": self.user, "since": since}
+        rows = await self.store.database.fetch(_LATEST, **params)
+        return Anchor(rows[0][0], 0, -1) if rows else None
+
+    async def quoted(self, incoming: Incoming) -> Anchor | None:
+        """The call whose tool call the request's last prompt names, as a summariser's does."""
+        for name in _TOOL_USE_ID.findall(incoming.raws[-1])[: -_NEWEST_REPLIES - 1 : -1]:
+            hashes = self.hashes(matching.call_key(name.decode()), b"")
+            if len(found := await self._matches(_BY_GIST, hashes, 0)) == 1:
+                return Anchor(*found[0], -1)
+        return None
+
+    async def unanswered(self, incoming: Incoming) -> Anchor | None:
+        """A conversation whose last call was this same request, and got no reply."""
+        incoming.facts(len(incoming.raws) - 1)
+        key = _request_key(incoming.settings, incoming.raws)
+        rows = await self.store.database.fetch(_UNANSWERED, gist=self.hashes(key, b"")["gist"])
+        return Anchor(*rows[0], -1) if rows else None
 
     def hashes(self, key: ReplyKey, prompt: bytes) -> dict[str, int]:
         parts = {"gist": key.digest, "prompt": prompt, "signature": key.signature}
@@ -129,14 +174,44 @@ class ConversationFinder(msgspec.Struct, frozen=True):
         return [(row[0], row[1]) for row in rows]
 
 
-def mark_reply(change: Change, call: int, reply: bytes, prompt: bytes, held: Json | None) -> None:
-    """Index a reply for later lookups. `held` is its response, if that names a thread."""
+def mark_reply(
+    change: Change, call: int, reply: bytes, prompt: bytes, response: Json, *, is_held: bool
+) -> None:
+    """Index a reply for later lookups. `is_held` says that its id names a thread."""
     store, tenant = change.store, change.row.tenant
     finder = ConversationFinder(store, tenant, change.row.user)
     hashes = finder.hashes(matching.reply_key(reply), prompt)
-    thread = _thread_hash(store, tenant, as_text(held.get("id"))) if held else None
+    thread = id_hash(
+        store, tenant, "thread" if is_held else "response", as_text(response.get("id"))
+    )
     row = new(ReplyMark, conversation=change.id, call=call, thread=thread, **hashes)
     change.writes.append(insert(row))
+
+
+def mark_unanswered(change: Change, call: int, settings: Json, raws: Sequence[bytes]) -> None:
+    """Index a request that got no reply, so that its retry is found."""
+    _mark_as(change, call, _request_key(settings, raws), b"")
+
+
+def mark_shared(change: Change, incoming: Incoming, position: int) -> None:
+    """Note that a new conversation has this tool call too, so that its id identifies neither."""
+    if position < 0 or not any(block.tool_use_id for block in incoming.facts(position).blocks):
+        return
+    prompt = incoming.identity(position - 1) if position else b""
+    _mark_as(change, 0, matching.reply_key(incoming.raws[position]), prompt)
+
+
+def _mark_as(change: Change, call: int, key: ReplyKey, prompt: bytes) -> None:
+    hashes = ConversationFinder(change.store, change.row.tenant, change.row.user).hashes(
+        key, prompt
+    )
+    change.writes.append(insert(new(ReplyMark, conversation=change.id, call=call, **hashes)))
+
+
+def _request_key(settings: Json, raws: Sequence[bytes]) -> ReplyKey:
+    # Two people may ask the same thing, each with a system prompt that tells who they are.
+    parts = ["unanswered", settings.get("system"), len(raws), matching.identity(raws[-1])]
+    return ReplyKey(wire.encode(parts), True)
 
 
 def keyed_hash(store: Resources, tenant: int, *parts: object) -> bytes:
@@ -159,8 +234,9 @@ def _replies(incoming: Incoming) -> Iterator[int]:
     yield from filter(incoming.is_reply, reversed(range(min(position, _OPENING_MESSAGES))))
 
 
-def _thread_hash(store: Resources, tenant: int, response_id: str) -> int:
-    return _number(keyed_hash(store, tenant, "thread", response_id))
+def id_hash(store: Resources, tenant: int, kind: str, response_id: str) -> int:
+    """What a reply's mark holds of its id. The kind is `thread` if it names one, or `response`."""
+    return _number(keyed_hash(store, tenant, kind, response_id))
 
 
 def _number(digest: bytes) -> int:

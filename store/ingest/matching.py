@@ -18,6 +18,8 @@ DISTINCTIVE_CHARACTERS = 200
 
 # The API does not take a blank reply back, so clients send something like "(no content)" for it.
 _STAND_IN = re.compile(r"[\[(<](empty|no|blank)[a-z]{0,12}[\])>]", re.IGNORECASE)
+_QUOTE = 40  # Characters.
+_WORDS = {"text": "text", "compaction": "content"}
 _NOT_CONTENT = frozenset({"cache_control", *HELPER_FIELDS})
 _DEFAULTS = {"caller": {"type": "direct"}, "is_error": False, "citations": []}
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
@@ -45,31 +47,71 @@ def identity(raw: bytes) -> bytes:
     return _digest(_plain(_decode(raw)))
 
 
+def block_digests(raw: bytes) -> list[bytes]:
+    """A digest of each block. A text or a summary goes by its words alone."""
+    return [
+        _digest(
+            [block["type"], block.get(_WORDS[block["type"]])]
+            if block["type"] in _WORDS
+            else _plain(block)
+        )
+        for block in content_blocks(_decode(raw))
+    ]
+
+
 def reply_key(raw: bytes) -> ReplyKey:
     blocks = content_blocks(_decode(raw))
     if summaries := _summaries(blocks):
         return ReplyKey(_digest(summaries[-1:]), True)
     if calls := [block for block in blocks if block["type"] == "tool_use"]:
-        return ReplyKey(_digest([[each.get("id"), each.get("input")] for each in calls]), True)
+        return call_key(as_text(calls[-1].get("id")))
     others = [block for block in blocks if block["type"] != "text"]
-    text = "".join(as_text(block.get("text")) for block in blocks if block["type"] == "text")
-    letters = "".join(text.split())
-    if others and not letters:
+    if others and not any(text.strip() for text in _texts(blocks)):
         return ReplyKey(_digest(_plain(others)), False)
-    signatures = [as_text(block.get("signature")) for block in others]
-    said = "" if _STAND_IN.fullmatch(letters) else letters
+    said, signatures = letters(raw), [as_text(block.get("signature")) for block in others]
     return ReplyKey(_digest(said), len(said) >= DISTINCTIVE_CHARACTERS, "".join(signatures))
 
 
-def summary_of(raw: bytes) -> list[str]:
-    """The text of a message's last summary, if it has one."""
-    return _summaries(content_blocks(_decode(raw)))[-1:]
+def closing_keys(raw: bytes) -> list[ReplyKey]:
+    """The keys of a reply's text, and of its last block, since clients merge replies in a row."""
+    texts = ["".join(text.split()) for text in _texts(content_blocks(_decode(raw)))]
+    said = dict.fromkeys(filter(None, ["".join(texts), *texts[-1:]]))
+    return [ReplyKey(_digest(each), False) for each in said]
+
+
+def call_key(tool_use_id: str) -> ReplyKey:
+    """The key of a reply whose last call has this id, which outlasts blanking and regrouping."""
+    return ReplyKey(_digest({"id": tool_use_id}), True)
+
+
+def letters(raw: bytes) -> str:
+    """A message's text without its spaces, and without a stand-in for no text."""
+    found = "".join("".join(_texts(content_blocks(_decode(raw)))).split())
+    return "" if _STAND_IN.fullmatch(found) else found
 
 
 def is_excerpt(part: bytes, whole: bytes) -> bool:
     """Whether the words of one message's text stand together in another's."""
     words = _words(part)
     return bool(words) and f" {words} " in f" {_words(whole)} "
+
+
+def quotes(raw: bytes, quoted: bytes, *, inside: bool = False) -> int | None:
+    """The index of a block that has a stretch of the quoted text. `inside`: after other words."""
+    words = _words(quoted)
+    # Clients take tags and a preamble off a summary, so only its later parts are looked for.
+    room = max(len(words) - _QUOTE, 0)
+    stretches = {words[start : start + _QUOTE] for start in (room // 2, 3 * room // 4) if words}
+    for index, block in enumerate(content_blocks(_decode(raw))):
+        text = " ".join(re.findall(r"\w+", as_text(block.get("text"))))
+        is_edit = inside and text.startswith(words[:_QUOTE])
+        if not is_edit and any(stretch in text for stretch in stretches):
+            return index
+    return None
+
+
+def _texts(blocks: list[Json]) -> list[str]:
+    return [as_text(block.get("text")) for block in blocks if block["type"] == "text"]
 
 
 def _words(raw: bytes) -> str:

@@ -1,8 +1,9 @@
 """Recording a gateway or imported call, in the conversation that it belongs to or a new one."""
 
+import dataclasses
 import logging
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Literal, TypeVar
@@ -10,7 +11,7 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from store.calls import calls
+from store.calls import call_reports, calls
 from store.calls.calls import OpenCall
 from store.context import wire
 from store.context.history.window import Window
@@ -23,14 +24,14 @@ from store.context.settings import Options, Settings
 from store.conversations import appending, conversations
 from store.db import Stale, retry_stale
 from store.errors import Erased, InvalidInput, NotFound, OnRecordError, Unavailable
-from store.ingest import grouping, histories, lookup, matching, placement
-from store.ingest.histories import History, Overlap
+from store.ingest import grouping, histories, lookup, matching, placement, side_requests
+from store.ingest.alignment import Overlap
 from store.ingest.incoming import Incoming, UnreadableMessages
 from store.ingest.lookup import Anchor, ConversationFinder
 from store.ingest.placement import Placement
 from store.records import ids
 from store.records.callers import WORKER, Caller
-from store.records.change import Change
+from store.records.change import Change, LoggedTime
 from store.records.store import Store
 from store.runs import conclusions
 from store.runs.steps import Send
@@ -51,6 +52,10 @@ class IngestRequest(msgspec.Struct, frozen=True):
     source: Source
     user: str = ""
     conversation: str = ""  # An id, or the sender's own name for it.
+    is_call: bool = True  # False for a history that no call on record was sent.
+    is_side: bool = False  # Its sender says that it is beside the conversation, as for a title.
+    has_summary: bool = False  # Its sender says that its first block stands for the history.
+    logged_at: LoggedTime | None = None  # When an imported message was said.
 
     @classmethod
     def of(
@@ -72,6 +77,7 @@ class StartedCall(msgspec.Struct, frozen=True):
 
 
 Work = Callable[[Change, Placement], Awaitable[T]]
+Check = Callable[[Change, Overlap], Awaitable[bool]]
 
 
 class _UncertainMatch(OnRecordError):
@@ -109,8 +115,11 @@ async def end(change: Change, begun: StartedCall, exchange: Exchange) -> None:
     reply, message = exchange.reply, None
     window, request = begun.placed.window, begun.placed.request
     number = begun.call.row.number
-    has_place = window.head and "unreadable_messages" not in request.recipe.adjustments
-    if reply and exchange.outcome == "complete" and has_place and not change.row.erased_at:
+    recipe = request.recipe
+    is_answered = reply is not None and exchange.outcome == "complete"
+    is_readable = request.raws and not change.row.erased_at
+    if reply and is_answered and is_readable and window.head and not recipe.is_side_request:
+        kept = (each.first for each in recipe.omitted if each.reason == "kept_verbatim")
         branch_state = conclusions.state_after_reply(window.branch_state, reply, begun.prefix)
         origin: Origin = "import" if begun.call.row.source == "import" else "model"
         answered = appending.append_reply(
@@ -121,13 +130,17 @@ async def end(change: Change, begun: StartedCall, exchange: Exchange) -> None:
             call=number,
             branch_state=branch_state,
             origin=origin,
+            keep_from=next(kept, 0),
         )
         message = answered.messages[-1]
         if change.row.head == window.head and not change.open():
             change.move_head(answered)
-        held = reply.values if request.settings.get("thread") else None
+    if reply and is_answered and is_readable:
+        is_held = bool(request.settings.get("thread"))
         prompt = matching.identity(request.raws[-1])
-        lookup.mark_reply(change, number, reply.body.raw, prompt, held)
+        lookup.mark_reply(change, number, reply.body.raw, prompt, reply.values, is_held=is_held)
+    elif is_readable and not change.row.name and not recipe.is_side_request:
+        lookup.mark_unanswered(change, number, request.settings, request.raws)
     await calls.end(change, begun.call, exchange, message)
 
 
@@ -170,7 +183,7 @@ async def record_lost_run_call(store: Store, step: Send, exchange: Exchange) -> 
         await calls.end(change, call, exchange)
 
     async def on_a_branch(change: Change) -> None:
-        overlap = (await histories.overlaps(change, incoming, None))[0]
+        overlap = await histories.overlap(change, incoming, None)
         await record(change, await placement.place(change, incoming, overlap, "import"))
 
     try:
@@ -198,36 +211,63 @@ class _Recorder:
             if (conversation := await self._named()) is None:
                 return await self.create(work)
             return await self._join(conversation, None, work)
-        if anchor := await self.finder.anchor(self.incoming):
+        if not self.incoming.raws:
+            return await self.create(work)
+        shared = None
+        async for anchor, check in self._guesses():
+            shared = shared or anchor
             with suppress(_UncertainMatch, Erased):
-                return await self._join(anchor.conversation, anchor, work)
-        return await self.create(work)
+                return await self._join(anchor.conversation, anchor, work, check)
+        return await self.create(work, shared)
+
+    async def _guesses(self) -> AsyncIterator[tuple[Anchor, Check | None]]:
+        """Where a request without a name may belong, each with what must then hold of it."""
+        finder, incoming, is_anonymous = self.finder, self.incoming, not self.finder.user
+        if lookup.newest_reply(incoming) >= 0:
+            if anchor := await finder.anchor(incoming):
+                yield anchor, grouping.is_next_turn if is_anonymous else None
+            elif anchor := await finder.closing_words(incoming):
+                yield anchor, grouping.is_next_turn if is_anonymous else grouping.is_at_head
+        elif not is_anonymous and (anchor := await finder.quoted(incoming)):
+            yield anchor, None
+        elif (
+            not is_anonymous
+            and side_requests.may_quote(incoming)
+            and (anchor := await finder.latest())
+        ):
+            yield anchor, partial(side_requests.is_about, incoming)
+        if anchor := await finder.unanswered(incoming):
+            yield anchor, grouping.is_next_turn
 
     async def _named(self) -> int | None:
         with suppress(NotFound):
             return ids.parse_conversation(self.request.conversation)
         return await self.finder.named(self.request.conversation)
 
-    async def create(self, work: Work[T]) -> T:
+    async def create(self, work: Work[T], shared: Anchor | None = None) -> T:
         async def create(change: Change) -> T:
             row, request = change.row, self.request
             row.source, row.user, row.name = request.source, request.user, request.conversation
-            return await work(change, await self._place(change, Overlap(History([]))))
+            if shared and not row.user:
+                lookup.mark_shared(change, self.incoming, shared.position)
+            return await work(change, await self._place(change, Overlap(), None))
 
         return await self.store.create(self.caller, create)
 
-    async def _join(self, conversation: int, anchor: Anchor | None, work: Work[T]) -> T:
+    async def _join(
+        self, conversation: int, anchor: Anchor | None, work: Work[T], check: Check | None = None
+    ) -> T:
         async def join(change: Change) -> T:
             if self.request.user not in ("", change.row.user):
                 raise ids.missing("conv", change.public_id)
             _check_current(change, anchor)
             conversations.check_writable(change)
-            found = [Overlap(History([]))]
+            overlap = Overlap()
             if self.incoming.raws:
-                found = await histories.overlaps(change, self.incoming, anchor)
-            if anchor and not grouping.belongs_to(change.row, self.incoming, anchor, found):
-                raise _UncertainMatch("The histories differ.")
-            return await work(change, await self._place(change, found[0]))
+                overlap = await histories.overlap(change, self.incoming, anchor)
+            if check and not await check(change, overlap):
+                raise _UncertainMatch("It is not the conversation's next turn.")
+            return await work(change, await self._place(change, overlap, anchor))
 
         return await self.store.change(self.caller, conversation, join)
 
@@ -237,8 +277,10 @@ class _Recorder:
                 raise _UncertainMatch("The thread is another conversation's.")
             _check_current(change, anchor)
             thread = await histories.of_call(change, anchor.call)
-            source = self.request.source
-            placed = await placement.place_in_thread(change, self.incoming, thread, source)
+            change.logged_at = self.request.logged_at
+            is_side = not thread.sent[-1].number
+            incoming = _as_side_request(self.incoming) if is_side else self.incoming
+            placed = await placement.place_in_thread(change, incoming, thread, self.request.source)
             return await work(change, await self._adopt(change, placed))
 
         if found := await self.finder.thread(parent):
@@ -251,13 +293,46 @@ class _Recorder:
             code="thread_not_found",
         )
 
-    async def _place(self, change: Change, overlap: Overlap) -> Placement:
-        placed = await placement.place(change, self.incoming, overlap, self.request.source)
+    async def _place(self, change: Change, overlap: Overlap, anchor: Anchor | None) -> Placement:
+        request, incoming, replies = self.request, self.incoming, {}
+        change.logged_at = request.logged_at
+        if not request.is_call:
+            overlap = side_requests.whole_messages(overlap)
+        elif request.is_side and incoming.raws:
+            incoming = _as_side_request(incoming)
+        elif change.row.head and incoming.raws:
+            has_new_reply = lookup.newest_reply(incoming) >= len(overlap.known)
+            if has_new_reply and (side := await side_requests.continued(change, incoming, anchor)):
+                replies[side.position] = await call_reports.numbered(change, side.call)
+            elif found := await self._at_head(change, overlap):
+                overlap = found
+            elif await side_requests.is_side_request(change, incoming, overlap):
+                incoming = _as_side_request(incoming)
+            else:
+                overlap = side_requests.after_own_summary(change, incoming, overlap) or overlap
+        if incoming.frame.is_side_request:
+            overlap = side_requests.beside(incoming, overlap)
+        placed = await placement.place(
+            change, incoming, overlap, request.source, is_call=request.is_call, replies=replies
+        )
         return await self._adopt(change, placed)
+
+    async def _at_head(self, change: Change, overlap: Overlap) -> Overlap | None:
+        """The overlap of a request that goes on from the head without carrying it."""
+        incoming, path = self.incoming, overlap.history.path
+        if overlap.parent == change.row.head or not path or path[-1].number != change.row.head:
+            return None
+        if self.request.has_summary:
+            return side_requests.after_summary(change, incoming, overlap, 0, 0)
+        if incoming.settings.get("compaction"):  # It leaves out the turns that are to be kept.
+            is_known = overlap.parent and len(overlap.known) == len(incoming.raws)
+            return replace(overlap, parent=change.row.head) if is_known else None
+        return await side_requests.after_side_summary(change, incoming, overlap)
 
     async def _adopt(self, change: Change, placed: Placement) -> Placement:
         """Make the request's history and settings the conversation's, unless a run is using it."""
-        is_current = bool(placed.window.head) and not change.open()
+        is_side = placed.request.recipe.is_side_request
+        is_current = bool(placed.window.head) and not change.open() and not is_side
         if is_current:
             change.move_head(placed.window)
         # A request for a summary has to leave out settings that the conversation still wants.
@@ -268,6 +343,11 @@ class _Recorder:
                 change, self.incoming.lasting_settings(placed.request.recipe.inherited)
             )
         return placed
+
+
+def _as_side_request(incoming: Incoming) -> Incoming:
+    adjustments = incoming.frame.adjustments | {"side_request": ()}
+    return dataclasses.replace(incoming, frame=replace(incoming.frame, adjustments=adjustments))
 
 
 async def _outgrows_model(change: Change, window: Window) -> bool:

@@ -13,7 +13,7 @@ from store.context.wire import Json
 from store.conversations import conversations
 from store.records import clock, ids
 from store.records.snapshot import Snapshot
-from store.runs import paused_turns, run_reports, served_models
+from store.runs import client_history, paused_turns, run_reports, served_models
 from store.runs.run_reports import RunReport
 from store.upstream.accounts import Accounts
 
@@ -33,8 +33,9 @@ async def next_request(snapshot: Snapshot, window: Window) -> Request:
     paused = await paused_turns.find(snapshot, window)
     settings = await served_models.bind(snapshot, paused.settings if paused else None)
     account = await snapshot.store.shared(Accounts).of(snapshot.row.tenant, settings.model)
+    window, client = await client_history.restore(snapshot, window)
     window = request.fit(window, settings, account)
-    return request.build(
+    built = request.build(
         window,
         settings,
         account,
@@ -42,6 +43,7 @@ async def next_request(snapshot: Snapshot, window: Window) -> Request:
         may_pause=paused.may_pause if paused else True,
         resumption_token=paused.token if paused else "",
     )
+    return client_history.explain(built, client)
 
 
 async def context(snapshot: Snapshot) -> Context:

@@ -23,7 +23,7 @@ from store.errors import Conflict, OnRecordError, Unavailable, UpstreamError
 from store.records import clock, packs
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
-from store.runs import live, paused_turns, runs, served_models
+from store.runs import client_history, live, paused_turns, runs, served_models
 from store.runs.paused_turns import PausedTurn
 from store.upstream.accounts import Accounts
 from store.usage import limits
@@ -190,6 +190,7 @@ async def _call(
     if settings.options.auto_compact and not accounts.knows(settings.endpoint, settings.model):
         return AskAboutModel(tenant, settings.model)
     account = await accounts.of(tenant, settings.model)
+    window, client = await client_history.restore(change, window)
     window = request.fit(window, settings, account, run.unbinding)
     trigger = request.compaction_trigger(settings, account)
     if not paused:
@@ -218,6 +219,7 @@ async def _call(
         instructions=plan.instructions if plan else None,
         kept=window.messages_from(plan.keep_from) if plan and plan.keep_from else (),
     )
+    built = client_history.explain(built, client)
     await limits.reserve(change, built)
     call = await calls.begin(change, built, source="run", parent=window.head, run=run.number)
     run.call, run.request_bytes = call.row.number, built.size

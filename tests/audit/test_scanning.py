@@ -75,9 +75,8 @@ async def test_every_place_is_searched_and_named(new_world, monkeypatch):
     await chat.send([user("Ho")], status=400)
     await chat.send_bytes(json.dumps(SETTINGS | {"messages": "In one piece"}).encode(), status=400)
     odd = user("Odd") | {"extra": "Odd field"}
-    await world.request(
-        "POST", "/v1/messages", SETTINGS | {"messages": [odd]}, headers=chat.headers
-    )
+    usual = (await world.get(f"/v1/conversations/{conversation}"))["settings"]
+    await world.request("POST", "/v1/messages", usual | {"messages": [odd]}, headers=chat.headers)
     idle = await with_waiting_input(world)
     for phrase, where in PLACES.items():
         holder = idle if where == "run_input" else conversation

@@ -53,36 +53,16 @@ async def test_the_same_content_in_any_form_is_the_same_message(world):
 
 
 @sqlite_only
-async def test_rewritten_and_trimmed_histories_become_branches(world):
-    chat = Chat(world)
-    for number in range(3):
-        first = await chat.say(f"This is question number {number}.", f"Answer {number}.")
-    original, old_head = list(chat.history), (await chat.transcript())[-1]["id"]
-
-    chat.history = original[:2]
-    assert await chat.say("A better second question.", "Better.") == first
-    assert (await texts(chat))[1:] == ["Answer 0.", "A better second question.", "Better."]
-    assert len(await world.messages(first, head=old_head)) == 6
-
-    chat.history = list(original)
-    assert await chat.say("Back on the old branch.", "Yes.") == first
-    assert (await chat.transcript())[5]["id"] == old_head
-
-    chat.history = chat.history[4:]
-    assert await chat.say("With the start cut off.", "Fine.") == first
-    assert (await texts(chat))[0] == "This is question number 2."
-    view = await chat.view()
-    assert (len(view["messages"]), view["omitted"]) == (5, [])
-
-    asked = await world.get(f"/v1/calls/{chat.call}/ask", phrase="Back on the old")
-    assert asked["answer"] == "seen"
-    asked = await world.get(f"/v1/calls/{chat.call}/ask", phrase="question number 0")
-    assert asked["answer"] != "seen"
-    fork = await world.post(f"/v1/conversations/{first}/fork", {})
-    assert await world.said(fork["id"]) == await texts(chat)
-
-    chat.history[0] = user("(shortened)")
-    assert await chat.say("With the start rewritten.", "Good.") == first
+async def test_a_user_may_edit_and_trim_but_a_request_without_one_only_goes_on(world):
+    for name in ("ann", None):
+        chat = Chat(world, user=name)
+        for number in range(3):
+            first = await chat.say(f"This is question number {number}.", f"Answer {number}.")
+        original, found = list(chat.history), []
+        for history in (original[2:], original[:2], [user("(shortened)"), *original[1:]]):
+            chat.history = list(history)
+            found.append(await chat.say(f"Question {len(found)}.", f"Fine, {len(found)}."))
+        assert found.count(first) == (3 if name else 0)
     assert await findings(world.store) == []
 
 
@@ -95,14 +75,17 @@ async def test_clients_that_keep_less_than_they_got_stay_in_their_conversation(w
         return [*history[:-1], user(f"Passages: ... {history[-1]['content']}")]
 
     for shape, thinking in ((text_only, "adaptive"), (with_passages, "disabled")):
-        chat = Chat(world, shape=shape, thinking={"type": thinking}, model="claude-sonnet-4-6")
+        chat = Chat(
+            world, user="ann", shape=shape, thinking={"type": thinking}, model="claude-sonnet-4-6"
+        )
         found = set()
         for number in range(3):
             thought = [{"type": "thinking", "thinking": "Hm."}] * (shape is text_only)
             answer = text(f"{shape.__name__} {number}. " * 20)
             found.add(await chat.say(f"Question {number}", [*thought, answer]))
         assert len(found) == 1
-        assert len((await chat.view())["blocks"]) == 5
+        assert len(await chat.transcript()) == 6
+        assert [row["state"] for row in (await chat.view())["blocks"]].count("seen") >= 3
 
 
 @sqlite_only
@@ -206,19 +189,6 @@ async def test_a_client_that_replaces_its_history_with_a_note_stays_in_its_conve
 
 
 @sqlite_only
-async def test_thinking_that_a_client_dropped_is_never_reported_as_seen(world):
-    chat = Chat(world)
-    first = await chat.say(
-        "Think, then answer.", [{"type": "thinking", "thinking": "Hm."}, text("A.")]
-    )
-    reply = (await chat.transcript())[-1]["id"]
-    chat.history[-1] = assistant("A.")
-    assert await chat.say("Go on.") == first
-    history = await world.get(f"/v1/conversations/{first}/messages/{reply}/history", index=0)
-    assert (history["type"], history["data"][-1]["state"]) == ("thinking", "other_branch")
-
-
-@sqlite_only
 async def test_a_number_that_javascript_has_rewritten_is_the_same_number(world):
     chat = Chat(world, tools=TOOLS)
     first = await chat.say(
@@ -278,7 +248,7 @@ async def test_dropping_what_a_summary_covers_continues_the_transcript(world):
     assert (await chat.view())["omitted"] == []
     assert (await chat.transcript())[:10] == transcript
 
-    chat = Chat(world, betas="compact-2026-09-04", system="Be brief.")
+    chat = Chat(world, user="ann", betas="compact-2026-09-04", system="Be brief.")
     first = await chat.say("Something to be summarised.", "One.")
     await chat.say("A turn to keep.", "Kept.")
     summary = await chat.send(chat.history[:2], compaction={"type": "summarize"})
@@ -286,9 +256,9 @@ async def test_dropping_what_a_summary_covers_continues_the_transcript(world):
     assert await chat.say("After the swap.", "Fine.") == first
     assert (await texts(chat))[1:] == [
         "One.",
-        "",
         "A turn to keep.",
         "Kept.",
+        "",
         "After the swap.",
         "Fine.",
     ]
@@ -323,7 +293,7 @@ async def test_a_thread_is_joined_to_its_parent_so_that_the_view_is_whole(world)
 
 @sqlite_only
 async def test_native_runs_and_the_gateway_take_turns_in_one_conversation(world):
-    chat = Chat(world, system="Be brief.", stream=False)
+    chat = Chat(world, user="ann", system="Be brief.", stream=False)
     conversation = await chat.say("Through the gateway first.", "One.")
     world.sim.script("Two.")
     await world.run(conversation, "Now natively.")

@@ -74,7 +74,7 @@ def before(window: Window, keep_from: int) -> Window:
         return window
     summary = window.branch_state.summary
     covered = [m for m in window.messages if m.number < keep_from or m.number == summary]
-    return Window.of(covered, window.branch_state, window.markers)
+    return Window.of(covered, window.branch_state, window.markers, window.relayed)
 
 
 def state_after_summary(
@@ -101,6 +101,8 @@ def state_after_summary(
         if message.number < start and _stays_in_force(message, has_tool_changes)
     }
     state = replace(state, start=start, summary=summary.number, carried=carried, context_tokens=0)
+    if window.relayed and start > window.relayed.through:
+        state = replace(state, rewritten_by=0)
     keeps_thinking = any(
         block.type in THINKING
         for message in window.messages

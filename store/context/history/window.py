@@ -8,7 +8,9 @@ import copy
 import hashlib
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from functools import partial
+from itertools import dropwhile, takewhile
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -38,6 +40,13 @@ _FILLER_RAW = b'{"role":"user","content":"(Earlier messages were summarised.)"}'
 FILLER = Message(0, 0, 0, 0, _FILLER_RAW, read_facts(_FILLER_RAW))
 
 
+class Relayed(NamedTuple):
+    """What a client sent for the transcript up to message `through`. Its own have number 0."""
+
+    through: int
+    messages: Sequence[Message]
+
+
 class Window:
     def __init__(
         self,
@@ -47,11 +56,13 @@ class Window:
         abandoned: frozenset[str] = frozenset(),
         answered: frozenset[str] = frozenset(),
         unmarked: Mapping[int, str] | None = None,
+        relayed: Relayed | None = None,
     ) -> None:
         """Take `messages` in transcript order. With no `markers`, all their markers stay."""
         self.messages = list(messages)
         self.branch_state = branch_state or BranchState()
         self.markers = markers
+        self.relayed = relayed
         self.turn = TurnState()
         self.problem: tuple[Message, Problem] | None = None
         self.version_problem: tuple[Message, Problem] | None = None  # 2023-06-01 takes it.
@@ -76,7 +87,11 @@ class Window:
 
     @classmethod
     def of(
-        cls, path: Sequence[Message], branch_state: BranchState, markers: Allowance | None
+        cls,
+        path: Sequence[Message],
+        branch_state: BranchState,
+        markers: Allowance | None,
+        relayed: Relayed | None = None,
     ) -> "Window":
         """The window at the end of `path`, which may hold older messages than are needed."""
         needed = [
@@ -84,18 +99,19 @@ class Window:
             for message in path
             if message.number >= branch_state.start or message.number in branch_state.carried
         ]
-        window = cls(needed, branch_state, markers)
+        make = partial(cls, needed, branch_state, markers, relayed=relayed)
+        window = make()
         answered: frozenset[str] = frozenset()
         # A gateway's client may have answered a call in a reply that was cut short or void.
         if window.problem:
             blocks = (block for message in needed for block in message.facts.blocks)
             answered = frozenset(each.tool_use_id for each in blocks if each.type == "tool_result")
-            window = cls(needed, branch_state, markers, answered=answered)
+            window = make(answered=answered)
         # That a server call was abandoned shows only after the message that made it.
         if abandoned := frozenset(window.turn.abandoned):
-            window = cls(needed, branch_state, markers, abandoned, answered)
+            window = make(abandoned, answered)
         if markers and window.marked and (lost := cache_markers.left_out(window.sent, markers)):
-            return cls(needed, branch_state, markers, abandoned, answered, lost)
+            return make(abandoned, answered, lost)
         return window
 
     @property
@@ -124,7 +140,7 @@ class Window:
             reaches_back = moves_markers or window.problem is not self.problem
             if not reaches_back and window.turn.abandoned <= self._abandoned:
                 return window
-        return Window.of([*self.messages, *messages], branch_state, self.markers)
+        return Window.of([*self.messages, *messages], branch_state, self.markers, self.relayed)
 
     def messages_from(self, number: int) -> list[Message]:
         return self.messages[bisect_left(self.messages, number, key=lambda each: each.number) :]
@@ -146,7 +162,7 @@ class Window:
 
     def holding(self, raw: bytes) -> Message | None:
         """A message that is stored, and sent, in exactly these bytes."""
-        if raw not in self.raws:
+        if raw not in self.raws or self.relayed:
             return None
         position = self.raws.index(raw)
         return None if position in self.cuts or position in self.fillers else self.sent[position]
@@ -181,16 +197,28 @@ class Window:
 
     def _in_sending_order(self) -> list[Message]:
         """The messages as sent: the summary precedes the kept turns, though written later."""
-        branch_state = self.branch_state
-        summary = [message for message in self.messages if message.number == branch_state.summary]
+        branch_state, messages = self.branch_state, self._as_relayed()
+        summary = [each for each in messages if each.number == branch_state.summary > 0]
         if not summary:
-            return self.messages
-        rest = [message for message in self.messages if message.number != branch_state.summary]
+            return messages
+        rest = [message for message in messages if message.number != branch_state.summary]
         # Nothing may precede a signed block. Before a threshold block, system messages stay put.
         place = 0 if _is_signed(summary[0]) else len(branch_state.carried)
         if branch_state.carried:
             self.adjusted["system_message_carried"] = ranges.extend((), branch_state.carried)
         return rest[:place] + summary + rest[place:]
+
+    def _as_relayed(self) -> list[Message]:
+        """The messages, with what the client last sent in place of those that it stands for."""
+        if not self.relayed:
+            return self.messages
+        (through, sent), state = self.relayed, self.branch_state
+        if self.head < through:  # A summary is being asked for, of the messages up to the head.
+            sent = list(takewhile(lambda each: each.number <= self.head, sent))
+        if state.summary > through or any(each.number == state.summary > 0 for each in sent):
+            kept = list(dropwhile(lambda each: each.number < state.start, sent))
+            sent = [each for each in self.messages if each.number in state.carried] + kept
+        return [*sent, *self.messages_from(through + 1)]
 
     def _add(self, messages: Sequence[Message]) -> None:
         start = len(self.sent)
@@ -207,7 +235,7 @@ class Window:
         self.numbers = ranges.extend(self.numbers, [message.number for message in added])
         self.bodies = ranges.extend(self.bodies, [message.body for message in added])
         for name, numbers in self._noted.items():
-            self.adjusted[name] = ranges.extend(self.adjusted.get(name, ()), numbers)
+            self.adjusted[name] = ranges.extend(self.adjusted.get(name, ()), filter(None, numbers))
 
     def _needs_filler(self, message: Message) -> bool:
         if is_effort_only(message.facts):  # A summary must not leave it at the very front.

@@ -58,6 +58,14 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     def is_side_request(self) -> bool:
         return "side_request" in self.adjustments
 
+    @property
+    def cleared_by_client(self) -> int:
+        """How many blocks the client removed or changed. A message left out counts as one."""
+        if self.is_side_request or not (self.rewritten or self.omitted):
+            return 0
+        trimmed = sum(each.count for each in self.omitted if each.reason == CLIENT)
+        return trimmed + sum(map(len, self.rewritten.values()))
+
     def all_headers(self) -> dict[str, str]:
         return self.headers | ({"anthropic-beta": ",".join(self.betas)} if self.betas else {})
 

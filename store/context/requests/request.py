@@ -111,7 +111,7 @@ def fit(
         state = replace(state, container="", container_expires=0)
     markers = Allowance.of(settings, state)
     if markers != window.markers:
-        return Window.of(window.messages, state, markers)
+        return Window.of(window.messages, state, markers, window.relayed)
     return window if state == window.branch_state else window.extended([], state)
 
 

@@ -1,0 +1,191 @@
+"""Requests that show little of the history: an edit, a side request, or what follows a summary.
+
+A side request, such as a summariser's or a title's, is recorded as a call and kept out of the
+transcript. The guess costs little if it is wrong: once a request goes on from its reply, all of it
+joins the transcript.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from store.calls import call_reports
+from store.calls.call_reports import StoredCall
+from store.context import wire
+from store.context.lenient import as_text, objects
+from store.context.message import Message
+from store.context.wire import Json
+from store.ingest import alignment, lookup, matching
+from store.ingest.alignment import OWN, Overlap, Recorded
+from store.ingest.incoming import Incoming
+from store.ingest.lookup import Anchor, ConversationFinder
+from store.records.change import Change
+
+_RECENT_CALLS = 3
+_RECENT_MESSAGES = 16
+_LONG_CHARACTERS = 16  # A shorter reply, such as a title, may turn up in a prompt by chance.
+
+
+async def is_side_request(change: Change, incoming: Incoming, overlap: Overlap) -> bool:
+    """Whether the request is put to another assistant than the conversation's, or is about it."""
+    given, row = incoming.settings, change.row
+    if not (row.head and row.settings) or given.get("compaction") or not incoming.raws:
+        return False
+    usual = (await change.settings()).values
+    if given.get("tools") and (overlap.parent or not usual.get("tools")):
+        return False
+    if given.get("tools") and given["tools"] == usual.get("tools"):
+        return False
+    differences = _differences(given, usual)
+    if overlap.parent:
+        if len(differences) < 2 or "system" not in differences:
+            return False
+        last = len(incoming.raws) - 1
+        is_prompt = all(block.type == "text" for block in incoming.facts(last).blocks)
+        return is_prompt and last >= len(overlap.known)
+    if row.length <= 2 and not usual.get("tools") and _room(given) > _room(usual):
+        return False  # It is the first request that was the side one.
+    recent = [each.raw for each in _recent(overlap) if each.facts.role == "user"]
+    return bool(differences) or _find_quote(incoming, 0, recent, inside=True) is not None
+
+
+async def continued(change: Change, incoming: Incoming, anchor: Anchor | None) -> Anchor | None:
+    """The side request whose reply is this request's newest, if there is one."""
+    row = change.row
+    anchor = anchor or await ConversationFinder(change.store, row.tenant, row.user).anchor(
+        incoming, change.id
+    )
+    if not (anchor and anchor.call and anchor.position == lookup.newest_reply(incoming)):
+        return None
+    call = await call_reports.numbered(change, anchor.call)
+    return anchor if call.recipe.is_side_request else None
+
+
+async def after_side_summary(
+    change: Change, incoming: Incoming, overlap: Overlap
+) -> Overlap | None:
+    """The overlap, if the request has a recent side request's reply in place of the history."""
+    if overlap.parent == change.row.head or len(overlap.known) > 1:
+        return None
+    calls = await call_reports.after(
+        change, max(change.row.calls - _RECENT_CALLS, 0), _RECENT_CALLS
+    )
+    replies = [raw for call in calls if (raw := await _side_reply(call)) and _is_long(raw)]
+    system = wire.encode({"content": _system_text(incoming.settings)})
+    for reply in replies:
+        # The next summariser is given the last summary too, along with what was said since.
+        said = (each.raw for each in _recent(overlap) if matching.quotes(reply, each.raw) is None)
+        if found := _find_quote(incoming, len(overlap.known), [reply]):
+            if not any(_find_quote(incoming, 0, [raw]) == found for raw in filter(_is_long, said)):
+                return after_summary(change, incoming, overlap, *found)
+        elif not overlap.known and matching.quotes(system, reply) is not None:
+            return replace(overlap, parent=change.row.head)
+    return None
+
+
+def may_quote(incoming: Incoming) -> bool:
+    """Whether a request has a summariser's shape: one long prompt, and no tools."""
+    is_lone = len(incoming.raws) == 1 and not incoming.settings.get("tools")
+    return is_lone and len(incoming.raws[0]) > matching.DISTINCTIVE_CHARACTERS
+
+
+async def is_about(incoming: Incoming, _: Change, overlap: Overlap) -> bool:
+    """Whether the request quotes both a prompt and a reply from the end of the conversation."""
+    quoted = (each for each in _recent(overlap) if _is_long(each.raw))
+    return len({each.facts.role for each in quoted if _find_quote(incoming, 0, [each.raw])}) > 1
+
+
+def after_own_summary(change: Change, incoming: Incoming, overlap: Overlap) -> Overlap | None:
+    """The overlap, if the request has a summary that the head's call wrote, or nobody on record."""
+    path = overlap.history.path
+    if not path or overlap.parent == change.row.head or path[-1].number != change.row.head:
+        return None
+    head = path[-1]
+    if head.facts.role == "assistant" and _is_long(head.raw):
+        if any(matching.quotes(each.raw, head.raw) is not None for each in overlap.added()):
+            return replace(overlap, parent=head.number)
+        if not overlap.parent and (found := _find_quote(incoming, 0, [head.raw])):
+            return after_summary(change, incoming, overlap, *found)
+    if overlap.parent or lookup.newest_reply(incoming) >= 0 or len(path) <= 2:
+        return None
+    # An edit of the first prompt has as many texts as that had. One more stands for the history.
+    facts = map(incoming.facts, range(len(incoming.raws)))
+    kinds = [block.type for each in facts for block in each.blocks]
+    opening = [block.type for block in path[0].facts.blocks]
+    if path[1].facts.role == "assistant" and kinds == ["text", *opening]:
+        return after_summary(change, incoming, overlap, 0, 0)
+    return None
+
+
+def after_summary(
+    change: Change, incoming: Incoming, overlap: Overlap, position: int, index: int
+) -> Overlap:
+    """Take the request up to this block for the client's summary, and the rest for new."""
+    known = list(overlap.known)
+    if len(known) > position:
+        return replace(overlap, parent=change.row.head)
+    own = range(len(known), position + 1)
+    known += [Recorded(0, 0, incoming.raws[at], incoming.facts(at)) for at in own]
+    rest = tuple(range(index + 1, len(incoming.facts(position).blocks)))
+    return Overlap(overlap.history, known, change.row.head, {position: rest} if rest else {})
+
+
+def beside(incoming: Incoming, overlap: Overlap) -> Overlap:
+    """The overlap of a side request, in which all that is new is the client's own."""
+    own = range(len(overlap.known), len(incoming.raws))
+    known = overlap.known + [Recorded(0, 0, incoming.raws[n], incoming.facts(n)) for n in own]
+    return Overlap(overlap.history, known, max(alignment.numbers_in(known), default=0))
+
+
+def whole_messages(overlap: Overlap) -> Overlap:
+    """The overlap up to the first rewrite, for a history that has no call to account for one."""
+    count = next((n for n, each in enumerate(overlap.known) if _needs_a_call(each)), None)
+    if count is None:
+        return overlap
+    known = overlap.known[:count]
+    return Overlap(overlap.history, known, max(alignment.numbers_in(known), default=0))
+
+
+def _needs_a_call(message: Recorded) -> bool:
+    return not message.number or any(s == OWN or s.changed for s in message.sources or ())
+
+
+async def _side_reply(call: StoredCall) -> bytes | None:
+    reply = await call.reply() if call.recipe.is_side_request else None
+    return reply.raw if reply else None
+
+
+def _recent(overlap: Overlap) -> Sequence[Message]:
+    return overlap.history.path[-_RECENT_MESSAGES:]
+
+
+def _is_long(raw: bytes) -> bool:
+    return len(matching.letters(raw)) >= _LONG_CHARACTERS
+
+
+def _find_quote(
+    incoming: Incoming, first: int, quoted: Iterable[bytes], *, inside: bool = False
+) -> tuple[int, int] | None:
+    """The position and index of a block, early in the request, that quotes one of these."""
+    for raw in quoted:
+        for position in range(first, min(first + 2, len(incoming.raws))):
+            incoming.facts(position)
+            index = matching.quotes(incoming.raws[position], raw, inside=inside)
+            if index is not None:
+                return position, index
+    return None
+
+
+def _differences(given: Json, usual: Json) -> set[str]:
+    names = {"system", "model", "max_tokens", "tools"}
+    return {name for name in names if (given.get(name) or None) != (usual.get(name) or None)}
+
+
+def _system_text(settings: Json) -> str:
+    system = settings.get("system")
+    return as_text(system) or " ".join(as_text(block.get("text")) for block in objects(system))
+
+
+def _room(settings: Json) -> int:
+    limit = settings.get("max_tokens")
+    return limit if isinstance(limit, int) else 0
