@@ -12,6 +12,7 @@ from store.console.content import ShownBlock
 from store.context import ranges
 from store.context.blocks import read_facts
 from store.conversations import transcript
+from store.files import given
 
 PAGE_MESSAGES = 60
 
@@ -115,13 +116,18 @@ class _Aligner:
         self.snapshot = call.snapshot
         self.tools: dict[str, str] = {}
 
+    async def _with_texts(self, message: given.T) -> bytes:
+        return (await given.with_texts(self.snapshot, message, content.FILE_TEXT_BYTES)).raw
+
     async def lines(self, numbers: list[int], *, is_last: bool) -> list[Line]:
         call_view, added, lines = self.call_view, self._added(), []
         async for node, message in transcript.scan(self.snapshot, numbers):
             source = (self.tools, message.facts.role, node.span.origin)
-            said = sent = content.shown_blocks(message.raw, *source)
+            said = sent = content.shown_blocks(await self._with_texts(message), *source)
             if (body := call_view.body_of(node.number)) not in (0, node.body):
-                sent = content.shown_blocks((await self.snapshot.bodies([body]))[body].raw, *source)
+                sent = content.shown_blocks(
+                    await self._with_texts((await self.snapshot.bodies([body]))[body]), *source
+                )
             states = call_view.blocks(node.number, self.number)
             pairs = [
                 Pair(said[n] if n < len(said) else None, block, states[min(n, len(states) - 1)])

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from store.context import authors, blocks, text, wire
+from store.context import authors, blocks, file_ids, text, wire
 from store.context.lenient import as_text, dig
 from store.context.requests.structure import CLOSED
 from store.context.wire import Json
@@ -17,7 +17,8 @@ from store.context.wire import Json
 _INVISIBLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
 )
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+FILE_TEXT_BYTES = 1 << 20  # A longer file's text is shown only on its block's own page.
+IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _KINDS = {
     "tool_use": "Tool call",
     "tool_result": "Result",
@@ -27,7 +28,7 @@ _KINDS = {
 _NOTES = {
     blocks.IS_ERROR: "The tool reported an error.",
     blocks.HAS_MEDIA: "Holds an image or a PDF.",
-    blocks.HAS_REMOTE: "Refers to a URL or a file whose bytes are not on record.",
+    blocks.HAS_REMOTE: "Refers to a URL, whose bytes are not on record, or to a file.",
     blocks.HAS_ENCRYPTED: "Holds encrypted content that only the API can read.",
 }
 _CLOSED = "OnRecord closed this tool call, since no result came. These are not the tool's words."
@@ -98,6 +99,8 @@ def shown_block(
 ) -> ShownBlock:
     facts = blocks.note_block(index, block)
     notes = [note for flag, note in _NOTES.items() if facts.flags & flag]
+    named = [file_id for _, file_id, _ in file_ids.in_block(block)]
+    notes += [f"File: {file_id[:80]}." for file_id in named]
     if facts.name:
         tools[facts.tool_use_id] = facts.name
         words = _arguments(block.get("input"))
@@ -106,7 +109,9 @@ def shown_block(
         words, notes = as_text(block.get("thinking")), [_THINKING]
     else:
         words = text.readable(block) or as_text(dig(block, "source", "url"))
-    has_more = bool(facts.flags & (blocks.HAS_MEDIA | blocks.HAS_REMOTE)) or not (words or notes)
+    has_more = bool(facts.flags & (blocks.HAS_MEDIA | blocks.HAS_REMOTE) or named) or not (
+        words or notes
+    )
     if origin == "closure" and CLOSED not in words:  # A repair can put both in one message.
         origin = "repair"
     author = authors.author(role, origin, [facts.type])
@@ -119,7 +124,7 @@ def shown_block(
 def images(block: Any) -> Iterator[str]:
     """A data URL for each bitmap that the block itself holds."""
     for media, data in _attachments(block, "image"):
-        if media in _IMAGES:
+        if media in IMAGES:
             yield f"data:{media};base64,{data}"
 
 

@@ -19,6 +19,7 @@ from store.conversations import branches, transcript
 from store.conversations.branches import Branching, BranchQuery
 from store.conversations.transcript import MessageReport
 from store.errors import NotFound
+from store.files import given
 from store.records import paging, spans
 from store.records.paging import Number
 from store.records.snapshot import Snapshot
@@ -76,7 +77,12 @@ async def read(snapshot: Snapshot, query: TranscriptPageQuery) -> TranscriptPage
     entries = [
         TranscriptEntry(
             transcript.report(snapshot, node, message),
-            content.shown_blocks(message.raw, tools, message.facts.role, node.span.origin),
+            content.shown_blocks(
+                (await given.with_texts(snapshot, message, content.FILE_TEXT_BYTES)).raw,
+                tools,
+                message.facts.role,
+                node.span.origin,
+            ),
             versions.get(node.number),
             statuses.get(node.number, "completed"),
             [reports[call] for call in unanswered[node.number][-_FAILURES_SHOWN:]],

@@ -25,6 +25,8 @@ STORED, DELETED = "file_stored", "file_deleted"  # Kinds of journal entry.
 # `unknown`: it was sent and no answer came, so it may be there under an id that nobody has.
 UpstreamCopy = Literal["present", "deleted", "not_found", "unknown", "never_sent"]
 
+_EXTENSIONS = {"application/pdf": ".pdf", "text/plain": ".txt"}
+_EXTENSIONS |= {f"image/{kind}": f".{kind}" for kind in ("png", "jpeg", "gif", "webp")}
 _file, _use, _conversation = columns(FileRow), columns(FileUse), columns(Conversation)
 _NONE = sa.literal_column("''")  # The literal lets the planner choose a partial index.
 _FILES = sa.select(table(FileRow))
@@ -105,6 +107,11 @@ def report(row: FileRow) -> FileReport:
 
 def is_usable(row: FileRow) -> bool:
     return row.state != FileState.ERASED and row.upstream == "present"
+
+
+def safe_extension(mime_type: str) -> str:
+    """The extension for a saved copy. Most types get none, so that opening it runs nothing."""
+    return _EXTENSIONS.get(mime_type, "")
 
 
 def missing(file_id: str) -> NotFound:

@@ -54,7 +54,7 @@ def has_unrecorded(messages: Iterable[Sent], given: Iterable[GivenFile]) -> bool
     )
 
 
-async def with_texts(snapshot: Snapshot, message: T) -> T:
+async def with_texts(snapshot: Snapshot, message: T, limit: int = content.MAX_TEXT_BYTES) -> T:
     """A message as if each text document on record had been sent in it, not by its id."""
     if not any(block.flags & HAS_REMOTE for block in message.facts.blocks):
         return message
@@ -63,6 +63,6 @@ async def with_texts(snapshot: Snapshot, message: T) -> T:
     rows = await files.find(snapshot.database, snapshot.row.tenant, {each[1] for each in found})
     for part, file_id, role in found:
         row = rows.get(file_id) if role == "document" else None
-        if row and (text := await content.text(snapshot.database, row)) is not None:
+        if row and (text := await content.text(snapshot.database, row, limit)) is not None:
             part["source"] = {"type": "text", "data": text, "file_id": file_id}
     return msgspec.structs.replace(message, raw=wire.encode(whole))

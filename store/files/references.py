@@ -92,7 +92,11 @@ async def claim_outputs(change: Change, reply: Body, request: Request) -> None:
             file_id=file_id,
             user=change.row.user,
         )
-        change.writes += [encryption.new_key(row.key_id), insert(row)]
+        if change.row.erased_at is None:
+            change.writes.append(encryption.new_key(row.key_id))
+        else:  # The reply came too late to be kept, and so did its files.
+            row.state = FileState.ERASED
+        change.writes.append(insert(row))
 
 
 def _ids(messages: Iterable[Body | Message]) -> set[str]:

@@ -15,7 +15,8 @@ MASK = "[OnRecord: credential removed]"
 def verify(path, trusted):
     """Raises unless the bundle is sound. Gives each request's bytes, by its digest."""
     with zipfile.ZipFile(path) as archive:
-        assert sorted(archive.namelist()) == sorted({*FILES, "manifest.txt"})
+        named = {each.get("name") for each in lines(archive.read("records.jsonl"))} - {None}
+        assert sorted(archive.namelist()) == sorted({*FILES, "manifest.txt", *named})
         files = {name: archive.read(name) for name in archive.namelist()}
     about = json.loads(files["bundle.json"])
     for note in about["handovers"]:
@@ -30,6 +31,7 @@ def verify(path, trusted):
     assert origin == f"{trusted.split('+')[0]}/{about['tenant']}"
 
     conversations, to_prove, requests, emptied = [], [], {}, set()
+    stored = {}
     for line in lines(files["records.jsonl"]):
         if line["type"] == "conversation":
             conversations.append(line | {"bodies": {}, "events": []})
@@ -37,6 +39,8 @@ def verify(path, trusted):
             conversations[-1]["bodies"][line["number"]] = line["json"]
         elif line["type"] == "event":
             conversations[-1]["events"].append(line)
+        elif line["type"] == "file":
+            assert sha256(files[line["name"]]).hexdigest() == stored[line["seq"]]
         else:
             check_hash(line)
             (entry,) = line["entries"]
@@ -44,6 +48,8 @@ def verify(path, trusted):
             assert bool(record) == bool(line["salt"])
             if not record:
                 emptied.add(line["seq"])
+            elif entry["kind"] == "file_stored":
+                stored[line["seq"]] = record["detail"]["sha256"]
             elif entry["kind"].endswith("_erased"):
                 emptied -= set(record["detail"]["entries"])
             to_prove.append(line)

@@ -1,12 +1,18 @@
 """Erasing files, here and upstream, and what keeps them."""
 
+import asyncio
+import threading
+
+import anthropic
 import pytest
 
 from store.db.tables.shared import SharedValue
+from store.files import files
 from store.retention import expiry
+from store.simulator import Reply
 from store.upstream import files as upstream_files
 from tests.files.support import WORDS, ask, creating, document, on_record, request, sdk, upload
-from tests.support.api import code_of
+from tests.support.api import code_of, eventually
 from tests.support.traces import everywhere
 from tests.support.travel import travel
 from tests.support.verified import findings
@@ -102,3 +108,33 @@ async def test_files_obey_minimum_retention_and_expiry(world, monkeypatch, quick
         assert list(world.sim.files.stored) == left
     assert await on_record(world, unused) == await on_record(world, used) == 410
     assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_an_upload_that_an_erasure_overtakes_is_deleted_upstream(world, monkeypatch):
+    put_on_record = files.put_on_record
+
+    async def overtaken(*arguments):
+        await world.erase_user("ann")
+        return await put_on_record(*arguments)
+
+    monkeypatch.setattr(files, "put_on_record", overtaken)
+    with pytest.raises(anthropic.APIStatusError, match="was erased"):
+        await upload(world, user="ann")
+    assert world.sim.files.stored == {}
+    assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_a_tools_output_that_comes_after_an_erasure_is_deleted_and_never_copied(world):
+    made, hold = world.sim.files.add(b"chart", "chart.png"), threading.Event()
+    world.sim.script(Reply(creating(made), hold=hold))
+    body, headers = request() | {"stream": True}, {"onrecord-user": "ann"}
+    call = asyncio.create_task(world.request("POST", "/v1/messages", body, headers=headers))
+    await eventually(lambda: world.sent)
+    await world.erase_user("ann")
+    hold.set()
+    await call
+    await upstream_files.attend_to_due(world.service.upstream)
+    await eventually(lambda: not world.sim.files.stored)
+    assert await on_record(world, made) == 410

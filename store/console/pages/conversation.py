@@ -1,5 +1,6 @@
 """One conversation: its context map, its transcript, and one block with the calls that saw it."""
 
+import base64
 from itertools import islice
 
 import msgspec
@@ -13,15 +14,21 @@ from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
 from store.console.transcript_page import TranscriptPageQuery
 from store.console.zoom import Zoom
-from store.context import text
+from store.context import file_ids, text
+from store.context.view import Sent
 from store.conversations import transcript
 from store.conversations.conversations import summary
 from store.errors import Erased, NotFound
+from store.files import content as file_content
+from store.files import files, given
+from store.files.given import GivenFile
 from store.records import ids
 from store.records.paging import Number
+from store.records.snapshot import Snapshot
 
 PAGE_CHARACTERS = 200_000
 _MAX_IMAGES = 20
+_MAX_IMAGE_BYTES = 5 << 20
 _LEAD = 1000  # Characters that are shown before a phrase.
 
 
@@ -33,6 +40,7 @@ class BlockQuery(HistoryQuery, kw_only=True):
 class PdfQuery(msgspec.Struct):
     index: Number = 0
     number: Number = 0  # Among the block's PDFs.
+    by_id: bool = False  # Then `number` counts the files that the block refers to.
 
 
 @page("GET", "/conversations/{conversation_id}", has_form=True)
@@ -74,7 +82,13 @@ async def show_block(ctx: PageContext, message_id: str, query: BlockQuery) -> Re
     if blocks:
         history = await block_history.history(snapshot, number, query)
         block = blocks[query.index]
-    pieces = content.shown_blocks(message.raw, {}, message.facts.role, node.span.origin)
+    pieces = content.shown_blocks(
+        (await given.with_texts(snapshot, message)).raw, {}, message.facts.role, node.span.origin
+    )
+    sent = Sent(message_id, message.raw, message.facts)
+    named = [
+        each for each in await given.in_messages(snapshot, [sent]) if each.index == query.index
+    ]
     if query.start is None:
         place = pieces[query.index].place_of(query.phrase) if blocks else 0
         query.start = place - _LEAD if place + len(query.phrase) > PAGE_CHARACTERS else 0
@@ -84,7 +98,8 @@ async def show_block(ctx: PageContext, message_id: str, query: BlockQuery) -> Re
         message=transcript.report(snapshot, node, message),
         pieces=pieces,
         pdf_sizes=list(map(len, content.pdfs(block))),
-        images=list(islice(content.images(block), _MAX_IMAGES)),
+        images=[*islice(content.images(block), _MAX_IMAGES), *await _file_images(snapshot, named)],
+        files=named,
         source=formats.indented(block),
         history=history,
         lists_transitions=history and headline_omits_some(history.transitions),
@@ -97,9 +112,30 @@ async def show_block(ctx: PageContext, message_id: str, query: BlockQuery) -> Re
 async def download_pdf(ctx: PageContext, message_id: str, query: PdfQuery) -> Response:
     snapshot, number = await ctx.store.read_part(ctx.caller, "msg", message_id)
     (message,) = await snapshot.messages(await snapshot.nodes([number]), keep=False)
-    found = content.pdfs(text.blocks_of(message.raw)[query.index : query.index + 1])
+    blocks = text.blocks_of(message.raw)[query.index : query.index + 1]
+    stem = f"{message_id}-{query.index + 1}-{query.number + 1}"
+    if query.by_id:
+        named = [file_id for block in blocks for _, file_id, _ in file_ids.in_block(block)]
+        rows = await files.find(snapshot.database, snapshot.row.tenant, named[query.number :][:1])
+        for row in rows.values():
+            if (report := files.report(row)).content == "on_record":
+                await ctx.log("read_file", snapshot, id=row.file_id, part="content")
+                name = stem + files.safe_extension(report.mime_type or "")
+                return attachments.download(file_content.read(snapshot.database, row), name)
+        raise NotFound("That block refers to no such file on record.")
+    found = content.pdfs(blocks)
     if query.number >= len(found):
         raise NotFound("That block holds no such PDF.")
     await ctx.log("read_transcript", snapshot, message=message_id, index=query.index)
-    name = f"{message_id}-{query.index + 1}-{query.number + 1}.pdf"
-    return attachments.download(found[query.number], name, "application/pdf")
+    return attachments.download(found[query.number], f"{stem}.pdf", "application/pdf")
+
+
+async def _file_images(snapshot: Snapshot, named: list[GivenFile]) -> list[str]:
+    """A data URL for each of these files that is a bitmap on record."""
+    found = []
+    for each in named[:_MAX_IMAGES]:
+        if each.mime_type in content.IMAGES and (each.size_bytes or 0) <= _MAX_IMAGE_BYTES:
+            row = await files.get(snapshot.database, snapshot.row.tenant, each.file_id or "")
+            data = b"".join([part async for part in file_content.read(snapshot.database, row)])
+            found.append(f"data:{each.mime_type};base64,{base64.b64encode(data).decode()}")
+    return found

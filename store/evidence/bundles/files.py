@@ -1,6 +1,5 @@
 """The files in a bundle. Each is a member of the zip, and a journal entry commits to its digest."""
 
-import mimetypes
 from collections.abc import Callable
 
 import msgspec
@@ -17,8 +16,6 @@ from store.files import content, files
 from store.files.files import FileDetail
 from store.records import periods
 
-# Any other type gets no extension, so that opening a member runs nothing.
-_SAFE_TYPES = ("application/pdf", "text/plain", "image/png", "image/jpeg", "image/gif")
 _DIFFERS = "It differs from what its journal entry recorded."
 
 
@@ -43,8 +40,7 @@ async def select(
 
 def member_name(row: FileRow) -> str:
     detail = files.detail(row)
-    extension = detail.mime_type in _SAFE_TYPES and mimetypes.guess_extension(detail.mime_type)
-    return f"{layout.FILE_FOLDER}{detail.sha256}{extension or ''}"
+    return f"{layout.FILE_FOLDER}{detail.sha256}{files.safe_extension(detail.mime_type)}"
 
 
 async def copy(
