@@ -19,7 +19,8 @@ NOTICE = "Written by `python -m scripts.generate_client`. Do not edit."
 FIRST = ["runs", "conversations", "calls"]  # A shared type goes to the first topic that uses it.
 # The gateway is for the anthropic SDK, and events are read by `stream` and `follow`.
 LEFT_OUT = re.compile(
-    r"/v1/messages(/.*)?|/v1/models(/.*)?|/v1/files(/{file_id}(/content)?)?|.*/events"
+    r"/(bedrock|vertex|foundry)/.*"
+    r"|/v1/messages(/.*)?|/v1/models(/.*)?|/v1/files(/{file_id}(/content)?)?|.*/events"
 )
 EXACT_BYTES = re.compile(r"/v1/calls/.*/(request|response)")
 UPLOADS = {"/v1/imports"}  # Their body is a file, which is sent as it is.

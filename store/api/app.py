@@ -36,7 +36,9 @@ def create_app(service: Service) -> Starlette:
     routes.load()
     ordered = sorted(ROUTES, key=lambda route: (route.method, route.path) not in _HOT)
     app = Starlette(
-        routes=[Route(each.path, each.respond, methods=[each.method]) for each in ordered],
+        routes=[
+            Route(_pattern(each.path), each.respond, methods=[each.method]) for each in ordered
+        ],
         exception_handlers=errors.HANDLERS,
     )
     app.add_route("/openapi.json", _openapi)
@@ -54,6 +56,10 @@ def create_app(service: Service) -> Starlette:
             max_age=_PREFLIGHT_SECONDS,
         )
     return app
+
+
+def _pattern(path: str) -> str:
+    return path.replace("{model_or_arn}", "{model_or_arn:path}")  # An ARN holds a slash.
 
 
 async def _openapi(request: Request) -> Response:

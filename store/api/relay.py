@@ -1,5 +1,6 @@
 """Passing a recorded call to the model API and its response back, byte for byte.
 
+For a plain client on another platform, its stream and errors are translated to Anthropic's own.
 The end of a response waits until the outcome is committed, so whoever has read it finds the record.
 """
 
@@ -11,9 +12,13 @@ import httpx2
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from store.api import errors
 from store.api.routing import Service, json_response
 from store.calls.in_flight import CallsInFlight
+from store.context.headers import REQUEST_IDS, request_id
+from store.context.responses import platform_errors
 from store.context.responses.exchange import Exchange, error_body
+from store.context.responses.sse import frame
 from store.errors import Unavailable
 from store.ingest import recording
 from store.ingest.recording import IngestRequest, StartedCall
@@ -25,6 +30,8 @@ from store.upstream.client import Outgoing
 Headers = list[tuple[bytes, bytes]]
 
 _LINGER_SECONDS = 1  # How long the API gets to close a stream after its last event.
+PING_SECONDS = 15  # Bedrock sends none, and a plain client takes a long silence for a failure.
+_PING = frame("ping", {"type": "ping"})
 _LAST_EVENTS = (b"event: message_stop", b"event:message_stop", b"event: error", b"event:error")
 # These describe the connection to the API, not the response.
 _NOT_RELAYED = frozenset(
@@ -43,6 +50,8 @@ class Relay(Response):
         arrival: IngestRequest,
         begun: StartedCall,
         outgoing: Outgoing,
+        *,
+        translates: bool = False,
     ) -> None:
         super().__init__()
         self._service = service
@@ -50,6 +59,9 @@ class Relay(Response):
         self._arrival = arrival
         self._begun = begun
         self._outgoing = outgoing
+        self._translates = translates
+        self._frames_sent = 0  # In bytes.
+        self._pinging: asyncio.Task[None] | None = None
         self._capture = Capture(arrival.incoming.tokens)
         self._response: httpx2.Response | None = None
         self._limit: asyncio.Timeout | None = None
@@ -68,11 +80,14 @@ class Relay(Response):
             return
         if self._response and self._has_ended:
             response = unstreamed(self._response, bytes(self._unsent))
+            response = _translated(response, exchange) if self._translates else response
         elif in_flight.is_stopping and exchange.error is None:
             message = "This process stopped before the model had answered. Try again."
             response = json_response(error_body(Unavailable.kind, message), Unavailable.status)
         else:
             response = failure(exchange)
+        if not (self._response and self._has_ended):
+            response = errors.for_client(scope["path"], response)
         response.raw_headers += self._ids()
         await response(scope, receive, send)
 
@@ -110,22 +125,34 @@ class Relay(Response):
                 finally:
                     self._limit = None
                     watch.cancel()
+                    if self._pinging:
+                        self._pinging.cancel()
         return limit.expired() and not self._has_ended
 
     async def on_start(self, response: httpx2.Response) -> None:
         self._response = response
-        kind = response.headers.get("content-type", "")
-        if response.status_code == 200 and "text/event-stream" in kind:
+        if self._capture.is_stream:
             self._is_streaming = True
             headers = relayed_headers(response) + self._ids()
+            if self._translates:
+                headers = _with_request_id(headers)
+                headers = [each for each in headers if each[0] != b"content-type"]
+                headers.append((b"content-type", b"text/event-stream; charset=utf-8"))
+                self._pinging = asyncio.create_task(self._ping())
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def on_data(self, chunk: bytes, events: list[bytes]) -> None:
-        self._unsent += chunk
+        frames = self._capture.frames
+        self._unsent += b"".join(events) if frames and self._translates else chunk
         if self._has_ended:
             return
         ready = list(takewhile(lambda event: not event.startswith(_LAST_EVENTS), events))
-        if data := b"".join(ready):
+        if frames and not self._translates:
+            data = bytes(self._unsent[: frames.before_last - self._frames_sent])
+            self._frames_sent = frames.before_last
+        else:
+            data = b"".join(ready)
+        if data:
             del self._unsent[: len(data)]
             await _write(self._send, data, more=True)
         if self._limit and len(ready) < len(events):
@@ -134,6 +161,12 @@ class Relay(Response):
 
     def on_end(self, events: list[bytes]) -> None:
         self._has_ended = True
+
+    async def _ping(self) -> None:
+        """Only whole events are written, so a ping can go between any two writes."""
+        while True:
+            await asyncio.sleep(PING_SECONDS)
+            await _write(self._send, _PING, more=True)
 
     async def _stop_on_hang_up(self, receive: Receive) -> None:
         """Cancel a streamed call when its client leaves. An unstreamed call is seen to its end."""
@@ -156,6 +189,25 @@ def unstreamed(upstream: httpx2.Response, body: bytes) -> Response:
     response = Response(body, upstream.status_code)
     response.raw_headers += relayed_headers(upstream)
     return response
+
+
+def _translated(response: Response, exchange: Exchange) -> Response:
+    """A platform's whole answer, as Anthropic's own API would have given it."""
+    headers = _with_request_id(response.raw_headers)
+    status = response.status_code
+    if status != 200 and platform_errors.read(bytes(response.body), status):
+        response = json_response(error_body(*exchange.problem()[:2]), status)
+        response.headers["x-should-retry"] = "true" if exchange.may_succeed_later() else "false"
+        own = {name for name, _ in response.raw_headers}
+        headers = response.raw_headers + [each for each in headers if each[0] not in own]
+    response.raw_headers = headers
+    return response
+
+
+def _with_request_id(headers: Headers) -> Headers:
+    given = {name.decode("latin-1"): value.decode("latin-1") for name, value in headers}
+    found = None if REQUEST_IDS[0] in given else request_id(given)
+    return [*headers, (REQUEST_IDS[0].encode(), found.encode("latin-1"))] if found else headers
 
 
 def failure(exchange: Exchange) -> Response:

@@ -273,6 +273,9 @@ def read_fields(pairs: Sequence[tuple[str, str]], shape: type[T], where: str = "
 async def _authenticate(store: Store, request: Request) -> Caller:
     scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
     secret = bearer.strip() if scheme.lower() == "bearer" else request.headers.get("x-api-key")
+    if scheme == "AWS4-HMAC-SHA256" and not secret:
+        # An AWS client that can only sign is given the key as its access key id, which it sends.
+        secret = bearer.partition("Credential=")[2].partition("/")[0]
     if not secret:
         raise Unauthenticated("Send an OnRecord key in `Authorization: Bearer` or `x-api-key`.")
     return await store.shared(ApiKeys).authenticate(secret)

@@ -47,6 +47,7 @@ PLAIN = {
     "limits": {"concurrency": 100},
     "role": "app",
     "model_id": SETTINGS["model"],
+    **dict.fromkeys(("model_or_arn", "project", "region"), "somewhere"),
     "q": "hello",
     "phrase": "hello",
     "name": "A name",
@@ -89,6 +90,11 @@ REFUSED = {
     "refuse_batch": 403,
     "get_receipt": 404,
     "take_back_retention": 409,
+}
+REFUSED |= {  # The tests' tenant is on Anthropic's own API.
+    route.handler.__name__: 403 if "converse" in route.path else 400
+    for route in ROUTES
+    if route.path.startswith(("/bedrock", "/vertex", "/foundry"))
 }
 
 _FORM = {"content-type": "multipart/form-data; boundary=b"}

@@ -44,7 +44,10 @@ async def test_bytes_and_headers_pass_both_ways_but_the_key_does_not(world):
     async def note(request):
         targets.append(request.url.raw_path)
 
-    (await world.service.upstream._client(world.tenant))._client.event_hooks["request"].append(note)
+    connection = await world.service.upstream._connection(
+        await world.store.tenants.get(world.tenant)
+    )
+    connection.client._client.event_hooks["request"].append(note)
     response = await world.request("POST", "/v1/messages?beta=true", body, headers=ours | others)
 
     (sent,) = world.sent

@@ -5,17 +5,20 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from store.api import relay, schemas
+from store.api import errors, platform_requests, relay, schemas
 from store.api.relay import Relay
-from store.api.routing import WRITERS, RequestContext, read_body, route
-from store.context import file_ids
-from store.context.headers import API_VERSION, VERSION, WORKSPACE
+from store.api.routing import WRITERS, RequestContext, json_response, read_body, route
+from store.context import file_ids, wire
+from store.context.headers import API_VERSION, VERSION, WORKSPACE, read_betas
+from store.context.platforms.base import COUNT_TOKENS, Address
+from store.context.requests import unsupported
 from store.context.requests.envelope import BINDING_BETA
+from store.context.responses.exchange import error_body
 from store.context.wire import Json
-from store.errors import Forbidden, InvalidInput, NotFound
+from store.errors import Forbidden, InvalidInput, NotFound, UpstreamRefusal
 from store.files import references
 from store.ingest import recording
-from store.ingest.incoming import Incoming, read_betas
+from store.ingest.incoming import Incoming
 from store.ingest.placement import Placement
 from store.ingest.recording import IngestRequest, StartedCall
 from store.records import offload
@@ -33,10 +36,10 @@ _HEADERS = {
 }
 _EVENTS = {"text/event-stream": "The API's own events, if the request has `stream`."}
 
-_gateway_route = partial(route, repeatable=False, logged_as=None, passes_query=True)
+gateway_route = partial(route, repeatable=False, logged_as=None, passes_query=True)
 
 
-@_gateway_route(
+@gateway_route(
     "POST",
     MESSAGES,
     WRITERS,
@@ -50,16 +53,28 @@ async def create_message(ctx: RequestContext) -> Response:
 
     The response has two more headers: `onrecord-call-id` and `onrecord-conversation-id`.
     """
+    return await record_and_relay(ctx)
+
+
+async def record_and_relay(
+    ctx: RequestContext, address: Address | None = None, *, is_own_client: bool = False
+) -> Response:
+    """Make the call. `address` is what the path of a platform's own client says."""
     body = await read_body(ctx.request)
     headers = await upstream_headers(ctx)
     betas = read_betas(headers.get("anthropic-beta", ""))
-    policy = (await ctx.store.tenants.get(ctx.caller.tenant)).policy
+    tenant = await ctx.store.tenants.get(ctx.caller.tenant)
+    policy, endpoint = tenant.policy, tenant.endpoint
     adjustments = []
     if policy.gateway_binding_report and BINDING_BETA not in betas:
         adjustments.append("binding_report_added")
         headers["anthropic-beta"] = ",".join([*betas, BINDING_BETA])
-    split = partial(Incoming.of, body, headers, adjustments)
-    incoming = await offload.for_messages([body], split)
+    if endpoint.is_first_party:
+        split = partial(Incoming.of, body, headers, adjustments)
+        incoming = await offload.for_messages([body], split)
+    else:
+        prepare = partial(platform_requests.prepare, endpoint, address, body, headers, adjustments)
+        body, headers, incoming = await offload.for_messages([body], prepare)
     user, name = header_text(ctx, "onrecord-user"), header_text(ctx, "onrecord-conversation")
 
     async def begin(change: Change, placed: Placement) -> StartedCall:
@@ -69,34 +84,43 @@ async def create_message(ctx: RequestContext) -> Response:
     arrival = IngestRequest.of(incoming, "gateway", user, name)
     # An unstreamed call is silent until its whole answer is ready.
     silence = None if incoming.settings.get("stream") else ctx.store.config.gateway_deadline_seconds
-    outgoing = Outgoing(with_query(ctx, MESSAGES), body, headers, silence)
+    outgoing = Outgoing(
+        with_query(ctx, MESSAGES), body, headers, silence, address=incoming.frame.address
+    )
     begun = await recording.record(ctx.store, ctx.caller, arrival, begin)
-    return Relay(ctx.service, ctx.caller, arrival, begun, outgoing)
+    translates = not (endpoint.is_first_party or is_own_client)
+    return Relay(ctx.service, ctx.caller, arrival, begun, outgoing, translates=translates)
 
 
-@_gateway_route("POST", f"{MESSAGES}/count_tokens", WRITERS, answer=Json, raw_body=_REQUEST)
+@gateway_route("POST", COUNT_TOKENS, WRITERS, answer=Json, raw_body=_REQUEST)
 async def count_message_tokens(ctx: RequestContext) -> Response:
     """Have the model API count a request's tokens. No model reads it, so it is not recorded."""
-    body = await read_body(ctx.request)
-    await references.check(ctx.store.database, ctx.caller.tenant, file_ids.in_bytes(body))
-    return await _pass_on(ctx, f"{MESSAGES}/count_tokens", body)
+    body, tenant = await body_to_count(ctx), ctx.caller.tenant
+    if (await ctx.store.tenants.get(tenant)).endpoint.is_first_party:
+        return await pass_on(ctx, COUNT_TOKENS, body)
+    try:
+        counted = await ctx.service.upstream.count_tokens(tenant, body, await upstream_headers(ctx))
+    except UpstreamRefusal as refusal:
+        status, kind, message = refusal.answer
+        return json_response(error_body(kind, message), status)
+    return json_response(wire.encode(counted))
 
 
-@_gateway_route("GET", "/v1/models", WRITERS, answer=Json)
+@gateway_route("GET", "/v1/models", WRITERS, answer=Json)
 async def list_models(ctx: RequestContext) -> Response:
     """List the model API's models."""
-    return await _pass_on(ctx, "/v1/models")
+    return await _ask_models_api(ctx, "/v1/models")
 
 
-@_gateway_route("GET", "/v1/models/{model_id}", WRITERS, answer=Json)
+@gateway_route("GET", "/v1/models/{model_id}", WRITERS, answer=Json)
 async def get_model(ctx: RequestContext, model_id: str) -> Response:
     """Read what the model API says of a model."""
     if not model_id.strip("."):
         raise NotFound(f"There is no model named {model_id[:80]!r}.")
-    return await _pass_on(ctx, f"/v1/models/{quote(model_id, safe='')}")
+    return await _ask_models_api(ctx, f"/v1/models/{quote(model_id, safe='')}")
 
 
-@_gateway_route("POST", f"{MESSAGES}/batches", WRITERS)
+@gateway_route("POST", f"{MESSAGES}/batches", WRITERS)
 async def refuse_batch(ctx: RequestContext) -> Response:
     """Always refused: the requests of a batch would reach a model unrecorded."""
     raise Forbidden(
@@ -106,27 +130,38 @@ async def refuse_batch(ctx: RequestContext) -> Response:
     )
 
 
-async def _pass_on(ctx: RequestContext, path: str, body: bytes | None = None) -> Response:
+async def body_to_count(ctx: RequestContext) -> bytes:
+    body = await read_body(ctx.request)
+    await references.check(ctx.store.database, ctx.caller.tenant, file_ids.in_bytes(body))
+    return body
+
+
+async def _ask_models_api(ctx: RequestContext, path: str) -> Response:
+    platform = (await ctx.store.tenants.get(ctx.caller.tenant)).endpoint.platform
+    if not platform.has("models"):
+        raise NotFound(unsupported.lacking(platform, "models"), code=unsupported.CODE)
+    return await pass_on(ctx, path)
+
+
+async def pass_on(ctx: RequestContext, path: str, body: bytes | None = None) -> Response:
     upstream, headers, capture = ctx.service.upstream, await upstream_headers(ctx), Capture()
     with capture.faults():
         response = await upstream.open(
             ctx.caller.tenant, Outgoing(with_query(ctx, path), body, headers)
         )
         return relay.unstreamed(response, await response.aread())
-    return relay.failure(capture.exchange())
+    return errors.for_client(ctx.request.scope["path"], relay.failure(capture.exchange()))
 
 
 async def upstream_headers(ctx: RequestContext) -> dict[str, str]:
-    """The `anthropic-*` headers. Nothing else goes upstream, least of all the client's key."""
-    given = ctx.request.headers
-    headers = {
-        name: ",".join(given.getlist(name)) for name in given if name.startswith("anthropic-")
-    }
+    """The `anthropic-*` headers and the platform's own. The client's key never goes upstream."""
+    tenant, given = await ctx.store.tenants.get(ctx.caller.tenant), ctx.request.headers
+    prefixes = ("anthropic-", *tenant.endpoint.platform.own_headers)
+    headers = {name: ",".join(given.getlist(name)) for name in given if name.startswith(prefixes)}
     for name, value in headers.items():
         if not value.isascii():
             raise InvalidInput(f"{name}: a header for the model API must be plain ASCII.")
-    tenant = await ctx.store.tenants.get(ctx.caller.tenant)
-    tenant.policy.check_workspace(headers.get(WORKSPACE))
+    tenant.check_workspace(headers.get(WORKSPACE))
     return {VERSION: API_VERSION} | headers
 
 
