@@ -14,8 +14,7 @@ from store.context.history.turns import Problem
 from store.context.history.window import Window
 from store.context.message import Body, BranchState, Ending, Message, Origin
 from store.context.requests import refusals, structure
-from store.conversations import bound_settings
-from store.conversations import details
+from store.conversations import bound_settings, details
 from store.db.statements import new
 from store.db.tables.conversations import Span
 from store.errors import Conflict, InvalidInput, OnRecordError, TooLarge

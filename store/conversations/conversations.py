@@ -21,7 +21,7 @@ from store.context.settings import (
     with_moved_system,
 )
 from store.conversations import appending, bound_settings, details, family
-from store.db.encryption import DAMAGED, is_damaged
+from store.db.encryption import DAMAGED, intact, is_damaged
 from store.db.statements import insert, new
 from store.db.sums import MILL
 from store.db.tables.access import UserToken
@@ -145,6 +145,12 @@ def describe(change: Change, *, title: str | None = None, metadata: Metadata | N
         details.update(change, title=title.replace("\x00", "\ufffd"))  # PostgreSQL's has no NUL.
     if metadata is not None:
         details.update(change, labels=wire.encode(metadata))
+
+
+def add_metadata(change: Change, metadata: Metadata) -> None:
+    """Set these keys, and keep the others."""
+    merged = wire.encode(msgspec.json.decode(intact(change.row.labels)) | metadata)
+    describe(change, metadata=wire.decode(merged, Metadata, "metadata"))
 
 
 def hide(change: Change, hidden: bool) -> None:

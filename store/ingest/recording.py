@@ -6,6 +6,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Literal, TypeVar
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from store.calls import call_reports, calls
 from store.calls.calls import OpenCall
-from store.context import wire
+from store.context import claude_code, wire
 from store.context.history.window import Window
 from store.context.lenient import as_text, dig
 from store.context.message import Origin
@@ -21,10 +22,12 @@ from store.context.models import traits
 from store.context.requests import refusals
 from store.context.responses.exchange import Exchange
 from store.context.settings import Options, Settings
-from store.conversations import appending, conversations
+from store.conversations import appending, conversations, family
+from store.conversations.conversations import Metadata
 from store.db import Stale, retry_stale
+from store.db.tables.conversations import Conversation
 from store.errors import Erased, InvalidInput, NotFound, OnRecordError, Unavailable
-from store.ingest import grouping, histories, lookup, matching, placement, side_requests
+from store.ingest import grouping, histories, lookup, matching, parents, placement, side_requests
 from store.ingest.alignment import Overlap
 from store.ingest.incoming import Incoming, UnreadableMessages
 from store.ingest.lookup import Anchor, ConversationFinder
@@ -52,6 +55,8 @@ class IngestRequest(msgspec.Struct, frozen=True):
     source: Source
     user: str = ""
     conversation: str = ""  # An id, or the sender's own name for it.
+    parents: tuple[str, ...] = ()  # Ids or names, each above the next. The last is its own parent.
+    metadata: Metadata = {}  # Keys to set.
     is_call: bool = True  # False for a history that no call on record was sent.
     is_side: bool = False  # Its sender says that it is beside the conversation, as for a title.
     has_summary: bool = False  # Its sender says that its first block stands for the history.
@@ -59,15 +64,25 @@ class IngestRequest(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(
-        cls, incoming: Incoming, source: Source, user: str, conversation: str
+        cls,
+        incoming: Incoming,
+        source: Source,
+        user: str,
+        conversation: str,
+        parents: tuple[str, ...] = (),
     ) -> "IngestRequest":
-        user = user or as_text(dig(incoming.settings, "metadata", "user_id"))
-        for where, value in (("user", user), ("conversation", conversation)):
+        if not user:
+            user = as_text(dig(incoming.settings, "metadata", "user_id"))
+            user = user if (account := claude_code.account(user)) is None else account
+        names = [("user", user), ("conversation", conversation), *product(["parent"], parents)]
+        for where, value in names:
             if len(value) > _MAX_NAME or _CONTROL.search(value):
                 raise InvalidInput(
                     f"The name of a {where} has up to {_MAX_NAME} characters, and no control ones."
                 )
-        return cls(incoming, source, user, conversation)
+        if conversation in parents:
+            raise InvalidInput("A conversation cannot be its own parent.")
+        return cls(incoming, source, user, conversation, parents)
 
 
 class StartedCall(msgspec.Struct, frozen=True):
@@ -89,11 +104,17 @@ async def record(store: Store, caller: Caller, request: IngestRequest, work: Wor
 
     async def attempt() -> T:
         """Raises Stale if another request took the new conversation's name, or the last quota."""
+        owned, parent = request, None
+        if request.parents:
+            parent = await parents.find(
+                store, caller, request.parents, request.user, request.source
+            )
+            owned = replace(request, user=parent.user)
         try:
-            return await _Recorder(store, caller, request).record(work)
+            return await _Recorder(store, caller, owned, parent).record(work)
         except UnreadableMessages:
-            whole = replace(request, incoming=request.incoming.unsplit())
-            return await _Recorder(store, caller, whole).record(work)
+            whole = replace(owned, incoming=request.incoming.unsplit())
+            return await _Recorder(store, caller, whole, parent).record(work)
 
     return await retry_stale(attempt, "Many conversations are being started")
 
@@ -197,7 +218,14 @@ async def record_lost_run_call(store: Store, step: Send, exchange: Exchange) -> 
 
 
 class _Recorder:
-    def __init__(self, store: Store, caller: Caller, request: IngestRequest) -> None:
+    def __init__(
+        self,
+        store: Store,
+        caller: Caller,
+        request: IngestRequest,
+        parent: Conversation | None = None,
+    ) -> None:
+        self.parent = parent
         self.store = store
         self.caller = caller
         self.request = request
@@ -248,6 +276,7 @@ class _Recorder:
         async def create(change: Change) -> T:
             row, request = change.row, self.request
             row.source, row.user, row.name = request.source, request.user, request.conversation
+            await self._describe(change, None)
             if shared and not row.user:
                 lookup.mark_shared(change, self.incoming, shared.position)
             return await work(change, await self._place(change, Overlap(), None))
@@ -262,6 +291,7 @@ class _Recorder:
                 raise ids.missing("conv", change.public_id)
             _check_current(change, anchor)
             conversations.check_writable(change)
+            await self._describe(change, anchor)
             overlap = Overlap()
             if self.incoming.raws:
                 overlap = await histories.overlap(change, self.incoming, anchor)
@@ -276,6 +306,7 @@ class _Recorder:
             if self.request.conversation not in ("", change.row.name, change.public_id):
                 raise _UncertainMatch("The thread is another conversation's.")
             _check_current(change, anchor)
+            await self._describe(change, anchor)
             thread = await histories.of_call(change, anchor.call)
             change.logged_at = self.request.logged_at
             is_side = not thread.sent[-1].number
@@ -292,6 +323,17 @@ class _Recorder:
             ' `thread: {"type": "create"}`.',
             code="thread_not_found",
         )
+
+    async def _describe(self, change: Change, anchor: Anchor | None) -> None:
+        """Give the conversation the parent and the metadata that the request names."""
+        if change.before.revision and not change.row.user:
+            (await self.store.tenants.get(change.row.tenant)).policy.check_user("")
+        if self.parent:
+            if anchor and change.row.parent != self.parent.id:
+                raise _UncertainMatch("A sub-agent may start from another's history.")
+            await family.set_parent(change, self.parent)
+        if self.request.metadata:
+            conversations.add_metadata(change, self.request.metadata)
 
     async def _place(self, change: Change, overlap: Overlap, anchor: Anchor | None) -> Placement:
         request, incoming, replies = self.request, self.incoming, {}
