@@ -14,7 +14,7 @@ from store.ingest.sessions import transcripts
 from store.records import ids
 from tests.support import bundles, traces
 from tests.support.gateway import Chat
-from tests.support.sessions import KEY, PROJECT, SESSION, Transcript, busy_session, call
+from tests.support.sessions import KEY, PROJECT, SESSION, Transcript, busy_session, call, thought
 from tests.support.travel import travel
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
@@ -74,6 +74,8 @@ async def test_a_view_shows_the_summary_and_claims_nothing_that_the_entries_lack
     ]
     assert [(each["count"], each["reason"]) for each in view["omitted"]] == [(4, "client")]
     assert {each["state"] for each in view["blocks"]} == {"unknown"}
+    asked = await world.get(f"/v1/calls/{last['id']}/ask", phrase="words of the system prompt")
+    assert (asked["answer"], last["lower_bound"]) == ("cannot_tell", False)
     assert last["started_at"].startswith("2026-03-02T09:00")
     assert [each["type"] for each in last["adjustments"]] == ["request_unrecorded"]
 
@@ -166,6 +168,61 @@ async def test_a_session_that_also_passes_the_gateway_is_billed_once(world, one_
         t.entries[-2]["message"]["content"],
     ]
     assert await world.all(f"/v1/conversations/{chat.conversation}/branches") == []
+    assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_results_and_prompts_that_the_gateway_never_got_are_recorded(world, monkeypatch):
+    store, t, chat = await host(world), Transcript(), Chat(world, name=SESSION)
+    t.prompt("Look.")
+    await store.append(KEY, t.entries)  # An eager store has the prompt before the gateway does.
+    world.sim.script([call("a"), call("b")])
+    tools = [{"name": "Read", "input_schema": {"type": "object"}}]
+    response = (await chat.send([{"role": "user", "content": "Look."}], tools=tools)).json()
+    t.reply(*response["content"], response=response, results=["A", "B"])
+    await store.append(KEY, t.entries)
+    travel(monkeypatch, seconds=transcripts.WAIT_SECONDS + 1)
+    await transcripts.place_overdue(world.store)
+
+    contents, output = await record_of(world, chat.conversation)
+    assert (len(contents), len(output)) == (3, 1)
+    assert [block["content"] for block in contents[2]] == ["A", "B"]
+
+
+def random_session(chance):
+    """A transcript of turns, rewinds and compactions, and how many messages each call had."""
+    t, context, turns, sizes = Transcript(), 0, [], []
+    for turn in range(12):
+        if turns and chance.random() < 0.2:
+            del turns[chance.randint(1, len(turns)) :]
+            t.last, context = turns[-1]
+        elif turns and chance.random() < 0.2:
+            keeps = chance.random() < 0.5
+            t.compact(f"Summary {turn}", [t.last] * keeps)
+            context, turns = 1 + keeps, []
+        t.prompt(f"Question {turn}")
+        context += 1
+        for step in range(chance.randint(0, 2)):
+            calls = [call(f"{turn}-{step}-{n}") for n in range(chance.randint(1, 3))]
+            t.reply(thought("Hm."), *calls, results=["ok"] * len(calls))
+            t.add("attachment", attachment={"type": "hook_success"})
+            sizes.append(context)
+            context += 2
+        sizes.append(context)
+        turns.append((t.reply(f"Answer {turn}"), context := context + 1))
+    return t, sizes
+
+
+@sqlite_only
+@pytest.mark.parametrize("seed", range(3))
+async def test_each_call_of_a_random_session_has_the_messages_before_it(world, seed):
+    chance, store, done = random.Random(seed), await host(world), 0
+    t, sizes = random_session(chance)
+    while batch := t.entries[done : done + chance.randint(1, 9)]:
+        await store.append(KEY, batch)
+        done += len(batch)
+    calls = await world.calls((await conversations(world))[SESSION]["id"])
+    assert [len(json.loads(await world.rebuilt(c["id"]))["messages"]) for c in calls] == sizes
     assert await findings(world.store) == []
 
 

@@ -1,10 +1,11 @@
 """Importing Claude Code's session folders."""
 
 import json
+import shutil
 from datetime import UTC, datetime
+from pathlib import Path
 
 from tests.ingest.test_agent_sessions import conversations, host, record_of
-from tests.support.commands import onrecord
 from tests.support.sessions import (
     KEY,
     PROJECT,
@@ -19,7 +20,7 @@ from tests.support.world import sqlite_only
 
 
 async def upload(world, entries, **query):
-    body = "\n".join(map(json.dumps, entries)).encode()
+    body = entries if isinstance(entries, bytes) else "\n".join(map(json.dumps, entries)).encode()
     answer = await world.request("POST", "/v1/imports", body, params=query)
     assert answer.status_code == 200, answer.text
     return answer.json()
@@ -37,11 +38,11 @@ async def test_a_folder_gives_each_session_and_sub_agent_and_bills_each_response
     (folder / SESSION / "tool-results").mkdir()
     (folder / SESSION / "tool-results/toolu_1.txt").write_text("long\noutput\n")
 
-    async def run(*options):
-        command = ("import", str(folder.parent), "--user", "ann", "--json", *options)
-        return json.loads(await onrecord(world.variables, *command))
+    async def run(**query):
+        archive = Path(shutil.make_archive(tmp_path / "upload", "zip", folder.parent))
+        return await upload(world, archive.read_bytes(), user="ann", **query)
 
-    rehearsal, report = await run("--dry-run"), await run()
+    rehearsal, report = await run(dry_run=True), await run()
     assert added(rehearsal) == added(report) == (4, 30, 10)
     assert report["left_out"] == {"not_a_conversation": 1}
     found = await conversations(world, user="ann")
@@ -61,7 +62,7 @@ async def test_a_folder_gives_each_session_and_sub_agent_and_bills_each_response
     main.reply("Done.")
     main.note("queue-operation", operation="enqueue")
     main.write(folder / f"{SESSION}.jsonl")
-    assert added(await run("--dry-run")) == added(await run()) == (0, 2, 1)
+    assert added(await run(dry_run=True)) == added(await run()) == (0, 2, 1)
     assert await (await host(world, "ann")).load(KEY) == main.entries
     assert await findings(world.store) == []
 

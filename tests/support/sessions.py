@@ -41,6 +41,7 @@ class Transcript:
         blocks = [{"type": "text", "text": b} if isinstance(b, str) else b for b in blocks]
         calls_a_tool = any(block["type"] == "tool_use" for block in blocks)
         usage = {"input_tokens": 3, "cache_creation_input_tokens": 200}
+        usage["cache_creation"] = {"ephemeral_5m_input_tokens": 200, "ephemeral_1h_input_tokens": 0}
         usage |= {"cache_read_input_tokens": 5000, "output_tokens": output}
         final = {"id": f"msg_{number:024}", "type": "message", "role": "assistant", "model": MODEL}
         final |= {"stop_reason": "tool_use" if calls_a_tool else "end_turn", "usage": usage}

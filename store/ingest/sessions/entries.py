@@ -101,9 +101,7 @@ class SplitReply:
 
     def apart(self) -> list["Step"]:
         """The response and its results as two steps."""
-        first, others = self.results[:1], self.results[1:]
-        answer = [replace(each, body=self.answer(), joined=others) for each in first]
-        return [SplitReply(self.id, self.parts), *answer]
+        return [SplitReply(self.id, self.parts), *steps(self.results)]
 
     @property
     def stop_reason(self) -> str:
@@ -138,17 +136,23 @@ def steps(entries: Sequence[SessionEntry]) -> list[Step]:
     found: list[Step] = []
     replies: dict[str, SplitReply] = {}
     unanswered: dict[str, SplitReply] = {}
+    strays: int | None = None  # The step with results of a reply that is not among the entries.
     for entry in entries:
+        results = entry.tool_ids("tool_result")
         if entry.body and entry.body.facts.role == "assistant":
-            name = entry.text("message", "id")
+            name, strays = entry.text("message", "id"), None
             if not name or name not in replies:
                 replies[name] = SplitReply(name)
                 found.append(replies[name])
             replies[name].parts.append(entry)
             unanswered |= dict.fromkeys(entry.tool_ids("tool_use"), replies[name])
-        elif asked := [unanswered.pop(n) for n in entry.tool_ids("tool_result") if n in unanswered]:
+        elif asked := [unanswered.pop(each) for each in results if each in unanswered]:
             asked[0].results.append(entry)
+        elif results and strays is not None:
+            first, *others = *members(found[strays]), entry
+            found[strays] = replace(first, body=_joined("user", [first, entry]), joined=others)
         else:
+            strays = len(found) if results else strays
             found.append(entry)
     return found
 

@@ -7,8 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import sqlalchemy as sa
+from msgspec.structs import replace
 
+from store.context import ranges
 from store.context.ranges import Ranges
+from store.context.requests.recipe import Recipe
 from store.db.statements import Query, Write, among, columns, insert, new, param, table, update
 from store.db.tables.sessions import EntryMark
 from store.ingest import lookup
@@ -38,6 +41,17 @@ class EntryPosition(msgspec.Struct, array_like=True, frozen=True, omit_defaults=
     kept: int = 0  # Before a summary: the digest of the last entry that its compaction kept.
     summary_is_first: bool = False
     copies: int = 0  # All that is kept of entries without a uuid: how many are alike.
+
+
+def pairs_of(sent: EntryPosition | Recipe) -> list[tuple[int, int]]:
+    """Each message that a request carries, with its body."""
+    return list(zip(ranges.expand(sent.messages), ranges.expand(sent.bodies), strict=True))
+
+
+def carrying(position: EntryPosition, pairs: list[tuple[int, int]]) -> EntryPosition:
+    messages, bodies = (ranges.extend((), [pair[n] for pair in pairs]) for n in (0, 1))
+    summary = position.summary if (0, 0) in pairs else 0
+    return replace(position, messages=messages, bodies=bodies, summary=summary)
 
 
 def encode(position: EntryPosition) -> bytes:

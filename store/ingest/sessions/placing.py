@@ -11,20 +11,19 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from store.calls import call_reports, calls
+from store.calls import calls
 from store.context import ranges, wire
 from store.context.history.window import Window
-from store.context.lenient import as_text
 from store.context.message import Body
 from store.context.requests.recipe import CLIENT, Omission, Recipe, Source
 from store.context.requests.request import Request
 from store.context.responses.exchange import Exchange, Reply
 from store.context.settings import Settings
 from store.context.view import Outline
-from store.conversations import appending, conversations, transcript
+from store.conversations import appending, conversations
 from store.db.tables.sessions import AgentSession
 from store.ingest.destination import Destination
-from store.ingest.sessions import batches, entries, marks
+from store.ingest.sessions import batches, entries, gateway_calls, marks
 from store.ingest.sessions.entries import SessionEntry, SplitReply, Step
 from store.ingest.sessions.marks import EntryMarks, EntryPosition
 from store.records import clock
@@ -33,7 +32,6 @@ from store.records.change import Change
 # Whether more entries follow these: for certain, perhaps, or not.
 More = Literal["yes", "maybe", "no"]
 
-_CALLS_AT_A_TIME = 200
 _MAX_TITLE = 1000
 
 
@@ -57,7 +55,7 @@ class Placer:
         """
         change, start = self._change, self._tip
         self._waiting = dict(enumerate(waiting, self._session.placed + 1))
-        await self._read_gateway_calls()
+        self._is_gateway_busy = await gateway_calls.mark(change, self._session)
         await self._marks.load(change, (each for entry in waiting for each in self._named(entry)))
         steps: list[Step] = []
         for step in entries.steps([each for each in waiting if not self._at(each.uuid)]):
@@ -155,7 +153,7 @@ class Placer:
             return known
         if is_relayed:
             return position
-        position = await self._resolved(position)
+        position = await gateway_calls.resolved(self._change, position)
         parsed = Reply.of(reply.response(), []) if reply.model and not known else None
         if parsed and not await self._into.holder_of(parsed, None, self._change.row.user):
             position = await self._call(reply, parsed, position)
@@ -205,7 +203,7 @@ class Placer:
             omitted=tuple(Omission(gap[0], gap[-1], len(gap), CLIENT) for gap in gaps),
             sources={
                 body: (Source(),) * len(bodies[body].facts.blocks)
-                for number, body in _pairs(position)
+                for number, body in marks.pairs_of(position)
                 if not number
             },
         )
@@ -216,7 +214,7 @@ class Placer:
         return Request(recipe, raws, digest, len(body), {"model": model}, outline)
 
     async def _say(self, entry: SessionEntry, body: Body, position: EntryPosition) -> EntryPosition:
-        position, change = await self._resolved(position), self._change
+        position, change = await gateway_calls.resolved(self._change, position), self._change
         self._date(entry)
         window = await self._window(position.head)
         return self._advanced(position, await appending.append(change, window, [body], "import"))
@@ -236,25 +234,27 @@ class Placer:
 
     async def _compact(self, boundary: SessionEntry, position: EntryPosition) -> EntryPosition:
         """Leave in the context only the messages that the compaction kept."""
-        position = await self._resolved(position)
+        position = await gateway_calls.resolved(self._change, position)
         uuids, are_ends = entries.kept_by(boundary)
         kept = [(each.first or each.head, each.head) for each in map(self._at, uuids) if each]
         if are_ends and kept:
             kept = [(kept[0][0], kept[-1][1])]
-        pairs = [each for each in _pairs(position) if any(a <= each[0] <= b for a, b in kept)]
+        pairs = [
+            each for each in marks.pairs_of(position) if any(a <= each[0] <= b for a, b in kept)
+        ]
         return replace(
-            _carrying(position, [each for each in pairs if each[0]]),
+            marks.carrying(position, [each for each in pairs if each[0]]),
             kept=self._digest("entry", uuids[-1]) if uuids else 0,
             summary_is_first=entries.anchor_of(boundary) != boundary.uuid,
         )
 
     async def _summary(self, entry: SessionEntry, before: EntryPosition) -> EntryPosition:
         """Put a summary into the context. It is the client's text, so not into the transcript."""
-        position = await self._resolved(before)
-        kept = [each for each in _pairs(position) if each[1]]
+        position = await gateway_calls.resolved(self._change, before)
+        kept = [each for each in marks.pairs_of(position) if each[1]]
         pairs = [(0, 0), *kept] if before.summary_is_first else [*kept, (0, 0)]
         number = next(n for n, each in self._waiting.items() if each.values is entry.values)
-        position = replace(_carrying(position, pairs), summary=number, kept=0)
+        position = replace(marks.carrying(position, pairs), summary=number, kept=0)
         await self._marks.load(self._change, [before.kept])
         if self._marks.get(before.kept):  # The next entry may name the last kept one as its parent.
             self._marks.set(before.kept, position)
@@ -268,42 +268,8 @@ class Placer:
             (await batches.read(self._change, number - 1, number))[0]
         )
         stored = self._change.add_body(entry.body) if entry.body else 0
-        pairs = [(message, body or stored) for message, body in _pairs(position)]
-        return replace(_carrying(position, pairs), summary=0)
-
-    async def _read_gateway_calls(self) -> None:
-        """Mark the responses that others have recorded in the conversation since the last look."""
-        change, session, after = self._change, self._session, self._session.calls_read
-        while after < change.row.calls:
-            found = await call_reports.after(change, after, _CALLS_AT_A_TIME)
-            positions = {}
-            for call in found:
-                self._is_gateway_busy |= call.row.status == "running"
-                if call.outcome and call.outcome.body and call.row.source != "import":
-                    head = wire.decode(
-                        f"{call.outcome.before}[]{call.outcome.after}".encode(), dict
-                    )
-                    position = EntryPosition(
-                        call.row.reply or call.row.parent, call=call.row.number
-                    )
-                    positions[self._digest("response", as_text(head.get("id")))] = position
-                if not self._is_gateway_busy:
-                    session.calls_read = call.row.number
-            await self._marks.load(change, positions)
-            for digest, position in positions.items():
-                self._marks.set(digest, position)
-            after += _CALLS_AT_A_TIME
-
-    async def _resolved(self, position: EntryPosition) -> EntryPosition:
-        """A position with its ranges, for a session that goes on without the gateway."""
-        if not position.call:
-            return position
-        call = await call_reports.numbered(self._change, position.call)
-        pairs = [each for each in _pairs(call.recipe) if each[1]]
-        if call.row.reply and call.outcome:
-            pairs.append((call.row.reply, call.outcome.body))
-        path = await transcript.path(self._change, position.head)
-        return _carrying(EntryPosition(position.head, path=path), pairs)
+        pairs = [(message, body or stored) for message, body in marks.pairs_of(position)]
+        return replace(marks.carrying(position, pairs), summary=0)
 
     async def _window(self, head: int) -> Window:
         return self._windows.get(head) or await self._change.window_at(head)
@@ -347,14 +313,3 @@ class Placer:
 
 def _has_message(step: Step) -> bool:
     return isinstance(step, SplitReply) or step.body is not None
-
-
-def _pairs(sent: EntryPosition | Recipe) -> list[tuple[int, int]]:
-    """Each message that a request carries, with its body."""
-    return list(zip(ranges.expand(sent.messages), ranges.expand(sent.bodies), strict=True))
-
-
-def _carrying(position: EntryPosition, pairs: list[tuple[int, int]]) -> EntryPosition:
-    messages, bodies = (ranges.extend((), [pair[n] for pair in pairs]) for n in (0, 1))
-    summary = position.summary if (0, 0) in pairs else 0
-    return replace(position, messages=messages, bodies=bodies, summary=summary)
