@@ -18,6 +18,7 @@ from store.calls.call_reports import StoredCall
 from store.context import blocks
 from store.context.message import Body
 from store.context.view import Mark, marked_blocks
+from store.files import given
 from store.records import ids
 from store.records.paging import Paging
 from store.records.periods import Period
@@ -287,11 +288,20 @@ async def _unreadable(call: StoredCall, view: CallView) -> list[Unreadable]:
     """The content that a pass may have seen but that cannot be searched."""
     sent, reply = await call.sent(), await call.reply()
     names = [each.id for each in (*sent, reply) if each]
+    searched = {
+        (position, index)
+        for position, message in enumerate(sent)
+        for index in await given.readable_blocks(call.snapshot, message)
+    }
     found: dict[tuple[int, int], Unreadable] = {}
     for number in range(len(view.passes)):
         for position, block, mark in marked_blocks(view.stored, number, sent, reply):
             kind = next((name for flag, name in _UNREADABLE.items() if block.flags & flag), None)
-            if kind and (mark.state == "seen" or mark.uncertain):
+            if (
+                kind
+                and (position, block.index) not in searched
+                and (mark.state == "seen" or mark.uncertain)
+            ):
                 row = Unreadable(names[position], block.index, block.type, kind, *mark[:2])
                 found[position, block.index] = row
     servers = call.recipe.settings().get("mcp_servers") if view.passes else None

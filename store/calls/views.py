@@ -12,6 +12,8 @@ from store.context import ranges, view
 from store.context.view import BlockRow, Sent, View
 from store.context.wire import Json
 from store.errors import NotFound
+from store.files import given
+from store.files.given import GivenFile
 from store.records import clock, offload
 
 _BYTES_PER_MESSAGE = 500  # Rendering one costs as much as parsing this: it is seldom opened.
@@ -46,6 +48,7 @@ class ViewReport(msgspec.Struct, kw_only=True, rename={"number": "pass"}):
     blocks: list[BlockRow]
     omitted: list[OmittedRange]
     withheld: list[Withheld]
+    files: list[GivenFile]  # What stands behind each file id.
     caveats: list[Json]
 
 
@@ -81,7 +84,12 @@ async def report(
     if shown["passes"]:
         shown["message_ids"] = edits.message_ids(shown["message_ids"])
         shown["blocks"] = edits.blocks(shown["blocks"])
+    read = [*sent, reply] if reply else sent
+    files = await given.in_messages(call.snapshot, read)
+    if files and not given.has_unrecorded(read, files):
+        shown["caveats"] = [each for each in shown["caveats"] if each["code"] != "remote_content"]
     return ViewReport(
+        files=files,
         call_id=call.public_id,
         simulated=bool(call.row.simulated),
         number=shown.pop("pass"),

@@ -6,11 +6,12 @@ from typing import TypeVar
 import msgspec
 
 from store.context import file_ids, wire
-from store.context.blocks import HAS_REMOTE, content_blocks, nested_parts
+from store.context.blocks import HAS_REMOTE, content_blocks, nested_parts, read_facts
 from store.context.file_ids import FileRole
 from store.context.message import Body, Message
 from store.context.text import blocks_of
 from store.context.view import Sent
+from store.context.view.outline import OPAQUE
 from store.files import content, files
 from store.files.files import FileReport
 from store.records.snapshot import Snapshot
@@ -66,3 +67,11 @@ async def with_texts(snapshot: Snapshot, message: T, limit: int = content.MAX_TE
         if row and (text := await content.text(snapshot.database, row, limit)) is not None:
             part["source"] = {"type": "text", "data": text, "file_id": file_id}
     return msgspec.structs.replace(message, raw=wire.encode(whole))
+
+
+async def readable_blocks(snapshot: Snapshot, message: Sent) -> list[int]:
+    """The blocks with a file id in which `with_texts` leaves nothing that cannot be searched."""
+    if not message.id or (whole := await with_texts(snapshot, message)) is message:
+        return []
+    pairs = zip(message.facts.blocks, read_facts(whole.raw).blocks, strict=True)
+    return [sent.index for sent, read in pairs if not any(read.flags & flag for flag in OPAQUE)]

@@ -66,6 +66,7 @@ class OmittedRange(TypedDict):
     count: int
     reason: str
     summary_id: str | None
+    cause: str | None
 
 
 class Withheld(TypedDict):
@@ -104,6 +105,22 @@ class BlockRow(TypedDict):
     tool_use_id: NotRequired[str]
 
 
+class GivenFile(TypedDict):
+    file_id: str | None
+    content: Literal["being_copied", "erased", "not_on_record", "on_record"]
+    upstream: Literal["deleted", "never_sent", "not_found", "present", "unknown"]
+    created_at: NotRequired[str | None]
+    user: NotRequired[str | None]
+    filename: NotRequired[str | None]
+    mime_type: NotRequired[str | None]
+    size_bytes: NotRequired[int | None]
+    sha256: NotRequired[str | None]
+    message_id: str
+    index: int
+    role: Literal["container_upload", "document", "image", "output"]
+    text: NotRequired[str | None]
+
+
 ViewReport = TypedDict(
     "ViewReport",
     {
@@ -126,6 +143,7 @@ ViewReport = TypedDict(
         "blocks": list[BlockRow],
         "omitted": list[OmittedRange],
         "withheld": list[Withheld],
+        "files": list[GivenFile],
         "caveats": list[Json],
     },
 )
