@@ -134,11 +134,12 @@ async def end(
     prices, tools = change.store.prices, request.settings.get("tools")
     factor = price_factor(request.recipe.address, before.model)
     charges = bill(response, before.model, prices, day, exchange.is_settled, tools, factor)
-    seen = view.derive(
-        request.outline, request.settings, request.recipe.betas, response, exchange.outcome
-    )
     if reply and "request_unrecorded" in request.recipe.adjustments:
         seen = view.unrecorded(request.outline, request.settings)
+    else:
+        seen = view.derive(
+            request.outline, request.settings, request.recipe.betas, response, exchange.outcome
+        )
     row = changed(
         before,
         **tallies.amounts(charges),

@@ -177,8 +177,17 @@ class Placer:
         call = await calls.begin(
             change, request, source="import", parent=position.head, started_at=started_at
         )
+        # After a compaction, a native run goes on from the summary too.
+        number = call.row.number
+        state = replace(window.branch_state, rewritten_by=number if request.recipe.omitted else 0)
         window = appending.append_reply(
-            change, window, parsed.body, parsed.ending, call=call.row.number, origin="import"
+            change,
+            window,
+            parsed.body,
+            parsed.ending,
+            call=number,
+            origin="import",
+            branch_state=state,
         )
         headers = {"request-id": name} if (name := entry.text("requestId")) else {}
         # Without a stop reason, the usage is that of the stream's start, and so a lower bound.
