@@ -10,14 +10,15 @@ from starlette.types import Receive, Scope, Send
 
 from store.simulator.blocks import Json
 from store.simulator.delivery import Delivery, ReadyResponse
-from store.simulator.engine import Engine, check_key, refuse
+from store.simulator.dialects import DIALECTS, recognise
+from store.simulator.engine import Engine, refuse
 from store.simulator.errors import ApiError
 from store.simulator.files import FILES_PATH
 from store.simulator.log import Received
 from store.simulator.models import MODEL_IDS, Model
 from store.simulator.steps import COUNT_PATH, MESSAGES_PATH, Fault, Replay, Reply, Step
 
-_LOG_FIELDS = ("path", "sha256", "request_id", "status", "error", "fault", "completed")
+_LOG_FIELDS = ("path", "platform", "sha256", "request_id", "status", "error", "fault", "completed")
 
 
 class _Script(msgspec.Struct, forbid_unknown_fields=True):
@@ -57,11 +58,12 @@ class App:
         await Delivery(receive, send, self.stopping).deliver(outcome, received)
 
     def _respond(self, method: str, received: Received, query: str) -> ReadyResponse:
-        if method == "POST" and received.path in (MESSAGES_PATH, COUNT_PATH):
+        recognise(received, self._engine.platform)
+        if method == "POST" and received.route in (MESSAGES_PATH, COUNT_PATH):
             return self._engine.handle(received)
         received.request_id = self._engine.new_id("req", received.path)
         if received.path.startswith(FILES_PATH):
-            check_key(received.headers)
+            DIALECTS[received.platform].check_key(received.headers)
             return self._engine.files.respond(method, received, query)
         return ReadyResponse.of(self._route(method, received))
 
@@ -69,12 +71,12 @@ class App:
         engine = self._engine
         match method, received.path.strip("/").split("/"):
             case "GET", ["v1", "models"]:
-                check_key(received.headers)
+                DIALECTS[received.platform].check_key(received.headers)
                 data = [Model.named(name).describe(engine.context_tokens) for name in MODEL_IDS]
                 ends = {"first_id": MODEL_IDS[0], "last_id": MODEL_IDS[-1]}
                 return {"data": data, "has_more": False, **ends}
             case "GET", ["v1", "models", name]:
-                check_key(received.headers)
+                DIALECTS[received.platform].check_key(received.headers)
                 return Model.named(name).describe(engine.context_tokens)
             case "GET", ["simulator", "requests"]:
                 log = engine.requests

@@ -29,6 +29,9 @@ class ReadyResponse:
     delay: float = 0.0
     hold: threading.Event | None = None
     fault: Fault | None = None
+    id_headers: tuple[str, ...] = ("request-id",)
+    encode: Callable[[Json], bytes] = frame
+    is_replay: bool = False
 
     @classmethod
     def of(cls, value: object, status: int = 200) -> "ReadyResponse":
@@ -50,7 +53,7 @@ class Delivery:
     async def deliver(self, outcome: ReadyResponse, received: Received) -> None:
         headers = {
             "content-type": "text/event-stream" if outcome.events else "application/json",
-            "request-id": received.request_id,
+            **dict.fromkeys(outcome.id_headers, received.request_id),
             **outcome.headers,
             "onrecord-simulated": "true",
         }
@@ -69,20 +72,20 @@ class Delivery:
         """Queue the response piece by piece. False if a fault ends it early."""
         events, fault = outcome.events, outcome.fault
         half = len(outcome.body) // 2
-        pieces = list(map(frame, events)) or [outcome.body[:half], outcome.body[half:]]
+        pieces = list(map(outcome.encode, events)) or [outcome.body[:half], outcome.body[half:]]
         hold_at = _after_first(events, "text_delta") if events else 0
         fault_at = min(_fault_position(fault, events), len(pieces) - 1) if fault else None
         for at, piece in enumerate(pieces):
             if outcome.hold and at == hold_at:
                 await self._wait(until=outcome.hold.is_set)
-            if fault and at == fault_at and not await self._survives(fault):
+            if fault and at == fault_at and not await self._survives(fault, outcome):
                 return False
             if outcome.delay and at:
                 await self._wait(outcome.delay)
             self._pending.append(piece)
         return True
 
-    async def _survives(self, fault: Fault) -> bool:
+    async def _survives(self, fault: Fault, outcome: ReadyResponse) -> bool:
         if fault.kind == "stall":
             await self._wait(math.inf if fault.seconds is None else fault.seconds)
             return True
@@ -91,7 +94,7 @@ class Delivery:
             raise _Disconnected
         if fault.kind == "error_event":
             error = {"type": "overloaded_error", "message": fault.message or "Overloaded"}
-            self._pending.append(frame({"type": "error", "error": error}))
+            self._pending.append(outcome.encode({"type": "error", "error": error}))
         return False
 
     async def _wait(self, seconds: float = math.inf, until: Callable[[], bool] = bool) -> None:

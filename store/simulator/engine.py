@@ -3,7 +3,7 @@
 import random
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -15,9 +15,11 @@ from store.simulator.call import SimulatedCall
 from store.simulator.check_carried import check_carried
 from store.simulator.check_counting import check_countable
 from store.simulator.check_history import check_history
+from store.simulator.check_platform import check_platform
 from store.simulator.check_settings import check_betas, check_settings
 from store.simulator.context import Prompt
 from store.simulator.delivery import ReadyResponse
+from store.simulator.dialects import DIALECTS, Dialect
 from store.simulator.errors import ERROR_TYPES, ApiError
 from store.simulator.events import events_of
 from store.simulator.files import SimulatedFiles
@@ -27,7 +29,6 @@ from store.simulator.resumption import check_token
 from store.simulator.rules import Rules
 from store.simulator.steps import COUNT_PATH, STREAM_FAULTS, Fault, Replay, Reply, Step
 
-MAX_BODY_BYTES = 128 * 1024 * 1024
 _RANDOM_FAULTS = ("429", "500", "529", *STREAM_FAULTS)
 
 
@@ -43,7 +44,13 @@ class Engine:
         fault_rate: float = 0.0,
         delay: float = 0.0,
         digest_only: bool = False,
+        platform: str = "anthropic",
+        deployments: Mapping[str, str] | None = None,
     ) -> None:
+        if platform not in DIALECTS:
+            raise ValueError(f"Unknown platform {platform!r}. Choose from {', '.join(DIALECTS)}.")
+        self.platform = platform
+        self.deployments = dict(deployments or {})  # An id that does not tell -> its model.
         self.rules = rules or Rules()
         self.context_tokens = context_tokens
         self.refused_betas = frozenset(refused_betas)
@@ -77,27 +84,30 @@ class Engine:
         with self._lock:
             received.request_id = self.new_id("req", received.sha256)
             self.requests.append(received)
+            dialect = DIALECTS[received.platform]
             try:
-                outcome = self._respond(received)
+                outcome = self._respond(received, dialect)
             except ApiError as error:
                 outcome = refuse(received, error)
+            outcome = outcome if outcome.is_replay else dialect.answer(received, outcome)
             received.status = outcome.status
             if self.digest_only:
                 received.forget_content()
             return outcome
 
-    def _respond(self, received: Received) -> ReadyResponse:
+    def _respond(self, received: Received, dialect: Dialect) -> ReadyResponse:
         head = self._steps[0] if self._steps else None
-        replay = head if isinstance(head, Replay) and head.path == received.path else None
+        paths = (received.path, received.route)
+        replay = head if isinstance(head, Replay) and head.path in paths else None
         try:
-            received.json = _parse(received.body)
+            received.json = _parse(received.body, dialect.max_bytes)
         except ApiError:
             if not replay:
                 raise
         if replay:
             self._steps.popleft()
             return _replay(received, replay)
-        context = self._accept(received)
+        context = self._accept(received, dialect)
         if context.request.counting:
             received.passes = [context.look("message")]
             received.response = {"input_tokens": received.passes[0].tokens}
@@ -105,16 +115,24 @@ class Engine:
                 original = {"original_input_tokens": context.original_tokens()}
                 received.response["context_management"] = original
             return ReadyResponse.of(received.response)
-        call = SimulatedCall(context, self._memory, partial(self.new_id, salt=received.sha256))
+        call = SimulatedCall(context, self._memory, partial(self._id_on, dialect, received.sha256))
         call.check_size(self.context_tokens)
         return self._perform(self._next_step(call), call, received)
 
-    def _accept(self, received: Received) -> Prompt:
-        check_key(received.headers)
+    def _id_on(self, dialect: Dialect, salt: str, prefix: str) -> str:
+        return self.new_id(dialect.id_prefix if prefix == "msg" else prefix, salt)
+
+    def _accept(self, received: Received, dialect: Dialect) -> Prompt:
+        dialect.check_key(received.headers)
+        received.json = dialect.read(received, received.json, self.deployments)
+        if dialect.name == "bedrock" and self.refused_betas.intersection(received.betas):
+            raise ApiError("invalid beta flag")
         check_betas(received.betas, self.refused_betas)
-        version = received.headers.get("anthropic-version", "2023-06-01")
-        counting = received.path == COUNT_PATH
+        version, counting = received.version, received.route == COUNT_PATH
         request = self._memory.open_request(received.json, received.betas, version, counting)
+        if dialect.name == "anthropic":
+            request.strip_attribution()
+        check_platform(request, dialect)
         check_settings(request)
         if counting:
             check_countable(request)
@@ -158,15 +176,8 @@ class Engine:
         return outcome
 
 
-def check_key(headers: dict[str, str]) -> None:
-    """Refuse a request without a key. Any key will do."""
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    if not (headers.get("x-api-key") or (scheme.lower() == "bearer" and token)):
-        raise ApiError("x-api-key header is required", 401)
-
-
-def _parse(body: bytes) -> Json:
-    if len(body) > MAX_BODY_BYTES:
+def _parse(body: bytes, limit: int) -> Json:
+    if len(body) > limit:
         raise ApiError("Request exceeds the maximum allowed number of bytes.", 413)
     try:
         return msgspec.json.decode(body, type=Json)
@@ -191,6 +202,8 @@ def _fail(received: Received, fault: Fault) -> ReadyResponse:
 
 def _replay(received: Received, replay: Replay) -> ReadyResponse:
     headers = {name.lower(): value for name, value in replay.headers.items()}
-    received.request_id = headers.get("request-id", received.request_id)
+    named = headers.get("request-id") or headers.get("x-amzn-requestid")
+    received.request_id = named or received.request_id
+    id_headers = DIALECTS[received.platform].id_headers
     body = replay.body.encode() if isinstance(replay.body, str) else replay.body
-    return ReadyResponse(replay.status, body, headers)
+    return ReadyResponse(replay.status, body, headers, id_headers=id_headers, is_replay=True)

@@ -91,12 +91,19 @@ class Seen:
 
 @dataclass
 class Received:
-    """A request and its outcome. `completed` says that the whole response went out."""
+    """A request and its outcome. `completed` says that the whole response went out.
+
+    `json`, `betas`, `version` and `route` are as Anthropic's own API would have had them.
+    """
 
     path: str
     headers: dict[str, str] = field(repr=False)
     body: bytes = field(repr=False)
     sha256: str = field(init=False)
+    betas: list[str] = field(init=False)
+    version: str = field(init=False)
+    route: str = field(init=False)
+    platform: str = "anthropic"
     request_id: str = ""
     json: Any = field(default=None, repr=False)
     status: int | None = None
@@ -108,11 +115,10 @@ class Received:
 
     def __post_init__(self) -> None:
         self.sha256 = hashlib.sha256(self.body).hexdigest()
-
-    @property
-    def betas(self) -> list[str]:
         names = (name.strip() for name in self.headers.get("anthropic-beta", "").split(","))
-        return [name for name in names if name]
+        self.betas = [name for name in names if name]
+        self.version = self.headers.get("anthropic-version", "2023-06-01")
+        self.route = self.path
 
     def forget_content(self) -> None:
         self.body, self.json, self.response, self.passes, self.headers = b"", None, None, [], {}

@@ -175,15 +175,17 @@ class Request:
         self.compact = self._edit(COMPACT, Compact)
         self.tools = [Block(_checked(tool, "tools", ""), "tool") for tool in fields.tools or []]
         self.system = [Block(_checked(b, "system"), "prompt") for b in as_blocks(fields.system)]
-        first = self.system[0].text if fields.system and isinstance(fields.system, list) else ""
-        if first.startswith(_ATTRIBUTION):
-            del self.system[0]
         self.blocks = [
             Block(_checked(data, f"messages.{at}.content.{index}"), message.role, at, index)
             for at, message in enumerate(fields.messages, -self.held)
             for index, data in enumerate(as_blocks(message.content))
         ]
         self.sent_messages = len(fields.messages) - self.held
+
+    def strip_attribution(self) -> None:
+        is_list = self.system and isinstance(self.fields.system, list)
+        if is_list and self.system[0].text.startswith(_ATTRIBUTION):
+            del self.system[0]
 
     def _edit(self, kind: str, shape: type[T]) -> T | None:
         return next((typed(edit, shape) for edit in self.edits if edit.get("type") == kind), None)

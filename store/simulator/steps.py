@@ -1,10 +1,12 @@
 """What a test tells the simulator to do with a request: reply, fail, or replay a recording."""
 
+import base64
 import json
 import threading
 from dataclasses import KW_ONLY, dataclass, field
 from os import PathLike
 from pathlib import Path
+from urllib.parse import unquote
 
 from store.simulator.blocks import Json
 from store.simulator.errors import ERROR_TYPES
@@ -66,11 +68,17 @@ class Replay:
             cls(
                 exchange["response"]["status"],
                 exchange["response"]["headers"],
-                exchange["response"]["body"].encode(),
-                exchange["request"]["path"].partition("?")[0],
+                _body(exchange["response"]),
+                unquote(exchange["request"]["path"].partition("?")[0]),
             )
             for exchange in json.loads(Path(path).read_bytes())["exchanges"]
         ]
+
+
+def _body(response: Json) -> bytes:
+    if "body_base64" in response:
+        return base64.b64decode(response["body_base64"])
+    return str(response["body"]).encode()
 
 
 Step = str | list[Json] | Reply | Fault | Replay

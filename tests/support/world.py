@@ -71,7 +71,7 @@ class World(Api):
     @property
     def sent(self):
         """The requests for a message that the simulator has received."""
-        return [each for each in self.sim.requests if each.path.split("?")[0] == "/v1/messages"]
+        return [each for each in self.sim.requests if each.route == "/v1/messages"]
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -46,6 +46,7 @@ def migrate() -> None:
 def simulate(
     port: Port = 8788,
     rule: Annotated[str, typer.Option(help="The clearing rule to follow.")] = "skip_short",
+    platform: Annotated[str, typer.Option(help="The platform to stand in for.")] = "anthropic",
 ) -> None:
     """Run a stand-in Messages API on loopback. It needs no key and calls no model."""
     from store.simulator import CLEARING_RULES, Simulator
@@ -53,6 +54,10 @@ def simulate(
     if rule not in CLEARING_RULES:
         raise typer.BadParameter(f"choose from {', '.join(CLEARING_RULES)}", param_hint="--rule")
     try:
-        Simulator(rules=CLEARING_RULES[rule], digest_only=True).run(port)
+        simulator = Simulator(rules=CLEARING_RULES[rule], digest_only=True, platform=platform)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--platform") from None
+    try:
+        simulator.run(port)
     except OSError as error:
         raise typer.BadParameter(str(error.strerror), param_hint="--port") from None
