@@ -30,6 +30,11 @@ _marked_calls = sa.select(_mark.conversation, _mark.call).where(
     # Many calls may share a stock reply. Those of an import are found by their ids.
     _call.source != sa.literal_column("'import'"),
 )
+_BY_ID = Query(
+    sa.select(_mark.conversation).where(
+        (_mark.thread == param("response")) | (_mark.thread == param("thread"))
+    )
+)
 _BY_GIST = Query(_marked_calls)
 _BY_PAIR = Query(_marked_calls.where(_mark.prompt == param("prompt")))
 
@@ -97,7 +102,13 @@ class Destination:
     async def _marked(
         self, reply: Reply, prompt: bytes | None, user: str, names: list[ResponseName]
     ) -> Conversation | None:
-        """Find a response by its words, since the gateway keeps no index of ids."""
+        """Find a gateway's response by its id, or by its words where the id has no mark."""
+        database, tenant = self.store.database, self.caller.tenant
+        for name in (each for each in names if not each.content):
+            kinds = ("response", "thread")
+            hashes = {kind: lookup.id_hash(self.store, tenant, kind, name.id) for kind in kinds}
+            if rows := await database.fetch(_BY_ID, **hashes):
+                return await database.get(Conversation, id=rows[0][0])
         key, ids = matching.reply_key(reply.body.raw), {name.id for name in names}
         for owner in {user, ""} if ids else ():
             finder = lookup.ConversationFinder(self.store, self.caller.tenant, owner)
