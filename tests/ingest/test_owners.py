@@ -43,7 +43,7 @@ async def test_with_the_policy_nothing_new_is_stored_without_a_user(world):
         ),
     ]
     assert set(map(code_of, refused)) == {"user_required"}
-    imported = await world.request("POST", "/v1/import", json.dumps(body).encode())
+    imported = await world.request("POST", "/v1/imports", json.dumps(body).encode())
     assert "requires a user" in imported.text
     assert len(world.sent) == sent
     assert len(await world.all("/v1/conversations")) == 2

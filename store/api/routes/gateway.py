@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from store.api import errors, platform_requests, relay, schemas
+from store.api import errors, platform_requests, relay, schemas, sender_headers
 from store.api.relay import Relay
 from store.api.routing import WRITERS, RequestContext, json_response, read_body, route
 from store.context import file_ids, wire
@@ -20,7 +20,7 @@ from store.files import references
 from store.ingest import recording
 from store.ingest.incoming import Incoming
 from store.ingest.placement import Placement
-from store.ingest.recording import IngestRequest, StartedCall
+from store.ingest.recording import StartedCall
 from store.records import offload
 from store.records.change import Change
 from store.upstream.capture import Capture
@@ -29,8 +29,7 @@ from store.usage import limits
 
 _REQUEST = {"application/json": schemas.MESSAGES_REQUEST}
 _HEADERS = {
-    "onrecord-conversation": "The id of a conversation, or your own name for it.",
-    "onrecord-user": "Whose conversation it is. The default is `metadata.user_id`.",
+    **sender_headers.DESCRIBED,
     WORKSPACE: "Refused unless the tenant's policy lists it under `workspaces`.",
     "anthropic-beta": "Passed on, as is every other `anthropic-*` header.",
 }
@@ -75,13 +74,12 @@ async def record_and_relay(
     else:
         prepare = partial(platform_requests.prepare, endpoint, address, body, headers, adjustments)
         body, headers, incoming = await offload.for_messages([body], prepare)
-    user, name = header_text(ctx, "onrecord-user"), header_text(ctx, "onrecord-conversation")
 
     async def begin(change: Change, placed: Placement) -> StartedCall:
         await limits.admit(change, placed.request)
         return await recording.begin(change, placed, "gateway")
 
-    arrival = IngestRequest.of(incoming, "gateway", user, name)
+    arrival = sender_headers.read(incoming, partial(header_text, ctx))
     # An unstreamed call is silent until its whole answer is ready.
     silence = None if incoming.settings.get("stream") else ctx.store.config.gateway_deadline_seconds
     outgoing = Outgoing(
