@@ -94,6 +94,7 @@ async def delete_conversation(
     *,
     if_expired: bool = False,
     if_unchanged: bool = False,
+    leaves_user_data: bool = False,
 ) -> JournalEntry | Kept | None:
     """Erase a conversation unless something keeps it. None if it is erased, or has not expired."""
     # Erasure is safe to repeat as it is, and a record of the request would be content.
@@ -118,6 +119,8 @@ async def delete_conversation(
             return None
         entries = await store.database.fetch(_ENTRIES_OF_CONVERSATION, id=row.id, tenant=row.tenant)
         detail = {"reason": reason, "expired": if_expired, "entries": sorted(e[0] for e in entries)}
+        if leaves_user_data:  # For the receipt, which could not tell once the user's id has gone.
+            detail["leaves_user_data"] = True
         change.now = tenant.now
         entry = record(tenant, journal.CONVERSATION_ERASED, detail, change.id)
         days = [call.started_at // clock.DAY for call in counted] if change.row.user else []

@@ -62,7 +62,8 @@ async def erase_conversation(
     """
     row = (await store.read(caller, conversation, erased_too=True)).row
     draft = _draft(caller, reason, dry_run, row.user)
-    if row.user and await count_of_user(store.database, row.tenant, row.user):
+    has_more = bool(row.user and await count_of_user(store.database, row.tenant, row.user))
+    if has_more:
         draft.may_remain.append(receipts.USER_DATA)
     children = await _children(store, row)
     if children and row.erased_at is None:
@@ -76,7 +77,7 @@ async def erase_conversation(
     if preview and rows:
         await _check_preview(store, caller, draft, rows, preview)
     outcome = await deletion.delete_conversation(
-        store, caller, row, draft.reason, if_unchanged=bool(preview)
+        store, caller, row, draft.reason, if_unchanged=bool(preview), leaves_user_data=has_more
     )
     if isinstance(outcome, Kept):
         raise outcome.refusal()
@@ -88,9 +89,7 @@ async def erase_conversation(
             store, await file_erasure.undeleted(store.database, row.tenant)
         )
         await file_erasure.erase_unused(store, row.tenant, [row.id])
-    final = await stored_receipts.of_conversation(store, caller, conversation)
-    final.may_remain[:0] = draft.may_remain
-    return final
+    return await stored_receipts.of_conversation(store, caller, conversation)
 
 
 async def erase_user(

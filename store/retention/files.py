@@ -44,7 +44,8 @@ _UNUSED = sa.select(table(FileRow)).where(
     (_file.keep == 0) | (_file.upstream != "present"),
     ~_IS_USED,
 )
-_EXPIRED = Query(_UNUSED.where(_file.created_at < param("cutoff")))
+_OLD = _UNUSED.where(_file.created_at < param("cutoff"))
+_EXPIRED, _COUNT_EXPIRED = Query(_OLD), Query(_OLD.with_only_columns(sa.func.count()))
 _STILL_UNUSED = Query(_UNUSED.where(_file.key_id == param("key")))
 
 
@@ -111,6 +112,11 @@ async def expire(store: Store, tenant: int, cutoff: int, reason: str) -> None:
     for row in rows:
         await erase(store.database, WORKER, row, reason, if_unused=True)
     await delete_upstream(store, rows)
+
+
+async def count_expired(database: Database, tenant: int, cutoff: int) -> int:
+    """How many files `expire` would try to erase. A hold may keep some of them."""
+    return int((await database.fetch(_COUNT_EXPIRED, tenant=tenant, cutoff=cutoff))[0][0])
 
 
 async def delete_upstream(store: Store, rows: Iterable[FileRow]) -> None:

@@ -16,7 +16,7 @@ from store.records import clock, ids
 from store.records.callers import Caller
 from store.records.policy import Days, Retention
 from store.records.store import Store
-from store.retention import holds, obstacles
+from store.retention import files, holds, obstacles
 
 LISTED = 20
 
@@ -61,6 +61,7 @@ class DueToExpire(msgspec.Struct):
     conversations: int = 0
     messages: int = 0
     held: int = 0  # Further conversations that are as old, and stay since they are on hold.
+    unused_files: int = 0  # As old, and in no conversation. Others go with their conversations.
     oldest: list[IdleConversation] = []  # Up to 20.
 
 
@@ -132,6 +133,7 @@ async def _due(store: Store, tenant: int, periods: Retention, by: int) -> DueToE
             due.held = count
         else:
             due.conversations, due.messages = count, int(messages)
+    due.unused_files = await files.count_expired(store.database, **scope)
     due.oldest = [
         IdleConversation(ids.conversation_id(number), clock.shown(updated_at), messages)
         for number, updated_at, messages in await store.database.fetch(_OLDEST, **scope)

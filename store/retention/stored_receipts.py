@@ -40,6 +40,7 @@ _SWEEPS_UP_TO = Query(
 class _Detail(msgspec.Struct):
     reason: str
     outcome: Outcome | None = None  # Of a user's erasure.
+    leaves_user_data: bool = False
     file: int = 0  # The key of a file that was erased by itself.
 
 
@@ -85,7 +86,9 @@ async def of_conversation(store: Store, caller: Caller, conversation: int) -> Re
     entries = await store.database.rows(JournalEntry, Query(statement))
     if not entries:
         raise Corrupt(f"The erasure of {name} is not in the ledger. Run `onrecord verify`.")
-    draft, _ = _draft(entries[0])
+    draft, detail = _draft(entries[0])
+    if detail.leaves_user_data:
+        draft.may_remain.append(receipts.USER_DATA)
     erased = [row]
     for child in await family.descendants(store.database, row.id):
         if child.erased_at is None:

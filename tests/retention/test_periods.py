@@ -3,6 +3,7 @@
 import pytest
 
 from store.retention import expiry
+from tests.files.support import upload
 from tests.retention.actions import command, hold, is_erased
 from tests.support.api import code_of
 from tests.support.messages import user
@@ -18,6 +19,7 @@ async def test_a_dry_run_names_what_goes_and_nothing_goes_for_a_day(world, monke
     old, held = [await world.create(messages=[user("Hi")]) for _ in range(2)]
     await hold(world, conversation_id=held)
     await (await world.caller("admin", "other")).create()
+    await upload(world)
     travel(monkeypatch, 20)
     nearly = await world.create()
     travel(monkeypatch, 9, 12 * HOUR)
@@ -26,7 +28,7 @@ async def test_a_dry_run_names_what_goes_and_nothing_goes_for_a_day(world, monke
     foreseen = await world.post("/v1/retention", {"expire_after_days": 10, "dry_run": True})
     due = foreseen["due"]
     assert [each["conversation_id"] for each in due["oldest"]] == [old, nearly]
-    assert (due["conversations"], due["messages"], due["held"]) == (2, 1, 1)
+    assert (due["conversations"], due["messages"], due["held"], due["unused_files"]) == (2, 1, 1, 1)
     assert foreseen["changes"] == ["expire after: none → 10 days"]
     assert (await world.get("/v1/retention"))["periods"]["expire_after_days"] is None
 

@@ -36,6 +36,15 @@ async def test_a_users_receipt_is_given_again_and_nothing_stored_names_the_user(
 
 
 @sqlite_only
+async def test_a_stored_receipt_still_warns_of_the_users_other_data(world):
+    chat = await world.create(user="ann")
+    await world.mint("ann")
+    receipt = await world.erase(chat)
+    assert "Erase the user" in receipt["may_remain"][0]
+    assert await world.get(f"/v1/receipts/{receipt['id']}") == receipt
+
+
+@sqlite_only
 async def test_a_stale_preview_erases_nothing(world):
     chat = await world.create(user="ann")
     own, whole = await world.erase(chat, dry_run=True), await world.erase_user("ann", dry_run=True)

@@ -12,6 +12,7 @@ from store.errors import Erased
 from store.records.callers import Caller
 from store.retention import subjects
 from store.simulator import Fault
+from tests.files.support import WORDS, ask, upload
 from tests.retention.actions import command, hold
 from tests.support.bundles import files_of
 from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
@@ -93,6 +94,20 @@ async def test_it_has_the_persons_words_attachments_and_memory_and_nothing_else(
     await world.get("/v1/users/export", user="typo", status=404)
     await (await world.caller("app")).get("/v1/users/export", user="ann", status=403)
     assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_it_has_the_files_that_they_own_or_sent_and_not_another_persons(world):
+    sent = await upload(world, name="sent.txt")
+    await upload(world, b"Unused", name="own.txt", user="ann")
+    await upload(world, SECRET.encode(), user="bob")
+    chat, _ = await ask(world, sent)
+    files = await exported(world, "ann")
+    assert {name: data for name, data in files.items() if name.startswith("attachments")} == {
+        "attachments/1-sent.txt": WORDS,
+        "attachments/2-own.txt": b"Unused",
+    }
+    assert said(files, chat)[0] == ("current", "attachments/1-sent.txt", "Read this.")
 
 
 @sqlite_only

@@ -103,6 +103,8 @@ def _print(report: "RetentionReport", *, stderr: bool = False) -> None:
         ]
         if more := due.conversations - len(due.oldest):
             lines.append(f"  and {more:,} more")
+        if due.unused_files:
+            lines.append(f"Also, unless held: {counted(due.unused_files, 'unused file')}.")
         if due.held:
             lines.append(f"As old, and kept by a hold: {counted(due.held, 'conversation')}.")
     typer.echo("\n".join(lines), err=stderr)

@@ -146,6 +146,7 @@ class DueToExpire(TypedDict):
     conversations: NotRequired[int]
     messages: NotRequired[int]
     held: NotRequired[int]
+    unused_files: NotRequired[int]
     oldest: NotRequired[list[IdleConversation]]
 
 
