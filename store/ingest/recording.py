@@ -55,7 +55,7 @@ class IngestRequest(msgspec.Struct, frozen=True):
     source: Source
     user: str = ""
     conversation: str = ""  # An id, or the sender's own name for it.
-    parents: tuple[str, ...] = ()  # Ids or names, each above the next. The last is its own parent.
+    parents: tuple[str, ...] = ()  # Ids or names, from the highest down to its direct parent.
     metadata: Metadata = {}  # Keys to set.
     is_call: bool = True  # False for a history that no call on record was sent.
     is_side: bool = False  # Its sender says that it is beside the conversation, as for a title.
