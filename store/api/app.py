@@ -11,6 +11,7 @@ from starlette.routing import Route
 from store.api import errors, monitoring, openapi, routes
 from store.api.routing import ROUTES, Service, json_response
 from store.context import wire
+from store.upstream.files import FILES
 
 # Routes are tried in order, and every turn takes one of these.
 _HOT = (("POST", "/v1/conversations/{conversation_id}/runs"), ("POST", "/v1/messages"))
@@ -41,6 +42,9 @@ def create_app(service: Service) -> Starlette:
         ],
         exception_handlers=errors.HANDLERS,
     )
+    for each in ROUTES:
+        if each.passes_query and each.path.startswith(FILES):  # Where `AnthropicFoundry` looks.
+            app.add_route(f"/foundry{each.path}", each.respond, methods=[each.method])
     app.add_route("/openapi.json", _openapi)
     app.router.redirect_slashes = False
     app.state.service = service

@@ -179,3 +179,13 @@ async def test_a_platform_without_a_files_api_is_refused_by_name(new_world):
     refusal = await world.post("/v1/files", FILE + b"--b--", headers=FORM, status=400)
     assert "Bedrock has no Files API" in refusal["error"]["message"]
     assert await count(world, FileRow) == 0
+
+
+@sqlite_only
+async def test_foundrys_own_client_reaches_its_files(new_world):
+    world = await new_world(upstream_platform="foundry")
+    options = {"base_url": f"{world.url}/foundry", "api_key": world.key, "max_retries": 0}
+    async with anthropic.AsyncAnthropicFoundry(**options) as client:
+        file = await client.files.upload(file=WORDS)
+        assert [each.id async for each in client.files.list()] == [file.id]
+    assert await on_record(world, file.id) == WORDS
