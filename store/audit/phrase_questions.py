@@ -12,7 +12,7 @@ from store.audit.call_views import CallViewLoader, TransitionReport, call_ranges
 from store.audit.phrases import Match, Phrase
 from store.audit.stored_places import NOT_SEARCHED, StoredPlace
 from store.audit.transitions import Presence
-from store.audit.verdicts import Answer, CallVerdict, Occurrence, PhraseFinder
+from store.audit.verdicts import EDIT, Answer, CallVerdict, Occurrence, PhraseFinder
 from store.audit.visibility import CallView, SummaryBlock, Visibility
 from store.calls.call_reports import StoredCall
 from store.context import blocks
@@ -25,6 +25,12 @@ from store.records.periods import Period
 from store.records.snapshot import Snapshot
 
 MAX_LISTED = 200  # Of places and of unreadable blocks. An answer rests on all of them.
+_PASSES = {
+    "message": "In this answering pass",
+    "compaction": "In the summariser's pass",
+    "declined": "In the pass that was declined",
+    "unknown": "In this pass",
+}
 _UNREADABLE = {
     blocks.HAS_ENCRYPTED: "encrypted",
     blocks.HAS_REMOTE: "url_or_file",
@@ -157,6 +163,9 @@ class _PhraseSearch:
                 if visibility.state not in ("other_branch", "reply", "seen"):
                     verdict = verdict._replace(reply=reply._replace(cause=visibility.cause))
                     break
+                is_unexplained = reply.answer == "not_in_readable_text" and not reply.cause
+                if visibility.state == "other_branch" and is_unexplained:
+                    verdict = verdict._replace(reply=reply._replace(cause=EDIT))
         if reply.answer != "summary_only" and verdict.reply.cause != "compaction":
             return _JudgedCall(verdict)
         # Of several answering passes, the last that had as much as the call did.
@@ -200,16 +209,21 @@ class _PhraseSearch:
         return map(self.written.__getitem__, reversed(range(end)))
 
 
-async def in_call(call: StoredCall, phrase: str) -> CallAnswer:
+async def in_call(call: StoredCall, phrase: str, pass_number: int | None = None) -> CallAnswer:
+    """Whether the passes that wrote the reply had the phrase, or else the one pass named."""
     search = _PhraseSearch(call.snapshot, phrase)
     await search.run()
     (view,) = await search.loader.load([call])
+    if pass_number is not None:
+        view.only_pass = view.stored.resolve(pass_number)
     verdicts = [search.finder.in_pass(view, n) for n in range(len(view.passes))]
     places = search.places(view)
     unreadable = await _unreadable(call, view)
     answer = search.answer(search.judge(view))
     if unreadable and answer.answer in ("not_in_readable_text", "summary_only"):
         answer.explanation += " It also had content that cannot be searched, which may hold them."
+    if view.only_pass is not None and len(view.passes) > 1:
+        answer.explanation = f"{_PASSES[view.passes[view.only_pass].kind]}: {answer.explanation}"
     return CallAnswer(
         **msgspec.structs.asdict(answer),
         call_id=call.public_id,
@@ -294,7 +308,7 @@ async def _unreadable(call: StoredCall, view: CallView) -> list[Unreadable]:
         for index in await given.readable_blocks(call.snapshot, message)
     }
     found: dict[tuple[int, int], Unreadable] = {}
-    for number in range(len(view.passes)):
+    for number in range(len(view.passes)) if view.only_pass is None else [view.only_pass]:
         for position, block, mark in marked_blocks(view.stored, number, sent, reply):
             kind = next((name for flag, name in _UNREADABLE.items() if block.flags & flag), None)
             if (

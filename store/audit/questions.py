@@ -27,9 +27,11 @@ async def about_block(
     return found
 
 
-async def about_call(store: Store, caller: Caller, call_id: str, phrase: str) -> CallAnswer:
+async def about_call(
+    store: Store, caller: Caller, call_id: str, phrase: str, pass_number: int | None = None
+) -> CallAnswer:
     call = await call_reports.read(store, caller, call_id)
-    found = await phrase_questions.in_call(call, phrase)
+    found = await phrase_questions.in_call(call, phrase, pass_number)
     detail = {"call": call_id, "phrase": phrase}
     await access_log.record(store, caller, "ask", detail, conversation=call.snapshot.id)
     return found

@@ -42,6 +42,7 @@ class ScanQuery(Paging, kw_only=True):
 
 class Found(StoredPlace, kw_only=True):
     conversation_id: str
+    title: str | None
     user: str | None
 
 
@@ -159,5 +160,5 @@ def _in_message(
 
 
 def _found(snapshot: Snapshot, place: StoredPlace) -> Found:
-    user = snapshot.row.user or None
-    return Found(**msgspec.structs.asdict(place), conversation_id=snapshot.public_id, user=user)
+    owner = {"title": snapshot.row.title or None, "user": snapshot.row.user or None}
+    return Found(**msgspec.structs.asdict(place), conversation_id=snapshot.public_id, **owner)

@@ -28,6 +28,7 @@ _SENTENCES = {
     "not_in_readable_text": "These words were {}in no readable text that the model had.",
     "cannot_tell": "The record cannot tell whether the model had these words.",
 }
+EDIT = "edit"  # The cause, where a phrase stands only on other branches.
 _READERS = {"compaction": "A summariser", "declined": "A model that declined"}
 # With these a model read something of which there is no record.
 _UNRECORDED = ("thread", "resumption", "lost_summary", "request_unrecorded")
@@ -70,6 +71,8 @@ class CallVerdict(NamedTuple):
         if reply.cause == "refused":
             return "The API refused this request, so no model read it."
         sentence = _SENTENCES[reply.answer].format("probably " * (reply.basis == "inferred"))
+        if reply.cause == EDIT:
+            sentence += " They are on another branch: a message was edited, or a reply regenerated."
         if self.only_summarised:
             sentence = f"This call only wrote a summary. {sentence}"
         if self.other and self.other_reader:

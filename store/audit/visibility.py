@@ -88,6 +88,7 @@ class CallView:
         self.is_unread = not self.passes and self._without_passes == UNREAD
         self.layout = Layout(recipe, counts)
         self._summaries: dict[int | None, SummaryBlock] = {}
+        self.only_pass: int | None = None  # Set to ask about this pass, as if it were the call.
 
     @property
     def path(self) -> Ranges:
@@ -195,6 +196,8 @@ class CallView:
 
     def readers(self) -> tuple[list[int | None], list[int]]:
         """The passes that wrote the reply, and the others: summarisers and declining models."""
+        if self.only_pass is not None:
+            return [self.only_pass], []
         passes = self.passes
         answering: list[int | None] = [n for n, one in enumerate(passes) if one.kind == "message"]
         answering = answering or [self.stored.resolve(None)]

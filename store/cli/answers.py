@@ -29,12 +29,19 @@ _PAGE = 1000
 
 
 async def ask(
-    store: Store, about: str, phrase: str | None, index: int, since: str | None, *, as_json: bool
+    store: Store,
+    about: str,
+    phrase: str | None,
+    index: int,
+    since: str | None,
+    pass_number: int | None = None,
+    *,
+    as_json: bool,
 ) -> None:
     asker = (store, COMMAND_LINE, about)
     match about.partition("_")[0], phrase, since:
         case "call", str(words), None:
-            _show(await questions.about_call(*asker, words), _call_answer, as_json)
+            _show(await questions.about_call(*asker, words, pass_number), _call_answer, as_json)
         case "call", None, str(earlier):
             changes = partial(questions.about_changes, *asker)
             _show(await _merged_pages(changes, ChangesQuery(since=earlier)), _changes, as_json)
@@ -155,7 +162,10 @@ def _scan_results(page: ScanPage) -> RenderableType:
     for each in page.data:
         holder = each.message_id or each.call_id or each.run_id or each.conversation_id
         kind = each.type if each.message_id else each.label
-        lines.append(Text.assemble((f"{holder} ", "bold"), plain(f"[{kind}] {each.excerpt}")))
+        title = plain(f" (in {each.title})" if each.title else "", "dim")
+        lines.append(
+            Text.assemble((f"{holder} ", "bold"), plain(f"[{kind}] {each.excerpt}"), title)
+        )
     others = sum(each.where != "message" for each in page.data)
     total = f"Found in {len(lines) - others:,} of {page.messages_read:,} messages"
     total += f", and in {others:,} other place{'s' * (others != 1)}."

@@ -145,6 +145,11 @@ async def page(
     return Page(_summaries(shown), next_page)
 
 
+async def has_more_than(store: Store, caller: Caller, query: ListQuery, count: int) -> bool:
+    listed = sa.select(_conversation.id).where(*await conditions(store, caller, query))
+    return bool(await store.database.fetch(Query(listed.limit(1).offset(count))))
+
+
 def _summaries(rows: list[Conversation]) -> list[ConversationSummary]:
     disclosures.listed(row.id for row in rows)
     return [conversations.summary(row) for row in rows]

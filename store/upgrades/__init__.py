@@ -24,6 +24,7 @@ from store.upgrades import (
     encrypting,
     files,
     indexes,
+    measured,
     progress,
     shared_values,
     stored_tokens,
@@ -50,6 +51,7 @@ STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
     checks.restore,  # After every step that changes rows.
     files.rewrite,  # After every step that replaces plain text.
     accounts.add_aliases,
+    measured.recount,
 )
 
 

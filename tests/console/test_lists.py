@@ -38,7 +38,7 @@ async def test_each_filter_finds_its_conversations(world):
 
     async def found(**filters):
         pages = links(await visitor.get("/console", **filters))
-        return {each.rpartition("/")[2] for each in pages if "/conversations/" in each}
+        return {each.split("/")[3] for each in pages if "/conversations/" in each}
 
     today = datetime.now(UTC).date()
     assert await found(user=" ann ", model="", since="") == {cleared, doubtful}

@@ -12,10 +12,12 @@ from store.audit.scans import ScanPage, ScanQuery
 from store.audit.view_changes import Changes
 from store.calls.views import ViewReport
 from store.records import ids
+from store.records.paging import Number
 
 
-class OnePhrase(msgspec.Struct):
+class OnePhrase(msgspec.Struct, rename={"number": "pass"}):
     phrase: str
+    number: Number | None = None
 
 
 @route("GET", "/v1/conversations/{conversation_id}/messages/{message_id}/history", READERS)
@@ -30,7 +32,7 @@ async def get_block_history(
 @route("GET", "/v1/calls/{call_id}/ask", READERS)
 async def ask_call(ctx: RequestContext, call_id: str, query: OnePhrase) -> CallAnswer:
     """Ask whether the model had a phrase in front of it during a call."""
-    return await questions.about_call(ctx.store, ctx.caller, call_id, query.phrase)
+    return await questions.about_call(ctx.store, ctx.caller, call_id, query.phrase, query.number)
 
 
 @route("GET", "/v1/conversations/{conversation_id}/ask", READERS)

@@ -5,7 +5,7 @@ sent are stored with a new version of the view, and committed to in the ledger.
 """
 
 import hashlib
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 
 from msgspec.structs import replace
 
@@ -35,7 +35,13 @@ MAX_PROBES = 64
 _CONTRADICTS = "contradicts_earlier"
 
 
-async def measure(store: Store, upstream: Upstream, caller: Caller, call_id: str) -> ViewReport:
+async def measure(
+    store: Store,
+    upstream: Upstream,
+    caller: Caller,
+    call_id: str,
+    on_probing: Callable[[], object] = bool,
+) -> ViewReport:
     """Measure, then give the view. Its `measurement` says what came of this attempt."""
     call = await call_reports.read(store, caller, call_id)
     await access_log.record(
@@ -43,13 +49,15 @@ async def measure(store: Store, upstream: Upstream, caller: Caller, call_id: str
     )
     if earlier := await idempotency.earlier_result(store.database, caller):
         return await views.report(call, version=earlier.result)
-    outcome = await attempt(upstream, caller, call)
+    outcome = await attempt(upstream, caller, call, on_probing)
     if isinstance(outcome, Measurement):
         return replace(await views.report(call), measurement=outcome.shown(), measured_at=None)
     return await views.report(call, version=outcome)
 
 
-async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int | Measurement:
+async def attempt(
+    upstream: Upstream, caller: Caller, call: StoredCall, on_probing: Callable[[], object] = bool
+) -> int | Measurement:
     """The number of the version that was added, or why nothing was sent."""
     sent = await call.sent()
     first = call.first_view(sent)
@@ -59,7 +67,7 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
     view = None
     try:
         steps = experiment.run(first, call.recipe.settings(), sent, response)
-        view, cleared, seen = await _send_probes(upstream, caller, call, steps, probes)
+        view, cleared, seen = await _send_probes(upstream, caller, call, steps, probes, on_probing)
         measurement = Measurement(True, "confirmed", probes, cleared, seen)
     except Inconclusive as outcome:
         measurement = Measurement(False, outcome.reason, probes)
@@ -75,6 +83,8 @@ async def attempt(upstream: Upstream, caller: Caller, call: StoredCall) -> int |
         number = (later[-1].version if later else view_versions.FIRST) + 1
         earlier = [view_versions.decode(row) for row in later]
         version = _next_version(first, earlier, view, measurement)
+        previous = earlier[-1].view if earlier else first
+        change.row.uncertain_calls += bool(version.view.uncertain) - bool(previous.uncertain)
         view_versions.add(change, call.row.number, number, version)
         return number
 
@@ -87,8 +97,10 @@ async def _send_probes(
     call: StoredCall,
     steps: Generator[Variant, Sizes, ExperimentResult],
     probes: list[Probe],
+    on_probing: Callable[[], object],
 ) -> ExperimentResult:
     variant = next(steps)
+    on_probing()
     betas = call.recipe.betas or await _needed_betas(call)
     headers = replace(call.recipe, betas=betas).all_headers()
     while len(probes) < MAX_PROBES:

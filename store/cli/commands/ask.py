@@ -13,6 +13,9 @@ def ask(
     phrase: Annotated[str | None, typer.Argument(help="The words to look for.")] = None,
     index: Annotated[int, typer.Option(min=0, help="A message's block, from 0.")] = 0,
     since: Annotated[str | None, typer.Option(help="Another call, to compare with.")] = None,
+    number: Annotated[
+        int | None, typer.Option("--pass", min=0, help="Only this pass of a call, from 0.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask what the model saw.
@@ -25,7 +28,9 @@ def ask(
     """
     from store.cli import answers
 
-    with_store(lambda store: answers.ask(store, about, phrase, index, since, as_json=as_json))
+    with_store(
+        lambda store: answers.ask(store, about, phrase, index, since, number, as_json=as_json)
+    )
 
 
 @app.command()

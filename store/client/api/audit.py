@@ -11,6 +11,7 @@ from .calls import ViewReport
 
 class AskCallFields(TypedDict):
     phrase: str
+    pass_: NotRequired[int]
 
 
 PassAnswer = TypedDict(
@@ -253,6 +254,7 @@ class Found(TypedDict):
     created_at: str
     imported_at: NotRequired[str | None]
     conversation_id: str
+    title: str | None
     user: str | None
 
 

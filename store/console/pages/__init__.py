@@ -11,6 +11,7 @@ def load() -> None:
         "conversation",
         "family",
         "call",
+        "measure",
         "ask",
         "cost",
         "evidence",

@@ -1,11 +1,14 @@
 """Ask about a phrase: where it was written, which calls had it in view, and where it left."""
 
+from datetime import date
+
+import msgspec
 from starlette.responses import Response
 
 from store.audit import phrase_questions, questions
 from store.audit.call_views import headline_omits_some
 from store.audit.phrase_questions import PhraseQuery
-from store.audit.scans import ScanQuery
+from store.audit.scans import ScanPage, ScanQuery
 from store.console.routing import PageContext, page
 from store.conversations.conversations import summary
 from store.records.callers import User
@@ -42,19 +45,13 @@ async def ask_conversation(ctx: PageContext, conversation_id: str, query: AskQue
 
 @page("GET", "/ask", has_form=True)
 async def scan_phrase(ctx: PageContext, query: ScanFilters) -> Response:
-    found, problem = None, ""
-    if ctx.refused:
-        pass
-    elif query.phrase and not (query.user or query.since):
-        problem = "This reads everything in its scope. Give a user, a first day, or both."
-    elif query.phrase:
-        asked = ScanQuery(
-            phrase=query.phrase,
-            user=query.user,
-            since=query.since,
-            until=query.until,
-            limit=query.limit,
-            page=query.page,
-        )
-        found = await questions.scan(ctx.store, ctx.caller, asked)
-    return ctx.render("scan.html", query=query, found=found, problem=problem)
+    found = await scan(ctx, query) if query.phrase and not ctx.refused else None
+    return ctx.render("scan.html", query=query, found=found)
+
+
+async def scan(ctx: PageContext, query: ScanFilters) -> ScanPage:
+    """A page of a scan. Its pages are short, so a person may scan without narrowing it."""
+    fields = msgspec.structs.asdict(query)
+    if not (query.user or query.since):
+        fields["since"] = date.min.isoformat()
+    return await questions.scan(ctx.store, ctx.caller, ScanQuery(**fields))

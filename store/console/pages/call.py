@@ -7,13 +7,12 @@ from starlette.responses import Response
 
 from store.audit import phrase_questions
 from store.audit.call_views import CallViewLoader
-from store.audit.measurement import measuring
+from store.audit.phrase_questions import CallAnswer
 from store.audit.visibility import Visibility
 from store.calls import call_reports, views
 from store.calls.call_reports import StoredCall
 from store.console import alignment, context_map, formats
-from store.console.rendering import link
-from store.console.routing import PageContext, page, redirect
+from store.console.routing import PageContext, page
 from store.context import claude_code, text
 from store.context.blocks import tool_key
 from store.context.lenient import objects
@@ -33,7 +32,7 @@ class CallQuery(msgspec.Struct, rename={"number": "pass"}):
     download: bool = False
 
 
-@page("GET", "/calls/{call_id}")
+@page("GET", "/calls/{call_id}", has_form=True)
 async def show_call(ctx: PageContext, call_id: str, query: CallQuery) -> Response:
     call = await call_reports.read(ctx.store, ctx.caller, call_id)
     snapshot, number = call.snapshot, call.row.number
@@ -62,23 +61,23 @@ async def show_call(ctx: PageContext, call_id: str, query: CallQuery) -> Respons
     )
 
 
-@page("POST", "/calls/{call_id}/measure")
-async def measure(ctx: PageContext, call_id: str) -> Response:
-    view = await measuring.measure(ctx.store, ctx.service.upstream, ctx.caller, call_id)
-    if view.measured_at:  # It is on record, so the call's own page tells of it.
-        return redirect(link("calls", call_id))
-    return ctx.render("call/unmeasured.html", call_id=call_id, measurement=view.measurement)
-
-
 async def _tab_values(ctx: PageContext, call: StoredCall, query: CallQuery) -> dict[str, Any]:
     view = await views.report(call, query.number) if call.row.status != "running" else None
     (call_view,) = await CallViewLoader(call.snapshot).load([call])
-    values: dict[str, Any] = {"view": view, "passes": call_view.passes, "answer": None}
+    values: dict[str, Any] = {
+        "view": view,
+        "passes": call_view.passes,
+        "answer": None,
+        "found": None,
+    }
     if query.tab == "view":
-        values["aligned"] = await alignment.align(call, call_view, query.number, query.at)
+        at = query.at
         if query.phrase:
             await ctx.log("ask", call.snapshot, call=call.public_id, phrase=query.phrase)
-            values["answer"] = await phrase_questions.in_call(call, query.phrase)
+            values["answer"] = await phrase_questions.in_call(call, query.phrase, query.number)
+            values["found"] = _best_place(values["answer"], at)
+            at = at or (values["found"] or [0])[0]
+        values["aligned"] = await alignment.align(call, call_view, query.number, at)
     elif query.tab == "prompt":
         sent = call.recipe.settings()
         settings = claude_code.as_read(sent, call.recipe.address)
@@ -99,3 +98,13 @@ async def _tab_values(ctx: PageContext, call: StoredCall, query: CallQuery) -> d
         ]
         values["settings"] = settings
     return values
+
+
+def _best_place(answer: CallAnswer, at: int) -> tuple[int, int] | None:
+    """The message and block that hold the phrase, where the call most surely saw it."""
+    found = (
+        (formats.ordinal(each.message_id), each.index)
+        for each in answer.places
+        if each.message_id and each.state != "other_branch"
+    )
+    return next((each for each in found if at in (0, each[0])), None)

@@ -1,16 +1,21 @@
 """Find conversations by user, date, model and text, and by what happened to their context."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from starlette.responses import Response
 
+from store.audit.scans import ScanPage
+from store.console import forms
+from store.console.pages import ask
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
 from store.conversations import listing
 from store.conversations.conversations import ConversationSummary
 from store.conversations.listing import ListQuery
-from store.records import periods
+from store.errors import InvalidInput
+from store.records import ids, periods
 from store.records.callers import User
 from store.records.paging import Limit, Page, Paging
 from store.records.periods import DateOrTime
@@ -19,13 +24,14 @@ from store.search import search
 from store.usage import totals
 
 _PAGE_OF = {"conv": "conversations", "call": "calls", "msg": "messages"}
+_FEW = 200  # Conversations that can all be read while a person waits.
 _ID = re.compile(r"(conv|call|msg)_[0-9a-f]{16}(_[0-9]+)?")
 
 
 class Filters(Paging, kw_only=True):
     limit: Limit = 50
     user: User | None = None
-    text: str = ""
+    text: Annotated[str, msgspec.Meta(max_length=search.MAX_QUERY)] = ""
     model: User | None = None
     since: DateOrTime | None = None
     until: DateOrTime | None = None
@@ -41,6 +47,9 @@ async def find(ctx: PageContext, query: Filters) -> Response:
     if ctx.refused:
         return ctx.render("find.html", query=query, is_filtered=True)
     if pasted := _ID.fullmatch(query.text):
+        with forms.about("text"):
+            conversation, _ = ids.parse(pasted[1], query.text)
+            await ctx.store.read(ctx.caller, conversation, erased_too=True)
         return redirect(link(_PAGE_OF[pasted[1]], query.text))
     periods.read(query.since, query.until)  # The list itself takes them in either order.
     wanted = ListQuery(
@@ -57,9 +66,13 @@ async def find(ctx: PageContext, query: Filters) -> Response:
         page=query.page,
     )
     extra = [holds.ON_HOLD] * query.on_hold
+    hits, scanned = {}, None
     if query.text:
-        hits = await search.conversations(ctx.store, ctx.caller, query.text, wanted, *extra)
-        found = Page([each.conversation for each in hits.data], hits.next_page)
+        matches = await search.conversations(ctx.store, ctx.caller, query.text, wanted, *extra)
+        found = Page([each.conversation for each in matches.data], matches.next_page)
+        hits = {each.conversation.id: each.hit for each in matches.data}
+        if not (found.data or found.next_page or query.page):
+            scanned = await _scan_if_few(ctx, query, wanted)
     else:
         found = await listing.page(ctx.store, ctx.caller, wanted, *extra)
     return ctx.render(
@@ -67,9 +80,24 @@ async def find(ctx: PageContext, query: Filters) -> Response:
         query=query,
         is_filtered=query != Filters(),
         found=found,
+        hits=hits,
+        scanned=scanned,
         held=await _ids_where(ctx, found.data, holds.ON_HOLD),
         partly_priced=await _ids_where(ctx, found.data, totals.PARTLY_PRICED),
     )
+
+
+async def _scan_if_few(ctx: PageContext, query: Filters, wanted: ListQuery) -> ScanPage | None:
+    """Look in tool results and all else, if that is quick and a scan has the same filters."""
+    shared = {"user": query.user, "since": query.since, "until": query.until}
+    if query != Filters(text=query.text, **shared):
+        return None
+    if await listing.has_more_than(ctx.store, ctx.caller, wanted, _FEW):
+        return None
+    try:
+        return await ask.scan(ctx, ask.ScanFilters(phrase=query.text, **shared))
+    except InvalidInput:  # The text has no words that a phrase could be made of.
+        return None
 
 
 async def _ids_where(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
+from store.calls import view_versions
 from store.context.settings import Settings
 from store.conversations import labels
 from store.conversations.conversations import listed_model
@@ -177,6 +178,7 @@ class _ConversationCheck:
         self._check_counts(is_whole)
         if is_whole:
             await (self._check_content() if self.row.erased_at is None else self._check_erasure())
+            await self._allow_for_measuring()
             self._check_columns()
             self._check_labels()
 
@@ -255,6 +257,14 @@ class _ConversationCheck:
         ):
             message = "Its writes to its user's memory folder are gone, and no user was erased."
             self.result.fail("missing", self.replay.name, message)
+
+    async def _allow_for_measuring(self) -> None:
+        """A call counts as uncertain by its latest view, and erasure takes the later ones."""
+        if self.replay.kinds["view"] and self.row.erased_at is not None:
+            del self.sums["uncertain_calls"]
+        elif self.replay.kinds["view"]:
+            settled = await view_versions.settled_calls(self.database, self.row)
+            self.sums["uncertain_calls"] -= settled
 
     def _check_columns(self) -> None:
         kinds, stored = self.replay.kinds, values_of(self.row)
