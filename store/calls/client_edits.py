@@ -97,6 +97,19 @@ class ClientEdits:
             yield BlockRow(name, index, block.type, "cleared", "derived", CLIENT, block.tool_use_id)
 
 
+async def own_blocks(call: StoredCall) -> list[Json]:
+    """The blocks that the client put into a request, other than stand-ins for what was said."""
+    found = []
+    for message in await call.messages():
+        sources = call.recipe.sources.get(message.body, ())
+        own = {index for index, source in enumerate(sources) if not source.message}
+        if own or (message.body and not message.number):
+            contents = content_blocks(wire.decode(message.raw, dict))
+            blocks = zip(message.facts.blocks, contents, strict=True)
+            found += [each for block, each in blocks if block.index in own or not sources]
+    return found
+
+
 def _order(item: Json) -> tuple[int, int]:
     name: str = item["message_id"]
     return int(name.rpartition("_")[2]) if name.startswith("msg_") else 0, item["index"]

@@ -4,7 +4,7 @@ What has a line for every block is made of bare segments. Rich's own texts and t
 over a long conversation.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from store.calls.views import ViewReport
 from store.cli.terminal import plain, table, visible
 from store.context import authors, text, wire
 from store.context.blocks import content_blocks
+from store.context.requests.recipe import CLIENT
 from store.context.wire import Json
 from store.conversations.transcript import MessageReport
 from store.usage.totals import Total, UsageReport
@@ -50,8 +51,14 @@ def message_number(message_id: str) -> str:
     return message_id.rpartition("_")[2] if message_id.startswith("msg_") else ""
 
 
-def view(report: ViewReport, messages: Sequence[MessageReport], width: int) -> RenderableType:
-    """The transcript on the left, and what became of each block on the right."""
+def view(
+    report: ViewReport, messages: Sequence[MessageReport], width: int, added: Iterable[Json] = ()
+) -> RenderableType:
+    """The transcript on the left, and what became of each block on the right.
+
+    `added` are the blocks that the client put in.
+    """
+    own = iter(added)
     by_id = {each.id: (visible(each.role), _blocks(each)) for each in messages}
     rows = [_Row("#", "Role", "", "Transcript", "In this call", "none")]
     for gap in report.omitted:
@@ -61,10 +68,13 @@ def view(report: ViewReport, messages: Sequence[MessageReport], width: int) -> R
     for row in report.blocks:
         role, blocks = by_id.get(row.message_id, ("", []))
         block = blocks[row.index] if row.index < len(blocks) else {"type": row.type}
+        words, style = _state(row.state, row.basis)
+        if row.message_id == report.call_id and row.cause == CLIENT:
+            role, block = CLIENT, next(own, block)
+        elif row.cause == CLIENT:
+            words = f"{row.state} by client"
         described = _described(block, width)
-        rows.append(
-            _Row(message_number(row.message_id), role, *described, *_state(row.state, row.basis))
-        )
+        rows.append(_Row(message_number(row.message_id), role, *described, words, style))
     passes = (
         "no passes" if report.number is None else f"pass {report.number + 1} of {report.passes}"
     )

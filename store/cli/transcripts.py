@@ -5,7 +5,7 @@ from functools import partial
 from rich.console import RenderableType
 
 from store.access import access_log
-from store.calls import call_reports, views
+from store.calls import call_reports, client_edits, views
 from store.calls.call_reports import StoredCall
 from store.calls.views import ViewReport
 from store.cli import rendering, terminal
@@ -77,5 +77,7 @@ async def print_view(store: Store, call_id: str, number: int | None, *, as_json:
 
 
 async def side_by_side(call: StoredCall, report: ViewReport, width: int) -> RenderableType:
-    shown = [each for each in (*ranges.expand(call.recipe.messages), call.row.reply) if each]
-    return rendering.view(report, await transcript.reports(call.snapshot, shown), width)
+    recipe = call.recipe
+    shown = {*ranges.expand(recipe.messages), *recipe.rewritten, call.row.reply} - {0}
+    messages = await transcript.reports(call.snapshot, sorted(shown))
+    return rendering.view(report, messages, width, await client_edits.own_blocks(call))

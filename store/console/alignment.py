@@ -1,7 +1,7 @@
 """One pass of a call, message by message: the transcript beside what the model had of it."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from store.console import content, wording
 from store.console.content import ShownBlock
 from store.context import ranges
 from store.context.blocks import read_facts
+from store.context.requests.recipe import CLIENT
 from store.conversations import transcript
 from store.files import given
 
@@ -91,7 +92,8 @@ async def align(call: StoredCall, call_view: CallView, number: int | None, at: i
 async def _messages_of(call: StoredCall) -> list[int]:
     """The transcript that the call answered, anything else that it sent, and its reply."""
     path = ranges.expand(await transcript.path(call.snapshot, call.row.parent))
-    return sorted({*path, *ranges.expand(call.recipe.messages), call.row.reply} - {0})
+    sent = [*ranges.expand(call.recipe.messages), *call.recipe.rewritten]
+    return sorted({*path, *sent, call.row.reply} - {0})
 
 
 def _counts(call_view: CallView, number: int | None, numbers: list[int]) -> list[StateCount]:
@@ -120,11 +122,12 @@ class _Aligner:
         return (await given.with_texts(self.snapshot, message, content.FILE_TEXT_BYTES)).raw
 
     async def lines(self, numbers: list[int], *, is_last: bool) -> list[Line]:
-        call_view, added, lines = self.call_view, self._added(), []
+        call_view, added, lines = self.call_view, await self._added({*numbers, 0}), []
         async for node, message in transcript.scan(self.snapshot, numbers):
             source = (self.tools, message.facts.role, node.span.origin)
             said = sent = content.shown_blocks(await self._with_texts(message), *source)
-            if (body := call_view.body_of(node.number)) not in (0, node.body):
+            is_whole = node.number not in self.call.recipe.rewritten
+            if is_whole and (body := call_view.body_of(node.number)) not in (0, node.body):
                 sent = content.shown_blocks(
                     await self._with_texts((await self.snapshot.bodies([body]))[body]), *source
                 )
@@ -166,18 +169,29 @@ class _Aligner:
         ]
         return read[-1] if read else None
 
-    def _added(self) -> dict[int, list[Line]]:
-        """Messages that only the request has, by the message that follows them; 0 at the end."""
-        sent = [*ranges.expand(self.call.recipe.messages), 0]
-        added: dict[int, list[Line]] = {}
-        origin = "note" if self.call.row.run else ""  # A run's request is OnRecord's own work.
-        for position, literal in sorted(self.call.recipe.literals.items()):
-            raw, start = literal.encode(), self.call_view.layout.start(position)
-            role = read_facts(raw).role
+    async def _added(self, followers: set[int]) -> dict[int, list[Line]]:
+        """What only the request has, by which of these messages follows it; 0 at the end."""
+        recipe, view, added = self.call.recipe, self.call_view, dict[int, list[Line]]()
+        sent = zip(ranges.expand(recipe.messages), ranges.expand(recipe.bodies), strict=True)
+        follower = 0
+        for position, (number, body) in reversed(list(enumerate(sent))):
+            follower, sources = number or follower, recipe.sources.get(body)
+            own = [n for n, each in enumerate(sources or ()) if each.changed or not each.message]
+            if follower not in followers or (number and not own):
+                continue
+            stored = (await self.snapshot.bodies([body]))[body] if body else None
+            raw = stored.raw if stored else recipe.literals[position].encode()
+            role, start = read_facts(raw).role, view.layout.start(position)
+            origin = "note" if self.call.row.run else ""  # A run's filler is OnRecord's own work.
+            states = view.blocks_at(position, self.number) if stored else None
             pairs = [
-                Pair(None, piece, self.call_view.at(start + piece.index, self.number))
-                for piece in content.shown_blocks(raw, self.tools, role, origin)
+                Pair(
+                    None,
+                    replace(piece, author=CLIENT) if stored else piece,
+                    states[piece.index] if states else view.at(start + piece.index, self.number),
+                )
+                for piece in content.shown_blocks(raw, self.tools, role, "" if stored else origin)
+                if not number or piece.index in own
             ]
-            follower = next((number for number in sent[position:] if number), 0)
-            added.setdefault(follower, []).append(Line(0, role, pairs))
+            added.setdefault(follower, []).insert(0, Line(0, role, pairs))
         return added

@@ -3,6 +3,7 @@
 from store.audit.visibility import Visibility
 from store.context import authors
 from store.context.requests.adjustments import ADJUSTMENTS
+from store.context.requests.recipe import CLIENT
 from store.context.view import MARKS
 
 STATES = {
@@ -34,6 +35,7 @@ BASES = {
     "none": "Whether the model saw this cannot be known.",
 }
 _REMOVED_BY = {
+    "client": "Removed or changed by the application itself.",
     "clear_tool_uses_20250919": "Removed by tool-result clearing.",
     "clear_thinking_20251015": "Removed by thinking clearing.",
     "model_default": "This model does not keep the thinking of earlier turns.",
@@ -80,6 +82,7 @@ AUTHORS = {
     "system": "System",
     "tool": "Tool",
     "onrecord": "OnRecord",
+    "client": "The application",
 }
 ORIGINS = {
     "note": "Added by OnRecord, from the conversation's options. The user did not say this.",
@@ -125,6 +128,7 @@ ANSWERS = {
 }
 _DRAWN_AS = {"seen": "seen", "summary_only": "reply", "cannot_tell": "unknown"}
 _STATE_AFTER = {mark.cause: mark.state for mark in MARKS.values() if mark.state in _REMOVED}
+_STATE_AFTER[CLIENT] = "cleared"
 _STATE_AFTER["edit"] = "other_branch"
 
 
@@ -167,6 +171,10 @@ def grade(basis: str) -> str:
 
 def explain(visibility: Visibility) -> str:
     """What happened to a block, and how that is known."""
+    if visibility.cause == CLIENT and visibility.state == "seen":
+        return f"Put in by the application. {BASES[visibility.basis]}"
+    if visibility.cause == CLIENT:
+        return f"{_REMOVED_BY[CLIENT]} Certain: the request is on record."
     if visibility.state in _ON_RECORD:
         return f"{STATES[visibility.state]} {ADJUSTMENTS.get(visibility.cause or '', '')}".strip()
     if visibility.state == "seen":

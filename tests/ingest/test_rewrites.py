@@ -3,6 +3,10 @@
 import json
 
 from store.simulator import Fault
+from tests.console.visiting import Visitor, cells
+from tests.evidence import stranger
+from tests.support.bundles import download, files_of
+from tests.support.commands import onrecord
 from tests.support.gateway import Chat, count_conversations
 from tests.support.messages import TOOLS, assistant, text, text_of, tool_result, tool_use, user
 from tests.support.verified import findings
@@ -237,3 +241,43 @@ async def test_a_users_summariser_without_a_name_is_found_by_the_ids_that_it_quo
         await summariser.send(prompt)
         assert (summariser.conversation == first) == (name == "ann")
     assert len(await chat.transcript()) == 4
+
+
+@sqlite_only
+async def test_the_map_the_call_page_the_command_and_bundles_show_what_the_client_did(
+    world, tmp_path
+):
+    chat = await blanking_agent(world, user="ann")
+    chat.history = [user(SUMMARY), *chat.history[1:]]
+    await chat.say("One more.", "Yes.")
+    visitor = await Visitor.signed_in(world)
+    titles = [
+        each[0] for each in cells(await visitor.get(f"/console/conversations/{chat.conversation}"))
+    ]
+    for title in (
+        "Call 2, message 3: seen",
+        "Call 3, message 3: cleared",
+        "Call 4, message 1: not sent",
+    ):
+        assert title in titles
+    page = await visitor.read(f"/console/calls/{chat.call}")
+    for shown in (
+        "a brass key",
+        "[cleared]",
+        "The application",
+        SUMMARY,
+        "by the application itself",
+    ):
+        assert shown in page
+
+    printed = await onrecord(world.variables | {"COLUMNS": "200"}, "view", chat.call)
+    assert SUMMARY in printed
+    assert "cleared by client" in printed
+
+    bundle = await download(world, tmp_path / "bundle.zip", conversation=chat.conversation)
+    report = " ".join(files_of(bundle)["report.html"].decode().split())
+    for shown in ("removed or changed</b> 2 of", "left out by the application", SUMMARY):
+        assert shown in report
+    assert report.count("[cleared]") == 1
+    key = (await world.get("/v1/checkpoint"))["key"]
+    assert len(stranger.verify(bundle, key)) == 4

@@ -103,6 +103,7 @@ class ReportPage:
         self._recipes: dict[int, Recipe] = {}
         self._settings = ""  # Those of the last request, as it was sent.
         self._listed: tuple[str, dict[BlockReference, Mark]] = ("", {})
+        self._rewrites: tuple[set[tuple[int, int]], set[tuple[int, int]]] = (set(), set())
         self._head = 0
         self._folder = FolderReplay(self._scratch)
         self._contents.append(self._name)
@@ -120,7 +121,7 @@ class ReportPage:
                     await self._add_messages(record, tip)
                     tip = record.last
                 case structs.RequestRecord():
-                    self._add_request(record)
+                    await self._add_request(record)
                 case structs.ResponseRecord():
                     await self._add_response(event, record)
                 case structs.ViewRecord():
@@ -180,7 +181,7 @@ class ReportPage:
                 "message", self._name, number, span, branch, role, _readable_blocks(message)
             )
 
-    def _add_request(self, record: structs.RequestRecord) -> None:
+    async def _add_request(self, record: structs.RequestRecord) -> None:
         recipe = record.recipe
         settings = recipe.before + recipe.after + recipe.inherited
         changed = recipe.settings() if settings != self._settings else None
@@ -188,7 +189,29 @@ class ReportPage:
         self._recipes[record.number] = msgspec.structs.replace(
             recipe, before="", after="", inherited=""
         )
-        self._write("request", self._name, record, changed)
+        sent = ranges.extend((), filter(None, ranges.expand(recipe.messages)))
+        self._write("request", self._name, record, changed, sent)
+        await self._add_rewrites(recipe)
+
+    async def _add_rewrites(self, recipe: Recipe) -> None:
+        """What the client has removed and put in, as far as the last request did not have it."""
+        lost = {(number, index) for number, each in recipe.rewritten.items() for index in each}
+        own = {
+            (body, index)
+            for body, sources in recipe.sources.items()
+            for index, source in enumerate(sources)
+            if source.changed or not source.message
+        }
+        sent = zip(ranges.expand(recipe.messages), ranges.expand(recipe.bodies), strict=True)
+        own.update((body, -1) for number, body in sent if body and not number)  # All of it.
+        (was_lost, was_own), self._rewrites = self._rewrites, (lost, own)
+        added = []
+        for body, index in sorted(own - was_own):
+            blocks = _readable_blocks(await self._message(body))
+            added += blocks if index < 0 else blocks[index : index + 1]
+        if lost or own:
+            changes = sorted(lost - was_lost), sorted(was_lost - lost)
+            self._write("rewrites", self._name, len(lost), *changes, bool(own & was_own), added)
 
     async def _add_response(self, event: LoggedEvent, record: structs.ResponseRecord) -> None:
         outcome = record.outcome
@@ -229,8 +252,13 @@ class ReportPage:
             else:
                 types = self._types[body] = _types(await self._message(body))
             cut = recipe.cuts[position].blocks if position in recipe.cuts else ()
+            said = [(message, n) for n in range(len(types))]
+            if sources := recipe.sources.get(body):
+                said = [
+                    (each.message, min(each.blocks, default=n)) for n, each in enumerate(sources)
+                ]
             places += [
-                BlockReference(message, n, kind) for n, kind in enumerate(types) if n not in cut
+                BlockReference(*said[n], kind) for n, kind in enumerate(types) if n not in cut
             ]
         return places
 
