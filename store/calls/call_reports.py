@@ -82,7 +82,8 @@ class CallReport(msgspec.Struct, kw_only=True):
     fragments: list[Json]
     request_sha256: str
     started_at: datetime
-    ended_at: datetime | None
+    ended_at: datetime | None  # None for an imported call.
+    imported_at: datetime | None
 
 
 class OmittedRange(msgspec.Struct):
@@ -216,7 +217,8 @@ class StoredCall:
             fragments=outcome.fragments if outcome else [],
             request_sha256=(row.digest or b"").hex(),
             started_at=clock.shown(row.started_at),
-            ended_at=clock.shown_if(row.ended_at),
+            ended_at=None if row.source == "import" else clock.shown_if(row.ended_at),
+            imported_at=clock.shown_if(row.ended_at) if row.source == "import" else None,
         )
 
     async def _bodies(self) -> Mapping[int, Body]:

@@ -12,7 +12,7 @@ from store.context import wire
 from store.context.lenient import as_text
 from store.context.responses.exchange import Reply
 from store.db.statements import Query, columns, insert, new, param
-from store.db.tables.conversations import Call, Conversation
+from store.db.tables.conversations import Conversation
 from store.db.tables.ingest import Imported, ReplyMark
 from store.errors import Erased
 from store.ingest import lookup, matching
@@ -22,21 +22,23 @@ from store.records.store import Store
 
 _ISSUED_ID_CHARACTERS = 20  # A shorter id comes from a counter or a mock, and may be used again.
 
-_mark, _call = columns(ReplyMark), columns(Call)
-_marked_calls = sa.select(_mark.conversation, _mark.call).where(
-    _mark.gist == param("gist"),
-    _call.conversation == _mark.conversation,
-    _call.number == _mark.call,
-    # Many calls may share a stock reply. Those of an import are found by their ids.
-    _call.source != sa.literal_column("'import'"),
-)
+_mark = columns(ReplyMark)
 _BY_ID = Query(
     sa.select(_mark.conversation).where(
         (_mark.thread == param("response")) | (_mark.thread == param("thread"))
     )
 )
-_BY_GIST = Query(_marked_calls)
-_BY_PAIR = Query(_marked_calls.where(_mark.prompt == param("prompt")))
+# Earlier releases did not index a reply's id. The limit is for stock replies, which many calls share.
+_same_words = (
+    sa.select(_mark.conversation, _mark.call, _mark.thread)
+    .where(_mark.gist == param("gist"), _mark.prompt == param("prompt"))
+    .limit(200)
+    .subquery()
+    .c
+)
+_BY_WORDS = Query(
+    sa.select(_same_words.conversation, _same_words.call).where(_same_words.thread.is_(None))
+)
 
 
 class ResponseName(NamedTuple):
@@ -109,11 +111,14 @@ class Destination:
             hashes = {kind: lookup.id_hash(self.store, tenant, kind, name.id) for kind in kinds}
             if rows := await database.fetch(_BY_ID, **hashes):
                 return await database.get(Conversation, id=rows[0][0])
+        if not (names and prompt):
+            return None
         key, ids = matching.reply_key(reply.body.raw), {name.id for name in names}
-        for owner in {user, ""} if ids else ():
-            finder = lookup.ConversationFinder(self.store, self.caller.tenant, owner)
-            hashes = finder.hashes(key, matching.identity(prompt) if prompt else b"")
-            for conversation, number in await self._calls_with(hashes, bool(prompt)):
+        for owner in {user, ""}:
+            finder = lookup.ConversationFinder(self.store, tenant, owner)
+            words = finder.hashes(key, matching.identity(prompt))
+            rows = await database.fetch(_BY_WORDS, gist=words["gist"], prompt=words["prompt"])
+            for conversation, number in rows:
                 with suppress(Erased):
                     snapshot = await self.store.read(self.caller, conversation)
                     outcome = (await call_reports.numbered(snapshot, number)).outcome
@@ -121,12 +126,6 @@ class Destination:
                     if as_text(wire.decode(around.encode(), dict).get("id")) in ids:
                         return snapshot.row
         return None
-
-    async def _calls_with(self, hashes: dict[str, int], has_prompt: bool) -> list[tuple[int, int]]:
-        rows = await self.store.database.fetch(
-            _BY_PAIR if has_prompt else _BY_GIST, gist=hashes["gist"], prompt=hashes["prompt"]
-        )
-        return [(row[0], row[1]) for row in rows]
 
     def _fingerprint(self, parts: tuple[object, ...]) -> bytes:
         return lookup.keyed_hash(self.store, self.caller.tenant, *parts)[:16]

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from typing import NoReturn
 
 import msgspec
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 
 from store.context import wire
 from store.context.lenient import as_object, objects
+from store.context.message import Message
 from store.context.responses.exchange import Exchange
 from store.context.view.passes import count_breaks
 from store.conversations import details
@@ -39,7 +41,7 @@ from store.ingest.recording import IngestRequest
 from store.ingest.spool import Spool
 from store.ingest.unpacking import PlainFile
 from store.records import clock, ids, offload
-from store.records.change import Change
+from store.records.change import Change, LoggedTime
 
 MAX_LISTED = 1000
 _MAX_PASSES = 1000  # A view holds every block for each. The API pauses its own loop after ten.
@@ -152,7 +154,7 @@ class Importer:
         incoming = await offload.for_messages([entry.body], lambda: _incoming(entry))
         user, name = entry.user or into.user, entry.conversation or into.conversation
         request = IngestRequest.of(incoming, "import", user, name)
-        request = msgspec.structs.replace(request, is_call=entry.is_call)
+        request = replace(request, is_call=entry.is_call, logged_at=_logged_times(entry, incoming))
         exchange = entries.exchange(entry.answer)
         prompt, fingerprint = entries.prompt_of(incoming), self._fingerprint(entry, request)
 
@@ -173,7 +175,7 @@ class Importer:
         await check_new()
         if not entry.is_call:
             await offload.for_messages(incoming.raws, lambda: _check_history(incoming))
-        started_at = clock.stored(entry.started_at) if entry.started_at else None
+        started_at = _stored(entry.started_at)
         tries = 0
 
         async def work(change: Change, placed: Placement) -> Change:
@@ -182,7 +184,12 @@ class Importer:
                 await check_new()
             if exchange.reply and "unreadable_messages" in placed.request.recipe.adjustments:
                 _check_history(incoming)  # The API would not have answered, so the log is wrong.
+            if not change.before.revision and not change.row.imported_at:
+                change.row.imported_at = change.row.created_at
+            if started_at:
+                details.backdate(change, started_at)
             if entry.is_call:
+                change.logged_at = lambda reply: _stored(entry.ended_at) or started_at
                 begun = await recording.begin(change, placed, "import", started_at)
                 await recording.end(change, begun, exchange)
             if exchange.reply:
@@ -205,6 +212,8 @@ class Importer:
         """
 
         async def attempt(change: Change, placed: Placement) -> NoReturn:
+            if not (change.before.revision or change.row.user):  # The commit would check this.
+                (await real.store.tenants.get(real.caller.tenant)).policy.check_user("")
             raise _Tried(await work(change, placed))
 
         tried = None
@@ -276,6 +285,24 @@ def _next_few(notes: Iterator[Note]) -> list[Note]:
 def _incoming(entry: LoggedRequest) -> Incoming:
     adjustments = ["request_unrecorded"] if entry.is_rebuilt else []
     return Incoming.of(entry.body, entry.headers, adjustments, entry.address)
+
+
+def _logged_times(entry: LoggedRequest, incoming: Incoming) -> LoggedTime:
+    """When each message of a request was said, by its own time or else the entry's."""
+    times: dict[bytes, list[tuple[int, datetime | None]]] = {}
+    for position, (raw, at) in enumerate(zip(incoming.raws, entry.message_times, strict=False)):
+        times.setdefault(raw, []).append((position, at))
+
+    def logged_at(message: Message) -> int | None:
+        same = times.get(message.raw, ())
+        _, at = min(same, key=lambda each: abs(each[0] - message.depth), default=(0, None))
+        return _stored(at or entry.started_at)
+
+    return logged_at
+
+
+def _stored(moment: datetime | None) -> int | None:
+    return clock.stored(moment) if moment else None
 
 
 def _is_unknown_thread(error: OnRecordError) -> bool:

@@ -53,6 +53,7 @@ class CallReport(TypedDict):
     request_sha256: str
     started_at: str
     ended_at: str | None
+    imported_at: str | None
 
 
 class GetClearedFields(TypedDict):

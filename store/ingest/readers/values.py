@@ -41,8 +41,9 @@ def moment(value: object, where: str = "timestamp") -> datetime | None:
         found = _parsed(value.strip() if isinstance(value, str) else value)
     if found is None or found.year not in _YEARS:
         raise InvalidInput(
-            f"{where}: {value!r:.60} is no time that can be read in only one way, in the years"
-            f" {_YEARS[0]} to {_YEARS[-1]}. Write it like 2026-03-05T10:00:00+01:00."
+            f"{where}: {value!r:.60} is not a whole date of the years {_YEARS[0]} to"
+            f" {_YEARS[-1]}, with its year first or its month named, and any zone as an offset."
+            " Write it like 2026-03-05T10:00:00+01:00."
         )
     return found if found.tzinfo else found.replace(tzinfo=UTC)
 
