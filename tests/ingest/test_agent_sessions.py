@@ -14,6 +14,7 @@ from store.ingest.sessions import transcripts
 from store.records import ids
 from tests.support import bundles, traces
 from tests.support.gateway import Chat
+from tests.support.messages import SETTINGS, text_of
 from tests.support.sessions import KEY, PROJECT, SESSION, Transcript, busy_session, call, thought
 from tests.support.travel import travel
 from tests.support.verified import findings
@@ -227,6 +228,49 @@ async def test_each_call_of_a_random_session_has_the_messages_before_it(world, s
 
 
 @sqlite_only
+@pytest.mark.parametrize("by_gateway", [False, True])
+async def test_a_compacted_session_goes_on_from_its_summary(world, by_gateway):
+    t = Transcript()
+    t.prompt("Old question")
+    t.reply("Old answer")
+    t.compact("The summary")
+    t.prompt("New question")
+    t.reply("New answer")
+    await (await host(world)).append(KEY, t.entries)
+    conversation = (await conversations(world))[SESSION]["id"]
+    context = ["The summary", "New question", "New answer", "Go on"]
+    if by_gateway:
+        roles = ("user", "user", "assistant", "user")
+        sent = [{"role": role, "content": said} for role, said in zip(roles, context, strict=True)]
+        await Chat(world, name=SESSION).send(sent)
+    else:
+        await world.patch(f"/v1/conversations/{conversation}", {"settings": SETTINGS})
+        await world.run(conversation, "Go on")
+    assert list(map(text_of, json.loads(world.sent[-1].body)["messages"])) == context
+    assert (await world.said(conversation))[:-1] == ["Old question", "Old answer", *context[1:]]
+
+
+@sqlite_only
+async def test_a_sub_agent_meets_its_calls_from_the_gateway(world):
+    chat, t = Chat(world), Transcript(agent="a1")
+    chat.headers = {"x-claude-code-session-id": SESSION, "x-claude-code-agent-id": "a1"}
+    await relayed_turn(chat, t, "Search.")
+    await (await host(world)).append(SUB, t.entries)
+    found = await conversations(world)
+    counts = {name: (each["message_count"], each["call_count"]) for name, each in found.items()}
+    assert counts == {SESSION: (0, 0), f"{SESSION}/a1": (2, 1)}
+
+
+@sqlite_only
+async def test_a_response_is_billed_once_though_the_gateway_knew_another_user(world):
+    t = Transcript()
+    await relayed_turn(Chat(world, name=SESSION, user="account-9"), t, "One")
+    await (await host(world, "ann")).append(KEY, t.entries)
+    found = (await conversations(world, user="ann"))[SESSION]
+    assert (found["message_count"], found["call_count"]) == (2, 0)
+
+
+@sqlite_only
 async def test_users_and_tenants_do_not_see_each_other(world):
     await (await host(world, "ann")).append(KEY, [{"type": "x"}])
     stranger = (await world.caller("app", tenant="other")).key
@@ -286,7 +330,7 @@ async def test_odd_entries_come_back_as_they_were(world):
     t.reply("API Error: 529", response={"model": "<synthetic>"})
     t.add("user", message=None)
     t.add("assistant", message={"content": [7]}, timestamp="yesterday", parentUuid={})
-    t.prompt("Early", timestamp="0001-01-01T00:00:00Z")
+    t.prompt("Early", timestamp="0001-01-01T00:00:00+23:00")
     t.reply({"type": "tool_use"}, {"type": "new"}, response={"model": "m\0", "stop_reason": 3})
     t.prompt([{"type": "tool_result"}], isCompactSummary=True)
     t.add(

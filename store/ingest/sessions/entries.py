@@ -22,6 +22,7 @@ from store.context.wire import Json
 from store.errors import InvalidInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_YEARS = range(2000, 3000)  # Any other comes from a broken clock.
 _NO_MODEL = "<synthetic>"  # Claude Code wrote the message itself, say to show an error.
 
 
@@ -59,7 +60,8 @@ class SessionEntry:
     @property
     def time(self) -> datetime | None:
         with suppress(msgspec.ValidationError):
-            return msgspec.convert(self.values.get("timestamp"), datetime)
+            found = msgspec.convert(self.values.get("timestamp"), datetime)
+            return found if found.year in _YEARS else None
         return None
 
     @property

@@ -112,7 +112,7 @@ async def add(
             session.due_at = clock.after(WAIT_SECONDS, change.now)
     if more is None:
         last = max((clock.stored(each.time) for each in waiting if each.time), default=0)
-        more = "maybe" if clock.after(WAIT_SECONDS, last) > change.now else "no"
+        more = "maybe" if abs(change.now - last) < WAIT_SECONDS * clock.SECOND else "no"
     newest = next((each for each in reversed(given) if each.uuid), None)
     fills_gap = any(each.uuid for each in fresh) and not any(each is newest for each in fresh)
     session.placed += await Placer(into, change, session).place(waiting, more, fills_gap=fills_gap)
