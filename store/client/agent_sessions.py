@@ -77,7 +77,8 @@ class AgentSessionStore:
         key = {"project_key": project_key, "session_id": session["session_id"]}
         entries = await self._entries(session, done)
         folded = fold(_listed(session) | {"data": data}, key, entries)["data"]
-        data = json.loads(json.dumps(folded, ensure_ascii=False).encode(errors="replace"))
+        # A request cannot carry half a character, which a shortened prompt may end in.
+        data = dict(json.loads(json.dumps(folded, ensure_ascii=False).encode(errors="replace")))
         with suppress(Forbidden):  # An auditor's key can list, but cannot save the work.
             await self._client.set_session_summary(
                 session["conversation_id"], summary=data, summarised=done + len(entries)
