@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
+import sqlalchemy as sa
 
 from store.audit.phrases import Match, Phrase
 from store.calls import call_reports
@@ -15,9 +16,12 @@ from store.context.blocks import content_blocks, tool_key
 from store.context.lenient import as_list, as_text, objects
 from store.context.settings import Options
 from store.context.wire import Json
-from store.db.statements import Query, Row, among, columns, lookup
-from store.db.tables.conversations import EarlierDetails, RunInput, RunRow, SettingsVersion
+from store.db.statements import Query, Row, among, columns, lookup, param
+from store.db.tables.conversations import Call, EarlierDetails, RunInput, RunRow, SettingsVersion
 from store.db.tables.memory import MemoryText, MemoryVersion
+from store.db.tables.sessions import AgentSession
+from store.ingest.sessions import batches
+from store.ingest.sessions.entries import SessionEntry
 from store.memory import memory
 from store.records import clock, committed, compression, ids, packs, spans
 from store.records.periods import Period
@@ -37,6 +41,7 @@ Where = Literal[
     "request",
     "reply",
     "response",
+    "entry",
 ]
 
 NOT_SEARCHED = (
@@ -50,6 +55,12 @@ NOT_SEARCHED = (
 )
 
 _AT_ONCE = 128
+_call = columns(Call)
+_OWN_CALL = Query(
+    sa.select(_call.number)
+    .where(_call.conversation == param("id"), _call.source != sa.literal_column("'import'"))
+    .limit(1)
+)
 _NUMBERED_VERSIONS = Query(
     memory.VERSIONS.where(among(columns(MemoryVersion).number, "numbers")).order_by(
         columns(MemoryVersion).number
@@ -83,7 +94,8 @@ async def find(snapshot: Snapshot, phrase: Phrase, period: Period) -> list[Store
     """Each place outside the transcript that holds the phrase. Repeats are listed only once."""
     search = _Search(snapshot, phrase, period)
     found: dict[object, StoredPlace] = {}
-    for places in (search.details, search.settings, search.runs, search.memory, search.calls):
+    kinds = (search.details, search.settings, search.runs, search.memory, search.calls)
+    for places in (*kinds, search.entries):
         async for place in places():
             own = place.run_id or (place.role and place.call_id)
             found.setdefault((place.where, place.name, place.excerpt, own), place)
@@ -178,6 +190,23 @@ class _Search:
                     if call.row.source == "import":
                         place.imported_at = clock.shown_if(call.row.ended_at)
                     yield place
+
+    async def entries(self) -> AsyncIterator[StoredPlace]:
+        """Search the entries of an agent's session, except where their messages match anyway."""
+        snapshot = self.snapshot
+        for session in await self._rows(AgentSession):
+            # Beside the gateway's calls, an entry need not have become a message.
+            is_relayed = bool(await snapshot.database.fetch(_OWN_CALL, id=snapshot.id))
+            for after in range(0, session.entries, _AT_ONCE):
+                lines = await batches.read(snapshot, after, min(after + _AT_ONCE, session.entries))
+                for number, entry in enumerate(map(SessionEntry.of, lines), after + 1):
+                    is_message = number <= session.placed and not (is_relayed or entry.is_summary)
+                    if is_message and entry.body and self.phrase.in_message(entry.body.raw):
+                        continue
+                    at = clock.stored(entry.time) if entry.time else snapshot.row.created_at
+                    is_within = not entry.time or self.period.overlaps(at)
+                    if is_within and (excerpt := self.phrase.in_strings(entry.values)):
+                        yield _place("entry", f"Entry {number:,} of the session", excerpt, at)
 
     def _in_settings(self, values: Json, origin: str, at: int) -> Iterator[StoredPlace]:
         system = values.pop("system", None)

@@ -271,6 +271,16 @@ async def test_a_response_is_billed_once_though_the_gateway_knew_another_user(wo
 
 
 @sqlite_only
+async def test_a_scan_finds_words_that_only_an_entry_holds(world):
+    t = Transcript()
+    t.prompt("The blue invoice")
+    t.add("attachment", attachment={"type": "file", "content": "A blue invoice, attached"})
+    await (await host(world, "ann")).append(KEY, t.entries)
+    found = await world.all("/v1/scan", user="ann", phrase="blue invoice")
+    assert [each["label"] for each in found] == ["Entry 2 of the session", "Message 1"]
+
+
+@sqlite_only
 async def test_users_and_tenants_do_not_see_each_other(world):
     await (await host(world, "ann")).append(KEY, [{"type": "x"}])
     stranger = (await world.caller("app", tenant="other")).key

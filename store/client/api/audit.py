@@ -147,6 +147,7 @@ class Written(TypedDict):
 
 class StoredPlace(TypedDict):
     where: Literal[
+        "entry",
         "memory",
         "message",
         "metadata",
@@ -228,6 +229,7 @@ class ScanFields(TypedDict):
 
 class Found(TypedDict):
     where: Literal[
+        "entry",
         "memory",
         "message",
         "metadata",
