@@ -8,7 +8,6 @@ import asyncio
 from contextlib import suppress
 from itertools import takewhile
 
-import httpx2
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -24,6 +23,7 @@ from store.ingest import recording
 from store.ingest.recording import IngestRequest, StartedCall
 from store.records import ids
 from store.records.callers import Caller
+from store.upstream import http
 from store.upstream.capture import Capture
 from store.upstream.client import Outgoing
 
@@ -63,7 +63,7 @@ class Relay(Response):
         self._frames_sent = 0  # In bytes.
         self._pinging: asyncio.Task[None] | None = None
         self._capture = Capture(arrival.incoming.tokens)
-        self._response: httpx2.Response | None = None
+        self._response: http.Response | None = None
         self._limit: asyncio.Timeout | None = None
         self._unsent = bytearray()
         self._is_streaming = False
@@ -129,7 +129,7 @@ class Relay(Response):
                         self._pinging.cancel()
         return limit.expired() and not self._has_ended
 
-    async def on_start(self, response: httpx2.Response) -> None:
+    async def on_start(self, response: http.Response) -> None:
         self._response = response
         if self._capture.is_stream:
             self._is_streaming = True
@@ -180,13 +180,13 @@ class Relay(Response):
             self._limit.reschedule(0)
 
 
-def relayed_headers(response: httpx2.Response) -> Headers:
-    headers = ((name.lower(), value) for name, value in response.headers.raw)
+def relayed_headers(response: http.Response) -> Headers:
+    headers = ((name.lower(), value) for name, value in response.raw_headers)
     return [(name, value) for name, value in headers if name not in _NOT_RELAYED]
 
 
-def unstreamed(upstream: httpx2.Response, body: bytes) -> Response:
-    response = Response(body, upstream.status_code)
+def unstreamed(upstream: http.Response, body: bytes) -> Response:
+    response = Response(body, upstream.status)
     response.raw_headers += relayed_headers(upstream)
     return response
 

@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import aiohttp
-import anthropic
-import httpx2
 
 from store.context.credentials import MASK
 from store.context.headers import REQUEST_IDS
@@ -28,8 +26,7 @@ _KEPT_HEADERS = (
 )
 PLATFORM_CHANGED = "platform_changed"
 _PASSING = (NO_TOKEN, PLATFORM_CHANGED)  # Failures before sending that a retry may not meet.
-# The SDK calls a connection that drops after sending a ConnectError too, so aiohttp's word counts.
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
 
 class Capture:
@@ -83,13 +80,10 @@ class Capture:
         except UpstreamError as error:
             kind = "api_error" if error.code in _PASSING else "authentication_error"
             self._fault, self._was_sent = error_body(kind, str(error)), False
-        except (anthropic.APIError, httpx2.HTTPError, aiohttp.ClientError) as error:
-            cause: BaseException = error
-            while cause.__cause__ and not isinstance(cause, aiohttp.ClientError):
-                cause = cause.__cause__
-            self._was_sent = not isinstance(cause, _NEVER_SENT)
-            is_timeout = isinstance(cause, aiohttp.ServerTimeoutError)
-            message = f"The connection to the model API failed ({type(cause).__name__})."
+        except aiohttp.ClientError as error:
+            self._was_sent = not isinstance(error, _NEVER_SENT)
+            is_timeout = isinstance(error, aiohttp.ServerTimeoutError)
+            message = f"The connection to the model API failed ({type(error).__name__})."
             self._fault = error_body("timeout_error" if is_timeout else "api_error", message)
 
     def exchange(self, *, stopped: bool = False) -> Exchange:

@@ -2,19 +2,15 @@
 
 import asyncio
 import hashlib
-import importlib
-import ssl
-from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing
-from functools import cache, partial
+from collections.abc import Mapping
+from functools import partial
 from typing import Literal, NamedTuple, Protocol
 from urllib.parse import quote
 
-import anthropic
-import httpx2
+import aiohttp
 
 from store.context import wire
-from store.context.headers import VERSION, WORKSPACE
+from store.context.headers import WORKSPACE
 from store.context.lenient import dig
 from store.context.models import traits
 from store.context.platforms.base import COUNT_TOKENS, Address, Platform
@@ -27,42 +23,33 @@ from store.context.wire import Json
 from store.errors import Forbidden, InvalidInput, UpstreamError, UpstreamRefusal
 from store.records.store import Store
 from store.records.tenants import TenantInfo
-from store.upstream import auth, platform_counts
+from store.upstream import auth, http, platform_counts
 from store.upstream.accounts import Accounts
 from store.upstream.auth.base import Authenticator, Unsigned
 from store.upstream.capture import PLATFORM_CHANGED, Capture
+from store.upstream.http import Content, Response, StreamedBody
 
-_CONNECT_SECONDS = 10
 _LOOKUP_SECONDS = 5
-_PART_BYTES = 1 << 20
-# The worker's own limit bounds the connections, so the pool has none. aiohttp's pool, unlike the
-# SDK's default, costs no more for each request as it grows.
-_POOL = httpx2.Limits(max_connections=0)
-
-
-class StreamedBody(NamedTuple):
-    size: int
-    parts: AsyncIterator[bytes]
 
 
 class Outgoing(NamedTuple):
     path: str
-    body: bytes | Request | StreamedBody | None
+    body: Content
     headers: Mapping[str, str]
     silent_seconds: float | None = None  # In place of ONRECORD_STALL_SECONDS.
     method: Literal["GET", "DELETE"] = "GET"  # Of a request without a body. The others are POSTs.
     address: Address | None = None  # Of a request for a message that is given as bytes.
 
 
-class _Connection(NamedTuple):
-    client: anthropic.AsyncAnthropic
-    authenticator: Authenticator | None  # None where the client has the key.
+class _Credentials(NamedTuple):
+    headers: Mapping[str, str]  # Those of every request.
+    authenticator: Authenticator | None  # None where the headers have the key.
 
 
 class ResponseListener(Protocol):
     """Receives a response while it arrives, to pass it on."""
 
-    async def on_start(self, response: httpx2.Response) -> None: ...
+    async def on_start(self, response: Response) -> None: ...
 
     async def on_data(self, chunk: bytes, events: list[bytes]) -> None:
         """Take more of the body, with the events that it completes."""
@@ -74,66 +61,43 @@ class ResponseListener(Protocol):
 class Upstream:
     def __init__(self, store: Store) -> None:
         self.store = store
-        # Left to the first call, these would hold up every stream for a quarter of a second.
-        importlib.import_module("aiohttp")
-        _tls()
+        self._sender = http.Sender()
         # By endpoint, and by a tenant's id or encrypted key as well as by the key itself.
-        self._connections: dict[tuple[Endpoint, bytes | int | str], _Connection] = {}
+        self._known: dict[tuple[Endpoint, bytes | int | str], _Credentials] = {}
 
     async def close(self) -> None:
-        for client in {each.client for each in self._connections.values()}:
-            await client.close()
+        await self._sender.close()
 
-    async def open(self, tenant: int, request: Outgoing) -> httpx2.Response:
-        """Send a request. Any status is returned; the caller closes the response.
+    async def open(self, tenant: int, request: Outgoing) -> Response:
+        """Send a request. Any status is returned; the caller reads or releases the response.
 
-        Raises anthropic.APIConnectionError if there is no response.
+        Raises aiohttp.ClientError if there is no response.
         """
         path, body, given, timeout, method, address = request
         address = body.recipe.address if isinstance(body, Request) else address
         info, config = await self.store.tenants.get(tenant), self.store.config
         endpoint = info.endpoint
-        client, authenticator = await self._connection(info)
+        usual, authenticator = await self._credentials(info)
         if address or not endpoint.is_first_party:
             path, given = _routed(endpoint, request, address)
             if address and not endpoint.platform.pings:
                 timeout = config.gateway_deadline_seconds
-        url = endpoint.url + path  # The SDK takes longer to join them.
-        headers: Mapping[str, str | anthropic.Omit] = given
+        url, verb = endpoint.url + path, method if body is None else "POST"
+        headers = {**usual, **given}
         if authenticator:
-            verb = method if body is None else "POST"
             signed = await authenticator.headers(Unsigned(verb, url, given, partial(_sha256, body)))
-            unwanted = ("Authorization", *{VERSION}.intersection(endpoint.platform.headers_in_body))
-            headers = {**dict.fromkeys(unwanted, anthropic.omit), **given, **signed}
-        limit = httpx2.Timeout(timeout or config.stall_seconds, connect=_CONNECT_SECONDS)
-        options: anthropic.RequestOptions = {"headers": headers, "timeout": limit, "max_retries": 0}
-        try:
-            if body is None and method == "DELETE":
-                return await client.delete(url, cast_to=httpx2.Response, options=options)
-            if body is None:
-                return await client.get(url, cast_to=httpx2.Response, stream=True, options=options)
-            size = len(body) if isinstance(body, bytes) else body.size
-            options["headers"] = {**headers, "content-length": str(size)}
-            content: bytes | AsyncIterator[bytes]
-            if isinstance(body, StreamedBody):
-                content = body.parts
-            else:
-                content = _in_parts(body) if size > _PART_BYTES else _whole(body)
-            return await client.post(
-                url, cast_to=httpx2.Response, content=content, stream=True, options=options
-            )
-        except anthropic.APIStatusError as error:
-            return error.response
+            headers |= {name.lower(): value for name, value in signed.items()}
+        return await self._sender.send(verb, url, headers, body, timeout or config.stall_seconds)
 
     async def send(
         self, tenant: int, request: Outgoing, capture: Capture, listener: ResponseListener
     ) -> None:
         """Make a recorded call. `capture` holds all that arrived, even if this is cancelled."""
         with capture.faults():
-            async with aclosing(await self.open(tenant, request)) as response:
-                capture.begin(response.status_code, response.headers)
+            async with await self.open(tenant, request) as response:
+                capture.begin(response.status, response.headers)
                 await listener.on_start(response)
-                async for chunk in response.aiter_bytes():
+                while chunk := await response.content.readany():
                     await listener.on_data(chunk, capture.feed(chunk))
                 listener.on_end(capture.finish())
 
@@ -180,17 +144,17 @@ class Upstream:
     ) -> Json:
         try:
             response = await self.open(tenant, Outgoing(path, body, headers))
-            data = await response.aread()
-            if response.status_code == 200:
+            data = await response.read()
+            if response.status == 200:
                 return wire.decode_object(data, "response")
-        except (anthropic.APIError, httpx2.HTTPError, InvalidInput) as error:
+        except (aiohttp.ClientError, InvalidInput) as error:
             raise UpstreamError(f"The model API gave no usable answer: {error}") from None
-        kind, message, _ = describe_error(data, response.status_code)
-        raise UpstreamRefusal(response.status_code, kind, message)
+        kind, message, _ = describe_error(data, response.status)
+        raise UpstreamRefusal(response.status, kind, message)
 
-    async def _connection(self, info: TenantInfo) -> _Connection:
+    async def _credentials(self, info: TenantInfo) -> _Credentials:
         key = (info.endpoint, info.upstream_key or info.id)
-        if key not in self._connections:
+        if key not in self._known:
             endpoint, tenants = info.endpoint, self.store.tenants
             secret, authenticator = tenants.credential(info), None
             try:
@@ -201,27 +165,21 @@ class Upstream:
             except InvalidInput as error:
                 raise UpstreamError(str(error), code="no_upstream_key") from None
             shared = (endpoint, secret or "")
-            if shared not in self._connections:
+            if shared not in self._known:
                 if endpoint.platform.cloud != Platform.cloud:
                     authenticator = await auth.authenticator(endpoint, given)
-                if shared not in self._connections:  # Or another call has made it meanwhile.
-                    client = _sdk_client(endpoint, "" if authenticator else str(secret))
-                    self._connections[shared] = _Connection(client, authenticator)
-            self._connections[key] = self._connections[shared]
-        return self._connections[key]
+                if shared not in self._known:  # Or another call has made it meanwhile.
+                    headers = _usual_headers(endpoint, None if authenticator else str(secret))
+                    self._known[shared] = _Credentials(headers, authenticator)
+            self._known[key] = self._known[shared]
+        return self._known[key]
 
 
-def _sdk_client(endpoint: Endpoint, key: str) -> anthropic.AsyncAnthropic:
-    """The plain client serves every platform: the SDK's cloud clients would rewrite the body."""
-    return anthropic.AsyncAnthropic(
-        api_key=key or "unused",  # Without one, it would look for credentials on the machine.
-        base_url=endpoint.url,
-        # One for each key, so that no cookie passes between accounts.
-        http_client=anthropic.DefaultAioHttpClient(
-            verify=_tls(), limits=_POOL, follow_redirects=False
-        ),
-        open_telemetry=False,
-    )
+def _usual_headers(endpoint: Endpoint, key: str | None) -> Mapping[str, str]:
+    # Without a key, the SDK would look for credentials on the machine.
+    headers = http.sdk_headers("unused" if key is None else key.strip())
+    unwanted = {*endpoint.platform.headers_in_body, *["authorization"] * (key is None)}
+    return {name: value for name, value in headers.items() if name not in unwanted}
 
 
 def _routed(
@@ -242,32 +200,13 @@ def _routed(
     return path, {name: headers[name] for name in headers if name not in platform.headers_in_body}
 
 
-async def _sha256(body: bytes | Request | StreamedBody | None) -> str | None:
+async def _sha256(body: Content) -> str | None:
     if isinstance(body, StreamedBody):
         return None
     digest = hashlib.sha256()
-    if isinstance(body, Request) and body.size <= _PART_BYTES:
+    if isinstance(body, Request) and body.size <= http.PART_BYTES:
         body = body.body()
-    async for part in _in_parts(body or b""):
+    async for part in http.in_parts(body or b""):
         digest.update(part)
         await asyncio.sleep(0)
     return digest.hexdigest()
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
-
-
-def _whole(body: bytes | Request) -> bytes:
-    return body if isinstance(body, bytes) else body.body()
-
-
-async def _in_parts(body: bytes | Request) -> AsyncIterator[bytes]:
-    """Yield a large body in parts, so that it is never copied whole and other work goes on."""
-    if isinstance(body, bytes):
-        for start in range(0, len(body), _PART_BYTES):
-            yield body[start : start + _PART_BYTES]
-    else:
-        for part in body.parts(_PART_BYTES // 4):
-            yield part

@@ -3,12 +3,11 @@
 import logging
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import quote
 
-import anthropic
-import httpx2
+import aiohttp
 
 from store.context import wire
 from store.context.headers import API_VERSION, VERSION, WORKSPACE
@@ -23,7 +22,8 @@ from store.files.content import FileWriter
 from store.records import clock
 from store.records.callers import WORKER, Caller
 from store.records.store import Store
-from store.upstream.client import Outgoing, StreamedBody, Upstream
+from store.upstream.client import Outgoing, Upstream
+from store.upstream.http import Response, StreamedBody, is_success
 
 logger = logging.getLogger("onrecord.files")
 
@@ -55,7 +55,7 @@ async def check_platform(store: Store, tenant: int) -> None:
 
 async def upload(
     upstream: Upstream, caller: Caller, writer: FileWriter, form: UploadForm, request: Outgoing
-) -> tuple[httpx2.Response, bytes]:
+) -> tuple[Response, bytes]:
     """Send a stored upload to the model API, and record its answer before giving it."""
     store, database = upstream.store, upstream.store.database
     row = await writer.finish(form.filename, form.mime_type)
@@ -76,22 +76,21 @@ async def upload(
         is_sent = True
         yield closing
 
-    # Without the space, which HTTP ignores, the SDK insists on encoding the form from memory.
-    kind = {"content-type": f" multipart/form-data; boundary={boundary.decode()}"}
+    kind = {"content-type": f"multipart/form-data; boundary={boundary.decode()}"}
     body = StreamedBody(len(opening) + writer.size + len(closing), parts())
     try:
         with faults():
             sending = request._replace(body=body, headers={**request.headers, **kind})
             response = await upstream.open(caller.tenant, sending)
-            answer = await response.aread()
-            metadata = _metadata(answer) if response.is_success else {}
+            answer = await response.read()
+            metadata = _metadata(answer) if is_success(response) else {}
     except OnRecordError:
         if is_sent:
             await files.put_on_record(database, caller, row, {})
         else:
             await content.discard(database, row)
         raise
-    if not metadata and response.status_code not in _UNANSWERED:
+    if not metadata and response.status not in _UNANSWERED:
         await content.discard(database, row)
     elif not await files.put_on_record(database, caller, row, metadata) and metadata:
         await _delete_late(upstream, row, metadata["id"])
@@ -104,7 +103,7 @@ async def describe(upstream: Upstream, row: FileRow) -> Json | None:
     await check_platform(upstream.store, row.tenant)
     with faults():
         response = await upstream.open(row.tenant, _about(row))
-        answer = await response.aread()
+        answer = await response.read()
         return _metadata(answer) if _exists(response) else None
 
 
@@ -120,11 +119,11 @@ async def copy(upstream: Upstream, row: FileRow) -> None:
     writer = FileWriter(upstream.store, row)
     with faults():
         request = _about(row)._replace(path=f"{path_of(row.file_id)}/content")
-        async with aclosing(await upstream.open(row.tenant, request)) as response:
+        async with await upstream.open(row.tenant, request) as response:
             if not _exists(response):
                 await files.note_gone(database, WORKER, row, "not_found")
                 return
-            async for chunk in response.aiter_bytes():
+            async for chunk in response.content.iter_any():
                 await writer.write(chunk)
     if writer.size != metadata.get("size_bytes", writer.size):
         raise UpstreamError("The model API sent only a part of a file.")
@@ -136,7 +135,7 @@ async def delete(upstream: Upstream, row: FileRow) -> None:
     await check_platform(upstream.store, row.tenant)  # The tenant may have moved since.
     with faults():
         request = _about(row)._replace(method="DELETE", silent_seconds=_SHORT_SECONDS)
-        async with aclosing(await upstream.open(row.tenant, request)) as response:
+        async with await upstream.open(row.tenant, request) as response:
             how: files.UpstreamCopy = "deleted" if _exists(response) else "not_found"
     await files.note_gone(upstream.store.database, WORKER, row, how)
 
@@ -165,7 +164,7 @@ async def attend_to_due(upstream: Upstream) -> None:
 def faults() -> Iterator[None]:
     try:
         yield
-    except (anthropic.APIError, httpx2.HTTPError) as error:
+    except aiohttp.ClientError as error:
         raise UpstreamError(f"The Files API gave no usable answer: {error}") from None
 
 
@@ -184,10 +183,10 @@ def _about(row: FileRow) -> Outgoing:
     return Outgoing(path_of(row.file_id), None, {VERSION: API_VERSION, **headers})
 
 
-def _exists(response: httpx2.Response) -> bool:
-    if response.is_success or response.status_code in (404, 410):
-        return response.is_success
-    raise UpstreamError(f"The Files API answered {response.status_code}.")
+def _exists(response: Response) -> bool:
+    if is_success(response) or response.status in (404, 410):
+        return is_success(response)
+    raise UpstreamError(f"The Files API answered {response.status}.")
 
 
 def _metadata(answer: bytes) -> Json:

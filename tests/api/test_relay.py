@@ -39,19 +39,10 @@ async def test_bytes_and_headers_pass_both_ways_but_the_key_does_not(world):
     ours = {"anthropic-beta": "z-beta, a-beta", "anthropic-version": "2023-06-01"}
     ours["anthropic-future"] = "1"
     others = {"x-api-key": world.key, "cookie": "a=b", "onrecord-user": "u", "idempotency-key": "k"}
-    targets = []
-
-    async def note(request):
-        targets.append(request.url.raw_path)
-
-    connection = await world.service.upstream._connection(
-        await world.store.tenants.get(world.tenant)
-    )
-    connection.client._client.event_hooks["request"].append(note)
     response = await world.request("POST", "/v1/messages?beta=true", body, headers=ours | others)
 
     (sent,) = world.sent
-    assert (sent.body, targets) == (body, [b"/v1/messages?beta=true"])
+    assert sent.body == body
     assert ours.items() <= sent.headers.items()
     assert world.key not in str(sent.headers)
     assert not {"cookie", "onrecord-user"} & sent.headers.keys()

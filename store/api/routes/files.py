@@ -1,11 +1,9 @@
 """Files: Anthropic's Files API passed through, and what is on record of each file."""
 
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 from functools import partial
 from urllib.parse import quote
 
-import httpx2
 from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
 
@@ -23,6 +21,7 @@ from store.files import content, files
 from store.files.content import FileWriter
 from store.files.files import FileOwner, FileReport
 from store.upstream import files as upstream_files
+from store.upstream import http
 from store.upstream.client import Outgoing
 from store.upstream.files import FILES
 
@@ -84,9 +83,9 @@ async def download_file(ctx: RequestContext, file_id: str) -> Response:
         await _log_read(ctx, row)
     with upstream_files.faults():
         answer = await ctx.service.upstream.open(ctx.caller.tenant, request)
-        if not answer.is_success:
-            return relay.unstreamed(answer, await answer.aread())
-    response = StreamingResponse(_chunks(answer), background=BackgroundTask(answer.aclose))
+        if not http.is_success(answer):
+            return relay.unstreamed(answer, await answer.read())
+    response = StreamingResponse(_chunks(answer), background=BackgroundTask(answer.wait_for_close))
     response.raw_headers += relay.relayed_headers(answer)
     return response
 
@@ -157,12 +156,12 @@ async def _is_sole_tenant(ctx: RequestContext, file_id: str) -> bool:
 async def _pass_on(ctx: RequestContext, request: Outgoing) -> Response:
     with upstream_files.faults():
         response = await ctx.service.upstream.open(ctx.caller.tenant, request)
-        return relay.unstreamed(response, await response.aread())
+        return relay.unstreamed(response, await response.read())
 
 
-async def _chunks(response: httpx2.Response) -> AsyncIterator[bytes]:
-    async with aclosing(response):
-        async for chunk in response.aiter_bytes():
+async def _chunks(response: http.Response) -> AsyncIterator[bytes]:
+    async with response:
+        async for chunk in response.content.iter_any():
             yield chunk
 
 

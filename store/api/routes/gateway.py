@@ -147,7 +147,7 @@ async def pass_on(ctx: RequestContext, path: str, body: bytes | None = None) -> 
         response = await upstream.open(
             ctx.caller.tenant, Outgoing(with_query(ctx, path), body, headers)
         )
-        return relay.unstreamed(response, await response.aread())
+        return relay.unstreamed(response, await response.read())
     return errors.for_client(ctx.request.scope["path"], relay.failure(capture.exchange()))
 
 
