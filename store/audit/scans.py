@@ -160,5 +160,5 @@ def _in_message(
 
 
 def _found(snapshot: Snapshot, place: StoredPlace) -> Found:
-    owner = {"title": snapshot.row.title or None, "user": snapshot.row.user or None}
+    owner: dict[str, Any] = {"title": snapshot.row.title or None, "user": snapshot.row.user or None}
     return Found(**msgspec.structs.asdict(place), conversation_id=snapshot.public_id, **owner)

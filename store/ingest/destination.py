@@ -28,7 +28,7 @@ _BY_ID = Query(
         (_mark.thread == param("response")) | (_mark.thread == param("thread"))
     )
 )
-# Earlier releases did not index a reply's id. The limit is for stock replies, which many calls share.
+# Earlier releases did not index a reply's id. The limit is for stock replies, which are many.
 _same_words = (
     sa.select(_mark.conversation, _mark.call, _mark.thread)
     .where(_mark.gist == param("gist"), _mark.prompt == param("prompt"))
@@ -74,7 +74,7 @@ class Destination:
         database = self.store.database
         if row := await database.get(Imported, fingerprint=self._fingerprint(parts)):
             return await database.get(Conversation, id=row.conversation)
-        return self.real and await self.real.imported_into(*parts)
+        return await self.real.imported_into(*parts) if self.real else None
 
     def remember(self, change: Change, *parts: object) -> None:
         row = new(Imported, conversation=change.id, fingerprint=self._fingerprint(parts))

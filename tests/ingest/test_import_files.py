@@ -11,8 +11,8 @@ import zipfile
 import pytest
 import zstandard
 
-from store.client import AsyncClient
 from store.api.routes import imports
+from store.client import AsyncClient
 from store.ingest.entries import Collector
 from store.ingest.spool import Spool
 from store.ingest.unpacking import PlainFile
@@ -94,10 +94,14 @@ async def test_a_dry_run_takes_account_of_what_is_stored(world):
     async with AsyncClient(world.url, world.key) as client:
         dry = await client.import_file(log, dry_run=True)
         assert await stored(world) == before
+        with pytest.raises(TypeError, match="dryrun"):
+            await client.import_file(log, dryrun=True)
         real = await client.import_file(log)
     assert dry == real | {"dry_run": True, "conversation_ids": []}
     assert (real["conversations"], real["calls"], real["already_imported"]) == (1, 4, 2)
     assert real["left_out"] == {"bad_line": 1}
+    await world.set_policy(require_user=True)
+    assert "user" in await refusal(world, lines(chat(1, "tax")), "?dry_run=true")
 
 
 def test_putting_a_file_in_order_takes_memory_for_a_record_and_not_for_the_file():

@@ -35,8 +35,12 @@ def as_marked_messages(owner):
     return [{"messages": as_unnamed_rows(owner)}]
 
 
+def as_labelled_body(owner):
+    return [{"metadata": {"user": owner, "plan": "pro"}, "messages": as_body(owner)[0]["messages"]}]
+
+
 @pytest.mark.parametrize(
-    "shape", [as_body, as_exchanges, as_rows, as_unnamed_rows, as_marked_messages]
+    "shape", [as_body, as_exchanges, as_rows, as_unnamed_rows, as_marked_messages, as_labelled_body]
 )
 async def test_each_record_goes_to_its_own_user(world, shape):
     both = [record for two in zip(shape("u-1"), shape("u-2"), strict=True) for record in two]
@@ -91,6 +95,7 @@ async def test_what_may_be_an_owner_or_a_reply_is_refused(world):
         ({"user": "a", "messages": [user("Hi") | {"user": "b"}]}, "more than one user"),
     ]:
         assert cause in await refusal(world, lines([record]))
+    assert "UTF-8" in await refusal(world, b'{"request": {"caf\xe9": 1}}')
     assert await stored(world) == []
 
 

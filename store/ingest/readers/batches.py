@@ -91,7 +91,7 @@ def _call(requests: list[Record], results: list[Record]) -> list[Item]:
         is_call=answer is not None,  # One that expired or was cancelled reached no model.
         answer=answer,
         user=values.take_id(rest, values.USER),
-        conversation=values.take_id(rest, values.CONVERSATION),
+        conversation=values.take_conversation(rest),
         started_at=values.take_time(rest),
     )
     return [*values.ignored(rest, entry.user), entry]

@@ -106,7 +106,7 @@ def _call(record: Record, log: _Invocation, bodies: dict[str, list[bytes]]) -> l
         address=Address("bedrock", log.model_id, is_stream, log.region),
         answer=_answer(log, _parts(log.output, "output", bodies), is_stream),
         user=values.take_id(labels, values.USER),
-        conversation=values.take_id(labels, values.CONVERSATION),
+        conversation=values.take_conversation(labels),
         started_at=values.moment(log.timestamp),
     )
     rest = {f"requestMetadata.{name}": value for name, value in labels.items()}

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from store.context import wire
+from store.context import claude_code, wire
 from store.context.lenient import as_object, as_text, dig
 from store.context.responses.exchange import error_body
 from store.context.wire import Json
@@ -67,7 +67,8 @@ def _call(record: Record, row: Json, conversation: str) -> Item:
         *(row.get("end_user"), metadata.get("user_api_key_end_user_id"), given.get("user")),
         *(dig(given, "metadata", "user_id"), row.get("user"), metadata.get("user_api_key_user_id")),
     )
-    user = next((each for each in users if each and each != "default_user_id"), None)
+    named = (values.identifier(each, "user") for each in users)
+    user = next((each for each in named if each not in ("", "default_user_id")), "")
     ids = (row.get("request_id"), row.get("id"), dig(_unpacked(row, "response"), "id"))
     return LoggedRequest(
         file=record.file,
@@ -77,7 +78,7 @@ def _call(record: Record, row: Json, conversation: str) -> Item:
         is_rebuilt=True,
         answer=None if is_cached else answer,
         other_ids=tuple(filter(None, map(as_text, ids))),
-        user=values.identifier(user, "user"),
+        user=user if (account := claude_code.account(user)) is None else account,
         conversation=conversation,
         started_at=values.moment(row["startTime"], "startTime"),
         ended_at=values.moment(row.get("endTime"), "endTime"),

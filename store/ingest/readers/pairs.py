@@ -60,7 +60,7 @@ class _Context(NamedTuple):
         """Remove the log's own fields, which override those further out."""
         return self._replace(
             user=values.take_id(fields, values.USER) or self.user,
-            conversation=values.take_id(fields, values.CONVERSATION) or self.conversation,
+            conversation=values.take_conversation(fields) or self.conversation,
             at=values.take_time(fields) or self.at,
         )
 
@@ -102,6 +102,10 @@ def _body(context: _Context, fields: Fields) -> list[Item]:
     record, response = context.record, fields.pop("response", None)
     title = values.take_id(fields, ["title"])
     own = {name: fields.pop(name) for name in list(fields) if name in _OF_A_REQUEST}
+    metadata = wire.fields(own["metadata"]) if values.is_object(own.get("metadata", NULL)) else {}
+    if metadata.keys() - {"user_id"}:  # The API takes no other key, so this is the log's own.
+        context = context._replace(user=context.user or values.take_id(metadata, values.USER))
+        fields["metadata"] = own.pop("metadata")
     if response is None:
         context, times = _take_from_messages(context, own)
     is_whole = own == record.fields

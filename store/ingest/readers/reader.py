@@ -43,7 +43,7 @@ class Record:
     def fields(self) -> dict[str, msgspec.Raw]:
         """Its top-level fields. Empty unless it is a JSON object."""
         try:
-            return wire.decode(self.data, dict[str, msgspec.Raw])
+            return self.decode(dict[str, msgspec.Raw])
         except InvalidInput:
             return {}
 
@@ -51,6 +51,10 @@ class Record:
         return all(name in self.fields for name in names)
 
     def decode(self, shape: type[T]) -> T:
+        try:
+            self.data.decode()  # What stays raw would not be checked.
+        except UnicodeDecodeError as error:
+            raise InvalidInput(f"JSON must be UTF-8, and byte {error.start} is not.") from None
         return wire.decode(self.data, shape, "record")
 
 

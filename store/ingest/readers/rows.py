@@ -43,9 +43,9 @@ def parse(data: bytes | msgspec.Raw) -> Row:
     own = {name: rest.pop(name) for name in list(rest) if name in _OF_A_MESSAGE}
     message = values.as_sent(wire.encode(own) if rest else data)
     user = values.take_id(rest, values.USER)
-    conversation = values.take_id(rest, values.CONVERSATION)
+    conversation = values.take_conversation(rest)
     at, position = values.take_time(rest), values.take_id(rest, _POSITION)
-    if position and not position.isdecimal():
+    if position and not _is_count(position):
         raise InvalidInput(f"a message's position must be a whole number, not {position!r:.40}.")
     own_id = values.take_id(rest, ["id"])
     return Row(
@@ -54,7 +54,7 @@ def parse(data: bytes | msgspec.Raw) -> Row:
 
 
 def _group(record: Record) -> str:
-    name = values.take_id(dict(record.fields), values.CONVERSATION)
+    name = values.take_conversation(dict(record.fields))
     return f"named {name}" if name else f"stretch {record.stretch}"
 
 
@@ -99,6 +99,10 @@ def _read(records: Iterable[Record]) -> Iterator[Item]:
         )
 
 
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and len(text) < 20
+
+
 def _user(record: Record) -> str:
     try:
         return values.take_id(dict(record.fields), values.USER)
@@ -120,7 +124,7 @@ def _in_order(rows: list[Row]) -> list[Row]:
     """Sort by what every row has: a position, else a time, else a serial id. Or keep the order."""
     if all(row.position is not None for row in rows):
         return sorted(rows, key=lambda row: row.position or 0)
-    is_serial = all(row.id.isdecimal() and len(row.id) < 20 for row in rows)
+    is_serial = all(_is_count(row.id) for row in rows)
     rows = sorted(rows, key=lambda row: int(row.id)) if is_serial else rows
     times = [row.at for row in rows if row.at]
     if len(times) < len(rows):

@@ -19,8 +19,8 @@ Headers = Mapping[str, str | int | list[str] | None]
 NULL = msgspec.Raw(b"null")
 # Names of fields, without case and punctuation.
 USER = ("user", "userid", "enduser", "enduserid")
-CONVERSATION = ("conversation", "conversationid", "session", "sessionid", "chatid", "threadid")
-TIME = ("timestamp", "startedat", "starttime", "createdat", "created", "time", "ts", "date")
+_CONVERSATION = ("conversation", "conversationid", "chatid", "threadid", "session", "sessionid")
+_TIME = ("timestamp", "startedat", "starttime", "createdat", "created", "time", "ts", "date")
 
 _EVENT_STREAM = re.compile(rb"\s*(event:|data:|:)")
 _YEARS = range(1974, 5000)  # Within these, seconds cannot be taken for milliseconds.
@@ -66,9 +66,14 @@ def take_id(fields: Fields, names: Iterable[str]) -> str:
     return given.pop() if given else ""
 
 
+def take_conversation(fields: Fields) -> str:
+    """Remove the first field that names a conversation. A session, being wider, comes last."""
+    return next(filter(None, (take_id(fields, [name]) for name in _CONVERSATION)), "")
+
+
 def take_time(fields: Fields) -> datetime | None:
     """Remove the first field that holds a time, and give that."""
-    for wanted in TIME:
+    for wanted in _TIME:
         for name, value in take(fields, [wanted]).items():
             if found := moment(value, name):
                 return found
