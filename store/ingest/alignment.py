@@ -7,96 +7,26 @@ parsed.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
 import msgspec
 
-from store.context.blocks import Block, Facts, is_summary
-from store.context.message import Message
-from store.context.requests.recipe import Recipe, Source
+from store.context.blocks import Block, is_summary
+from store.context.requests.recipe import Source
 from store.ingest import lookup, matching
 from store.ingest.incoming import Incoming
+from store.ingest.overlap import OWN, History, Overlap, Recorded, has_summary, numbers_in, resent
 
-OWN = Source()
 _NEARBY = 4  # Messages that are tried before the whole path is indexed.
+_MAX_ALIKE = 64  # Of the blocks with one content, how many are tried.
 
 _Spot = tuple[int, int]  # A message's place on the path, and a block's in the message.
-
-
-class Recorded(msgspec.Struct, frozen=True, gc=False):
-    """A message as a request carried it."""
-
-    number: int  # In the transcript; 0 if it is the client's own.
-    body: int  # 0 if it is not stored in this form yet.
-    raw: bytes
-    facts: Facts
-    sources: tuple[Source, ...] | None = None  # None if it is that message, block for block.
-
-    @property
-    def has_own_blocks(self) -> bool:
-        return not self.number or OWN in (self.sources or ())
-
-
-class History(msgspec.Struct, frozen=True):
-    """The end of a path as it was said, and as it was last sent, with what was said since."""
-
-    path: Sequence[Message] = ()
-    sent: list[Recorded] = []
-    recipe: Recipe | None = None
-
-
-class Overlap(msgspec.Struct, frozen=True):
-    history: History = History()
-    known: list[Recorded] = []  # The request's first messages. All after them are new.
-    parent: int = 0  # The message that the new ones follow.
-    new: dict[int, tuple[int, ...]] = {}  # New blocks among the `known`, by position.
-
-    def added(self) -> Iterator[Recorded]:
-        """The messages into which the client has put something of its own, since the last time."""
-        for position, each in enumerate(self.known):
-            if not each.body and each.has_own_blocks and position not in self.new:
-                yield each
-
-
-def numbers_in(messages: Sequence[Recorded]) -> set[int]:
-    """The messages of the transcript that these carry, whole or in part."""
-    found = {each.number for each in messages}
-    found.update(source.message for each in messages if each.sources for source in each.sources)
-    return found - {0}
-
-
-def has_summary(facts: Facts) -> bool:
-    return any(map(is_summary, facts.blocks))
-
-
-def repeated(history: History, incoming: Incoming) -> Overlap:
-    """The messages with which both the request and the last one begin."""
-    known = []
-    for position, last in enumerate(history.sent[: len(incoming.raws)]):
-        if (same := _resent(last, incoming, position)) is None:
-            break
-        known.append(same)
-    parent = max(numbers_in(known), default=0)
-    if known and not parent:  # Only the client's own text, which stands for all before the next.
-        following = min(numbers_in(history.sent), default=0)
-        parent = next((each.parent for each in history.path if each.number == following), 0)
-    return Overlap(history, known, parent)
 
 
 def align(start: Overlap, incoming: Incoming) -> Overlap:
     """Align a request that does more than add to the last one. `start` is what it `repeated`."""
     return _Comparison(start.history, incoming).overlap(start)
-
-
-def _resent(last: Recorded, incoming: Incoming, position: int) -> Recorded | None:
-    """The message at this position, if it is the `last` one in any spelling."""
-    raw = incoming.raws[position]
-    if raw == last.raw:
-        return last
-    if matching.identity(last.raw) != incoming.identity(position):
-        return None
-    return Recorded(last.number, 0, raw, incoming.facts(position), last.sources)
 
 
 def _shape(role: str, block: Block) -> tuple[object, ...]:
@@ -145,14 +75,14 @@ class _Comparison:
         """Where this reply may have been said, newest first."""
         facts, end = self.incoming.facts(position), len(self.path)
         recent = reversed(range(max(end - _NEARBY, 0), end))
-        newest = next((at for at in recent if self.path[at].facts.role == facts.role), None)
-        is_reply = facts.role == "assistant" and newest is not None
-        if is_reply and newest is not None and self._reworded(position, newest) is not None:
+        newest = next((at for at in recent if self.path[at].facts.role == "assistant"), None)
+        is_prefill = position == len(self.incoming.raws) - 1
+        if newest is not None and not is_prefill and self._reworded(position, newest) is not None:
             yield newest
         for index, block in reversed(list(enumerate(facts.blocks))):
             if facts.role == "assistant" or is_summary(block):
                 spots = self._alike(position, index)
-                yield from (place for place, _ in spots[: -(_NEARBY**3) - 1 : -1])
+                yield from (place for place, _ in spots[: -_MAX_ALIKE - 1 : -1])
                 if spots:
                     return
 
@@ -179,7 +109,7 @@ class _Comparison:
             is_in_step = position < last or (earlier and earlier.number == number - 1)
             if earlier and is_in_step and earlier.number not in self._touched:
                 is_same = earlier.raw == raws[position]
-                found = earlier if is_same else _resent(earlier, self.incoming, position)
+                found = earlier if is_same else resent(earlier, self.incoming, position)
             if found:
                 at -= 1
                 self._resent.add(found.number)
@@ -242,9 +172,9 @@ class _Comparison:
                 ):
                     yield at, other.index
         spots = self._alike(position, index)
-        split, reach = bisect_left(spots, (place, 0)), _NEARBY**3
-        yield from reversed(spots[max(split - reach, 0) : split])
-        yield from spots[split : split + reach]
+        split = bisect_left(spots, (place, 0))
+        yield from reversed(spots[max(split - _MAX_ALIKE, 0) : split])
+        yield from spots[split : split + _MAX_ALIKE]
 
     def _alike(self, position: int, index: int) -> list[_Spot]:
         """Every block of the path that has this one's id, or else its content."""
@@ -317,8 +247,10 @@ class _Comparison:
 
     def _with_tail(self, start: Overlap) -> Overlap:
         """Add the prompts that follow on the path too, as in a retry or a regeneration."""
-        if start.new or (found := self._following(start, 0)).known or start.known:
-            return start if start.new else found
+        if start.new:
+            return start
+        if (found := self._following(start, 0)).known:
+            return found
         # Without a reply, the request may still end in the prompt that waits for one.
         waiting = len(self.path)
         while waiting and self.path[waiting - 1].facts.role != "assistant":

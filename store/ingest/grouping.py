@@ -1,24 +1,51 @@
-"""Whether a request without a name may join the conversation whose reply it repeats.
+"""Which conversation a request without a name joins.
 
 A name or a thread joins. Within one user, a recorded reply or an id that the API issued joins. With
 no user or name, a request joins only as the next turn at the head, never as a branch, and on text
 alone only if it repeats the whole history.
 """
 
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
 from store.context.blocks import CALLS, THINKING, Block, is_summary
 from store.db.tables.conversations import Call
-from store.ingest.alignment import Overlap, Recorded
+from store.ingest import lookup, side_requests
+from store.ingest.incoming import Incoming
+from store.ingest.lookup import Anchor, ConversationFinder
+from store.ingest.overlap import Overlap, Recorded
 from store.records.change import Change
 
+Check = Callable[[Change, Overlap], Awaitable[bool]]
 
-async def is_at_head(change: Change, overlap: Overlap) -> bool:
+
+async def guesses(
+    finder: ConversationFinder, incoming: Incoming
+) -> AsyncIterator[tuple[Anchor, Check | None]]:
+    """Where a request without a name may belong, each with what must then hold of it."""
+    if lookup.newest_reply(incoming) >= 0:
+        if anchor := await finder.anchor(incoming):
+            yield anchor, None if finder.user else _is_next_turn
+        elif anchor := await finder.closing_words(incoming):
+            yield anchor, _is_at_head if finder.user else _is_next_turn
+    elif finder.user and side_requests.may_quote(incoming):
+        if anchor := await finder.quoted(incoming):
+            yield anchor, None
+        elif anchor := await finder.latest():
+            yield anchor, partial(side_requests.is_about, incoming)
+    if anchor := await finder.unanswered(incoming):
+        yield anchor, _is_next_turn
+
+
+async def _is_at_head(change: Change, overlap: Overlap) -> bool:
     """Whether a request goes on from the head. A short reply shows no more, as it may be chance."""
     return overlap.parent == change.row.head
 
 
-async def is_next_turn(change: Change, overlap: Overlap) -> bool:
-    """Whether a request that has no user goes on from the head, and is surely not a stranger's."""
-    if not overlap.known or overlap.parent != change.row.head:
+async def _is_next_turn(change: Change, overlap: Overlap) -> bool:
+    """Whether a request goes on from the head without a branch, and is surely no stranger's."""
+    row = change.row
+    if not overlap.known or not overlap.parent == row.head == row.messages or change.open():
         return False
     if overlap.history.path[-1].facts.role == "assistant":
         return _is_unbroken(overlap)

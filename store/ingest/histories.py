@@ -6,12 +6,12 @@ from functools import partial
 from store.calls import call_reports
 from store.context import ranges
 from store.context.message import Message
-from store.context.requests.recipe import Recipe
+from store.context.requests.recipe import CLIENT, Recipe
 from store.conversations import transcript
 from store.ingest import alignment, lookup
-from store.ingest.alignment import History, Overlap, Recorded
 from store.ingest.incoming import Incoming
 from store.ingest.lookup import Anchor, ConversationFinder
+from store.ingest.overlap import History, Overlap, Recorded, numbers_in, repeated
 from store.records import offload
 from store.records.change import Change
 
@@ -23,14 +23,14 @@ async def overlap(change: Change, incoming: Incoming, anchor: Anchor | None) -> 
     found = []
     newest = lookup.newest_reply(incoming)
     async for history in _histories(change, incoming, anchor):
-        best = alignment.repeated(history, incoming)
+        best = repeated(history, incoming)
         if len(best.known) < len(history.sent):
             work = partial(alignment.align, best, incoming)
             best = await offload.for_messages(incoming.raws, work)
         if len(best.known) > newest and not any(best.added()):
             return best
         found.append(best)
-    return max(found, key=lambda each: len(alignment.numbers_in(each.known)))
+    return max(found, key=lambda each: len(numbers_in(each.known)))
 
 
 async def of_call(change: Change, number: int) -> History:
@@ -49,8 +49,7 @@ async def _histories(
     row = change.row
     latest = await _latest(change)
     yield latest
-    is_whole = len(latest.path) == row.length
-    if not is_whole:
+    if len(latest.path) < row.length:
         yield History(await _path(change, row.head), latest.sent, latest.recipe)
     if row.messages > row.length:  # It has other branches.
         finder = ConversationFinder(change.store, row.tenant, row.user)
@@ -71,7 +70,8 @@ async def _latest(change: Change) -> History:
             recipe = (await call_reports.numbered(change, number)).recipe
         if recipe.is_side_request:
             continue
-        last = max([0, *(high for _, high in recipe.messages), *recipe.rewritten])
+        trimmed = ((each.first, each.last) for each in recipe.omitted if each.reason == CLIENT)
+        last = max([0, *(high for _, high in (*recipe.messages, *trimmed)), *recipe.rewritten])
         later = window.messages_from(last + 1)
         if last and last == (later[0].parent if later else window.head):
             return History(window.messages, await _sent(change, recipe) + _as_sent(later), recipe)

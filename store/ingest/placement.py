@@ -19,9 +19,8 @@ from store.context.requests.request import Request
 from store.context.view import Outline, Sent
 from store.context.view.reading import raw_blocks
 from store.conversations import appending, transcript
-from store.ingest import alignment
-from store.ingest.alignment import OWN, History, Overlap, Recorded, has_summary
 from store.ingest.incoming import Incoming, held_settings
+from store.ingest.overlap import OWN, History, Overlap, Recorded, has_summary, numbers_in
 from store.records import offload, spans
 from store.records.change import Change
 
@@ -52,7 +51,7 @@ async def place(
         return _placed(incoming, incoming.frame, [], Window())
     stored, known = _BodyIndex(change, overlap.history), list(overlap.known)
     window = await _window_at(change, overlap.parent)
-    carried = alignment.numbers_in(known)
+    carried = numbers_in(known)
     omitted = await _omissions(change, incoming, known, carried, window)
     is_rewritten = any(each.sources is not None or not each.number for each in known)
     is_rewritten |= any(each.reason == CLIENT for each in omitted)
@@ -83,7 +82,7 @@ async def place_in_thread(
     held = [known for known in thread.sent if known.facts.blocks or known.number != parent]
     bodies = [stored.body(incoming, position) for position in range(len(incoming.raws))]
     window = await _window_at(change, parent)
-    omitted = await _omissions(change, incoming, held, alignment.numbers_in(held), window)
+    omitted = await _omissions(change, incoming, held, numbers_in(held), window)
     if parent:
         window, added = await _append(change, window, bodies, stored, origin, {})
     else:  # The thread began with a side request.
@@ -173,7 +172,7 @@ async def _window_at(change: Change, head: int) -> Window:
         if branch_state.frames_like(cached.branch_state):
             return Window.of(cached.messages[: -len(later)], branch_state, _ANY_MARKERS)
     window = await change.window_at(head)
-    if window.markers is _ANY_MARKERS:
+    if window.markers is _ANY_MARKERS and not window.relayed:
         return window
     return Window.of(window.messages, window.branch_state, _ANY_MARKERS)
 

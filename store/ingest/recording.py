@@ -1,9 +1,8 @@
 """Recording a gateway or imported call, in the conversation that it belongs to or a new one."""
 
-import dataclasses
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import product
@@ -12,26 +11,24 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from store.calls import call_reports, calls
+from store.calls import calls
 from store.calls.calls import OpenCall
-from store.context import claude_code, wire
-from store.context.history.window import Window
+from store.context import claude_code
 from store.context.lenient import as_text, dig
 from store.context.message import Origin
-from store.context.models import traits
-from store.context.requests import refusals
 from store.context.responses.exchange import Exchange
-from store.context.settings import Options, Settings
 from store.conversations import appending, conversations, family
 from store.conversations.conversations import Metadata
 from store.db import Stale, retry_stale
 from store.db.tables.conversations import Conversation
 from store.errors import Erased, InvalidInput, NotFound, OnRecordError, Unavailable
 from store.ingest import grouping, histories, lookup, matching, parents, placement, side_requests
-from store.ingest.alignment import Overlap
+from store.ingest.adoption import adopt
 from store.ingest.incoming import Incoming, UnreadableMessages
 from store.ingest.lookup import Anchor, ConversationFinder
+from store.ingest.overlap import Overlap
 from store.ingest.placement import Placement
+from store.ingest.side_requests import Role
 from store.records import ids
 from store.records.callers import WORKER, Caller
 from store.records.change import Change, LoggedTime
@@ -92,7 +89,6 @@ class StartedCall(msgspec.Struct, frozen=True):
 
 
 Work = Callable[[Change, Placement], Awaitable[T]]
-Check = Callable[[Change, Overlap], Awaitable[bool]]
 
 
 class _UncertainMatch(OnRecordError):
@@ -242,30 +238,11 @@ class _Recorder:
         if not self.incoming.raws:
             return await self.create(work)
         shared = None
-        async for anchor, check in self._guesses():
+        async for anchor, check in grouping.guesses(self.finder, self.incoming):
             shared = shared or anchor
             with suppress(_UncertainMatch, Erased):
                 return await self._join(anchor.conversation, anchor, work, check)
         return await self.create(work, shared)
-
-    async def _guesses(self) -> AsyncIterator[tuple[Anchor, Check | None]]:
-        """Where a request without a name may belong, each with what must then hold of it."""
-        finder, incoming, is_anonymous = self.finder, self.incoming, not self.finder.user
-        if lookup.newest_reply(incoming) >= 0:
-            if anchor := await finder.anchor(incoming):
-                yield anchor, grouping.is_next_turn if is_anonymous else None
-            elif anchor := await finder.closing_words(incoming):
-                yield anchor, grouping.is_next_turn if is_anonymous else grouping.is_at_head
-        elif not is_anonymous and (anchor := await finder.quoted(incoming)):
-            yield anchor, None
-        elif (
-            not is_anonymous
-            and side_requests.may_quote(incoming)
-            and (anchor := await finder.latest())
-        ):
-            yield anchor, partial(side_requests.is_about, incoming)
-        if anchor := await finder.unanswered(incoming):
-            yield anchor, grouping.is_next_turn
 
     async def _named(self) -> int | None:
         with suppress(NotFound):
@@ -284,7 +261,11 @@ class _Recorder:
         return await self.store.create(self.caller, create)
 
     async def _join(
-        self, conversation: int, anchor: Anchor | None, work: Work[T], check: Check | None = None
+        self,
+        conversation: int,
+        anchor: Anchor | None,
+        work: Work[T],
+        check: grouping.Check | None = None,
     ) -> T:
         async def join(change: Change) -> T:
             if self.request.user not in ("", change.row.user):
@@ -310,9 +291,9 @@ class _Recorder:
             thread = await histories.of_call(change, anchor.call)
             change.logged_at = self.request.logged_at
             is_side = not thread.sent[-1].number
-            incoming = _as_side_request(self.incoming) if is_side else self.incoming
+            incoming = side_requests.marked(self.incoming) if is_side else self.incoming
             placed = await placement.place_in_thread(change, incoming, thread, self.request.source)
-            return await work(change, await self._adopt(change, placed))
+            return await work(change, await adopt(change, incoming, placed))
 
         if found := await self.finder.thread(parent):
             with suppress(_UncertainMatch, Erased):
@@ -336,82 +317,25 @@ class _Recorder:
             conversations.add_metadata(change, self.request.metadata)
 
     async def _place(self, change: Change, overlap: Overlap, anchor: Anchor | None) -> Placement:
-        request, incoming, replies = self.request, self.incoming, {}
+        request, incoming = self.request, self.incoming
         change.logged_at = request.logged_at
         if not request.is_call:
-            overlap = side_requests.whole_messages(overlap)
+            role = Role(side_requests.whole_messages(overlap))
         elif request.is_side and incoming.raws:
-            incoming = _as_side_request(incoming)
-        elif change.row.head and incoming.raws:
-            has_new_reply = lookup.newest_reply(incoming) >= len(overlap.known)
-            if has_new_reply and (side := await side_requests.continued(change, incoming, anchor)):
-                replies[side.position] = await call_reports.numbered(change, side.call)
-            elif found := await self._at_head(change, overlap):
-                overlap = found
-            elif await side_requests.is_side_request(change, incoming, overlap):
-                incoming = _as_side_request(incoming)
-            else:
-                overlap = side_requests.after_own_summary(change, incoming, overlap) or overlap
-        if incoming.frame.is_side_request:
-            overlap = side_requests.beside(incoming, overlap)
+            role = Role(overlap, is_side=True)
+        else:
+            role = await side_requests.role(change, incoming, overlap, anchor, request.has_summary)
+        if role.is_side and anchor and not request.user:
+            raise _UncertainMatch("It would leave the head for somebody else to go on from.")
         placed = await placement.place(
-            change, incoming, overlap, request.source, is_call=request.is_call, replies=replies
+            change,
+            side_requests.marked(incoming) if role.is_side else incoming,
+            side_requests.beside(incoming, overlap) if role.is_side else role.overlap,
+            request.source,
+            is_call=request.is_call,
+            replies=role.replies,
         )
-        return await self._adopt(change, placed)
-
-    async def _at_head(self, change: Change, overlap: Overlap) -> Overlap | None:
-        """The overlap of a request that goes on from the head without carrying it."""
-        incoming, path = self.incoming, overlap.history.path
-        if overlap.parent == change.row.head or not path or path[-1].number != change.row.head:
-            return None
-        if self.request.has_summary:
-            return side_requests.after_summary(change, incoming, overlap, 0, 0)
-        if incoming.settings.get("compaction"):  # It leaves out the turns that are to be kept.
-            is_known = overlap.parent and len(overlap.known) == len(incoming.raws)
-            return replace(overlap, parent=change.row.head) if is_known else None
-        return await side_requests.after_side_summary(change, incoming, overlap)
-
-    async def _adopt(self, change: Change, placed: Placement) -> Placement:
-        """Make the request's history and settings the conversation's, unless a run is using it."""
-        is_side = placed.request.recipe.is_side_request
-        is_current = bool(placed.window.head) and not change.open() and not is_side
-        if is_current:
-            change.move_head(placed.window)
-        # A request for a summary has to leave out settings that the conversation still wants.
-        given = self.incoming.settings
-        is_lasting = not given.get("compaction") or await _outgrows_model(change, placed.window)
-        if not change.row.settings or (is_current and given and is_lasting):
-            await _configure(
-                change, self.incoming.lasting_settings(placed.request.recipe.inherited)
-            )
-        return placed
-
-
-def _as_side_request(incoming: Incoming) -> Incoming:
-    adjustments = incoming.frame.adjustments | {"side_request": ()}
-    return dataclasses.replace(incoming, frame=replace(incoming.frame, adjustments=adjustments))
-
-
-async def _outgrows_model(change: Change, window: Window) -> bool:
-    """Whether the conversation's model could not read this history, or a summary of it."""
-    if not change.row.settings:
-        return True
-    settings = await change.settings()
-    cannot_compact = traits(settings.model).compacts is False
-    return cannot_compact or refusals.in_model_change(settings, window) is not None
-
-
-async def _configure(change: Change, raw: bytes) -> None:
-    previous = await change.settings() if change.row.settings else None
-    if previous and previous.raw == raw:
-        return
-    limit = previous.values.get("max_tokens") if previous else None
-    settings = Settings(raw, previous.options if previous else Options())
-    if limit and settings.values.get("max_tokens") == 0:
-        # That request only warms the cache, and asks for no reply.
-        settings = Settings(wire.encode(wire.fields(raw) | {"max_tokens": limit}), settings.options)
-    # Some clients work out `max_tokens` afresh for each request.
-    await conversations.add_settings(change, settings, previous, ("max_tokens",) if limit else ())
+        return await adopt(change, incoming, placed)
 
 
 def _check_current(change: Change, anchor: Anchor | None) -> None:

@@ -5,7 +5,9 @@ transcript. The guess costs little if it is wrong: once a request goes on from i
 joins the transcript.
 """
 
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,10 +17,10 @@ from store.context import wire
 from store.context.lenient import as_text, objects
 from store.context.message import Message
 from store.context.wire import Json
-from store.ingest import alignment, lookup, matching
-from store.ingest.alignment import OWN, Overlap, Recorded
+from store.ingest import lookup, matching
 from store.ingest.incoming import Incoming
 from store.ingest.lookup import Anchor, ConversationFinder
+from store.ingest.overlap import OWN, Overlap, Recorded, numbers_in
 from store.records.change import Change
 
 _RECENT_CALLS = 3
@@ -26,7 +28,43 @@ _RECENT_MESSAGES = 16
 _LONG_CHARACTERS = 16  # A shorter reply, such as a title, may turn up in a prompt by chance.
 
 
-async def is_side_request(change: Change, incoming: Incoming, overlap: Overlap) -> bool:
+class Role(NamedTuple):
+    """What a request is to its conversation."""
+
+    overlap: Overlap
+    is_side: bool = False
+    replies: Mapping[int, StoredCall] | None = None  # Side requests' that it goes on from.
+
+
+async def role(
+    change: Change, incoming: Incoming, overlap: Overlap, anchor: Anchor | None, has_summary: bool
+) -> Role:
+    """Tell what a request is. `has_summary` is its sender's word that it begins with one."""
+    head, path = change.row.head, overlap.history.path
+    if not (head and incoming.raws):
+        return Role(overlap)
+    if replies := await _continued(change, incoming, overlap, anchor):
+        return Role(overlap, replies=replies)
+    if overlap.parent != head and path and path[-1].number == head:
+        if found := await _after_side_summary(change, incoming, overlap):
+            return Role(found)
+        if has_summary:
+            return Role(_after_summary(change, incoming, overlap, 0, 0))
+        is_known = overlap.parent and len(overlap.known) == len(incoming.raws)
+        if is_known and incoming.settings.get("compaction"):  # It leaves out the turns to keep.
+            return Role(replace(overlap, parent=head))
+    if await _is_side_request(change, incoming, overlap):
+        return Role(overlap, is_side=True)
+    return Role(_after_own_summary(change, incoming, overlap) or overlap)
+
+
+def marked(incoming: Incoming) -> Incoming:
+    """The request, with a recipe that says that it is a side request."""
+    adjustments = incoming.frame.adjustments | {"side_request": ()}
+    return dataclasses.replace(incoming, frame=replace(incoming.frame, adjustments=adjustments))
+
+
+async def _is_side_request(change: Change, incoming: Incoming, overlap: Overlap) -> bool:
     """Whether the request is put to another assistant than the conversation's, or is about it."""
     given, row = incoming.settings, change.row
     if not (row.head and row.settings) or given.get("compaction") or not incoming.raws:
@@ -49,35 +87,37 @@ async def is_side_request(change: Change, incoming: Incoming, overlap: Overlap) 
     return bool(differences) or _find_quote(incoming, 0, recent, inside=True) is not None
 
 
-async def continued(change: Change, incoming: Incoming, anchor: Anchor | None) -> Anchor | None:
-    """The side request whose reply is this request's newest, if there is one."""
-    row = change.row
-    anchor = anchor or await ConversationFinder(change.store, row.tenant, row.user).anchor(
-        incoming, change.id
-    )
-    if not (anchor and anchor.call and anchor.position == lookup.newest_reply(incoming)):
-        return None
+async def _continued(
+    change: Change, incoming: Incoming, overlap: Overlap, anchor: Anchor | None
+) -> dict[int, StoredCall]:
+    """The side request whose reply is this request's newest, by that reply's position."""
+    if (position := lookup.newest_reply(incoming)) < len(overlap.known):
+        return {}
+    finder = ConversationFinder(change.store, change.row.tenant, change.row.user)
+    anchor = anchor or await finder.anchor(incoming, change.id)
+    if not (anchor and anchor.call and anchor.position == position):
+        return {}
     call = await call_reports.numbered(change, anchor.call)
-    return anchor if call.recipe.is_side_request else None
+    return {position: call} if call.recipe.is_side_request else {}
 
 
-async def after_side_summary(
+async def _after_side_summary(
     change: Change, incoming: Incoming, overlap: Overlap
 ) -> Overlap | None:
     """The overlap, if the request has a recent side request's reply in place of the history."""
-    if overlap.parent == change.row.head or len(overlap.known) > 1:
+    if len(overlap.known) > 1:
         return None
     calls = await call_reports.after(
         change, max(change.row.calls - _RECENT_CALLS, 0), _RECENT_CALLS
     )
     replies = [raw for call in calls if (raw := await _side_reply(call)) and _is_long(raw)]
     system = wire.encode({"content": _system_text(incoming.settings)})
-    for reply in replies:
+    for reply in reversed(replies):
         # The next summariser is given the last summary too, along with what was said since.
         said = (each.raw for each in _recent(overlap) if matching.quotes(reply, each.raw) is None)
         if found := _find_quote(incoming, len(overlap.known), [reply]):
             if not any(_find_quote(incoming, 0, [raw]) == found for raw in filter(_is_long, said)):
-                return after_summary(change, incoming, overlap, *found)
+                return _after_summary(change, incoming, overlap, *found)
         elif not overlap.known and matching.quotes(system, reply) is not None:
             return replace(overlap, parent=change.row.head)
     return None
@@ -95,7 +135,7 @@ async def is_about(incoming: Incoming, _: Change, overlap: Overlap) -> bool:
     return len({each.facts.role for each in quoted if _find_quote(incoming, 0, [each.raw])}) > 1
 
 
-def after_own_summary(change: Change, incoming: Incoming, overlap: Overlap) -> Overlap | None:
+def _after_own_summary(change: Change, incoming: Incoming, overlap: Overlap) -> Overlap | None:
     """The overlap, if the request has a summary that the head's call wrote, or nobody on record."""
     path = overlap.history.path
     if not path or overlap.parent == change.row.head or path[-1].number != change.row.head:
@@ -105,7 +145,7 @@ def after_own_summary(change: Change, incoming: Incoming, overlap: Overlap) -> O
         if any(matching.quotes(each.raw, head.raw) is not None for each in overlap.added()):
             return replace(overlap, parent=head.number)
         if not overlap.parent and (found := _find_quote(incoming, 0, [head.raw])):
-            return after_summary(change, incoming, overlap, *found)
+            return _after_summary(change, incoming, overlap, *found)
     if overlap.parent or lookup.newest_reply(incoming) >= 0 or len(path) <= 2:
         return None
     # An edit of the first prompt has as many texts as that had. One more stands for the history.
@@ -113,11 +153,11 @@ def after_own_summary(change: Change, incoming: Incoming, overlap: Overlap) -> O
     kinds = [block.type for each in facts for block in each.blocks]
     opening = [block.type for block in path[0].facts.blocks]
     if path[1].facts.role == "assistant" and kinds == ["text", *opening]:
-        return after_summary(change, incoming, overlap, 0, 0)
+        return _after_summary(change, incoming, overlap, 0, 0)
     return None
 
 
-def after_summary(
+def _after_summary(
     change: Change, incoming: Incoming, overlap: Overlap, position: int, index: int
 ) -> Overlap:
     """Take the request up to this block for the client's summary, and the rest for new."""
@@ -134,7 +174,7 @@ def beside(incoming: Incoming, overlap: Overlap) -> Overlap:
     """The overlap of a side request, in which all that is new is the client's own."""
     own = range(len(overlap.known), len(incoming.raws))
     known = overlap.known + [Recorded(0, 0, incoming.raws[n], incoming.facts(n)) for n in own]
-    return Overlap(overlap.history, known, max(alignment.numbers_in(known), default=0))
+    return Overlap(overlap.history, known, max(numbers_in(known), default=0))
 
 
 def whole_messages(overlap: Overlap) -> Overlap:
@@ -143,7 +183,7 @@ def whole_messages(overlap: Overlap) -> Overlap:
     if count is None:
         return overlap
     known = overlap.known[:count]
-    return Overlap(overlap.history, known, max(alignment.numbers_in(known), default=0))
+    return Overlap(overlap.history, known, max(numbers_in(known), default=0))
 
 
 def _needs_a_call(message: Recorded) -> bool:

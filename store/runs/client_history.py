@@ -5,33 +5,32 @@ from msgspec.structs import replace
 from store.calls import call_reports
 from store.context import ranges
 from store.context.history.window import Relayed, Window
-from store.context.requests.recipe import CLIENT, Recipe
+from store.context.requests.recipe import CLIENT
 from store.context.requests.request import Request
 from store.records.snapshot import Snapshot
 
 
-async def restore(snapshot: Snapshot, window: Window) -> tuple[Window, Recipe | None]:
-    """The window as the client had it, and the recipe of that request, if the client rewrote it."""
-    if not (number := window.branch_state.rewritten_by):
-        return window, None
+async def restore(snapshot: Snapshot, window: Window) -> Window:
+    """The window as the client had it."""
+    if not (number := window.branch_state.rewritten_by) or window.relayed:
+        return window
     call = await call_reports.numbered(snapshot, number)
+    endings = {each.number: each.ending for each in window.messages}
+    sent = [
+        replace(each, ending=endings[each.number])
+        if each.number in endings and each.body not in call.recipe.sources
+        else each
+        for each in await call.messages()
+    ]
+    relayed = Relayed(number, call.row.parent, sent)
+    return Window.of(window.messages, window.branch_state, window.markers, relayed)
+
+
+async def explain(snapshot: Snapshot, window: Window, request: Request) -> Request:
+    """The window's request, with those of the client's rewrites that it repeats in its recipe."""
     if not window.relayed:
-        endings = {each.number: each.ending for each in window.messages}
-        sent = [
-            replace(each, ending=endings[each.number])
-            if each.number in endings and each.body not in call.recipe.sources
-            else each
-            for each in await call.messages()
-        ]
-        relayed = Relayed(call.row.parent, sent)
-        window = Window.of(window.messages, window.branch_state, window.markers, relayed)
-    return window, call.recipe
-
-
-def explain(request: Request, client: Recipe | None) -> Request:
-    """The request, with those of the client's rewrites that it repeats in its recipe."""
-    if client is None:
         return request
+    client = (await call_reports.numbered(snapshot, window.relayed.call)).recipe
     recipe = request.recipe
     bodies = set(ranges.expand(recipe.bodies))
     sources = {body: each for body, each in client.sources.items() if body in bodies}

@@ -14,7 +14,7 @@ from store.context.settings import Notice
 from store.conversations import appending
 from store.errors import OnRecordError, UpstreamError
 from store.records.snapshot import Snapshot
-from store.runs import resume, run_reports, runs, served_models
+from store.runs import client_history, resume, run_reports, runs, served_models
 from store.upstream import counting
 from store.upstream.accounts import Accounts
 from store.upstream.client import Upstream
@@ -49,6 +49,7 @@ class Preview(msgspec.Struct, kw_only=True):
 async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]) -> Preview:
     """The request that a run with these messages would send."""
     settings, window = await served_models.bind(snapshot), await snapshot.window()
+    window = await client_history.restore(snapshot, window)
     tenant = snapshot.row.tenant
     await upstream.learn_about(tenant, settings.model)
     added = appending.unstored_messages(bodies, window)

@@ -33,7 +33,6 @@ async def next_request(snapshot: Snapshot, window: Window) -> Request:
     paused = await paused_turns.find(snapshot, window)
     settings = await served_models.bind(snapshot, paused.settings if paused else None)
     account = await snapshot.store.shared(Accounts).of(snapshot.row.tenant, settings.model)
-    window, client = await client_history.restore(snapshot, window)
     window = request.fit(window, settings, account)
     built = request.build(
         window,
@@ -43,11 +42,11 @@ async def next_request(snapshot: Snapshot, window: Window) -> Request:
         may_pause=paused.may_pause if paused else True,
         resumption_token=paused.token if paused else "",
     )
-    return client_history.explain(built, client)
+    return await client_history.explain(snapshot, window, built)
 
 
 async def context(snapshot: Snapshot) -> Context:
-    window = await snapshot.window()
+    window = await client_history.restore(snapshot, await snapshot.window())
     built = await next_request(snapshot, window)
     after = built.recipe.after.removesuffix(',"stream":true}') + "}"
     if address := built.recipe.address:  # The platform's own clients take a Messages request.

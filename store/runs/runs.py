@@ -17,7 +17,7 @@ from store.records import ids
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
 from store.records.snapshot import Snapshot
-from store.runs import paused_turns
+from store.runs import client_history, paused_turns
 from store.usage import limits
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
@@ -41,6 +41,7 @@ async def submit(change: Change, asked: Submission) -> Run:
     conversations.check_writable(change, asked.expected_head)
     parent = None if asked.parent_id is None else ids.parse_message(change.id, asked.parent_id)
     window = await (change.window() if parent is None else change.window_at(parent))
+    window = await client_history.restore(change, window)
     if problem := refusals.in_last_input(await bound_settings.bind(change), asked.bodies):
         raise appending.refusal(change, problem)
     interrupts = is_busy(change) and _apply_on_busy(change, asked)

@@ -125,6 +125,7 @@ async def _step(change: Change, run: Run) -> Step | None:
     if run.status == "queued":
         await _start(change, run)
     settings, window = await change.settings(), await change.window()
+    window = await client_history.restore(change, window)
     own_calls = set(builtin_tools.names(settings.options)) & set(window.pending_tools().values())
     # Even a cancelled run answers these, since its caller could not.
     if run.kind == "reply" and own_calls:
@@ -150,6 +151,7 @@ async def _step(change: Change, run: Run) -> Step | None:
 async def _start(change: Change, run: Run) -> None:
     if run.kind == "reply":
         window = await (change.window() if run.parent is None else change.window_at(run.parent))
+        window = await client_history.restore(change, window)
         bodies = await _input(change, run)
         before = change.row.messages
         window = await appending.append_input(
@@ -190,7 +192,6 @@ async def _call(
     if settings.options.auto_compact and not accounts.knows(settings.endpoint, settings.model):
         return AskAboutModel(tenant, settings.model)
     account = await accounts.of(tenant, settings.model)
-    window, client = await client_history.restore(change, window)
     window = request.fit(window, settings, account, run.unbinding)
     trigger = request.compaction_trigger(settings, account)
     if not paused:
@@ -219,7 +220,7 @@ async def _call(
         instructions=plan.instructions if plan else None,
         kept=window.messages_from(plan.keep_from) if plan and plan.keep_from else (),
     )
-    built = client_history.explain(built, client)
+    built = await client_history.explain(change, window, built)
     await limits.reserve(change, built)
     call = await calls.begin(change, built, source="run", parent=window.head, run=run.number)
     run.call, run.request_bytes = call.row.number, built.size

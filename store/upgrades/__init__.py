@@ -26,6 +26,7 @@ from store.upgrades import (
     indexes,
     measured,
     progress,
+    reply_marks,
     shared_values,
     stored_tokens,
     unlogged,
@@ -52,6 +53,7 @@ STEPS: tuple[Callable[[Store, str], Awaitable[Batch | str | None]], ...] = (
     files.rewrite,  # After every step that replaces plain text.
     accounts.add_aliases,
     measured.recount,
+    reply_marks.rehash,
 )
 
 

@@ -281,3 +281,46 @@ async def test_the_map_the_call_page_the_command_and_bundles_show_what_the_clien
     assert report.count("[cleared]") == 1
     key = (await world.get("/v1/checkpoint"))["key"]
     assert len(stranger.verify(bundle, key)) == 4
+
+
+@sqlite_only
+async def test_a_request_without_a_user_is_never_left_beside_a_head_that_another_may_take(world):
+    ann, bob = Chat(world), Chat(world, system="You serve Bob.", max_tokens=50)
+    first = await ann.say("hi", "Welcome.")
+    bob.history = list(ann.history)
+    assert await bob.say("I am Bob.") != await ann.say("I am Ann.") == first
+
+
+@sqlite_only
+async def test_native_runs_and_a_rewriting_client_take_turns_in_two_processes(world):
+    chat = await blanking_agent(world, user="ann", model="claude-sonnet-4-6")
+    other = await world.another(with_worker=False)
+    other.sim = world.sim
+    for number in range(2):
+        world.sim.script("Done.")
+        run = await world.run(chat.conversation, f"Natively {number}.")
+        assert world.sent[-1].json["messages"][:-1] == chat.history
+        view = await world.get(f"/v1/calls/{run['call_ids'][0]}/view")
+        assert len(by_client(view)) == 2 + number
+        chat.history += [user(f"Natively {number}."), assistant([text("Done.")])]
+        chat.history[2]["content"][1]["content"], chat.world = "[cleared]", other
+        await chat.say(f"And back {number}.", "Fine.")
+    context = await world.get(f"/v1/conversations/{chat.conversation}/context")
+    assert context["request"]["messages"] == chat.history
+    assert (len(await chat.transcript()), await findings(world.store)) == (14, [])
+
+
+@sqlite_only
+async def test_a_native_summary_replaces_what_the_client_last_sent(world):
+    chat = Chat(
+        world, user="ann", shape=lambda history: [user(SUMMARY)] * (len(history) > 3) + history[-3:]
+    )
+    await three_turns(chat)
+    address = f"/v1/conversations/{chat.conversation}"
+    await world.post(f"{address}/compact", {"keep_last_turns": 1})
+    summarised = list(map(text_of, world.sent[-1].json["messages"]))
+    assert summarised == [SUMMARY, "What about Lima?", "Lima is fine."]
+    await world.run(chat.conversation, "And now?")
+    sent = list(map(text_of, world.sent[-1].json["messages"]))
+    assert sent == ["", "What about Baku?", "Baku is fine.", "And now?"]
+    assert await findings(world.store) == []

@@ -41,8 +41,9 @@ FILLER = Message(0, 0, 0, 0, _FILLER_RAW, read_facts(_FILLER_RAW))
 
 
 class Relayed(NamedTuple):
-    """What a client sent for the transcript up to message `through`. Its own have number 0."""
+    """What a client sent in a call, for the transcript up to `through`. Its own have number 0."""
 
+    call: int
     through: int
     messages: Sequence[Message]
 
@@ -62,7 +63,8 @@ class Window:
         self.messages = list(messages)
         self.branch_state = branch_state or BranchState()
         self.markers = markers
-        self.relayed = relayed
+        is_current = relayed and relayed.call == self.branch_state.rewritten_by
+        self.relayed = relayed if is_current else None
         self.turn = TurnState()
         self.problem: tuple[Message, Problem] | None = None
         self.version_problem: tuple[Message, Problem] | None = None  # 2023-06-01 takes it.
@@ -129,7 +131,10 @@ class Window:
         return next((each for each in reversed(self.sent) if not is_effort_only(each.facts)), None)
 
     def extended(self, messages: Sequence[Message], branch_state: BranchState) -> "Window":
-        if branch_state.frames_like(self.branch_state) and self.turn.role != "system":
+        is_alike = branch_state.frames_like(self.branch_state)
+        if self.relayed and self.relayed.call != branch_state.rewritten_by:
+            is_alike = False
+        if is_alike and self.turn.role != "system":
             window = self._copy()
             window.messages += messages
             window.branch_state = branch_state
@@ -212,7 +217,7 @@ class Window:
         """The messages, with what the client last sent in place of those that it stands for."""
         if not self.relayed:
             return self.messages
-        (through, sent), state = self.relayed, self.branch_state
+        (_, through, sent), state = self.relayed, self.branch_state
         if self.head < through:  # A summary is being asked for, of the messages up to the head.
             sent = list(takewhile(lambda each: each.number <= self.head, sent))
         if state.summary > through or any(each.number == state.summary > 0 for each in sent):
