@@ -78,7 +78,7 @@ class FormReader:
         )
 
     def _end_header(self) -> None:
-        self._parts[-1].head += b"%b: %b\r\n" % (self._name, self._value)
+        self._parts[-1].head += b"%b: %b\r\n" % (bytes(self._name), bytes(self._value))
         self._name, self._value = bytearray(), bytearray()
 
     def _end_head(self) -> None:

@@ -118,7 +118,7 @@ class _Aligner:
         self.snapshot = call.snapshot
         self.tools: dict[str, str] = {}
 
-    async def _with_texts(self, message: given.T) -> bytes:
+    async def _with_texts(self, message: given.AnyMessage) -> bytes:
         return (await given.with_texts(self.snapshot, message, content.FILE_TEXT_BYTES)).raw
 
     async def lines(self, numbers: list[int], *, is_last: bool) -> list[Line]:

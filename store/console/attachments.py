@@ -13,5 +13,6 @@ def download(
         "content-disposition": f'attachment; filename="{name}"',
         "content-security-policy": "default-src 'none'; sandbox; frame-ancestors 'none'",
     }
-    kind = Response if isinstance(data, bytes) else StreamingResponse
-    return kind(data, headers=headers, media_type=media_type)
+    if isinstance(data, bytes):
+        return Response(data, headers=headers, media_type=media_type)
+    return StreamingResponse(data, headers=headers, media_type=media_type)

@@ -28,7 +28,7 @@ UpstreamCopy = Literal["present", "deleted", "not_found", "unknown", "never_sent
 _EXTENSIONS = {"application/pdf": ".pdf", "text/plain": ".txt"}
 _EXTENSIONS |= {f"image/{kind}": f".{kind}" for kind in ("png", "jpeg", "gif", "webp")}
 _file, _use, _conversation = columns(FileRow), columns(FileUse), columns(Conversation)
-_NONE = sa.literal_column("''")  # The literal lets the planner choose a partial index.
+_NONE: sa.ColumnElement[str] = sa.literal_column("''")  # So that a partial index can be chosen.
 _FILES = sa.select(table(FileRow))
 _BY_ID = Query(_FILES.where(among(_file.file_hash, "hashes"), _file.file_hash != _NONE))
 _OWN = _FILES.where(_file.tenant == param("tenant")).order_by(_file.created_at)

@@ -16,7 +16,7 @@ from store.files import content, files
 from store.files.files import FileReport
 from store.records.snapshot import Snapshot
 
-T = TypeVar("T", Body, Message, Sent)
+AnyMessage = TypeVar("AnyMessage", Body, Message, Sent)
 
 _TEXT_IN_VIEW_BYTES = 4 << 20  # For all of one view's files.
 
@@ -55,7 +55,9 @@ def has_unrecorded(messages: Iterable[Sent], given: Iterable[GivenFile]) -> bool
     )
 
 
-async def with_texts(snapshot: Snapshot, message: T, limit: int = content.MAX_TEXT_BYTES) -> T:
+async def with_texts(
+    snapshot: Snapshot, message: AnyMessage, limit: int = content.MAX_TEXT_BYTES
+) -> AnyMessage:
     """A message as if each text document on record had been sent in it, not by its id."""
     if not any(block.flags & HAS_REMOTE for block in message.facts.blocks):
         return message

@@ -22,7 +22,7 @@ from store.records import clock, journal
 from store.records.callers import WORKER, Caller
 from store.records.journal import TenantChange
 from store.records.store import Store
-from store.retention import deletion, obstacles
+from store.retention import deletion, holds, obstacles
 from store.retention.obstacles import Kept
 from store.upstream import files as upstream_files
 from store.upstream.client import Upstream
@@ -44,7 +44,7 @@ _UNUSED = sa.select(table(FileRow)).where(
     (_file.keep == 0) | (_file.upstream != "present"),
     ~_IS_USED,
 )
-_OLD = _UNUSED.where(_file.created_at < param("cutoff"))
+_OLD = _UNUSED.where(_file.created_at < param("before"))
 _EXPIRED, _COUNT_EXPIRED = Query(_OLD), Query(_OLD.with_only_columns(sa.func.count()))
 _STILL_UNUSED = Query(_UNUSED.where(_file.key_id == param("key")))
 
@@ -108,7 +108,9 @@ async def erase_unused(store: Store, tenant: int, erased: Collection[int]) -> No
 
 async def expire(store: Store, tenant: int, cutoff: int, reason: str) -> None:
     """Erase the files from before `cutoff` that no conversation refers to."""
-    rows = await store.database.rows(FileRow, _EXPIRED, tenant=tenant, cutoff=cutoff)
+    if await holds.covering(store.database, tenant, ""):
+        return
+    rows = await store.database.rows(FileRow, _EXPIRED, tenant=tenant, before=cutoff)
     for row in rows:
         await erase(store.database, WORKER, row, reason, if_unused=True)
     await delete_upstream(store, rows)
@@ -116,7 +118,7 @@ async def expire(store: Store, tenant: int, cutoff: int, reason: str) -> None:
 
 async def count_expired(database: Database, tenant: int, cutoff: int) -> int:
     """How many files `expire` would try to erase. A hold may keep some of them."""
-    return int((await database.fetch(_COUNT_EXPIRED, tenant=tenant, cutoff=cutoff))[0][0])
+    return int((await database.fetch(_COUNT_EXPIRED, tenant=tenant, before=cutoff))[0][0])
 
 
 async def delete_upstream(store: Store, rows: Iterable[FileRow]) -> None:

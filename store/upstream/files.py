@@ -3,7 +3,7 @@
 import logging
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -14,9 +14,10 @@ from store.context.headers import API_VERSION, VERSION, WORKSPACE
 from store.context.lenient import as_text
 from store.context.requests import unsupported
 from store.context.wire import Json
+from store.db import Stale
 from store.db.statements import changed, update
 from store.db.tables.files import FileRow, FileState
-from store.errors import InvalidInput, OnRecordError, UpstreamError
+from store.errors import Erased, InvalidInput, OnRecordError, UpstreamError
 from store.files import content, files
 from store.files.content import FileWriter
 from store.records import clock
@@ -108,13 +109,20 @@ async def describe(upstream: Upstream, row: FileRow) -> Json | None:
 
 
 async def copy(upstream: Upstream, row: FileRow) -> None:
-    """Put a file that a tool created on record."""
+    """Put a file that a tool created on record, unless another copy or an erasure comes first."""
+    with suppress(Erased):
+        await _copy(upstream, row)
+
+
+async def _copy(upstream: Upstream, row: FileRow) -> None:
     database = upstream.store.database
     if (metadata := await describe(upstream, row)) is None:
         await files.note_gone(database, WORKER, row, "not_found")
         return
     if metadata.get("downloadable") is False:
-        await database.commit([update(row, changed(row, due_at=None))])
+        if row.due_at is not None:
+            with suppress(Stale):
+                await database.commit([], files.moved(row, changed(row, due_at=None)))
         return
     writer = FileWriter(upstream.store, row)
     with faults():

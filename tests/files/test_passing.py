@@ -189,3 +189,16 @@ async def test_foundrys_own_client_reaches_its_files(new_world):
         file = await client.files.upload(file=WORDS)
         assert [each.id async for each in client.files.list()] == [file.id]
     assert await on_record(world, file.id) == WORDS
+
+
+@sqlite_only
+async def test_copying_a_tools_output_twice_stores_it_once(new_world):
+    world = await new_world(seal_seconds=600)
+    made = world.sim.files.add(b"chart", "chart.png")
+    world.sim.script(creating(made))
+    await ask(world, "file_elsewhere")
+    row = await files.get(world.store.database, world.tenant, made)
+    for _ in range(2):
+        await upstream_files.copy(world.service.upstream, row)
+    assert len(await world.all("/v1/access-log", kind="file_stored")) == 1
+    assert await findings(world.store) == []

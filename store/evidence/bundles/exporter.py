@@ -276,7 +276,7 @@ class _Writer:
 
     def list_files(self, given: list[FileRow], records: _Member) -> dict[str, FileRow]:
         """Write a line for each file. Gives the members to write, which equal files share."""
-        members = {}
+        members: dict[str, FileRow] = {}
         for row in given:
             if row.state == FileState.STORED:
                 with self._result.guard(row.file_id, "The file"):
