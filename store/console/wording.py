@@ -85,7 +85,7 @@ AUTHORS = {
     "client": "The application",
 }
 ORIGINS = {
-    "note": "Added by OnRecord, from the conversation's options. The user did not say this.",
+    "note": "Added by OnRecord. The user did not say this.",
     "tool": "From a tool that OnRecord ran itself.",
     "repair": "Copied or changed by a repair.",
 }

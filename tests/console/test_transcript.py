@@ -2,11 +2,19 @@
 
 import base64
 import re
+import threading
 
 import pytest
 
+from store.console import wording
+from store.context.message import Body
+from store.records import ids
+from store.records.callers import COMMAND_LINE
+from store.runs import rewrite
 from store.simulator import Fault, Reply
+from store.upgrades import measured
 from tests.console.visiting import Visitor, call_id, links, message_id, with_results, words
+from tests.support.api import eventually
 from tests.support.edits import COMPACTING
 from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
 
@@ -52,6 +60,18 @@ async def test_every_message_is_named_by_its_author_on_every_page(world):
         assert f"Message {number} OnRecord" in block
 
 
+async def test_what_claude_code_adds_to_a_message_is_not_the_users(world):
+    reminder = "<system-reminder>Be brief.</system-reminder>"
+    said = user([text(reminder), text(f"{reminder} Hello {reminder}")])
+    body = {"model": "claude-sonnet-5-5", "max_tokens": 99, "messages": [said]}
+    conversation = (await world.request("POST", "/v1/messages", body)).headers[
+        "onrecord-conversation-id"
+    ]
+    visitor = await Visitor.signed_in(world)
+    page = await visitor.get(f"/console/conversations/{conversation}/transcript")
+    assert authors(page) == [f"{wording.AUTHORS['client']} and User", "Assistant"]
+
+
 async def test_replies_that_are_not_whole_and_calls_that_failed_are_marked(world):
     conversation = await world.create()
     world.sim.script(Reply("No.", stop_reason="refusal"), Reply("Once", stop_reason="max_tokens"))
@@ -64,6 +84,36 @@ async def test_replies_that_are_not_whole_and_calls_that_failed_are_marked(world
     assert re.search("No. Refused .* Once Cut off at the token limit .* Three Call 3 failed:", page)
     assert page.endswith("Fine.")
     assert "Assistant Refused" in await visitor.read(f"/console/calls/{call_id(conversation, 1)}")
+
+
+async def test_a_cancelled_reply_is_marked(world):
+    conversation, hold = await world.create(), threading.Event()
+    world.sim.script(Reply("One two three.", hold=hold))
+    run = await world.run(conversation, "Count.", background=True)
+    try:
+        await eventually(lambda: world.sent)
+        await world.post(f"/v1/runs/{run['id']}/cancel")
+        await world.ended(run)
+    finally:
+        hold.set()
+    visitor = await Visitor.signed_in(world)
+    page = await visitor.read(f"/console/conversations/{conversation}/transcript")
+    assert page.endswith(("Cancelled", "Call 1 was cancelled."))
+
+
+async def test_a_note_that_a_repair_copies_is_still_onrecords(world):
+    conversation = await world.create(options={"note_after_summary": NOTE})
+    await world.run(conversation, "Hello")
+    await world.post(f"/v1/conversations/{conversation}/compact", {})
+    summary = next(n for n, m in enumerate(await world.messages(conversation), 1) if m["covers"])
+
+    async def copy(change):
+        (message,) = await change.messages(await change.nodes([summary]))
+        await rewrite.branch(change, {summary: [Body(message.raw, message.facts)]})
+
+    await world.store.change(COMMAND_LINE, ids.parse_conversation(conversation), copy)
+    *_, copied, note = await world.messages(conversation)
+    assert (copied["origin"], note["author"]) == ("repair", "onrecord")
 
 
 async def test_ask_and_the_map_say_when_an_edit_is_the_reason(world):
@@ -124,6 +174,13 @@ async def test_a_conversation_is_no_longer_uncertain_once_every_call_is_measured
     assert not (await world.get(f"/v1/conversations/{conversation}"))["has_uncertain_blocks"]
     assert await world.all("/v1/conversations", has_uncertain_blocks=True) == []
     visitor = await Visitor.signed_in(world)
+
+    async def count_as_before(change):
+        change.row.uncertain_calls = len(doubtful)
+
+    await world.store.change(COMMAND_LINE, ids.parse_conversation(conversation), count_as_before)
+    assert "uncertain_calls" in await visitor.read("/console/evidence")
+    await measured.recount(world.store, "")
     assert "matches its ledger" in await visitor.read("/console/evidence")
     await world.erase(conversation)
     assert "matches its ledger" in await visitor.read("/console/evidence")

@@ -89,7 +89,7 @@ async def find(ctx: PageContext, query: Filters) -> Response:
 
 async def _scan_if_few(ctx: PageContext, query: Filters, wanted: ListQuery) -> ScanPage | None:
     """Look in tool results and all else, if that is quick and a scan has the same filters."""
-    shared = {"user": query.user, "since": query.since, "until": query.until}
+    shared: dict[str, Any] = {"user": query.user, "since": query.since, "until": query.until}
     if query != Filters(text=query.text, **shared):
         return None
     if await listing.has_more_than(ctx.store, ctx.caller, wanted, _FEW):
