@@ -23,7 +23,7 @@ from store.context.responses.exchange import Exchange
 from store.context.view.passes import count_breaks
 from store.conversations import details
 from store.errors import InvalidInput, NotFound, OnRecordError, Unavailable
-from store.ingest import entries, recording
+from store.ingest import entries, recording, sender_headers
 from store.ingest.destination import Destination
 from store.ingest.entries import Collector, Note, Position
 from store.ingest.incoming import Incoming, UnreadableMessages
@@ -152,8 +152,12 @@ class Importer:
     async def _store_entry(self, entry: LoggedRequest) -> Change:
         into = self._into
         incoming = await offload.for_messages([entry.body], lambda: _incoming(entry))
-        user, name = entry.user or into.user, entry.conversation or into.conversation
-        request = IngestRequest.of(incoming, "import", user, name)
+        name = "" if entry.headers.get("x-claude-code-session-id") else into.conversation
+        sent = entry.headers | {
+            "onrecord-user": entry.user or into.user,
+            "onrecord-conversation": entry.conversation or name,
+        }
+        request = sender_headers.read(incoming, lambda header: sent.get(header, ""), "import")
         request = replace(request, is_call=entry.is_call, logged_at=_logged_times(entry, incoming))
         exchange = entries.exchange(entry.answer)
         prompt, fingerprint = entries.prompt_of(incoming), self._fingerprint(entry, request)
@@ -165,10 +169,10 @@ class Importer:
             if reply and (holder := await into.holder_of(reply, prompt, owner, entry.other_ids)):
                 if owner in ("", holder.user):
                     raise _AlreadyImported("Its response is on record already.")
+                way_out = "has another user. Erase that first, if it is wrong"
                 raise InvalidInput(
                     f"this response is on record already, in {ids.conversation_id(holder.id)},"
-                    f" which has {'another' if holder.user else 'no'} user. To import it as this"
-                    " user's, erase that conversation first."
+                    f" which {way_out if holder.user else 'has no user. Give it its user first'}."
                 )
 
         _check_reply(exchange)
@@ -212,13 +216,15 @@ class Importer:
         """
 
         async def attempt(change: Change, placed: Placement) -> NoReturn:
-            if not (change.before.revision or change.row.user):  # The commit would check this.
+            if not (change.before.revision or change.row.user or request.parents):
+                # As the commit would.
                 (await real.store.tenants.get(real.caller.tenant)).policy.check_user("")
             raise _Tried(await work(change, placed))
 
         tried = None
         try:
-            await recording.record(real.store, real.caller, request, attempt)
+            # A parent that is missing would be created at once.
+            await recording.record(real.store, real.caller, replace(request, parents=()), attempt)
         except _Tried as ended:
             tried = ended.change if ended.change.before.revision else None
         except OnRecordError as error:

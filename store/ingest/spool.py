@@ -146,7 +146,7 @@ class Spool:
             other = self._load(number)
             if best.user and other.user and best.user != other.user:
                 continue
-            if best.is_rebuilt and not other.is_rebuilt:
+            if _worth(other) > _worth(best):
                 best, other, chosen = other, best, number
             known = ("user", "conversation", "started_at", "ended_at")
             best = replace(
@@ -163,6 +163,13 @@ class Spool:
 
     def _run(self, statement: str, *values: Any) -> sqlite3.Cursor:
         return self._database.execute(statement, values)
+
+
+def _worth(entry: LoggedRequest) -> tuple[bool, bool]:
+    """A whole reply counts most, since a logger may have cut a stream short; then exact bytes."""
+    answer = entry.answer
+    is_cut = answer and "content-type" in answer.headers and b"message_stop" not in answer.body
+    return not is_cut, not entry.is_rebuilt
 
 
 def digest(*parts: object) -> bytes:

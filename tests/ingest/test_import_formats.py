@@ -80,6 +80,20 @@ async def test_claude_trace(world):
     assert call["started_at"].startswith("2026-03-05T10:00:00.1")
 
 
+async def test_claude_codes_headers_in_a_log_name_its_session_and_sub_agent(world):
+    def line(words, **headers):
+        headers = {f"X-Claude-Code-{name}-Id": value for name, value in headers.items()}
+        sent = {"timestamp": 1772704800, "url": URL, "headers": headers, "body": ASKED}
+        return {"request": sent, "response": {"body": reply(words)}, "logged_at": "2026-03-05"}
+
+    log = lines([line("Child", session="s", agent="a"), line("Main", session="s")])
+    assert (await world.post("/v1/imports?user=u&dry_run=true", log))["calls"] == 2
+    assert await stored(world) == []
+    await world.post("/v1/imports?user=u", log)
+    found = {each["name"]: each for each in await world.all("/v1/conversations")}
+    assert found["s/a"]["parent_conversation_id"] == found["s"]["id"]
+
+
 async def test_batch_requests_are_matched_with_their_results(world):
     def asked(name):
         return {"custom_id": name, "params": request(user(name))}
@@ -183,8 +197,9 @@ async def test_an_exact_log_of_a_response_is_preferred_and_takes_the_user_of_ano
     row = {"call_type": "anthropic_messages", "model": MODEL, "startTime": 1772704799, "user": "u"}
     row |= {"request_id": ANSWER["id"], "messages": ASKED["messages"]}
     row["response"] = completion(1, {"content": "Until six."})
-    report, call = await only_call(world, lines([row, har_entry()]), "u")
-    assert (report["already_imported"], call["adjustments"]) == (1, [])
+    cut = har_entry(content={"text": STREAM.partition("event: content_block_stop")[0]})
+    report, call = await only_call(world, lines([cut, row, har_entry()]), "u")
+    assert (report["already_imported"], call["adjustments"]) == (2, [])
 
 
 def invocation(operation="InvokeModel", **fields):

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from store.api import errors, platform_requests, relay, schemas, sender_headers
+from store.api import errors, platform_requests, relay, schemas
 from store.api.relay import Relay
 from store.api.routing import WRITERS, RequestContext, json_response, read_body, route
 from store.context import file_ids, wire
@@ -17,7 +17,7 @@ from store.context.responses.exchange import error_body
 from store.context.wire import Json
 from store.errors import Forbidden, InvalidInput, NotFound, UpstreamRefusal
 from store.files import references
-from store.ingest import recording
+from store.ingest import recording, sender_headers
 from store.ingest.incoming import Incoming
 from store.ingest.placement import Placement
 from store.ingest.recording import StartedCall

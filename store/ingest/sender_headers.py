@@ -1,4 +1,4 @@
-"""What a gateway request's headers say about it: OnRecord's own, and those of Claude Code."""
+"""What a request's headers say about it: OnRecord's own, and those of Claude Code."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from store.context import wire
 from store.conversations.conversations import Metadata
 from store.ingest.incoming import Incoming
-from store.ingest.recording import IngestRequest
+from store.ingest.recording import IngestRequest, Source
 
 DESCRIBED = {
     "onrecord-conversation": "The id of a conversation, or your own name for it.",
@@ -17,7 +17,9 @@ DESCRIBED = {
 }
 
 
-def read(incoming: Incoming, header: Callable[[str], str]) -> IngestRequest:
+def read(
+    incoming: Incoming, header: Callable[[str], str], source: Source = "gateway"
+) -> IngestRequest:
     """The request with what its sender says. `header` gives a header's text, or an empty one."""
     session = header("x-claude-code-session-id")
     name = header("onrecord-conversation") or session
@@ -31,7 +33,7 @@ def read(incoming: Incoming, header: Callable[[str], str]) -> IngestRequest:
         if kind := header("x-claude-code-agent-type"):
             metadata = {"agent_type": kind[:1000]} | metadata
     named = tuple(filter(None, parents))
-    request = IngestRequest.of(incoming, "gateway", header("onrecord-user"), name, named)
+    request = IngestRequest.of(incoming, source, header("onrecord-user"), name, named)
     if not (session or metadata):
         return request
     is_side = header("x-claude-code-request-class") in ("compaction", "auxiliary")
