@@ -35,7 +35,7 @@ class WaitingPeriod(NamedTuple):
     until: int  # When it goes by the period that is set.
 
 
-class _Detail(msgspec.Struct):
+class _PolicyChange(msgspec.Struct):
     before: Policy
 
 
@@ -47,7 +47,9 @@ async def waiting_period(
     A dry run gives the periods that it is `replacing`, which the journal does not have as replaced.
     """
     rows = await database.fetch(_SINCE, tenant=tenant, since=clock.now() - WAIT)
-    replaced = [(at, msgspec.json.decode(raw, type=_Detail).before.retention) for at, raw in rows]
+    replaced = [
+        (at, msgspec.json.decode(raw, type=_PolicyChange).before.retention) for at, raw in rows
+    ]
     if replacing:
         replaced.append((clock.now(), replacing))
     longer = [(at, each) for at, each in replaced if _length(each) > _length(now_set)]

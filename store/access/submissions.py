@@ -26,7 +26,7 @@ from store.db.statements import (
     table,
     update,
 )
-from store.db.tables.access import Submission
+from store.db.tables.access import FormSubmission
 from store.errors import Conflict, OnRecordError, Unavailable
 from store.keyring import Keyring
 from store.records import clock
@@ -45,7 +45,7 @@ _INTERRUPTED = (
     " whether it took effect, and fill it in again if not."
 )
 _EXPIRED = guarded(
-    sa.delete(table(Submission)).where(columns(Submission).expires_at < param("now"))
+    sa.delete(table(FormSubmission)).where(columns(FormSubmission).expires_at < param("now"))
 )
 
 
@@ -56,10 +56,10 @@ async def once(store: Store, keys: Keyring, act: Callable[[], Awaitable[str]]) -
     """
     database, now = store.database, clock.now()
     digest = hashlib.sha256(keys.encryption).digest()
-    row = new(Submission, digest=digest, expires_at=clock.after(SESSION_SECONDS, now))
+    row = new(FormSubmission, digest=digest, expires_at=clock.after(SESSION_SECONDS, now))
     deadline = time.monotonic() + WAIT_SECONDS
     while True:
-        earlier = await database.get(Submission, digest=digest)
+        earlier = await database.get(FormSubmission, digest=digest)
         if earlier is None:
             with suppress(Stale):
                 await database.commit([Write(_EXPIRED, {"now": now})], insert_missing(row))
@@ -78,7 +78,7 @@ async def once(store: Store, keys: Keyring, act: Callable[[], Awaitable[str]]) -
         return answered
     except OnRecordError as error:
         if error.status < 500:
-            ending = delete(Submission, digest=digest)
+            ending = delete(FormSubmission, digest=digest)
         raise
     finally:
         with suppress(Unavailable):  # The claim alone still stops a second copy.

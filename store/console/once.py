@@ -15,7 +15,7 @@ from store.console import cookies
 from store.console.rendering import link
 
 
-class _Answer(msgspec.Struct):
+class _StoredResponse(msgspec.Struct):
     body: bytes
     status: int
     headers: dict[str, str]
@@ -34,11 +34,13 @@ async def answer(
         first = await act()
         # A stream cannot be given twice.
         kept = first if hasattr(first, "body") else RedirectResponse(link(), 303)
-        stored = _Answer(bytes(kept.body), kept.status_code, dict(kept.headers))
+        stored = _StoredResponse(bytes(kept.body), kept.status_code, dict(kept.headers))
         return msgspec.json.encode(stored).decode()
 
     request = ctx.request
     purpose = msgspec.json.encode([request.scope["path"], request.url.query, sorted(sent.items())])
     keys = cookies.browser_keys(ctx.store, request, purpose)
-    earlier = msgspec.json.decode(await submissions.once(ctx.store, keys, carry_out), type=_Answer)
+    earlier = msgspec.json.decode(
+        await submissions.once(ctx.store, keys, carry_out), type=_StoredResponse
+    )
     return first or Response(earlier.body, earlier.status, earlier.headers)

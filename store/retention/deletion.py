@@ -40,7 +40,7 @@ from store.records.journal import TenantChange
 from store.records.store import Store
 from store.retention import holds, obstacles, rows
 from store.retention.obstacles import Kept
-from store.retention.receipts import Outcome
+from store.retention.receipts import StoredReceipt
 from store.usage.tallies import Tallies
 
 logger = logging.getLogger("onrecord.erasure")
@@ -149,7 +149,7 @@ async def delete_user_data(
     caller: Caller,
     user: str,
     reason: str,
-    outcome: Outcome,
+    outcome: StoredReceipt,
     *,
     access_log_only: bool,
 ) -> JournalEntry | Kept:

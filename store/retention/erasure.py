@@ -32,7 +32,7 @@ from store.retention import (
 from store.retention import files as file_erasure
 from store.retention.holds import Reason
 from store.retention.obstacles import Kept
-from store.retention.receipts import Outcome, Receipt
+from store.retention.receipts import Receipt, StoredReceipt
 from store.retention.rows import count_of_user
 
 _ROUNDS = 3
@@ -195,7 +195,7 @@ async def _erase_user_data(
     other_rows = await count_of_user(database, caller.tenant, user)
     expected = copy.deepcopy(draft)
     _add_user_data(expected, other_rows, None)
-    outcome = Outcome.of(expected, erased, owned)
+    outcome = StoredReceipt.of(expected, erased, owned)
     last = await deletion.delete_user_data(
         database, caller, user, draft.reason, outcome, access_log_only=is_partial
     )

@@ -80,7 +80,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     may_remain: list[str] = []
 
 
-class Outcome(msgspec.Struct):
+class StoredReceipt(msgspec.Struct):
     """What the ledger keeps of a user's receipt. It names no user, and no hold but by its id."""
 
     erased: list[str]
@@ -92,7 +92,7 @@ class Outcome(msgspec.Struct):
     @classmethod
     def of(
         cls, receipt: Receipt, erased: Collection[Conversation], files: Collection[int]
-    ) -> "Outcome":
+    ) -> "StoredReceipt":
         kept = [
             replace(each, holds=[replace(hold, name="") for hold in each.holds])
             for each in receipt.kept

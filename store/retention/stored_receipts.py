@@ -20,7 +20,7 @@ from store.records.journal import TenantChange
 from store.records.store import Store
 from store.retention import cleanup, holds, obstacles, receipts
 from store.retention.obstacles import Kept, NamedHold
-from store.retention.receipts import Outcome, Receipt
+from store.retention.receipts import Receipt, StoredReceipt
 
 _ID = re.compile(r"receipt_([1-9][0-9]{0,17})")
 _conversation, _sweep = columns(Conversation), columns(Sweep)
@@ -37,9 +37,9 @@ _SWEEPS_UP_TO = Query(
 )
 
 
-class _Detail(msgspec.Struct):
+class _ErasureDetail(msgspec.Struct):
     reason: str
-    outcome: Outcome | None = None  # Of a user's erasure.
+    outcome: StoredReceipt | None = None  # Of a user's erasure.
     leaves_user_data: bool = False
     file: int = 0  # The key of a file that was erased by itself.
 
@@ -109,7 +109,7 @@ async def add(
     async def work(change: TenantChange) -> None:
         detail = {"reason": draft.reason, "rows": {}, "entries": []}
         entry = change.record(
-            journal.USER_ERASED, detail | {"outcome": Outcome.of(draft, erased, files)}
+            journal.USER_ERASED, detail | {"outcome": StoredReceipt.of(draft, erased, files)}
         )
         draft.at, draft.ledger_seq = clock.shown(entry.at), entry.seq
 
@@ -132,8 +132,8 @@ async def _name_holds(store: Store, caller: Caller, named: list[NamedHold]) -> N
         hold.name = names[hold.id]
 
 
-def _draft(entry: JournalEntry) -> tuple[Receipt, _Detail]:
-    detail, at = msgspec.json.decode(entry.detail, type=_Detail), clock.shown(entry.at)
+def _draft(entry: JournalEntry) -> tuple[Receipt, _ErasureDetail]:
+    detail, at = msgspec.json.decode(entry.detail, type=_ErasureDetail), clock.shown(entry.at)
     draft = Receipt(
         dry_run=False, reason=detail.reason, at=at, actor=entry.actor, ledger_seq=entry.seq
     )

@@ -4,7 +4,7 @@ import asyncio
 import re
 
 from store.access import submissions
-from store.db.tables.access import Submission
+from store.db.tables.access import FormSubmission
 from store.errors import Unavailable
 from store.retention import holds
 from tests.console.visiting import Visitor, words
@@ -25,7 +25,7 @@ async def test_copies_that_reach_two_processes_together_act_once_and_get_one_ans
     answers = [*await asyncio.gather(*copies), await there.post("/console/holds", 303, **HOLD)]
     assert len({each.headers["location"] for each in answers}) == 1
     assert await names(world) == ["Matter"]
-    (row,) = await world.store.database.find(Submission)
+    (row,) = await world.store.database.find(FormSubmission)
     assert b"console" not in row.answer
 
     await here.post("/console/holds", 303, **HOLD | {"name": "Typed again after Back"})

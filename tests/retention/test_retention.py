@@ -146,7 +146,9 @@ async def test_a_hold_that_races_an_erasure_either_stops_it_or_is_refused(world,
 @sqlite_only
 async def test_the_commands_hold_release_erase_and_list(world):
     conversation = await world.create(user="ann")
-    hold_id = (await command(world, "holds", "place", "[red]Matter", "--user", "ann")).strip()
+    placed = await command(world, "holds", "place", "[red]Matter", "--user", "ann")
+    hold_id, extent = placed.splitlines()
+    assert extent == "It covers 1 conversation so far."
     listed, kept, unconfirmed = await asyncio.gather(
         command(world, "holds", "list", "--conversation", conversation),
         command(world, "erase", "--user", "ann", "--reason", "x", "--yes", code=3),
@@ -204,7 +206,7 @@ async def test_expiry_resumes_after_what_it_erased_and_goes_back_for_what_it_lef
     rows, starts = world.store.database.rows, []
 
     def noting_the_start(model, query, **params):
-        starts.extend([params["updated_at"]] if "cutoff" in params else [])
+        starts.extend([params["updated_at"]] if "updated_at" in params else [])
         return rows(model, query, **params)
 
     monkeypatch.setattr(world.store.database, "rows", noting_the_start)

@@ -38,7 +38,7 @@ class ConsoleSession(SQLModel, table=True):
     api_key: str  # The id of the key that signed in.
 
 
-class Submission(SQLModel, table=True):
+class FormSubmission(SQLModel, table=True):
     """A console form that has been sent, so that sending it again does not act again."""
 
     __tablename__ = "form_submissions"

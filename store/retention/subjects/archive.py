@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 _PIECE = 1 << 20
 
 
-class _Outbox(list[bytes]):
+class _UnsentBytes(list[bytes]):
     """What has been written and not yet handed on. It cannot seek, so `zipfile` never goes back."""
 
     def write(self, data: bytes) -> int:
@@ -28,8 +28,8 @@ class ZipStream:
     """Until `end` there is no directory, so a stream that breaks off is no zip file at all."""
 
     def __init__(self) -> None:
-        self._outbox = _Outbox()
-        self._zip = zipfile.ZipFile(self._outbox, "w")  # type: ignore[call-overload]
+        self._unsent = _UnsentBytes()
+        self._zip = zipfile.ZipFile(self._unsent, "w")  # type: ignore[call-overload]
 
     async def add(self, name: str, parts: bytes | AsyncIterable[bytes]) -> AsyncIterator[bytes]:
         """Add a file, and yield the zip's next bytes. Compression runs in a thread."""
@@ -38,12 +38,12 @@ class ZipStream:
         with self._zip.open(info, "w", force_zip64=not isinstance(parts, bytes)) as file:
             async for part in _pieces(parts) if isinstance(parts, bytes) else parts:
                 await asyncio.to_thread(file.write, part)
-                yield self._outbox.take()
-        yield self._outbox.take()
+                yield self._unsent.take()
+        yield self._unsent.take()
 
     async def end(self) -> bytes:
         await asyncio.to_thread(self._zip.close)
-        return self._outbox.take()
+        return self._unsent.take()
 
 
 async def _pieces(data: bytes) -> AsyncIterator[bytes]:

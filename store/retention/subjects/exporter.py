@@ -32,8 +32,8 @@ from store.retention import unknown_users
 from store.retention.subjects import records
 from store.retention.subjects.archive import ZipStream
 from store.retention.subjects.records import (
-    Attachment,
-    Contents,
+    ExportIndex,
+    OwnAttachment,
     OwnConversation,
     OwnMemory,
     OwnMessage,
@@ -63,9 +63,9 @@ class _Exporter:
         self._caller = caller
         self._zip = ZipStream()
         self._filter = records.ContentFilter()
-        self._contents = Contents(user, clock.shown(clock.now()))
+        self._contents = ExportIndex(user, clock.shown(clock.now()))
         self._memory: list[OwnMemory] = []
-        self._uploads: dict[int, Attachment] = {}  # By the file's key.
+        self._uploads: dict[int, OwnAttachment] = {}  # By the file's key.
         self._attachments = 0
 
     async def write(self, conversations: list[int]) -> AsyncIterator[bytes]:
@@ -114,7 +114,7 @@ class _Exporter:
             separator = b"\n"
             async for batch in self._messages(snapshot):
                 for each in (part for message in batch for part in message.content):
-                    if isinstance(each, Attachment):
+                    if isinstance(each, OwnAttachment):
                         async for part in self._attach(each):
                             yield part
                 if batch:
@@ -158,7 +158,7 @@ class _Exporter:
         # Rows that an erasure has deleted would otherwise be missed in silence.
         await self._store.read(self._caller, snapshot.id)
 
-    async def _attach(self, attachment: Attachment) -> AsyncIterator[bytes]:
+    async def _attach(self, attachment: OwnAttachment) -> AsyncIterator[bytes]:
         if attachment.data:
             attachment.file = self._next_name(attachment)
             data, attachment.data = attachment.data, b""
@@ -177,7 +177,7 @@ class _Exporter:
         known = files.report(row)
         if row.key_id in self._uploads or known.content == "erased":
             return
-        upload = Attachment(known.filename or "", known.mime_type or "", file_id=row.file_id)
+        upload = OwnAttachment(known.filename or "", known.mime_type or "", file_id=row.file_id)
         self._uploads[row.key_id] = upload
         if known.content == "on_record":
             upload.file = self._next_name(upload)
@@ -191,7 +191,7 @@ class _Exporter:
             for file in await memory.current(self._database, key)
         ]
 
-    def _next_name(self, attachment: Attachment) -> str:
+    def _next_name(self, attachment: OwnAttachment) -> str:
         self._attachments += 1
         return records.file_name(self._attachments, attachment.name, attachment.media_type)
 

@@ -23,12 +23,12 @@ _REMINDER = re.compile(r"<system-reminder>.*?(</system-reminder>|\Z)", re.DOTALL
 _UNSAFE = re.compile(r"[^A-Za-z0-9._-]+")
 
 
-class Said(msgspec.Struct, tag="text", omit_defaults=True):
+class OwnText(msgspec.Struct, tag="text", omit_defaults=True):
     text: str
     citations: list[Link] = []
 
 
-class Attachment(msgspec.Struct, tag="attachment", omit_defaults=True):
+class OwnAttachment(msgspec.Struct, tag="attachment", omit_defaults=True):
     name: str = ""
     media_type: str = ""
     file: str = ""  # Its path in the zip file. Empty if its bytes are not stored.
@@ -43,7 +43,7 @@ class OwnMessage(msgspec.Struct):
     role: str
     status: Literal["current", "earlier_version", "not_delivered"]
     created_at: datetime
-    content: list[Said | Attachment]
+    content: list[OwnText | OwnAttachment]
 
 
 class OwnConversation(msgspec.Struct):
@@ -62,11 +62,11 @@ class OwnMemory(msgspec.Struct):
     updated_at: datetime
 
 
-class Contents(msgspec.Struct):
+class ExportIndex(msgspec.Struct):
     user: str
     exported_at: datetime
     conversations: list[OwnConversation] = []
-    uploads: list[Attachment] = []
+    uploads: list[OwnAttachment] = []
     memory_files: int = 0
 
 
@@ -76,7 +76,7 @@ class ContentFilter:
     def __init__(self) -> None:
         self._said: set[bytes] = set()
 
-    def content(self, raw: bytes, role: str, origin: str) -> list[Said | Attachment]:
+    def content(self, raw: bytes, role: str, origin: str) -> list[OwnText | OwnAttachment]:
         if role not in ("user", "assistant") or origin in display.NOT_SAID:
             return []
         found = []
@@ -97,24 +97,24 @@ def file_name(number: int, name: str, media_type: str) -> str:
     return f"attachments/{whole}{'' if whole.lower().endswith(ending) else ending}"
 
 
-def _part(role: str, block: Json) -> Said | Attachment | None:
+def _part(role: str, block: Json) -> OwnText | OwnAttachment | None:
     name = as_text(block.get("title"))
     match display.blocks(role, [block]):
         case [DisplayText() as said]:
             words = _REMINDER.sub("", said.text) if role == "user" else said.text
-            return Said(words, said.citations) if words.strip() else None
+            return OwnText(words, said.citations) if words.strip() else None
         case [display.InlineImage(source=source) | display.InlinePdf(source=source)]:
-            return Attachment(name, source.media_type, data=source.data)
+            return OwnAttachment(name, source.media_type, data=source.data)
     if block.get("type") == "container_upload":
-        return Attachment(file_id=as_text(block.get("file_id")))
+        return OwnAttachment(file_id=as_text(block.get("file_id")))
     if block.get("type") not in ("image", "document"):
         return None
     match dig(block, "source", "type"):
         case "url":
-            return Attachment(name, url=as_text(dig(block, "source", "url")))
+            return OwnAttachment(name, url=as_text(dig(block, "source", "url")))
         case "file":
-            return Attachment(name, file_id=as_text(dig(block, "source", "file_id")))
+            return OwnAttachment(name, file_id=as_text(dig(block, "source", "file_id")))
         case "text" | "content":
             words = text.readable({"source": block["source"]})
-            return Attachment(name, "text/plain", data=words.encode(errors="replace"))
-    return Attachment(name)
+            return OwnAttachment(name, "text/plain", data=words.encode(errors="replace"))
+    return OwnAttachment(name)
