@@ -8,6 +8,7 @@ from msgspec import UNSET, UnsetType
 from store.access import policy_changes
 from store.config import check_upstream_key
 from store.context import wire
+from store.context.lenient import dig
 from store.context.wire import Json
 from store.db.statements import changed, delete, insert, new, update
 from store.db.tables.tenants import Tenant
@@ -51,7 +52,10 @@ async def configure(
 
     async def work(change: TenantChange) -> None:
         before = wire.decode(change.row.policy, Policy)
-        merged = _merge(msgspec.to_builtins(before), policy)
+        current = msgspec.to_builtins(before)
+        if dig(policy, "upstream", "platform") not in (None, dig(current, "upstream", "platform")):
+            current["upstream"] = None  # One platform's region or URL is not another's.
+        merged = _merge(current, policy)
         after = wire.decode(wire.encode(merged), Policy, "policy")
         if after.upstream != before.upstream:
             store.tenants.endpoints.check(after.upstream)

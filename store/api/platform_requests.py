@@ -26,8 +26,7 @@ def prepare(
     platform = endpoint.platform
     if address is None:
         fields, model = platform_form.split(body)
-        is_stream = wire.decode(fields.get("stream", b"null"), object) is True
-        address = endpoint.address(model, is_stream)
+        address = endpoint.address(model, wire.plain(fields.get("stream")) is True)
         form = platform_form.of(endpoint, address, fields, headers)
         body = body if form.fields is fields else wire.encode(form.fields)
         headers, adjustments = form.headers, adjustments + form.adjustments
@@ -47,7 +46,7 @@ def prepare(
 
 
 def _with_betas(address: Address, body: bytes, header: str) -> tuple[bytes, list[str]]:
-    given = read_betas(address.headers(wire.decode_object(body)).get(BETA, ""))
+    given = read_betas(address.headers(wire.decode_object(body), {}).get(BETA, ""))
     betas = list(dict.fromkeys([*given, *read_betas(header)]))
     if betas == given:
         return body, []

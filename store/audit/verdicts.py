@@ -31,7 +31,7 @@ _SENTENCES = {
 EDIT = "edit"  # The cause, where a phrase stands only on other branches.
 _READERS = {"compaction": "A summariser", "declined": "A model that declined"}
 # With these a model read something of which there is no record.
-_UNRECORDED = ("thread", "resumption", "lost_summary", "request_unrecorded")
+_UNRECORDED = ("thread", "resumption", "lost_summary", "request_unrecorded", "guardrail")
 _BROKEN_OFF = ("no_response", "cut_short")
 _UNFOLDED = 8  # Characters kept at a message's edge for each one of the phrase, as folding shrinks.
 _SEEN = Visibility("seen")

@@ -184,7 +184,7 @@ class CallView:
         codes = [caveat.code for caveat in self.stored.caveats]
         if pass_number is None:
             return self._without_passes
-        for cause in ("no_response", "request_unrecorded"):
+        for cause in ("no_response", "request_unrecorded", "guardrail"):
             if cause in codes:
                 return Visibility("unknown", "none", cause)
         return Visibility("seen", "inferred" if "unknown_edit" in codes else "derived")

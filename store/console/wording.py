@@ -65,6 +65,7 @@ _UNKNOWN_BECAUSE = {
     "unknown_block": "The rules do not know this kind of block.",
     "unknown_edit": "An edit of an unknown kind may have removed it.",
     "missing_call": "The call that it answers was not sent.",
+    "guardrail": "A guardrail intervened, and may have masked or withheld it.",
     "request_unrecorded": "The log holds the messages, but not the request that was sent.",
     "not_sent": "It was not in the request, but the API may have held it in a thread.",
     "running": "The call has not ended.",

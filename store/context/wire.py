@@ -70,6 +70,11 @@ def items(data: bytes | msgspec.Raw) -> list[msgspec.Raw]:
     return _decode_items(data)
 
 
+def plain(value: object) -> object:
+    """A field's value, whether or not it is still in its own bytes."""
+    return decode(value, object) if isinstance(value, msgspec.Raw) else value
+
+
 def array(encoded: Iterable[bytes]) -> msgspec.Raw:
     return msgspec.Raw(b"[%b]" % b",".join(encoded))
 

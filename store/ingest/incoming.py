@@ -102,7 +102,7 @@ class Incoming:
         """Read the request as the platform at this address does."""
         prefixes = PLATFORMS[address.platform].own_headers
         own = {name: value for name, value in sent.items() if name.startswith(prefixes)}
-        meant = {**sent, **address.headers(self.settings)}
+        meant = address.headers(self.settings, sent)
         betas, recorded = tuple(read_betas(meant.get(BETA, ""))), headers.recorded(meant) | own
         self.frame = replace(self.frame, address=address, betas=betas, headers=recorded)
         self.settings = address.settings(self.settings)

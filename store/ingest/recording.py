@@ -187,7 +187,7 @@ async def finish(
 async def record_lost_run_call(store: Store, step: Send, exchange: Exchange) -> None:
     """Record afresh a run's call that the database has lost. Its reply joins no transcript."""
     row, sent = step.call.row, step.call.request.unmasked(step.tokens)
-    incoming = Incoming.of(sent.body(), sent.recipe.all_headers())
+    incoming = Incoming.of(sent.body(), sent.recipe.all_headers(), address=sent.recipe.address)
 
     async def record(change: Change, placed: Placement) -> None:
         call = await calls.begin(

@@ -1,6 +1,7 @@
 """What a call's outcome means for its run: a reply to append, a retry, or the end."""
 
 import random
+import re
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ _TIMED_OUT = (
     " that asks for the rest, or give the `parent_id` of the input to have it answered again."
 )
 _MAX_SUMMARIES_IN_A_ROW = 3
+_NO_COMPACTION = re.compile(r"not support compaction|compact[_-]2026")
 _UNBOUND = "The block is bound to a different conversation"
 
 
@@ -246,16 +248,16 @@ def _adapt_to_refusal(
     recipe = step.call.request.recipe
     asked_by_caller = BINDING_BETA in settings.values.get("betas", ())
     accounts = change.store.shared(Accounts)
-    is_guess = "compaction_enabled" in recipe.adjustments and settings.traits.compacts is None
     # Bedrock does not say which beta it refuses, so those that OnRecord added go one by one.
     is_unnamed = "invalid beta flag" in message and not settings.values.get("betas")
-    if is_guess and ("compact" in message or is_unnamed):
-        accounts.learn_model(settings.endpoint, settings.model, False)
-        return run.failures < change.store.config.max_attempts
     is_refused = BINDING_BETA in message or is_unnamed
     if is_refused and BINDING_BETA in recipe.betas and not asked_by_caller:
         change.writes.append(accounts.learn_no_binding_report(change.row.tenant))
         return "binding_report_unavailable" not in recipe.adjustments
+    is_guess = "compaction_enabled" in recipe.adjustments and settings.traits.compacts is None
+    if is_guess and (is_unnamed or _NO_COMPACTION.search(message)):
+        accounts.learn_model(settings.endpoint, settings.model, False)
+        return run.failures < change.store.config.max_attempts
     was_dropping = "drop_unbound_thinking" in recipe.adjustments
     is_unbound = _UNBOUND in message or (was_dropping and "block_binding" in message)
     chosen = dig(settings.values, "thinking", "block_binding", "prefix_mismatch_behavior")

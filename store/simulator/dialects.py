@@ -16,7 +16,7 @@ from store.simulator.check_settings import KNOWN_BETAS
 from store.simulator.delivery import ReadyResponse
 from store.simulator.errors import ApiError
 from store.simulator.log import Received
-from store.simulator.request import API_VERSION
+from store.simulator.request import API_VERSION, typed
 from store.simulator.steps import COUNT_PATH, MESSAGES_PATH
 
 _FIRST_VERSION = "2023-06-01"
@@ -186,10 +186,7 @@ def _from_bedrock(received: Received, body: Json) -> Json:
         if not is_answerable:
             raise ApiError("input.invokeModel.body: must be a whole request, with `max_tokens`")
     body = _without_version(received, body, "bedrock-2023-05-31", "model", "stream")
-    betas = body.pop("anthropic_beta", [])
-    if not isinstance(betas, list):
-        raise ApiError("anthropic_beta: Input should be a valid list")
-    received.betas = list(map(str, betas))  # It reads no header.
+    received.betas = typed(body.pop("anthropic_beta", []), list[str])  # It reads no header.
     return body | {"model": model} | ({"stream": True} if action.endswith("stream") else {})
 
 
@@ -197,7 +194,8 @@ def _from_vertex(received: Received, body: Json) -> Json:
     if received.route == COUNT_PATH:
         return _without_version(received, body, "vertex-2023-10-16")
     model = received.path.rpartition("/")[2].rpartition(":")[0]
-    body = _without_version(received, body, "vertex-2023-10-16", "model", "anthropic_beta")
+    body = _without_version(received, body, "vertex-2023-10-16", "model")
+    received.betas += typed(body.pop("anthropic_beta", []), list[str])
     return body | {"model": model}
 
 

@@ -46,9 +46,11 @@ class Accounts:
         known_as = endpoint.known_as(model)
         if (documented := traits(known_as).compacts) is not None:
             return documented
+        learnt, until = self._compacts.get((endpoint.url, model), (False, 0))
+        if endpoint.platform.has("models") or until > time.monotonic():
+            return learnt
         # With no Models API to ask, a recent model is taken to compact until it refuses.
-        is_likely = not endpoint.platform.has("models") and version(known_as) >= _COMPACTS_FROM
-        return self._compacts.get((endpoint.url, model), (is_likely, 0))[0]
+        return version(known_as) >= _COMPACTS_FROM
 
     def learn_model(self, endpoint: Endpoint, model: str, compacts: bool | None) -> None:
         """Remember whether a model compacts. None means that the Models API gave no answer."""

@@ -48,7 +48,7 @@ class Capture:
         if "text/event-stream" in kind:
             self._fold = Fold()
         elif event_stream.MEDIA_TYPE in kind:
-            self._fold, self.frames = Fold(), EventStream()
+            self._fold, self.frames = Fold(reopens=True), EventStream()
 
     @property
     def is_stream(self) -> bool:

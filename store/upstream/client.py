@@ -196,7 +196,8 @@ def _routed(
             raise UpstreamError(message, code=PLATFORM_CHANGED)
         own = platform.messages_path(address, endpoint.project)
         path = path if own == MESSAGES else own
-    headers = {"content-type": "application/json", **endpoint.usual_headers(), **request.headers}
+    kind = {} if request.body is None else {"content-type": "application/json"}
+    headers = {**kind, **endpoint.usual_headers(), **request.headers}
     return path, {name: headers[name] for name in headers if name not in platform.headers_in_body}
 
 

@@ -30,7 +30,7 @@ async def count(endpoint: Endpoint, body: bytes, given: Mapping[str, str], fetch
     if endpoint.platform.counts_edits:
         return answer
     counted = {"input_tokens": answer.get("inputTokens")}
-    management = wire.decode(fields.get("context_management", b"null"), object)
+    management = wire.plain(fields.get("context_management"))
     if edits := objects(dig(management, "edits")):
         # It gives one number, so the size before the edits takes a count of its own.
         inert = [

@@ -185,7 +185,19 @@ def written(fields):
     return "{" + ",".join(pairs) + "}"
 
 
+def mark_end(message):
+    fields = fields_of(message)
+    content = fields["content"]
+    is_text = content.startswith('"')
+    *blocks, last = [written({"type": '"text"', "text": content})] if is_text else members(content)
+    last = written(fields_of(last) | {"cache_control": '{"type":"ephemeral"}'})
+    return written(fields | {"content": f"[{','.join([*blocks, last])}]"})
+
+
 def cut_message(message, cut):
+    if cut.get("marks_end"):
+        rest = {name: value for name, value in cut.items() if name != "marks_end"}
+        return mark_end(cut_message(message, rest) if rest else message)
     fields = fields_of(message)
     blocks = enumerate(members(fields["content"]))
     kept = (cut_block(block, cut) for index, block in blocks if index not in cut.get("blocks", []))

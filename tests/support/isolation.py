@@ -11,6 +11,9 @@ AMBIENT = ("ANTHROPIC_", "ONRECORD_", "PG", "AWS_", "GOOGLE_", "AZURE_")
 def isolate():
     for name in [name for name in os.environ if name.startswith(AMBIENT)]:
         del os.environ[name]
+    # boto3 reads its files even when it is given keys.
+    files = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG")
+    os.environ |= dict.fromkeys(files, os.devnull) | {"AWS_EC2_METADATA_DISABLED": "true"}
     # pip and npm may need the proxy, so it stays, for every host but this one.
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(filter(None, [exempt, "127.0.0.1"]))

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from store.context import wire
-from store.context.headers import BETA, FIRST_VERSION, USER_PROFILE, VERSION
+from store.context.headers import BETA, FIRST_VERSION, USER_PROFILE, VERSION, read_betas
 from store.context.models import version
 from store.context.wire import Json
 
@@ -46,13 +46,13 @@ class Address(msgspec.Struct, frozen=True, omit_defaults=True):
         values |= {"model": self.model} if self.model else {}
         return values | {"stream": True} if self.stream else values
 
-    def headers(self, body: Json) -> dict[str, str]:
-        """The headers that a body's own fields stand for."""
-        found = {}
+    def headers(self, body: Json, sent: Mapping[str, str]) -> dict[str, str]:
+        """The headers that were sent, with those that the body's own fields stand for."""
+        found = dict(sent)
         for field, name in BODY_FIELDS.items():
             value = body.get(field)
             if isinstance(value, list) and name == BETA:
-                value = ",".join(map(str, value))
+                value = ",".join(dict.fromkeys([*map(str, value), *read_betas(sent.get(BETA, ""))]))
             if isinstance(value, str) and value:
                 found[name] = value
         if found.get(VERSION, "").startswith(("bedrock-", "vertex-")):

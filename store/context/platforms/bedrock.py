@@ -5,11 +5,9 @@ from collections.abc import Mapping
 from decimal import Decimal
 from urllib.parse import quote
 
-import msgspec
-
 from store.context import wire
 from store.context.headers import BETA, FIRST_VERSION, USER_PROFILE, VERSION, read_betas
-from store.context.lenient import dig
+from store.context.lenient import as_list, dig
 from store.context.models import BEDROCK_ID, version
 from store.context.platforms.base import (
     LIST_PRICE,
@@ -68,7 +66,8 @@ class Bedrock(BedrockService):
         asked = headers[VERSION]
         body["anthropic_version"] = "bedrock-2023-05-31" if asked == FIRST_VERSION else asked
         if betas := read_betas(headers.get(BETA, "")):
-            body["anthropic_beta"] = betas
+            own = map(str, as_list(wire.plain(body.get("anthropic_beta"))))
+            body["anthropic_beta"] = list(dict.fromkeys([*own, *betas]))
         if USER_PROFILE in headers:
             body["user_profile_id"] = headers[USER_PROFILE]
         return body
@@ -77,7 +76,7 @@ class Bedrock(BedrockService):
         self, fields: Json, headers: Mapping[str, str], address: Address, project: str
     ) -> tuple[str, Json]:
         # It counts only a request that it could answer, and for a model but not for its profile.
-        budget = dig(msgspec.json.decode(wire.encode(fields.get("thinking"))), "budget_tokens")
+        budget = dig(wire.plain(fields.get("thinking")), "budget_tokens")
         limit = max(_COUNTED_MAX_TOKENS, budget + 1 if isinstance(budget, int) else 0)
         body = {"max_tokens": limit} | self.body(fields, headers)
         body.pop("user_profile_id", None)

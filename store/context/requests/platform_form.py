@@ -34,7 +34,7 @@ def of(
     checked_model(address.model)
     headers = endpoint.headers(given, address)
     adjustments = ["first_api_version"] * (headers[VERSION] != given.get(VERSION, headers[VERSION]))
-    if wire.decode(wire.encode(fields.get("model")), object) != address.model:
+    if wire.plain(fields.get("model")) != address.model:
         fields = fields | {"model": address.model}
         adjustments.append("model_mapped")
     body = endpoint.platform.body(fields, headers | {BETA: ",".join(betas)} if betas else headers)
@@ -44,7 +44,7 @@ def of(
 def split(body: bytes) -> tuple[Json, str]:
     """A Messages request's fields, each in its own bytes, and its model."""
     fields: Json = wire.decode(body, dict[str, msgspec.Raw])
-    return fields, checked_model(wire.decode(fields.get("model", b"null"), object))
+    return fields, checked_model(wire.plain(fields.get("model")))
 
 
 def checked_model(model: object) -> str:

@@ -12,10 +12,12 @@ from msgspec import Raw
 from store.context.blocks import CALLS
 from store.context.responses.exchange import OUT_OF_ROOM, error_body
 from store.context.responses.sse import Splitter, parse_frame
+from store.context.view.rules import GUARDRAIL_ACTION
 from store.context.wire import MAX_BODY_BYTES, Json, T, array, decode_object, encode, fields, items
 from store.errors import InvalidInput
 
 _NULL = Raw(b"null")
+_GUARDRAIL_FIELDS = (GUARDRAIL_ACTION, "amazon-bedrock-trace")
 _OUT_OF_ROOM = tuple(Raw(encode(reason)) for reason in OUT_OF_ROOM)
 
 
@@ -103,7 +105,8 @@ class Fold:
     other. Frames are handed back regardless.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, reopens: bool = False) -> None:
+        self._reopens = reopens  # A Bedrock guardrail may write to a block that has stopped.
         self.started = False
         self.complete = False
         self.error: bytes | None = None
@@ -200,6 +203,7 @@ class Fold:
         elif kind == "message_delta":
             self._change_message(event)
         elif kind == "message_stop":
+            _overwrite(self._message, {k: v for k, v in event.items() if k in _GUARDRAIL_FIELDS})
             self.complete = True
         elif kind != "ping":
             self._unfolded.append({"type": "unknown_event", "event": msgspec.json.decode(data)})
@@ -213,7 +217,7 @@ class Fold:
         self.started = True
 
     def _start_block(self, index: int, block: _OpenBlock) -> None:
-        if index in self._open:
+        if index in self._open and not self._open[index].stopped:
             raise ValueError(index)
         if block.type == "fallback":  # message_start named the model that declined.
             self._message["model"] = fields(block.fields["to"])["model"]
@@ -245,7 +249,8 @@ class Fold:
             self._unfolded.append({"type": "unknown_delta", "event": msgspec.json.decode(data)})
 
     def _stop_block(self, event: dict[str, Raw]) -> None:
-        block = self._open.pop(_decode_index(event["index"]))
+        index = _decode_index(event["index"])
+        block = self._open[index] if self._reopens else self._open.pop(index)
         block.stopped = True
         if event.get("incomplete") == Raw(b"true"):
             self._blocks.remove(block)

@@ -7,6 +7,8 @@ from store.context.wire import Json
 WORDING = {
     "refused": "The API refused the request, so no model read it.",
     "no_response": "No response arrived. Whether a model read the request cannot be known.",
+    "guardrail": "A Bedrock guardrail intervened. It may have masked the request or kept it from "
+    "the model, and the reply may be its own.",
     "request_unrecorded": "The request is not on record. These are the messages that a log places "
     "before the reply. The system prompt, the tools and whatever the client added or removed are "
     "not known.",

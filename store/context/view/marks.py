@@ -47,6 +47,7 @@ _STATES: tuple[tuple[str, str | None], ...] = (
     ("unknown", "unknown_edit"),
     ("unknown", "missing_call"),
     ("unknown", "request_unrecorded"),
+    ("unknown", "guardrail"),
 )
 
 

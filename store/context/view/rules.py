@@ -33,6 +33,7 @@ from store.context.wire import Json
 
 Outcome = Literal["complete", "partial", "refused", "silent"]
 
+GUARDRAIL_ACTION = "amazon-bedrock-guardrailAction"
 _BINDING_BETA = "thinking-binding-controls-"
 _OPAQUE_CAVEATS = {
     blocks.HAS_MEDIA: "media_converted",
@@ -61,7 +62,9 @@ def derive(
     if outcome == "refused":
         return View(RULES_VERSION, (), caveats=(Caveat("refused"),))
     if outcome == "silent" or not response:
-        return _unanswered(outline, settings)
+        return _unknown_view(outline, settings, "unknown", "no_response")
+    if response.get(GUARDRAIL_ACTION) == "INTERVENED":
+        return _unknown_view(outline, settings, "message", "guardrail")
     ended = outcome == "complete" or response.get("stop_reason") is not None
     reply = reply_blocks(response)
     starts = find_passes(settings, response, reply, ended)
@@ -88,17 +91,14 @@ def derive(
 
 def unrecorded(outline: Outline, settings: Json) -> View:
     """The view of an answered call whose request was put together from a log, not recorded."""
-    mark = bytes([unknown("request_unrecorded")])
-    tools = mark * len(as_list(settings.get("tools")))
-    only = Pass("message", as_text(settings.get("model")), mark * outline.size, tools)
-    return View(RULES_VERSION, (only,), caveats=(Caveat("request_unrecorded"),))
+    return _unknown_view(outline, settings, "message", "request_unrecorded")
 
 
-def _unanswered(outline: Outline, settings: Json) -> View:
-    mark = bytes([unknown("no_response")])
+def _unknown_view(outline: Outline, settings: Json, kind: str, cause: str) -> View:
+    mark = bytes([unknown(cause)])
     tools = mark * len(as_list(settings.get("tools")))
-    only = Pass("unknown", as_text(settings.get("model")), mark * outline.size, tools)
-    return View(RULES_VERSION, (only,), caveats=(Caveat("no_response"),))
+    only = Pass(kind, as_text(settings.get("model")), mark * outline.size, tools)
+    return View(RULES_VERSION, (only,), caveats=(Caveat(cause),))
 
 
 def _derive_pass(call: _CallFacts, start: PassStart) -> Pass:
