@@ -7,7 +7,7 @@ parsed.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import msgspec
@@ -42,32 +42,37 @@ class _Comparison:
         self._digests: dict[bytes, list[bytes]] = {}
         self._spots: dict[tuple[object, ...], dict[bytes, list[_Spot]]] = {}
         self._limit = 0  # The place after the newest reply that the request has.
-        self._used: set[_Spot] = set()
+        self._used: set[tuple[int, int]] = set()  # Blocks, by their message's number and index.
         self._touched: set[int] = set()  # The messages that have a block in `_used`.
-        self._resent: set[int] = set()  # Those that were carried as in the last request.
+        self._resent: set[int] = set()  # Those that were carried whole, as in the last request.
 
     def overlap(self, start: Overlap) -> Overlap:
         is_edit = len(start.known) > lookup.newest_reply(self.incoming)
         # A window that slides over alike turns can begin as the last one did.
         is_windowed = self.history.recipe and self.history.recipe.omitted
-        if not (is_edit and start.known and not is_windowed) and (end := self._end()):
+        if not (is_edit and start.known and not is_windowed) and (end := self._end(start)):
             known = self._up_to(*end)
             new = self._interleaved(known, self.path[end[1]].number)
             start = Overlap(self.history, known, max(numbers_in(known), default=0), new)
         return self._with_tail(start)
 
-    def _end(self) -> tuple[int, int] | None:
+    def _end(self, start: Overlap) -> tuple[int, int] | None:
         """The position of the newest reply that the path has, and its place there."""
         for position in reversed(range(len(self.incoming.raws))):
             facts = self.incoming.facts(position)
             if facts.role != "assistant" and not has_summary(facts):
                 continue
-            best = (-1, 0)
+            best, places = (-1, 0), set()
             for place in self._places_of(position):
+                places.add(place)
                 best = max(best, (agreement := self._agreement(position, place), place))
                 if agreement == min(position, _NEARBY):
                     break
-            if best[0] >= 0:
+            if not places:
+                continue
+            # After another prompt, a stock reply is chance. A prompt in another's place is an edit.
+            is_swap = best[1] and self.path[best[1] - 1].parent == start.parent
+            if best[0] or not (0 < len(start.known) < position and (len(places) > 1 or is_swap)):
                 return position, best[1]
         return None
 
@@ -91,41 +96,88 @@ class _Comparison:
         if any(block.tool_use_id for block in self.incoming.facts(position).blocks):
             return min(position, _NEARBY)  # An id settles it.
         for back in range(1, min(position, place, _NEARBY) + 1):
-            self.incoming.facts(position - back)
-            sent, said = self.incoming.raws[position - back], self.path[place - back].raw
-            if set(self._digests_of(sent)).isdisjoint(self._digests_of(said)):
+            if not self._is_alike(position - back, place - back):
                 return back - 1
         return min(position, place, _NEARBY)
 
+    def _is_alike(self, position: int, place: int) -> bool:
+        """Whether a message has anything of the one at this place."""
+        facts, raw, said = (
+            self.incoming.facts(position),
+            self.incoming.raws[position],
+            self.path[place],
+        )
+        ids = {block.tool_use_id for block in facts.blocks} - {""}
+        return (
+            any(block.tool_use_id in ids for block in said.facts.blocks)
+            or not set(self._digests_of(raw)).isdisjoint(self._digests_of(said.raw))
+            or matching.is_excerpt(raw, said.raw)
+        )
+
     def _up_to(self, last: int, end: int) -> list[Recorded]:
         """The messages up to position `last`, which was said at place `end`. Works backwards."""
-        sent, raws, known = self.history.sent, self.incoming.raws, []
+        sent, known = self.history.sent, []
         self._limit = end + 1
         number, at = self.path[end].number + 1, len(sent)
         while at and not 0 < sent[at - 1].number < number:
             at -= 1
         for position in reversed(range(last + 1)):
-            found, earlier = None, sent[at - 1] if at else None
-            is_in_step = position < last or (earlier and earlier.number == number - 1)
-            if earlier and is_in_step and earlier.number not in self._touched:
-                is_same = earlier.raw == raws[position]
-                found = earlier if is_same else resent(earlier, self.incoming, position)
-            if found:
+            found = self._as_before(position, at) if at else None
+            if found and (position < last or found.number == number - 1):
                 at -= 1
-                self._resent.add(found.number)
+                self._take(found.sources or ())
+                if found.sources is None:
+                    self._resent.add(found.number)
             else:
-                found = self._recorded(position, *self._sources(position, number))
+                found = self._recorded(position, *self._sources(position, number, position < last))
                 while at and 0 < found.number <= sent[at - 1].number:
                     at -= 1
             number = found.number or number
             known.append(found)
         return known[::-1]
 
-    def _sources(self, position: int, before: int) -> tuple[int, list[Source]]:
+    def _as_before(self, position: int, count: int) -> Recorded | None:
+        """The message at this position, if it is the last of the last request's first `count`."""
+        sent, raws = self.history.sent, self.incoming.raws
+        earlier = sent[count - 1]
+        if earlier.sources is None:
+            if earlier.number in self._touched or (
+                earlier.number and earlier.number in self._resent
+            ):
+                return None
+        elif not all(self._is_free(s.message, n) for s in earlier.sources for n in s.blocks):
+            return None
+        if (
+            earlier.facts.role == "assistant"
+            and position
+            and raws[position - 1] != sent[count - 2].raw
+        ):
+            # A stock reply just before a cut may be an older one.
+            place = self._place(earlier.number)
+            if earlier.number and place and not self._agreement(position, place):
+                return None
+        return (
+            earlier if earlier.raw == raws[position] else resent(earlier, self.incoming, position)
+        )
+
+    def _is_free(self, number: int, index: int) -> bool:
+        return number not in self._resent and (number, index) not in self._used
+
+    def _take(self, sources: Iterable[Source]) -> None:
+        for source in sources:
+            if source.message:
+                self._touched.add(source.message)
+                self._used.update([(source.message, index) for index in source.blocks])
+
+    def _sources(self, position: int, before: int, may_be_older: bool) -> tuple[int, list[Source]]:
         """The message at this position and its blocks' sources, sought from message `before`."""
         place = self._place(before)
         # Some of that message may be left, if it was sent in parts.
         near, sources = place + (before in self._touched), []
+        is_reply = may_be_older and self.incoming.facts(position).role == "assistant"
+        if is_reply and position and place and not self._agreement(position, place - 1):
+            older = (at for at in self._places_of(position) if at < place)
+            near = next((at + 1 for at in older if self._agreement(position, at)), near)
         for index in reversed(range(len(self.incoming.facts(position).blocks))):
             sources.append(source := self._source(position, index, near))
             near = self._place(source.message) + 1 if source.message else near
@@ -136,8 +188,7 @@ class _Comparison:
             return number, sources
         if (reworded := self._reworded(position, place - 1)) is None:
             return 0, sources
-        self._touched.add(said.number)
-        self._used.update((place - 1, index) for index in range(len(said.facts.blocks)))
+        self._take([Source(said.number, tuple(range(len(said.facts.blocks))))])
         return said.number, reworded
 
     def _source(self, position: int, index: int, place: int) -> Source:
@@ -148,16 +199,14 @@ class _Comparison:
         is_unique = bool(block.tool_use_id) or is_summary(block)
         for spot in self._nearest(position, index, place):
             said = self.path[spot[0]]
-            is_free = spot not in self._used and (is_unique or said.number not in self._resent)
-            if not is_free:
+            if not self._is_free(said.number, spot[1]):
                 continue
             is_same = self._digests_of(said.raw)[spot[1]] == digest
             # A summary is said after the turns that it precedes, and a result may be moved up.
             is_moved = is_unique and is_same and (is_summary(block) or said.facts.role == "user")
             if spot[0] < self._limit or is_moved:
-                self._used.add(spot)
-                self._touched.add(said.number)
-                return Source(said.number, (spot[1],), not is_same)
+                self._take([source := Source(said.number, (spot[1],), not is_same)])
+                return source
         return OWN
 
     def _nearest(self, position: int, index: int, place: int) -> Iterator[_Spot]:
@@ -275,7 +324,7 @@ class _Comparison:
             if said.facts.role == "assistant" and said.facts.blocks:
                 break
             digests = enumerate(self._digests_of(said.raw))
-            wanted = {index: each for index, each in digests if (place, index) not in self._used}
+            wanted = {index: each for index, each in digests if self._is_free(said.number, index)}
             next_blocks, waiting = waiting[: len(wanted)], waiting[len(wanted) :]
             roles = {incoming.facts(position).role for position, _ in next_blocks}
             is_same = [self._digest(*each) for each in next_blocks] == list(wanted.values())

@@ -133,7 +133,7 @@ async def assert_view_is_true(agent):
 
 
 @sqlite_only
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [11, 14, 16])
 async def test_the_transcript_is_what_was_said_however_the_client_rewrites_it(world, seed):
     rng = random.Random(seed)
     for label in "abcd":

@@ -87,7 +87,7 @@ async def test_through_the_gateway_space_grows_with_the_transcript(new_world, sh
         question, answer = prose(generator), script_reply(world, generator)
         history.append(user(question))
         body = json.dumps(SETTINGS | {"messages": SHAPES[shape](history)}).encode()
-        await world.post("/v1/messages", body)
+        await world.post("/v1/messages", body, headers={"onrecord-user": "ann"})
         assert world.sent[-1].sha256 == sha256(body).hexdigest()
         history.append(assistant([text(answer)]))
         return len(question + answer)
