@@ -97,6 +97,7 @@ class _PromptMatches(NamedTuple):
     fixed: list[Occurrence]
     tools: list[tuple[int, str, Match]]
     has_server_tools: bool
+    starts_thread: bool
 
 
 class PhraseFinder:
@@ -225,7 +226,10 @@ class PhraseFinder:
             codes.append("no_response")
         found = self._in_settings(view.recipe)
         wanted = _UNRECORDED + _BROKEN_OFF * found.has_server_tools
-        return next((code for code in codes if code in wanted), None)
+        # A new thread holds nothing yet, and `thread_history` lists all that an older one holds.
+        is_known = found.starts_thread or "thread_history" in view.recipe.adjustments
+        unknown = (code for code in codes if code in wanted and not (code == "thread" and is_known))
+        return next(unknown, None)
 
     def _in_settings(self, recipe: Recipe) -> _PromptMatches:
         key = (recipe.before, recipe.after, recipe.inherited)
@@ -254,7 +258,9 @@ class PhraseFinder:
             if words
         ]
         has_server_tools = any("input_schema" not in tool for tool in objects(definitions))
-        return _PromptMatches(fixed, tools, has_server_tools or bool(settings.get("mcp_servers")))
+        has_server_tools |= bool(settings.get("mcp_servers"))
+        starts_thread = dig(settings, "thread", "type") == "create"
+        return _PromptMatches(fixed, tools, has_server_tools, starts_thread)
 
 
 def across_messages(phrase: Phrase, earlier: Body, later: Body) -> Match | None:

@@ -51,6 +51,9 @@ async def assert_is_one_conversation(world):
     view = await world.get(f"/v1/calls/{calls[-1]['id']}/view")
     assert view["message_ids"] == [message["id"] for message in transcript[:-1]]
     assert [tool["name"] for tool in view["tools"]] == ["lookup"]
+    for call in calls:  # Those in a thread too, whose history is all on record.
+        asked = await world.get(f"/v1/calls/{call['id']}/ask", phrase="never said")
+        assert asked["answer"] == "not_in_readable_text"
 
 
 async def test_the_python_sdks_calls_streams_and_tools_are_one_conversation(world, client):
