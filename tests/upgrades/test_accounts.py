@@ -8,8 +8,8 @@ from tests.support.claude_code import ACCOUNT, ClaudeCode, user_id
 from tests.support.verified import findings
 
 
-async def exported(world, user):
-    response = await world.request("GET", "/v1/export", params={"user": user})
+async def exported(world, path, user):
+    response = await world.request("GET", path, params={"user": user})
     assert response.status_code == 200, response.text
     archive = zipfile.ZipFile(io.BytesIO(response.content))
     return b"".join(map(archive.read, archive.namelist())).decode(errors="replace")
@@ -34,8 +34,9 @@ async def test_holds_export_and_erasure_of_an_account_reach_its_old_ids(released
         assert code_of(await world.erase(each, status=409)) == "legal_hold"
     await world.post(f"/v1/holds/{on_account['id']}/release", {})
 
-    bundle = await exported(world, ACCOUNT)
-    assert [each for each in theirs + strangers if each in bundle] == theirs
+    for path in ("/v1/export", "/v1/users/export"):
+        everything = await exported(world, path, ACCOUNT)
+        assert [each for each in theirs + strangers if each in everything] == theirs
 
     receipt = await world.erase_user(ACCOUNT)
     assert receipt["complete"]
