@@ -29,9 +29,9 @@ async def test_from_a_user_id_to_the_call_that_lost_a_fact_and_a_bundle_that_ver
     await expect(page.get_by_label("Auditor or admin key")).to_be_focused()
     await page.keyboard.type((await world.caller("auditor")).key)
     await page.keyboard.press("Enter")
-    await page.get_by_label("User").fill(story.CUSTOMER)
+    await page.get_by_label("User", exact=True).fill(story.CUSTOMER)
     await page.get_by_label("Was cleared").press("Space")
-    await page.get_by_label("User").press("Enter")
+    await page.get_by_label("User", exact=True).press("Enter")
     await expect(page.locator("tbody tr")).to_have_count(1)
     await page.locator("tbody th a").press("Enter")
     map_address = f"{world.url}/console/conversations/{conversation}"
