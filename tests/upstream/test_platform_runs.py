@@ -99,7 +99,9 @@ async def test_older_bedrock_models_get_only_what_they_take_and_are_still_cached
     await world.assert_requests_rebuild(conversation)
     assert await findings(world.store) == []
     key = (await world.get("/v1/checkpoint"))["key"]
-    rebuilt = stranger.verify(await download(world, tmp_path / "bundle.zip"), key)
+    rebuilt = stranger.verify(
+        await download(world, tmp_path / "bundle.zip", conversation=conversation), key
+    )
     assert sorted(rebuilt.values()) == sorted(each.body for each in world.sent)
     (row,) = (await world.get("/v1/usage", group_by="model"))["data"]
     assert row["key"] == "claude-sonnet-4-5"
