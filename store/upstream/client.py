@@ -201,13 +201,11 @@ def _routed(
     return path, {name: headers[name] for name in headers if name not in platform.headers_in_body}
 
 
-async def _sha256(body: Content) -> str | None:
-    if isinstance(body, StreamedBody):
-        return None
+async def _sha256(body: Content) -> str:
     digest = hashlib.sha256()
     if isinstance(body, Request) and body.size <= http.PART_BYTES:
         body = body.body()
-    async for part in http.in_parts(body or b""):
+    async for part in body.copy if isinstance(body, StreamedBody) else http.in_parts(body or b""):
         digest.update(part)
         await asyncio.sleep(0)
     return digest.hexdigest()

@@ -69,16 +69,18 @@ async def upload(
     closing = b"\r\n--%b--\r\n" % boundary
     is_sent = False
 
-    async def parts() -> AsyncIterator[bytes]:
+    async def parts(*, sends: bool) -> AsyncIterator[bytes]:
         nonlocal is_sent
         yield opening
         async for part in content.read(database, row):
             yield part
-        is_sent = True
+        is_sent = sends
         yield closing
 
     kind = {"content-type": f"multipart/form-data; boundary={boundary.decode()}"}
-    body = StreamedBody(len(opening) + writer.size + len(closing), parts())
+    body = StreamedBody(
+        len(opening) + writer.size + len(closing), parts(sends=True), parts(sends=False)
+    )
     try:
         with faults():
             sending = request._replace(body=body, headers={**request.headers, **kind})

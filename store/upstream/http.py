@@ -27,6 +27,7 @@ _IDLE_SECONDS = 5  # Shorter than any server keeps a connection, so that none cl
 class StreamedBody(NamedTuple):
     size: int
     parts: AsyncIterator[bytes]
+    copy: AsyncIterator[bytes]  # The same again. It is read only where a signature covers the body.
 
 
 Content = bytes | Request | StreamedBody | None

@@ -159,6 +159,9 @@ async def test_requests_to_aws_are_signed(new_world, cloud, platform, service):
             "/v1/messages?beta=true", SETTINGS | {"model": model, "messages": [user(said)]}
         )
     assert len(cloud.calls) == (5 if platform == "aws" else 4)  # It asks the Models API.
+    if platform == "aws":
+        await world.request("POST", "/v1/files", files={"file": ("a.txt", b"A file")})
+        assert b"A file" in cloud.calls[-1].body
     for seen in cloud.calls:
         assert "x-amz-security-token" in check_signed(seen, service)
         assert seen.headers.get("anthropic-workspace-id") == (

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 import boto3
-from botocore.auth import UNSIGNED_PAYLOAD, SigV4Auth
+from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import NoCredentialsError
@@ -28,7 +28,7 @@ class _Signer:
 
     async def headers(self, request: Unsigned) -> dict[str, str]:
         # With the body's hash in a header, the body is never needed in one piece.
-        digest = {"X-Amz-Content-SHA256": await request.sha256() or UNSIGNED_PAYLOAD}
+        digest = {"X-Amz-Content-SHA256": await request.sha256()}
         signed = AWSRequest(request.method, request.url, {**request.headers, **digest})
         SigV4Auth(await self._keys.get(), *self._scope).add_auth(signed)
         return {

@@ -26,7 +26,7 @@ class Unsigned(NamedTuple):
     method: str
     url: str
     headers: Mapping[str, str]
-    sha256: Callable[[], Awaitable[str | None]]  # Of its body; None if that cannot be read twice.
+    sha256: Callable[[], Awaitable[str]]  # Of its body.
 
 
 class Authenticator(Protocol):
