@@ -13,6 +13,7 @@ from tests.support.api import code_of
 from tests.support.claude_code import ACCOUNT, PROMPT, ClaudeCode
 from tests.support.gateway import Chat
 from tests.support.messages import SETTINGS, text, user
+from tests.support.platforms import world_on
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
 
@@ -92,7 +93,7 @@ async def test_the_attribution_block_is_on_record_but_not_in_view(world):
     session = await main.say("Fix the build.")
     await main.say("Now commit.")
 
-    assert "billing-header" not in world.sent[-1].passes[0].text
+    assert "billing-header" not in world.sim.requests[-1].passes[0].text
     assert await world.rebuilt(main.call) == main.body == world.sent[-1].body
     view = await world.get(f"/v1/calls/{main.call}/view")
     assert view["system"] == [text(PROMPT)]
@@ -108,7 +109,16 @@ async def test_the_attribution_block_is_on_record_but_not_in_view(world):
     await ClaudeCode(world, "s2").say("Hello", system=moved)
     (call,) = await world.calls((await by_name(world))["s2"]["id"])
     assert (await world.get(f"/v1/calls/{call['id']}/view"))["system"] == moved
-    assert "billing-header" in world.sent[-1].passes[0].text
+    assert "billing-header" in world.sim.requests[-1].passes[0].text
+
+
+@sqlite_only
+async def test_on_another_platform_the_model_reads_the_attribution_block(new_world):
+    main = ClaudeCode(world := await world_on(new_world, "foundry"), "s1")
+    await main.say("Fix the build.")
+
+    assert "cc_version" in world.sim.requests[-1].passes[0].text
+    assert (await world.get(f"/v1/calls/{main.call}/ask", phrase="cc_version"))["answer"] == "seen"
 
 
 @sqlite_only

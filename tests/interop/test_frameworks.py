@@ -33,7 +33,7 @@ CLEAR = "ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1, keep=2)])"
 CLEAR_INPUTS = CLEAR.replace("keep=2", "keep=2, clear_tool_inputs=True")
 CACHE = "AnthropicPromptCachingMiddleware()"
 MIDDLEWARE = """
-from langchain.agents.middleware import ClearToolUsesEdit, wrap_model_call
+from langchain.agents.middleware import ClearToolUsesEdit, TodoListMiddleware, wrap_model_call
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import trim_messages
 
@@ -60,14 +60,17 @@ def with_middleware(*names):
 # The heading of a recipe, and what to replace in it.
 CLIENTS = {
     "tool-runner": ("Anthropic's tool runner", {}),
-    "tool-runner-clearing": ("Anthropic's tool runner", {"max_tokens=1024": API_CLEARS, 'west."': 'west." + " No rain." * 40'}),
+    "tool-runner-clearing": (
+        "Anthropic's tool runner",
+        {"max_tokens=1024": API_CLEARS, 'west."': 'west." + " No rain." * 40'},
+    ),
     "pydantic-ai": ("Pydantic AI", {}),
     "pydantic-ai-window": ("Pydantic AI", {"message_history=history": r"\g<0>[-4:]"}),
     "langchain": ("LangChain", {}),
     "langchain-summary": with_middleware(SUMMARISE),
     "langchain-clearing": with_middleware(CLEAR),
     "langchain-window": with_middleware("window"),
-    "langchain-all": with_middleware(SUMMARISE, CLEAR_INPUTS, CACHE),
+    "langchain-all": with_middleware(SUMMARISE, CLEAR_INPUTS, CACHE, "TodoListMiddleware()"),
     "openai-agents": ("OpenAI Agents on LiteLLM", {}),
     "vercel-ai": ("Vercel AI SDK", {}),
     "vercel-ai-pruning": (
