@@ -13,7 +13,7 @@ from store.errors import InvalidInput, OnRecordError
 from store.ingest import logs, lookup, matching
 from store.ingest.destination import response_names
 from store.ingest.incoming import Incoming
-from store.ingest.logs import Piece
+from store.ingest.logs import JsonValue
 from store.ingest.readers.formats import READERS
 from store.ingest.readers.reader import (
     BadRecord,
@@ -69,7 +69,7 @@ class Collector:
                     yield from self._read(reader, group)
                 yield Position(done, done)
 
-    def _file(self, name: str, pieces: Iterable[Piece]) -> Iterator[list[Note]]:
+    def _file(self, name: str, pieces: Iterable[JsonValue]) -> Iterator[list[Note]]:
         stretch, array, last, follows_gap = next(self._stretches), 0, None, False
         for piece in pieces:
             if piece.array != array:
@@ -146,7 +146,7 @@ def _links(entry: LoggedRequest, incoming: Incoming, reply: Reply | None) -> Lin
     return Links(needs, newest, gives, end, incoming.thread_parent or "")
 
 
-def _refusal(name: str, pieces: Iterable[Piece]) -> BadRecord | None:
+def _refusal(name: str, pieces: Iterable[JsonValue]) -> BadRecord | None:
     """The one error for a file in which no record is of a known format."""
     first = None
     for piece in pieces:
@@ -157,7 +157,7 @@ def _refusal(name: str, pieces: Iterable[Piece]) -> BadRecord | None:
     return first or BadRecord(name, 1, f"the file is empty. {ACCEPTED}")
 
 
-def _record(name: str, piece: Piece, stretch: int = 0) -> Record:
+def _record(name: str, piece: JsonValue, stretch: int = 0) -> Record:
     """An array within an array is a history, so it is wrapped as a request body."""
     is_history = piece.array and piece.data.startswith(b"[")
     data = b'{"messages":%b}' % piece.data if is_history else piece.data
@@ -168,7 +168,7 @@ def _reader_of(record: Record) -> Reader | None:
     return next((reader for reader in READERS if reader.accepts(record)), None)
 
 
-def _fault(piece: Piece, record: Record) -> str:
+def _fault(piece: JsonValue, record: Record) -> str:
     if piece.fault:
         return piece.fault
     if b"\x00" in record.data[:8]:

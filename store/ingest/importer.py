@@ -77,7 +77,7 @@ class ImportProgress(msgspec.Struct):
     entries: int = 0  # 0 until all files have been read.
 
 
-class _AlreadyImported(OnRecordError):
+class _IsOnRecord(OnRecordError):
     """The entry has been imported before."""
 
 
@@ -140,7 +140,7 @@ class Importer:
     async def _import(self, entry: LoggedRequest) -> Written:
         try:
             return await self._store_entry(entry)
-        except _AlreadyImported:
+        except _IsOnRecord:
             return AlreadyImported()
         except Unavailable:
             raise
@@ -164,11 +164,11 @@ class Importer:
 
         async def check_new() -> None:
             if await into.imported_into(*fingerprint):
-                raise _AlreadyImported("It has been imported already.")
+                raise _IsOnRecord("It has been imported already.")
             reply, owner = exchange.reply, request.user
             if reply and (holder := await into.holder_of(reply, prompt, owner, entry.other_ids)):
                 if owner in ("", holder.user):
-                    raise _AlreadyImported("Its response is on record already.")
+                    raise _IsOnRecord("Its response is on record already.")
                 way_out = "has another user. Erase that first, if it is wrong"
                 raise InvalidInput(
                     f"this response is on record already, in {ids.conversation_id(holder.id)},"

@@ -26,14 +26,14 @@ _WRAPPER = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:(log)"\s*:\s*\{|requests"\
 _ENTRIES = re.compile(rb'"entries"\s*:\s*(?=\[)')
 
 
-class Piece(NamedTuple):
+class JsonValue(NamedTuple):
     line: int
     data: bytes
     array: int = 0  # The items of one array share this number.
     fault: str = ""
 
 
-def records(file: BinaryIO) -> Iterator[Piece]:
+def records(file: BinaryIO) -> Iterator[JsonValue]:
     """Each JSON value of a file, or of an array at its top level. `file` must be seekable."""
     is_wrapped = _WRAPPER.match(file.read(_CHUNK_BYTES))
     file.seek(0)
@@ -56,17 +56,17 @@ def _is_json_lines(file: BinaryIO) -> bool:
     return second.startswith(b"{") and _is_json(second)
 
 
-def _lines(file: BinaryIO) -> Iterator[Piece]:
+def _lines(file: BinaryIO) -> Iterator[JsonValue]:
     for number, line in enumerate(iter(lambda: file.readline(MAX_RECORD_BYTES), b""), 1):
         if len(line) == MAX_RECORD_BYTES:
             rest = line
             while rest and not rest.endswith(b"\n"):
                 rest = file.readline(_CHUNK_BYTES)
-            yield Piece(number, b"", fault=TOO_LARGE)
+            yield JsonValue(number, b"", fault=TOO_LARGE)
         elif (data := _trimmed(line)).startswith(b"[") and _is_json(data):
-            yield from (Piece(number, bytes(item), number) for item in wire.items(data))
+            yield from (JsonValue(number, bytes(item), number) for item in wire.items(data))
         elif data:
-            yield Piece(number, data)
+            yield JsonValue(number, data)
 
 
 class _Document:
@@ -78,7 +78,7 @@ class _Document:
         self._start = 0
         self._line = 1
 
-    def records(self) -> Iterator[Piece]:
+    def records(self) -> Iterator[JsonValue]:
         arrays, array, wrappers = 0, 0, 0
         while first := self._next_byte():
             if not array and (depth := self._unwrap()):
@@ -93,17 +93,17 @@ class _Document:
                     self._take(self._value_end(wrappers) or len(self._buffer))
                     wrappers = 0
             elif first not in b"[{":
-                yield Piece(self._line, b"", fault="expected a JSON object.")
+                yield JsonValue(self._line, b"", fault="expected a JSON object.")
                 return
             elif end := self._value_end():
-                yield Piece(self._line, self._take(end), array)
+                yield JsonValue(self._line, self._take(end), array)
             else:
                 is_large = len(self._buffer) - self._start >= MAX_RECORD_BYTES
                 fault = TOO_LARGE if is_large else "the JSON that starts here is never closed."
-                yield Piece(self._line, b"", array, fault)
+                yield JsonValue(self._line, b"", array, fault)
                 return
         if array:
-            yield Piece(self._line, b"", array, "the file ends before its array is closed.")
+            yield JsonValue(self._line, b"", array, "the file ends before its array is closed.")
 
     def _next_byte(self) -> bytes:
         while True:

@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import zipfile
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +10,7 @@ import pytest
 
 from store.errors import InvalidInput
 from store.ingest.readers import values
+from tests.console.visiting import Visitor
 from tests.support.logs import chat, lines, request, stored
 from tests.support.messages import assistant, user
 from tests.support.verified import findings
@@ -85,6 +87,17 @@ async def test_a_call_logged_in_march_is_found_in_march_and_says_when_it_was_imp
     assert await world.all("/v1/conversations", **today) == [listed]
     assert await world.all("/v1/scan", phrase="Answer 2", **JUNE) == []
     assert await world.all("/v1/conversations", **JUNE) == []
+
+    visitor = await Visitor.signed_in(world)
+    for path, query in [
+        ("/console", MARCH),
+        ("/console/ask", MARCH | {"phrase": "Answer 2"}),
+        (f"/console/conversations/{conversation}/transcript", {}),
+        (f"/console/calls/{calls[0]['id']}", {}),
+    ]:
+        assert re.search(r"2026[^;]* by its log; imported ", await visitor.read(path, **query)), (
+            path
+        )
 
     older = {"user": "u", "conversation": "c", "timestamp": "2026-01-09T08:00:00Z"}
     await world.post("/v1/imports", lines([older | {"messages": [user("Earlier")]}]))

@@ -24,7 +24,7 @@ _OTHER_FILES = ("users.json", "projects.json", "memories.json")
 _OF_THE_PAGE = ("start_timestamp", "stop_timestamp", "flags")
 
 
-class _Account(msgspec.Struct):
+class _ExportedAccount(msgspec.Struct):
     uuid: str = ""
 
 
@@ -50,7 +50,7 @@ class _ExportedChat(msgspec.Struct):
     chat_messages: list[_ExportedMessage]
     name: str | None = None
     summary: str | None = None
-    account: _Account | None = None
+    account: _ExportedAccount | None = None
     current_leaf_message_uuid: str | None = None
 
 

@@ -47,7 +47,7 @@ class _ResponseFields(msgspec.Struct):
     timestamp: object = None
 
 
-class _Context(NamedTuple):
+class _LogFields(NamedTuple):
     """What a record says about the calls within it."""
 
     record: Record
@@ -56,7 +56,7 @@ class _Context(NamedTuple):
     at: datetime | None = None
     is_in_recording: bool = False
 
-    def within(self, fields: Fields) -> "_Context":
+    def within(self, fields: Fields) -> "_LogFields":
         """Remove the log's own fields, which override those further out."""
         return self._replace(
             user=values.take_id(fields, values.USER) or self.user,
@@ -67,10 +67,10 @@ class _Context(NamedTuple):
 
 def read(records: Iterable[Record]) -> Iterator[Item]:
     for record in records:
-        yield from _items(_Context(record), dict(record.fields))
+        yield from _items(_LogFields(record), dict(record.fields))
 
 
-def _items(context: _Context, fields: Fields) -> list[Item]:
+def _items(context: _LogFields, fields: Fields) -> list[Item]:
     context = context.within(fields)
     if len(kinds := [name for name in ("exchanges", "request", "messages") if name in fields]) != 1:
         raise InvalidInput(
@@ -97,7 +97,7 @@ def _items(context: _Context, fields: Fields) -> list[Item]:
     return _body(context, fields)
 
 
-def _body(context: _Context, fields: Fields) -> list[Item]:
+def _body(context: _LogFields, fields: Fields) -> list[Item]:
     """A request's fields at the top of a record, with or without its `response`."""
     record, response = context.record, fields.pop("response", None)
     title = values.take_id(fields, ["title"])
@@ -131,8 +131,8 @@ def _body(context: _Context, fields: Fields) -> list[Item]:
 
 
 def _take_from_messages(
-    context: _Context, own: Fields
-) -> tuple[_Context, tuple[datetime | None, ...]]:
+    context: _LogFields, own: Fields
+) -> tuple[_LogFields, tuple[datetime | None, ...]]:
     """Remove the times and owners that a log has put on a history's messages."""
     messages, times = [], []
     for raw in wire.decode(own["messages"], list[msgspec.Raw], "messages"):
@@ -155,7 +155,7 @@ def _request(given: msgspec.Raw) -> _RequestFields:
     return _RequestFields(given)
 
 
-def _call(context: _Context, request: _RequestFields, response: msgspec.Raw) -> Item:
+def _call(context: _LogFields, request: _RequestFields, response: msgspec.Raw) -> Item:
     if not values.is_message_call(request.url or request.path):
         return LeftOut("not_a_message_call")
     if request.body == NULL:

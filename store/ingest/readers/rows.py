@@ -25,7 +25,7 @@ _OF_A_MESSAGE = ("role", "content", "clear_at", "output_config")
 _POSITION = ("position", "index", "seq", "sequence")
 
 
-class Row(NamedTuple):
+class _MessageRow(NamedTuple):
     message: bytes
     role: str
     user: str
@@ -36,7 +36,7 @@ class Row(NamedTuple):
     rest: values.Fields
 
 
-def parse(data: bytes | msgspec.Raw) -> Row:
+def _parse(data: bytes | msgspec.Raw) -> _MessageRow:
     """Split a message from what a log has put beside it."""
     data = bytes(data)
     role, rest = read_facts(data).role, wire.fields(data)
@@ -48,7 +48,7 @@ def parse(data: bytes | msgspec.Raw) -> Row:
     if position and not _is_count(position):
         raise InvalidInput(f"a message's position must be a whole number, not {position!r:.40}.")
     own_id = values.take_id(rest, ["id"])
-    return Row(
+    return _MessageRow(
         message, role, user, conversation, at, int(position) if position else None, own_id, rest
     )
 
@@ -60,13 +60,13 @@ def _group(record: Record) -> str:
 
 def _read(records: Iterable[Record]) -> Iterator[Item]:
     """One history for each user. One bad message rejects them all, as a gap would be false."""
-    files: dict[str, list[tuple[int, Row]]] = {}
+    files: dict[str, list[tuple[int, _MessageRow]]] = {}
     notes: list[IgnoredFields] = []
     size, is_whole = 0, True
     users = {user for record in records if (user := _user(record))}
     for record in records:
         try:
-            row = parse(record.data)
+            row = _parse(record.data)
             notes += values.ignored(row.rest, next(iter(users), ""))
             if len(users) > 1 and not row.user:
                 raise InvalidInput("this message has no user, and its conversation has several.")
@@ -83,7 +83,7 @@ def _read(records: Iterable[Record]) -> Iterator[Item]:
     yield from notes
     file, line = next((name, rows[0][0]) for name, rows in files.items())
     merged = _merged([[row for _, row in rows] for rows in files.values()])
-    by_user: dict[str, list[Row]] = {}
+    by_user: dict[str, list[_MessageRow]] = {}
     for row in merged:
         by_user.setdefault(row.user or next(iter(users), ""), []).append(row)
     for user, own in by_user.items():
@@ -107,12 +107,12 @@ def _user(record: Record) -> str:
     try:
         return values.take_id(dict(record.fields), values.USER)
     except InvalidInput:
-        return ""  # `parse` names it.
+        return ""  # `_parse` names it.
 
 
-def _merged(files: list[list[Row]]) -> list[Row]:
+def _merged(files: list[list[_MessageRow]]) -> list[_MessageRow]:
     """The rows of several files. Exports overlap, so a row that an earlier file has is left out."""
-    found: list[Row] = []
+    found: list[_MessageRow] = []
     for rows in files:
         known = {row[:-1] for row in found if row.at or row.id or row.position is not None}
         is_copy = rows[: len(found)] == found[: len(rows)]
@@ -120,7 +120,7 @@ def _merged(files: list[list[Row]]) -> list[Row]:
     return found
 
 
-def _in_order(rows: list[Row]) -> list[Row]:
+def _in_order(rows: list[_MessageRow]) -> list[_MessageRow]:
     """Sort by what every row has: a position, else a time, else a serial id. Or keep the order."""
     if all(row.position is not None for row in rows):
         return sorted(rows, key=lambda row: row.position or 0)
@@ -131,7 +131,7 @@ def _in_order(rows: list[Row]) -> list[Row]:
         return rows
     if not is_serial and times[0] > times[-1]:
         rows = rows[::-1]
-    found: list[Row] = []
+    found: list[_MessageRow] = []
     for _, group in groupby(sorted(rows, key=lambda row: row.at or times[0]), lambda row: row.at):
         tied, last = list(group), found[-1].role if found else "assistant"
         # A prompt and its reply are often saved at one instant.
