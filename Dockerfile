@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/onrecord \
-    && /opt/onrecord/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/onrecord/bin/pip install --no-cache-dir --constraint constraints.txt '.[aws,azure,google]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/onrecord /opt/onrecord

@@ -34,8 +34,12 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-# These import other people's packages, so tests/interop runs them.
-ELSEWHERE = ("record-an-agent-framework.md", "store-agent-sessions.md")
+# These need another platform or other people's packages, so other tests run them.
+ELSEWHERE = (
+    "use-bedrock-vertex-or-foundry.md",
+    "record-an-agent-framework.md",
+    "store-agent-sessions.md",
+)
 EXAMPLES = [page for page in PAGES if blocks(page, "python", "sh") and page.name not in ELSEWHERE]
 
 

@@ -15,6 +15,7 @@ import pytest
 from store.api import relay
 from store.simulator import Fault, Replay, Reply
 from store.simulator.frames import MEDIA_TYPE, binary_frame
+from tests.project.test_docs import ROOT, blocks
 from tests.support.api import code_of, eventually
 from tests.support.edits import BINDING, COMPACTING, clearing, edits
 from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
@@ -24,6 +25,7 @@ from tests.support.world import sqlite_only
 
 pytestmark = sqlite_only
 
+GUIDE = ROOT / "docs/guides/use-bedrock-vertex-or-foundry.md"
 BETAS = ["context-management-2025-06-27", "compact-2026-01-12"]
 SETTINGS = {"max_tokens": 1024, "tools": TOOLS, **edits(clearing(after=1, keep=1), COMPACTING)}
 HELLO = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 9, "messages": [user("Hi")]}
@@ -294,3 +296,16 @@ async def test_after_a_guardrail_nothing_is_said_to_have_been_seen(new_world, ac
     (row,) = (await world.get(f"{call}/view"))["blocks"]
     assert (row["state"], row["cause"]) == ("unknown", "guardrail")
     assert (await world.get(f"{call}/ask", phrase="Hi"))["answer"] == "cannot_tell"
+
+
+@pytest.mark.parametrize("platform", ["bedrock", "vertex", "foundry"])
+async def test_the_guides_examples_run(new_world, monkeypatch, platform):
+    world = await world_on(new_world, platform)
+    monkeypatch.setenv("ONRECORD_URL", world.url)
+    monkeypatch.setenv("ONRECORD_API_KEY", world.key)
+    opening, *examples = (code for _, code in blocks(GUIDE, "python"))
+    own, names = [code for code in examples if f"/{platform}" in code], {}
+    await asyncio.to_thread(exec, "\n".join([opening, *own]), names)
+    for name in names.keys() & {"client", "runtime"}:
+        names[name].close()
+    assert [each.status for each in world.sent] == [200] * len(own) != []
