@@ -49,7 +49,7 @@ async def assign(store: Store, caller: Caller, conversation: int, user: str) -> 
         return True
 
     top = (await store.read(caller, conversation)).row
-    parent = top.parent and await store.database.get(Conversation, id=top.parent)
+    parent = await store.database.get(Conversation, id=top.parent) if top.parent else None
     if parent and parent.erased_at is None and not parent.user:
         raise Conflict(
             f"A child has its parent's user. Give one to {ids.conversation_id(parent.id)}.",

@@ -222,7 +222,7 @@ async def test_the_console_links_a_family_both_ways(world):
     visitor, children = await Visitor.signed_in(world), f"/console/conversations/{session}/children"
 
     assert children in await visitor.get(f"/console/conversations/{session}")
-    assert f"/console/conversations/{child}" in await visitor.get(children)
+    assert f'/console/conversations/{child}">a1<' in await visitor.get(children)
     assert f'"/console/conversations/{session}"' in await visitor.get(
         f"/console/conversations/{child}"
     )
