@@ -57,6 +57,7 @@ class Incoming:
     settings: Json
     tokens: list[str] = field(default_factory=list, repr=False)
     _facts: dict[int, Facts] = field(default_factory=dict)
+    _words: dict[int, list[str]] = field(default_factory=dict)
     _identities: dict[int, bytes] = field(default_factory=dict)
 
     @classmethod
@@ -139,6 +140,12 @@ class Incoming:
             self.facts(position)
             self._identities[position] = matching.identity(self.raws[position])
         return self._identities[position]
+
+    def words(self, position: int) -> list[str]:
+        if position not in self._words:
+            self.facts(position)
+            self._words[position] = matching.block_words(self.raws[position])
+        return self._words[position]
 
     def is_reply(self, position: int) -> bool:
         try:

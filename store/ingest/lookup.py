@@ -149,7 +149,7 @@ class ConversationFinder(msgspec.Struct, frozen=True):
         incoming.facts(len(incoming.raws) - 1)
         key = _request_key(incoming.settings, incoming.raws)
         rows = await self.store.database.fetch(_UNANSWERED, gist=self.hashes(key, b"")["gist"])
-        return Anchor(*rows[0], -1) if rows else None
+        return Anchor(rows[0][0], rows[0][1], -1) if rows else None
 
     def hashes(self, key: ReplyKey, prompt: bytes) -> dict[str, int]:
         parts = {"gist": key.digest, "prompt": prompt, "signature": key.signature}

@@ -18,7 +18,7 @@ DISTINCTIVE_CHARACTERS = 200
 
 # The API does not take a blank reply back, so clients send something like "(no content)" for it.
 _STAND_IN = re.compile(r"[\[(<](empty|no|blank)[a-z]{0,12}[\])>]", re.IGNORECASE)
-_QUOTE = 40  # Characters.
+_SHORTEST_QUOTE, _QUOTE = 10, 40  # Characters.
 _WORDS = {"text": "text", "compaction": "content"}
 _NOT_CONTENT = frozenset({"cache_control", *HELPER_FIELDS})
 _DEFAULTS = {"caller": {"type": "direct"}, "is_error": False, "citations": []}
@@ -96,14 +96,20 @@ def is_excerpt(part: bytes, whole: bytes) -> bool:
     return bool(words) and f" {words} " in f" {_words(whole)} "
 
 
-def quotes(raw: bytes, quoted: bytes, *, inside: bool = False) -> int | None:
-    """The index of a block that has a stretch of the quoted text. `inside`: after other words."""
-    words = _words(quoted)
+def block_words(raw: bytes) -> list[str]:
+    """The words of each block's text, without what stands between them."""
+    texts = (as_text(block.get("text")) for block in content_blocks(_decode(raw)))
+    return [" ".join(re.findall(r"\w+", text)) for text in texts]
+
+
+def quotes(blocks: list[str], quoted: bytes, *, inside: bool = False) -> int | None:
+    """Which of these `block_words` has some of the quoted text. `inside`: after other words."""
+    if len(words := _words(quoted)) < _SHORTEST_QUOTE:
+        return None
     # Clients take tags and a preamble off a summary, so only its later parts are looked for.
     room = max(len(words) - _QUOTE, 0)
-    stretches = {words[start : start + _QUOTE] for start in (room // 2, 3 * room // 4) if words}
-    for index, block in enumerate(content_blocks(_decode(raw))):
-        text = " ".join(re.findall(r"\w+", as_text(block.get("text"))))
+    stretches = {words[start : start + _QUOTE] for start in (room // 2, 3 * room // 4)}
+    for index, text in enumerate(blocks):
         is_edit = inside and text.startswith(words[:_QUOTE])
         if not is_edit and any(stretch in text for stretch in stretches):
             return index
@@ -115,8 +121,7 @@ def _texts(blocks: list[Json]) -> list[str]:
 
 
 def _words(raw: bytes) -> str:
-    texts = (as_text(block.get("text")) for block in content_blocks(_decode(raw)))
-    return " ".join(re.findall(r"\w+", " ".join(texts)))
+    return " ".join(filter(None, block_words(raw)))
 
 
 def _summaries(blocks: list[Json]) -> list[str]:

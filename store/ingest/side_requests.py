@@ -23,6 +23,7 @@ from store.ingest.lookup import Anchor, ConversationFinder
 from store.ingest.overlap import OWN, Overlap, Recorded, numbers_in
 from store.records.change import Change
 
+_SYSTEM_OPENING = 24  # Characters. What changes from call to call comes later.
 _RECENT_CALLS = 3
 _RECENT_MESSAGES = 16
 _LONG_CHARACTERS = 16  # A shorter reply, such as a title, may turn up in a prompt by chance.
@@ -111,10 +112,11 @@ async def _after_side_summary(
         change, max(change.row.calls - _RECENT_CALLS, 0), _RECENT_CALLS
     )
     replies = [raw for call in calls if (raw := await _side_reply(call)) and _is_long(raw)]
-    system = wire.encode({"content": _system_text(incoming.settings)})
+    system = matching.block_words(wire.encode({"content": _system_text(incoming.settings)}))
     for reply in reversed(replies):
         # The next summariser is given the last summary too, along with what was said since.
-        said = (each.raw for each in _recent(overlap) if matching.quotes(reply, each.raw) is None)
+        words = matching.block_words(reply)
+        said = (each.raw for each in _recent(overlap) if matching.quotes(words, each.raw) is None)
         if found := _find_quote(incoming, len(overlap.known), [reply]):
             if not any(_find_quote(incoming, 0, [raw]) == found for raw in filter(_is_long, said)):
                 return _after_summary(change, incoming, overlap, *found)
@@ -142,7 +144,8 @@ def _after_own_summary(change: Change, incoming: Incoming, overlap: Overlap) -> 
         return None
     head = path[-1]
     if head.facts.role == "assistant" and _is_long(head.raw):
-        if any(matching.quotes(each.raw, head.raw) is not None for each in overlap.added()):
+        added = [words for each in overlap.added() for words in matching.block_words(each.raw)]
+        if matching.quotes(added, head.raw) is not None:
             return replace(overlap, parent=head.number)
         if not overlap.parent and (found := _find_quote(incoming, 0, [head.raw])):
             return _after_summary(change, incoming, overlap, *found)
@@ -209,16 +212,23 @@ def _find_quote(
     """The position and index of a block, early in the request, that quotes one of these."""
     for raw in quoted:
         for position in range(first, min(first + 2, len(incoming.raws))):
-            incoming.facts(position)
-            index = matching.quotes(incoming.raws[position], raw, inside=inside)
+            index = matching.quotes(incoming.words(position), raw, inside=inside)
             if index is not None:
                 return position, index
     return None
 
 
 def _differences(given: Json, usual: Json) -> set[str]:
-    names = {"system", "model", "max_tokens", "tools"}
-    return {name for name in names if (given.get(name) or None) != (usual.get(name) or None)}
+    """What differs by more than a date in the system prompt, or a limit worked out afresh."""
+    found = {
+        name
+        for name in ("model", "tools")
+        if (given.get(name) or None) != (usual.get(name) or None)
+    }
+    if _system_text(given)[:_SYSTEM_OPENING] != _system_text(usual)[:_SYSTEM_OPENING]:
+        found.add("system")
+    less, more = sorted(map(_room, (given, usual)))
+    return found | {"max_tokens"} if 2 * less <= more else found
 
 
 def _system_text(settings: Json) -> str:

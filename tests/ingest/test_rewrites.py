@@ -324,3 +324,12 @@ async def test_a_native_summary_replaces_what_the_client_last_sent(world):
     sent = list(map(text_of, world.sent[-1].json["messages"]))
     assert sent == ["", "What about Baku?", "Baku is fine.", "And now?"]
     assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_a_dated_system_prompt_and_a_changing_limit_make_no_side_request(world):
+    chat = Chat(world, name="trip")
+    for minute in range(3):
+        system = f"You plan trips for our customers. It is 9:0{minute}."
+        await chat.say(f"Question {minute}?", "Yes.", system=system, max_tokens=900 - minute)
+        assert await world.said(chat.conversation) == list(map(text_of, chat.history))
