@@ -15,6 +15,7 @@ from store.api import errors
 from store.api.routing import Service, json_response
 from store.calls.in_flight import CallsInFlight
 from store.context.headers import REQUEST_IDS, request_id
+from store.context.platforms import PLATFORMS
 from store.context.responses import platform_errors
 from store.context.responses.exchange import Exchange, error_body
 from store.context.responses.sse import frame
@@ -135,10 +136,10 @@ class Relay(Response):
             self._is_streaming = True
             headers = relayed_headers(response) + self._ids()
             if self._translates:
-                headers = _with_request_id(headers)
-                headers = [each for each in headers if each[0] != b"content-type"]
+                headers = [each for each in _with_request_id(headers) if each[0] != b"content-type"]
                 headers.append((b"content-type", b"text/event-stream; charset=utf-8"))
-                self._pinging = asyncio.create_task(self._ping())
+                if (address := self._outgoing.address) and not PLATFORMS[address.platform].pings:
+                    self._pinging = asyncio.create_task(self._ping())
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
     async def on_data(self, chunk: bytes, events: list[bytes]) -> None:

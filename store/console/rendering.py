@@ -28,7 +28,7 @@ def block_link(call_id: str, message: int, index: int, **query: object) -> str:
     return f"{link('calls', call_id, at=message, **query)}#m{message}-{index}"
 
 
-class Address:
+class PageAddress:
     """The address of the page being drawn. It holds all the page's state, so it can be shared."""
 
     def __init__(self, request: Request) -> None:

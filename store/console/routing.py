@@ -92,7 +92,7 @@ class PageRoute:
     acts: bool  # False for a post that only reads, and so is answered afresh each time.
 
     async def respond(self, request: Request) -> Response:
-        frame: dict[str, Any] = {"address": rendering.Address(request), "caller": None}
+        frame: dict[str, Any] = {"address": rendering.PageAddress(request), "caller": None}
         frame["refused"] = RefusedForm()
         try:
             response = await self._answer(request, frame)
@@ -160,7 +160,7 @@ class PageRoute:
             refused.add(error, getattr(self.form, "__struct_encode_fields__", ()))
         route, request = found
         check_role(ctx.caller, route.roles)
-        frame = ctx.frame | {"address": rendering.Address(request), "refused": refused}
+        frame = ctx.frame | {"address": rendering.PageAddress(request), "refused": refused}
         return await route._get(PageContext(request, ctx.service, ctx.store, ctx.caller, frame))
 
     async def _call(

@@ -43,7 +43,7 @@ def run(connection: sa.Connection) -> None:
     unplaced = defaultdict(lambda: defaultdict(Counter))
     for old in connection.execute(sa.text("SELECT * FROM tallies WHERE per_user = 0")):
         amounts = {name: int(getattr(old, name)) for name in _CHARGED}
-        unplaced[old.tenant, old.shard, old.day][old.model].update(amounts)
+        unplaced[old.tenant, old.shard, old.day][base_name(old.model)].update(amounts)
     ready: _Rows = {}
     erased: defaultdict[_Shard, _Rows] = defaultdict(dict)
     for (_, is_erased), calls in groupby(_calls(connection), lambda c: (c.conversation, c.erased)):
@@ -92,11 +92,11 @@ def _count(calls: Iterator[Any]) -> _Rows:
             outcomes[call.number] = documents.expand(call.outcome, outcomes.get(base))
             charges = json.loads(outcomes[call.number])["bill"][0]
             for model, tokens, cost, shown, shown_cost, compaction, _ in charges:
-                if model != asked:
+                if base_name(model) != asked:
                     amounts = (cost, shown_cost, compaction, *tokens, sum(shown))
                     share = dict(zip(_CHARGED, amounts, strict=True))
                     own.subtract(share)
-                    rows[*place, model].update(share, lower_bounds=call.lower_bounds)
+                    rows[*place, base_name(model)].update(share, lower_bounds=call.lower_bounds)
     return rows
 
 

@@ -1,5 +1,6 @@
 """Turning a response, however it ends, into what is recorded of it."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -24,6 +25,8 @@ _KEPT_HEADERS = (
     "anthropic-workspace-id",
     "onrecord-simulated",
 )
+# AWS answers a wrong signature with all that was signed.
+_SESSION_TOKEN = re.compile(rb"(?<=x-amz-security-token:)[\w+/=-]+")
 PLATFORM_CHANGED = "platform_changed"
 _PASSING = (NO_TOKEN, PLATFORM_CHANGED)  # Failures before sending that a retry may not meet.
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
@@ -116,7 +119,7 @@ class Capture:
         return result
 
     def _masked(self, error: bytes | None) -> bytes:
-        error = error or b""
+        error = _SESSION_TOKEN.sub(MASK.encode(), error) if error else b""
         for token in self._tokens:
             error = error.replace(token.encode(), MASK.encode())
         return error

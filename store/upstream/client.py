@@ -41,7 +41,7 @@ class Outgoing(NamedTuple):
     address: Address | None = None  # Of a request for a message that is given as bytes.
 
 
-class _Credentials(NamedTuple):
+class _Authentication(NamedTuple):
     headers: Mapping[str, str]  # Those of every request.
     authenticator: Authenticator | None  # None where the headers have the key.
 
@@ -63,7 +63,7 @@ class Upstream:
         self.store = store
         self._sender = http.Sender()
         # By endpoint, and by a tenant's id or encrypted key as well as by the key itself.
-        self._known: dict[tuple[Endpoint, bytes | int | str], _Credentials] = {}
+        self._known: dict[tuple[Endpoint, bytes | int | str], _Authentication] = {}
 
     async def close(self) -> None:
         await self._sender.close()
@@ -152,7 +152,7 @@ class Upstream:
         kind, message, _ = describe_error(data, response.status)
         raise UpstreamRefusal(response.status, kind, message)
 
-    async def _credentials(self, info: TenantInfo) -> _Credentials:
+    async def _credentials(self, info: TenantInfo) -> _Authentication:
         key = (info.endpoint, info.upstream_key or info.id)
         if key not in self._known:
             endpoint, tenants = info.endpoint, self.store.tenants
@@ -170,7 +170,7 @@ class Upstream:
                     authenticator = await auth.authenticator(endpoint, given)
                 if shared not in self._known:  # Or another call has made it meanwhile.
                     headers = _usual_headers(endpoint, None if authenticator else str(secret))
-                    self._known[shared] = _Credentials(headers, authenticator)
+                    self._known[shared] = _Authentication(headers, authenticator)
             self._known[key] = self._known[shared]
         return self._known[key]
 

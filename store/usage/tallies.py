@@ -49,11 +49,12 @@ class Tallies:
         own = {"calls": 1} | {name: getattr(call, name) for name in AMOUNTS}
         shares = {model: own}
         for charge in bill.charges if bill else ():
-            if charge.model != model:
+            # An earlier release's charge may be under a platform's id.
+            if charge.model != model and (other := base_name(charge.model)) != model:
                 share = amounts(charge)
                 own |= {name: own[name] - amount for name, amount in share.items()}
                 # Nothing says whose part is the unknown one.
-                shares[charge.model] = share | {"lower_bounds": call.lower_bounds}
+                shares[other] = share | {"lower_bounds": call.lower_bounds}
         for name, share in shares.items():
             signed = {column: sign * amount for column, amount in share.items()}
             self.by_conversation[owner.tenant, owner.id, day, name].update(signed)

@@ -176,10 +176,12 @@ async def test_bedrocks_failures_are_retried_as_the_first_partys_are(new_world):
     assert calls[0]["error"]["message"] == "Too many tokens"
     assert [call["request_id"] for call in calls] == [each.request_id for each in world.sent]
 
-    for refusal in (Fault("403"), exception("validationException", "Not this")):
+    signed = "Expected 'host:h\nx-amz-security-token:IQo/Jb3+J==\n\nhost'"
+    for refusal in (Fault("403", message=signed), exception("validationException", "Not this")):
         world.sim.script(refusal)
         run = await world.run(conversation, "Again")
         assert (run["status"], len(run["call_ids"])) == ("failed", 1)
+    assert "Jb3" not in str(await world.calls(conversation))
     assert run["error"] == {"type": "invalid_request_error", "message": "Not this"}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from store.context.headers import API_VERSION, VERSION, WORKSPACE
-from store.context.models import base_name, is_documented
+from store.context.models import base_name, is_documented, version
 from store.context.platforms.base import Address, Platform
 
 _MAX_LEARNT = 1000
@@ -32,7 +32,8 @@ class Endpoint:
 
     def learn(self, model: str, served_by: str) -> None:
         """Note which model answered for an id that does not tell."""
-        if is_documented(served_by) and not is_documented(model):
+        tells = version(served_by) != (0, 0) and base_name(served_by) != base_name(model)
+        if tells and not is_documented(model):
             if len(self._served) >= _MAX_LEARNT:
                 self._served.clear()
             self._served[model] = served_by

@@ -19,7 +19,7 @@ from store.upstream.auth.base import Authenticator, Renewed, Unsigned
 _TRUSTED_SECONDS = 480
 
 
-class _Signer:
+class _SigV4Signer:
     def __init__(self, endpoint: Endpoint, keys: AwsKeys | None) -> None:
         self._scope = endpoint.platform.signing_name, endpoint.region
         self._given = keys
@@ -49,4 +49,4 @@ def authenticator(endpoint: Endpoint, keys: AwsKeys | None) -> Authenticator:
     if not endpoint.region:
         message = "AWS credentials need a region to sign for. Set ONRECORD_UPSTREAM_REGION."
         raise UpstreamError(message, code="no_upstream_key")
-    return _Signer(endpoint, keys)
+    return _SigV4Signer(endpoint, keys)

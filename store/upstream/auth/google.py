@@ -22,8 +22,8 @@ def authenticator(endpoint: Endpoint, account: GoogleServiceAccount | None) -> A
     def credentials() -> Any:
         if account is None:
             return google.auth.default(scopes=_SCOPES)[0]
-        info = msgspec.structs.asdict(account)
-        return service_account.Credentials.from_service_account_info(info, scopes=_SCOPES)
+        kind: Any = service_account.Credentials  # It has no annotations.
+        return kind.from_service_account_info(msgspec.structs.asdict(account), scopes=_SCOPES)
 
     def fetch() -> tuple[str, float]:
         found = credentials()
