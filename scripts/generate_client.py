@@ -17,10 +17,10 @@ from store.api import openapi, routes
 FOLDER = Path(__file__).resolve().parents[1] / "store" / "client" / "api"
 NOTICE = "Written by `python -m scripts.generate_client`. Do not edit."
 FIRST = ["runs", "conversations", "calls"]  # A shared type goes to the first topic that uses it.
-# The gateway is for the anthropic SDK, and events are read by `stream` and `follow`.
+# The gateway is for the anthropic SDK, and a run's events are read by `stream` and `follow`.
 LEFT_OUT = re.compile(
     r"/(bedrock|vertex|foundry)/.*"
-    r"|/v1/messages(/.*)?|/v1/models(/.*)?|/v1/files(/{file_id}(/content)?)?|.*/events"
+    r"|/v1/messages(/.*)?|/v1/models(/.*)?|/v1/files(/{file_id}(/content)?)?|/v1/.+/events"
 )
 EXACT_BYTES = re.compile(r"/v1/calls/.*/(request|response)")
 UPLOADS = {"/v1/imports"}  # Their body is a file, which is sent as it is.

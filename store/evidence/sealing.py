@@ -9,6 +9,7 @@ import asyncio
 from base64 import b64encode
 from contextlib import suppress
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -29,6 +30,7 @@ from store.db.statements import (
     table,
     update,
 )
+from store.db.tables.events import FeedCheckpoint
 from store.db.tables.ledger import Event, Tile, TreeHead
 from store.db.tables.tenants import Tenant
 from store.errors import Corrupt
@@ -54,7 +56,7 @@ _WAITING = Query(
     sa.select(_tenant.id).where(sa.exists().where(_event.tenant == _tenant.id, _IS_UNSEALED))
 )
 _UNSEALED = Query(
-    sa.select(_event.chain, _event.seq, _event.hash)
+    sa.select(_event.chain, _event.seq, _event.hash, _event.at)
     .where(_event.tenant == param("tenant"), _IS_UNSEALED)
     .order_by(_event.at)
     .limit(_BATCH)
@@ -68,6 +70,13 @@ def _set_leaves(dialect: str) -> sa.Update:
 
 
 _SET_LEAVES = Query(_set_leaves)
+
+
+class _Unsealed(NamedTuple):
+    chain: int
+    seq: int
+    hash: bytes
+    at: int
 
 
 class CheckpointReport(msgspec.Struct):
@@ -101,7 +110,7 @@ async def seal(store: Store, tenant: int) -> tuple[Head, Signer]:
                 raise Corrupt("The ledger's checkpoint is missing. Run `onrecord verify`.")
             return head, signer
         with suppress(Stale):
-            head = await _grow(store, info, signer, head, [tuple(row) for row in events])
+            head = await _grow(store, info, signer, head, [_Unsealed(*row) for row in events])
             if len(events) < _BATCH:
                 return head, signer
 
@@ -131,6 +140,21 @@ async def rotate_key(store: Store, caller: Caller) -> Signer:
     return signer
 
 
+def for_feed(head: Head) -> FeedCheckpoint:
+    row, size = head.row, head.checkpoint.size
+    return new(FeedCheckpoint, tenant=row.tenant, size=size, signed_at=row.signed_at, note=row.note)
+
+
+def _in_order(events: list[_Unsealed]) -> list[_Unsealed]:
+    """Oldest first, as the feed shows them, but each chain in its own order if clocks differ."""
+    reached: dict[int, int] = {}
+    timed = []
+    for event in sorted(events):
+        reached[event.chain] = max(event.at, reached.get(event.chain, 0))
+        timed.append((reached[event.chain], event))
+    return [event for _, event in sorted(timed)]
+
+
 async def _trusted_head(store: Store, info: TenantInfo) -> tuple[Signer, Head | None]:
     for seconds in _ROTATION_WAITS:
         await asyncio.sleep(seconds)
@@ -158,29 +182,32 @@ async def _grow(
     info: TenantInfo,
     signer: Signer,
     head: Head | None,
-    events: list[tuple[int, int, bytes]],
+    events: list[_Unsealed],
 ) -> Head:
-    events.sort()
+    events = _in_order(events)
     old_size = head.checkpoint.size if head else 0
     size = old_size + len(events)
     edge = await Prover(store.database, head).edge() if head else {}
-    grown = merkle.grow(old_size, edge, [merkle.leaf_hash(event[2]) for event in events])
+    grown = merkle.grow(old_size, edge, [merkle.leaf_hash(event.hash) for event in events])
     checkpoint = Checkpoint(signer.origin(info.name), size, merkle.Tree(size, edge | grown).root())
     row = new(
         TreeHead,
         tenant=info.id,
         signed_at=clock.now(),
+        has_feed=head.row.has_feed if head else 0,
         note=checkpoints.sign(checkpoint, signer.private, signer.name),
         edge=grown.get((0, size // merkle.TILE_WIDTH), b""),
     )
-    placed = [(chain, seq, leaf) for leaf, (chain, seq, _) in enumerate(events, old_size)]
+    placed = [(event.chain, event.seq, leaf) for leaf, event in enumerate(events, old_size)]
     writes = [Write(_SET_LEAVES, {"placed": wire.encode(placed).decode()})]
     for (level, number), hashes in grown.items():
         if level:
             tile = new(Tile, tenant=info.id, level=level, number=number, hashes=hashes)
             is_stored = (level, number) in edge
             writes.append(update(changed(tile, hashes=b""), tile) if is_stored else insert(tile))
-    guard = update(head.row, row, expect=("note",)) if head else insert_missing(row)
+    if row.has_feed:
+        writes.append(insert(for_feed(Head(row, checkpoint))))
+    guard = update(head.row, row, expect=("note", "has_feed")) if head else insert_missing(row)
     try:
         await store.database.commit(writes, guard)
     except Stale:

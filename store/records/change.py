@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
+import msgspec
+
 from store.context.history.window import Window
 from store.context.message import Body, Message
 from store.context.settings import Settings
@@ -83,6 +85,7 @@ class Change(Snapshot):
         self.logged_at: LoggedTime | None = None  # Set by an import, before it adds messages.
         self._parts: dict[object, Any] = {}
         self._entries: list[chain.Entry] = []
+        self._announced: list[tuple[str, int, dict[str, object]]] = []
         self._bodies: dict[int, Body] = {}
         self._window: Window | None = None
 
@@ -114,6 +117,13 @@ class Change(Snapshot):
         """Put a record into this change's ledger event."""
         self._entries.append(chain.commit(self.row.salt, kind, subject, record))
 
+    def announce(self, event_type: str, number: int = 0, **figures: object) -> None:
+        """Put an event into the feed: `announce("run.failed", 3)` gets the `run_id` of run 3.
+
+        Figures are stored plain and outlast erasure, so they may be only ids and numbers.
+        """
+        self._announced.append((event_type, number, figures))
+
     def add_entries(self, entries: Iterable[chain.Entry]) -> None:
         self._entries += entries
 
@@ -141,7 +151,8 @@ class Change(Snapshot):
         """Write it all, or raise Stale. False if there was nothing to write."""
         row, is_new = self.row, self.before.revision == 0
         run_writes, run_rows = self._run_writes()
-        if not (is_new or self.writes or run_writes or self._entries or row != self.before):
+        has_event = self._entries or self._announced
+        if not (is_new or self.writes or run_writes or has_event or row != self.before):
             return False
         if row.erased_at is None and (is_new or committed.details_differ(row, self.before)):
             self.record("details", 0, committed.details(row))
@@ -150,9 +161,11 @@ class Change(Snapshot):
         writes += [encryption.new_key(self.id)] if is_new else []
         writes += map(insert, self.spans)
         writes += [update(old, call) if old else insert(call) for old, call in self.calls.values()]
-        if self._entries or row.head != self.before.head:
+        if self._entries or self._announced or row.head != self.before.head:
             actor = self.caller.actor
             event = committed.next_event(row, row.tenant, self.now, actor, self._entries, row.head)
+            if self._announced:
+                event.announced = msgspec.msgpack.encode(self._announced)
             writes.append(insert(event))
         row.revision = self.next_revision
         guard = insert_missing(row) if is_new else update(self.before, row, ("revision", "chain"))
@@ -201,6 +214,8 @@ class Change(Snapshot):
                 state=encode_run(run),
             )
             rows.append(row)
+            if row.ended_at:
+                self.announce(f"run.{run.status}", number)
             if row != before:
                 writes.append(update(before, row) if before else insert(row))
         for number, bodies in self.inputs.items():

@@ -57,6 +57,7 @@ PLAIN = {
     "onrecord-keep": None,
     "onrecord-metadata": None,
     "until": None,
+    "types": None,
     "project_key": "project",  # These three name a session only within the caller's tenant.
     "session_id": "session",
     "subpath": None,

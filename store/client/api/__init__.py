@@ -9,6 +9,7 @@ from .audit import *
 from .calls import *
 from .chat import *
 from .conversations import *
+from .events import *
 from .evidence import *
 from .files import *
 from .health import *
@@ -28,6 +29,7 @@ class Api(
     AccessApi,
     AuditApi,
     ChatApi,
+    EventsApi,
     EvidenceApi,
     FilesApi,
     HealthApi,

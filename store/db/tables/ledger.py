@@ -9,7 +9,7 @@ from store.db.tables.base import big, encrypted, encrypted_text, hashed, key, pa
 class Event(SQLModel, table=True):
     __tablename__ = "events"
     __erasure__ = ErasureRule(
-        stays="The ledger holds only salted commitments.", plain="actor entries hash"
+        stays="The ledger holds only salted commitments.", plain="actor entries hash announced"
     )
     __table_args__ = (
         partial_index("events_unsealed", "tenant", "at", where="leaf IS NULL"),
@@ -25,6 +25,7 @@ class Event(SQLModel, table=True):
     actor: str
     entries: bytes
     hash: bytes
+    announced: bytes | None = None  # What it adds to the feed. `hash` does not cover it.
 
 
 class JournalEntry(SQLModel, table=True):
@@ -64,6 +65,7 @@ class TreeHead(SQLModel, table=True):
 
     tenant: int = big(key=True)
     signed_at: int = big()
+    has_feed: int = 0  # The tenant has used its feed, so each checkpoint is kept for that.
     note: str
     edge: bytes  # The leaf hashes that do not yet fill a tile.
 

@@ -1,0 +1,1 @@
+"""Events out: the feed, the webhooks that deliver it, and OpenTelemetry spans."""

@@ -1,0 +1,120 @@
+"""A tenant's feed: its ledger, read in the order in which it was sealed.
+
+Sealing numbers the committed events without gaps, a batch at a time, so nothing turns up behind a
+cursor. A cursor also holds part of its leaf's hash, so one from a lost history is refused.
+"""
+
+import re
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+import sqlalchemy as sa
+
+from store.context.wire import Json
+from store.db import retry_stale
+from store.db.statements import Query, changed, columns, insert, param, table, update
+from store.db.tables.ledger import Event
+from store.errors import InvalidInput
+from store.events import descriptions, event_types
+from store.evidence import sealing
+from store.records import clock
+from store.records.callers import Caller
+from store.records.paging import Limit
+from store.records.store import Store
+
+LATEST = "latest"
+
+_LEAVES_AT_A_TIME = 200
+_MAX_LEAVES = 5000  # That one answer looks through, however few of them are wanted.
+_CURSOR = re.compile(r"evt_([0-9]{1,18})_([0-9]{1,9})_([0-9a-f]{16})")
+_event = columns(Event)
+_LEAVES = Query(
+    sa.select(table(Event))
+    .where(_event.tenant == param("tenant"), _event.leaf.between(param("first"), param("last")))
+    .order_by(_event.leaf)
+)
+_AFTER = msgspec.Meta(description="An event's id, an earlier `next_after`, or `latest`.")
+_TYPES = msgspec.Meta(description="Separated by commas, such as `run.*,call.ended`.")
+
+
+class FeedQuery(msgspec.Struct, kw_only=True):
+    after: Annotated[str, _AFTER] | None = None
+    types: Annotated[str, _TYPES] = ""
+    limit: Limit = 100
+
+
+class FeedEvent(msgspec.Struct):
+    id: str
+    type: str
+    created_at: datetime
+    data: Json
+
+
+class FeedPage(msgspec.Struct):
+    data: list[FeedEvent]
+    next_after: str
+    has_more: bool
+
+
+async def read(store: Store, caller: Caller, query: FeedQuery) -> FeedPage:
+    """The events that follow `after`, up to everything that was committed before this call."""
+    wanted = event_types.select(event_types.split(query.types), caller.role)
+    size = await _sealed_size(store, caller.tenant)
+    start, taken = await _position(store, caller.tenant, query.after, size)
+    end = min(size, start + _MAX_LEAVES)
+    found: list[FeedEvent] = []
+    cursor = query.after or ""
+    for first in range(start, end, _LEAVES_AT_A_TIME):
+        bounds = {"first": first, "last": min(first + _LEAVES_AT_A_TIME, end) - 1}
+        rows = await store.database.rows(Event, _LEAVES, tenant=caller.tenant, **bounds)
+        described = await descriptions.describe(store.database, caller.tenant, rows)
+        for row, own in zip(rows, described, strict=True):
+            for number, each in enumerate(own, 1):
+                if each.type in wanted and (row.leaf != start or number > taken):
+                    if len(found) == query.limit:
+                        return FeedPage(found, found[-1].id, has_more=True)
+                    at = clock.shown(each.at)
+                    found.append(FeedEvent(_cursor(row, number), each.type, at, each.data))
+            cursor = _cursor(row, len(own))
+    return FeedPage(found, cursor, has_more=end < size)
+
+
+def leaf_of(cursor: str) -> int:
+    return int(cursor.split("_")[1])
+
+
+def _cursor(row: Event, taken: int) -> str:
+    return f"evt_{row.leaf}_{taken}_{row.hash[:8].hex()}"
+
+
+async def _position(store: Store, tenant: int, after: str | None, size: int) -> tuple[int, float]:
+    """The leaf to start at, and how many of its events have been read."""
+    if after is None:
+        return 0, 0
+    if after == LATEST:
+        return size - 1, float("inf")
+    if not (parts := _CURSOR.fullmatch(after)):
+        raise InvalidInput("after: must be an event's id, an earlier `next_after`, or `latest`.")
+    leaf = int(parts[1])
+    rows = await store.database.rows(Event, _LEAVES, tenant=tenant, first=leaf, last=leaf)
+    if not rows or rows[0].hash[:8].hex() != parts[3]:
+        raise InvalidInput(
+            "after: this feed has no such event. It is another tenant's, or the database has lost"
+            " it in a failover or restore. Give an earlier event's id, or none.",
+            code="unknown_cursor",
+        )
+    return leaf, int(parts[2])
+
+
+async def _sealed_size(store: Store, tenant: int) -> int:
+    """Seal what waits. From a feed's first use on, sealing keeps each checkpoint for it."""
+
+    async def attempt() -> int:
+        head, _ = await sealing.seal(store, tenant)
+        if not head.row.has_feed:
+            marking = update(head.row, changed(head.row, has_feed=1), expect=("note", "has_feed"))
+            await store.database.commit([insert(sealing.for_feed(head))], marking)
+        return head.checkpoint.size
+
+    return await retry_stale(attempt, "The ledger is being sealed by many callers")
