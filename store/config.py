@@ -4,10 +4,17 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from store.errors import Misconfigured
@@ -18,6 +25,19 @@ PlatformName = Literal[
     "anthropic", "bedrock", "bedrock-messages", "vertex", "foundry", "aws", "google-cloud"
 ]
 _AWS_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
+_ROLE_RULE = re.compile(r"\s*(.+?)=([A-Za-z0-9][A-Za-z0-9._-]*):(admin|auditor)\s*(?:,|$)")
+_PUBLIC_URL = re.compile(r"https?://[A-Za-z0-9.:\[\]-]+(/[\w~-][\w.~-]*)*", re.ASCII)
+_ISSUER = re.compile(
+    r"(https://[^/?#\s]+|http://(localhost|127\.0\.0\.1|\[::1])(:\d+)?)(/[^?#\s]*)?"
+)
+
+
+class RoleRule(NamedTuple):
+    """Whoever has this value in the sign-in's claim has this role in this tenant."""
+
+    value: str
+    tenant: str
+    role: Literal["admin", "auditor"]
 
 
 class Config(BaseSettings):
@@ -43,6 +63,14 @@ class Config(BaseSettings):
     upstream_origins: Annotated[list[str], NoDecode] = []
     machine_identity_tenants: Annotated[list[str], NoDecode] = []
     cors_origins: Annotated[list[str], NoDecode] = []
+    public_url: str | None = None
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = Field(None, validate_default=True)
+    oidc_client_secret: SecretStr | None = None
+    oidc_scopes: str = "openid profile email"
+    oidc_claim: str = "groups"
+    oidc_roles: Annotated[list[RoleRule], NoDecode] = []
+    oidc_allow_keys: bool = False
     metrics_port: int | None = Field(None, ge=1, le=65535)
     metrics_host: str = "127.0.0.1"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -93,6 +121,43 @@ class Config(BaseSettings):
         if not all(name and model for name, _, model in pairs):
             raise ValueError("must be pairs such as `support-chat=claude-sonnet-5-5`.")
         return {name: model for name, _, model in pairs}
+
+    @field_validator("public_url")
+    @classmethod
+    def _is_a_public_url(cls, url: str | None) -> str | None:
+        if url is not None and not _PUBLIC_URL.fullmatch(url.rstrip("/")):
+            raise ValueError("must be an address such as `https://example.com/onrecord`.")
+        return url and url.rstrip("/")
+
+    @field_validator("oidc_issuer")
+    @classmethod
+    def _is_an_issuer(cls, url: str | None) -> str | None:
+        if url is not None and not _ISSUER.fullmatch(url):
+            raise ValueError("must be an `https://` address, or an `http://` one on loopback.")
+        return url
+
+    @field_validator("oidc_client_id")
+    @classmethod
+    def _goes_with_an_issuer(cls, client: str | None, info: ValidationInfo) -> str | None:
+        if (client is None) != (info.data.get("oidc_issuer") is None):
+            raise ValueError("set both this and ONRECORD_OIDC_ISSUER, or neither.")
+        return client
+
+    @field_validator("oidc_roles", mode="before")
+    @classmethod
+    def _split_rules(cls, given: str | list[RoleRule]) -> list[Any]:
+        if not isinstance(given, str):
+            return given
+        rules = _ROLE_RULE.findall(given)
+        # A value may hold commas, as a directory's names do. One that holds a rule is a mistake.
+        if _ROLE_RULE.sub("", given).strip() or any(
+            re.search(r"=[\w.-]+:", each[0]) for each in rules
+        ):
+            raise ValueError(
+                "must be rules such as `compliance=default:auditor`, separated by commas. The role"
+                " is `admin` or `auditor`."
+            )
+        return rules
 
     @field_validator("master_key", "previous_master_key")
     @classmethod

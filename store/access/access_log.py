@@ -18,7 +18,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from store.access import aliases, policy_changes
+from store.access import aliases, people, policy_changes
 from store.context.wire import Json
 from store.db import Database
 from store.db.statements import GUARDED, Query, Write, among, columns, param, table
@@ -87,6 +87,7 @@ class LogEntry(msgspec.Struct):
     user: str | None
     detail: Json | None  # None once erased.
     conversations: int = 0  # How many it showed, besides `conversation_id`.
+    actor_name: str | None = None  # If the actor is a person. It is not in the ledger.
 
 
 @dataclass(slots=True)
@@ -171,7 +172,9 @@ async def page(store: Store, caller: Caller, query: LogQuery) -> Page[LogEntry]:
     next_page = paging.token(shown[-1].seq) if len(rows) > query.limit else None
     scope = {"tenant": caller.tenant, "entries": [row.seq for row in shown]}
     counts = {row[0]: row[1] for row in await store.database.fetch(_COUNTS, **scope)}
-    return Page([_report(row, counts.get(row.seq, 0)) for row in shown], next_page)
+    names = await people.names(store, caller.tenant, {row.actor for row in shown})
+    reports = [_report(row, counts.get(row.seq, 0), names.get(row.actor)) for row in shown]
+    return Page(reports, next_page)
 
 
 def shown_detail(row: JournalEntry) -> Any:
@@ -277,10 +280,10 @@ def _record_access(
             change.writes.append(Write(query, {"seq": entry.seq, "conversations": rows}))
 
 
-def _report(row: JournalEntry, disclosed: int) -> LogEntry:
+def _report(row: JournalEntry, disclosed: int, name: str | None) -> LogEntry:
     detail = shown_detail(row)
     if detail:
         detail.pop(DISCLOSED, None)
     conversation = ids.conversation_id(row.conversation) if row.conversation else None
     at, user = clock.shown(row.at), row.user or None
-    return LogEntry(row.seq, at, row.kind, row.actor, conversation, user, detail, disclosed)
+    return LogEntry(row.seq, at, row.kind, row.actor, conversation, user, detail, disclosed, name)

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from datetime import datetime
-from typing import cast
+from typing import Annotated, cast
 
 import msgspec
 import sqlalchemy as sa
@@ -13,12 +13,15 @@ from store.db.statements import Query, changed, columns, insert, new, param, upd
 from store.db.tables.access import ApiKey, UserToken
 from store.errors import NotFound
 from store.records import clock
-from store.records.callers import Caller, KeyRole, invalid_key, invalid_token
+from store.records.callers import ONE_LINE, Caller, KeyRole, invalid_key, invalid_token
 from store.records.journal import TenantChange, change_tenant
 from store.records.resources import Resources
 from store.records.tenants import RecentValues, wait_for_cache_expiry
 
 TOKEN_PREFIX = f"{KEY_PREFIX}user."  # No key has a dot in it.
+MAX_DAYS = 3650  # For a key that expires at all.
+KeyName = Annotated[str, msgspec.Meta(pattern=ONE_LINE, max_length=200)]
+
 _token = columns(UserToken)
 _TOKEN = Query(
     sa.select(_token.api_key, _token.user, _token.expires_at).where(
@@ -33,11 +36,13 @@ class KeyReport(msgspec.Struct):
     name: str
     created_at: datetime
     revoked_at: datetime | None
+    expires_at: datetime | None
 
 
 def key_report(key: ApiKey) -> KeyReport:
     created_at, revoked_at = clock.shown(key.created_at), clock.shown_if(key.revoked_at)
-    return KeyReport(key.id, cast(KeyRole, key.role), key.name, created_at, revoked_at)
+    expires_at = clock.shown_if(key.expires_at)
+    return KeyReport(key.id, cast(KeyRole, key.role), key.name, created_at, revoked_at, expires_at)
 
 
 def digest_of(secret: str) -> bytes:
@@ -56,26 +61,29 @@ class ApiKeys:
         return await self._key_caller(digest=digest_of(secret))
 
     async def caller_of_key(self, key_id: str) -> Caller:
-        """The caller behind a key that has not been revoked, for what was issued in its name."""
+        """The caller behind a key that is still valid, for what was issued in its name."""
         return await self._key_caller(id=key_id)
 
     async def create(
-        self, caller: Caller, tenant: int, role: KeyRole, name: str = ""
+        self, caller: Caller, tenant: int, role: KeyRole, name: str = "", seconds: int | None = None
     ) -> tuple[ApiKey, str]:
-        secret = KEY_PREFIX + secrets.token_urlsafe(32)
+        """Make a key, which expires after `seconds` if given, and give it with its secret."""
+        secret, now = KEY_PREFIX + secrets.token_urlsafe(32), clock.now()
         key = new(
             ApiKey,
             id=f"key_{secrets.token_hex(6)}",
             tenant=tenant,
             role=role,
             name=name,
-            created_at=clock.now(),
+            created_at=now,
+            expires_at=None if seconds is None else clock.after(seconds, now),
             digest=digest_of(secret),
         )
 
         async def create(change: TenantChange) -> None:
             change.writes.append(insert(key))
-            change.record("key_created", {"key": key.id, "role": role, "name": name})
+            expiry = {"expires_at": clock.shown(key.expires_at)} if key.expires_at else {}
+            change.record("key_created", {"key": key.id, "role": role, "name": name, **expiry})
 
         await change_tenant(self._database, caller, tenant, create)
         return key, secret
@@ -124,5 +132,9 @@ class ApiKeys:
             key = await self._database.get(ApiKey, **equal)
             if key is None or key.revoked_at is not None:
                 raise invalid_key()
-            recent[value] = Caller(key.tenant, cast(KeyRole, key.role), key.id)
-        return recent[value]
+            role = cast(KeyRole, key.role)
+            recent[value] = Caller(key.tenant, role, key.id, expires_at=key.expires_at)
+        caller = recent[value]
+        if caller.expires_at is not None and caller.expires_at <= clock.now():
+            raise invalid_key()
+        return caller

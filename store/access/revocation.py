@@ -86,7 +86,7 @@ class RevocationWatcher:
         for end, caller in list(self._open.items()):
             if caller.expires_at is not None and caller.expires_at <= now:
                 del self._open[end]
-                end(invalid_token())
+                end(_unauthenticated(caller))
 
     async def _check_revoked(self) -> None:
         watched = dict(self._open)

@@ -25,7 +25,7 @@ async def begin(store: Store, caller: Caller, replaced: str) -> str:
     """Start a session and give its secret. The session whose secret is `replaced` ends."""
     secret, now = secrets.token_urlsafe(32), clock.now()
     expires_at = clock.after(SESSION_SECONDS, now)
-    row = new(ConsoleSession, digest=digest_of(secret), expires_at=expires_at, api_key=caller.actor)
+    row = new(ConsoleSession, digest=digest_of(secret), expires_at=expires_at, actor=caller.actor)
     old = {"now": now, "replaced": digest_of(replaced)}
     await store.database.commit([Write(_DROP_EXPIRED_AND_REPLACED, old), insert(row)])
     return secret
@@ -35,7 +35,7 @@ async def caller_of(store: Store, secret: str) -> Caller | None:
     row = await store.database.get(ConsoleSession, digest=digest_of(secret))
     if row is None or row.expires_at <= clock.now():
         return None
-    return await store.shared(ApiKeys).caller_of_key(row.api_key)
+    return await store.shared(ApiKeys).caller_of_key(row.actor)
 
 
 async def end(store: Store, secret: str) -> None:

@@ -64,11 +64,12 @@ async def mint(
     secret = TOKEN_PREFIX + secrets.token_urlsafe(32)
     key_id = ids.random_id()
     sharing = SharedWriter(store.database, store.cache.prompts, tenant.id, key_id)
+    expires_at = clock.after(seconds, clock.now())
     row = new(
         UserToken,
         digest=digest_of(secret),
         tenant=caller.tenant,
-        expires_at=clock.after(seconds, clock.now()),
+        expires_at=min(expires_at, caller.expires_at or expires_at),  # It ends with its key.
         key_id=key_id,
         keeps_settings=int(keep_settings),
         user=user,

@@ -21,11 +21,11 @@ class IdempotentRequest(msgspec.Struct, frozen=True):
 class Caller(msgspec.Struct, frozen=True):
     tenant: int
     role: Role
-    actor: str  # What the ledger calls it: a key's id, never a user's.
+    actor: str  # What the ledger calls it: a key's or a person's id, never a user's.
     user: str | None = None  # Set for a user token, which reaches this user's conversations alone.
     repeatable: IdempotentRequest | None = None
     token: bytes | None = None  # The digest of that user token.
-    expires_at: int | None = None  # When that token ends.
+    expires_at: int | None = None  # When its key or token ends.
 
     @property
     def key_id(self) -> str:
@@ -39,7 +39,7 @@ class Caller(msgspec.Struct, frozen=True):
 
 
 def invalid_key() -> Unauthenticated:
-    return Unauthenticated("The API key is not valid, or has been revoked.")
+    return Unauthenticated("The API key is not valid, has expired or has been revoked.")
 
 
 def invalid_token() -> Unauthenticated:

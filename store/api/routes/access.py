@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, UnsetType
 
 from store.access import administration, tokens
 from store.access.administration import TenantReport, UserLimitsReport
-from store.access.keys import ApiKeys, KeyReport, key_report
+from store.access.keys import MAX_DAYS, ApiKeys, KeyName, KeyReport, key_report
 from store.access.tokens import Minted
 from store.api.routing import ADMINS, AUDITORS, WRITERS, RequestContext, route
 from store.api.schemas import Input, RawSettings
@@ -15,7 +15,7 @@ from store.context import wire
 from store.context.settings import Options, Settings
 from store.context.wire import Json
 from store.records import paging
-from store.records.callers import ONE_LINE, KeyRole, User
+from store.records.callers import KeyRole, User
 from store.records.paging import Page, Paging
 from store.records.policy import Limits
 
@@ -43,7 +43,10 @@ class OneUser(msgspec.Struct):
 
 class NewKey(Input):
     role: KeyRole
-    name: Annotated[str, Meta(pattern=ONE_LINE, max_length=200)] = ""
+    name: KeyName = ""
+    expires_in: Annotated[int, Meta(ge=1, le=MAX_DAYS * 86_400, description="Seconds.")] | None = (
+        None
+    )
 
 
 class CreatedKey(KeyReport):
@@ -87,13 +90,15 @@ async def revoke_tokens(ctx: RequestContext, query: OneUser) -> OneUser:
 async def create_key(ctx: RequestContext, body: NewKey) -> CreatedKey:
     """Create a key. It is shown only in this answer, so a repeated request creates another."""
     keys = ctx.store.shared(ApiKeys)
-    key, secret = await keys.create(ctx.caller, ctx.caller.tenant, body.role, body.name)
+    key, secret = await keys.create(
+        ctx.caller, ctx.caller.tenant, body.role, body.name, body.expires_in
+    )
     return CreatedKey(**msgspec.structs.asdict(key_report(key)), key=secret)
 
 
 @route("GET", "/v1/keys", AUDITORS)
 async def list_keys(ctx: RequestContext, query: Paging) -> Page[KeyReport]:
-    """List the tenant's keys, revoked ones too, oldest first."""
+    """List the tenant's keys, revoked and expired ones too, oldest first."""
     keys = await ctx.store.shared(ApiKeys).of_tenant(ctx.caller.tenant)
     start = query.position(paging.Number, 0)
     end = start + query.limit

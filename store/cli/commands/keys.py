@@ -25,6 +25,9 @@ def create(
     role: Annotated[Role, typer.Option(help="What the key may do.")],
     tenant: TenantName = "default",
     name: Annotated[str, typer.Option(help="A note on what the key is for.")] = "",
+    expires_in_days: Annotated[
+        int | None, typer.Option(min=1, max=3650, help="By default it never expires.")
+    ] = None,
 ) -> None:
     """Print a new key, alone on standard output. Creates the tenant if need be."""
     from store.access.keys import ApiKeys
@@ -32,7 +35,11 @@ def create(
 
     async def work(store: "Store") -> str:
         info, _ = await store.tenants.ensure(COMMAND_LINE, tenant)
-        return (await store.shared(ApiKeys).create(COMMAND_LINE, info.id, role.value, name))[1]
+        seconds = expires_in_days and expires_in_days * 86_400
+        _, secret = await store.shared(ApiKeys).create(
+            COMMAND_LINE, info.id, role.value, name, seconds
+        )
+        return secret
 
     typer.echo(with_store(work, may_create=True))
 
@@ -48,9 +55,10 @@ def list_keys(tenant: TenantName = "default", as_json: AsJson = False) -> None:
     if as_json:
         print_json({"data": reports, "next_page": None})
         return
-    table = terminal.table("Key", "Role", "Name", "Created", "Revoked")
+    table = terminal.table("Key", "Role", "Name", "Created", "Expires", "Revoked")
     for key in reports:
-        times = (f"{at:%Y-%m-%d %H:%M}" if at else "" for at in (key.created_at, key.revoked_at))
+        moments = (key.created_at, key.expires_at, key.revoked_at)
+        times = (f"{at:%Y-%m-%d %H:%M}" if at else "" for at in moments)
         table.add_row(key.id, key.role, terminal.plain(key.name), *times)
     terminal.console().print(table)
 

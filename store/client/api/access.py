@@ -19,11 +19,13 @@ class KeyReport(TypedDict):
     name: str
     created_at: str
     revoked_at: str | None
+    expires_at: str | None
 
 
 class CreateKeyFields(TypedDict):
     role: Literal["admin", "app", "auditor"]
     name: NotRequired[str]
+    expires_in: NotRequired[int | None]
 
 
 class CreatedKey(TypedDict):
@@ -32,6 +34,7 @@ class CreatedKey(TypedDict):
     name: str
     created_at: str
     revoked_at: str | None
+    expires_at: str | None
     key: str
 
 
@@ -122,7 +125,7 @@ class SetUserLimitsFields(TypedDict):
 class AccessApi(Operations):
     @iteration
     def list_keys(self, **fields: Unpack[ListKeysFields]) -> AsyncGenerator[KeyReport, None]:
-        """List the tenant's keys, revoked ones too, oldest first."""
+        """List the tenant's keys, revoked and expired ones too, oldest first."""
         return self._connection.items("GET", "/v1/keys", fields)
 
     @operation

@@ -29,6 +29,7 @@ class LogEntry(TypedDict):
     user: str | None
     detail: Json | None
     conversations: NotRequired[int]
+    actor_name: NotRequired[str | None]
 
 
 class EraseConversationFields(TypedDict):

@@ -1,4 +1,4 @@
-"""API keys, user tokens and console sessions."""
+"""API keys, user tokens, people and console sessions."""
 
 import sqlalchemy as sa
 from sqlmodel import Field, SQLModel
@@ -30,12 +30,32 @@ class UserToken(SQLModel, table=True):
 class ConsoleSession(SQLModel, table=True):
     __tablename__ = "sessions"
     __erasure__ = ErasureRule(
-        stays="It holds nothing of a conversation or a user.", plain="digest api_key"
+        stays="It holds nothing of a conversation or a user.", plain="digest actor rules"
     )
 
     digest: bytes = key()  # Of its cookie.
     expires_at: int = big()
-    api_key: str  # The id of the key that signed in.
+    actor: str  # The id of the key or the person that signed in.
+    rules: str = ""  # For a person, a code for each role rule that they met, between spaces.
+
+
+class Person(SQLModel, table=True):
+    """Someone who has signed in to a tenant's console. The ledger knows only their `id`."""
+
+    __tablename__ = "people"
+    __erasure__ = ErasureRule(
+        stays="It names a member of staff for the access log, not a user.", plain="id role"
+    )
+    __table_args__ = (sa.Index("people_by_identity", "tenant", "identity", unique=True),)
+
+    id: str = key()
+    tenant: int = big()
+    key_id: int = big()
+    signed_in_at: int = big()  # The last time.
+    role: str  # At that time.
+    identity: str = hashed()  # The issuer and the subject.
+    subject: str = encrypted_text(under="key_id")
+    name: str = encrypted_text(under="key_id")
 
 
 class FormSubmission(SQLModel, table=True):
@@ -66,6 +86,7 @@ class ApiKey(SQLModel, table=True):
     tenant: int = big()
     created_at: int = big()
     revoked_at: int | None = big(None)
+    expires_at: int | None = big(None)
     role: str
     name: str
     digest: bytes = Field(unique=True)

@@ -19,7 +19,7 @@ from store.evidence.findings import Code, Verification
 from store.evidence.history import stored
 from store.evidence.history.replay import LinkCheck
 from store.evidence.history.structs import JournalEvent
-from store.records import journal
+from store.records import clock, journal
 from store.records.policy import Policy
 from store.retention import holds
 
@@ -143,10 +143,17 @@ class ChainCheck:
         for entry in entries:
             detail = msgspec.json.decode(entry.detail)
             if entry.kind == "key_created":
-                logged[detail["key"]] = [detail["role"], detail["name"], None]
+                logged[detail["key"]] = [
+                    detail["role"],
+                    detail["name"],
+                    detail.get("expires_at"),
+                    None,
+                ]
             elif detail["key"] in logged:
                 logged[detail["key"]][-1] = entry.at
-        self._compare({row.id: [row.role, row.name, row.revoked_at] for row in rows}, logged)
+        expiry = {row.id: msgspec.to_builtins(clock.shown_if(row.expires_at)) for row in rows}
+        found = {row.id: [row.role, row.name, expiry[row.id], row.revoked_at] for row in rows}
+        self._compare(found, logged)
 
     async def _check_row(self) -> None:
         (row,), entries = await self._read_with_entries(
