@@ -33,7 +33,8 @@ CLEAR = "ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1, keep=2)])"
 CLEAR_INPUTS = CLEAR.replace("keep=2", "keep=2, clear_tool_inputs=True")
 CACHE = "AnthropicPromptCachingMiddleware()"
 MIDDLEWARE = """
-from langchain.agents.middleware import ClearToolUsesEdit, TodoListMiddleware, wrap_model_call
+from langchain.agents.middleware import ClearToolUsesEdit, LLMToolSelectorMiddleware
+from langchain.agents.middleware import TodoListMiddleware, wrap_model_call
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import trim_messages
 
@@ -90,6 +91,8 @@ class Forecaster:
     def __call__(self, seen):
         if not seen.tools:
             return SUMMARY
+        if "forecast" not in seen.tools:  # LangChain's selector asks which tools to offer.
+            return [{"type": "tool_use", "name": seen.tools[0], "input": {"tools": ["forecast"]}}]
         if seen.messages[-1]["content"][-1]["type"] == "tool_result":
             return ANSWERS[self.turn]
         self.turn += 1
@@ -176,3 +179,20 @@ async def test_a_chat_is_one_true_conversation(new_world, tmp_path, closed_port,
     last = world.sent[-1].passes[-1].text
     assert (RESULTS[0] not in last) == bool(changes)
     await assert_is_true_record(world)
+
+
+async def test_a_helper_with_the_parent_header_stays_out_of_the_chat(
+    new_world, tmp_path, closed_port
+):
+    world = await new_world(Simulator(responder=Forecaster()))
+    headers = {"onrecord-user": "u-17", "onrecord-parent": "trip-1"}
+    model = f"ChatAnthropic(model=MODEL, base_url=URL, api_key=KEY, default_headers={headers})"
+    selecting = recipe(*with_middleware(f"LLMToolSelectorMiddleware(model={model})"))
+
+    assert await chat(world, tmp_path, closed_port, *selecting) == ANSWERS
+
+    (parent,) = await world.all("/v1/conversations", parent_conversation_id="none")
+    assert await world.all(f"/v1/conversations/{parent['id']}/branches") == []
+    assert [words for words in await world.said(parent["id"]) if words in QUESTIONS] == QUESTIONS
+    children = await world.all("/v1/conversations", parent_conversation_id=parent["id"])
+    assert sum(each["call_count"] for each in children) == parent["call_count"] == 6
