@@ -28,7 +28,7 @@ from store.ingest.incoming import Incoming, UnreadableMessages
 from store.ingest.lookup import Anchor, ConversationFinder
 from store.ingest.overlap import Overlap
 from store.ingest.placement import Placement
-from store.ingest.side_requests import Role
+from store.ingest.side_requests import RequestRole
 from store.records import ids
 from store.records.callers import WORKER, Caller
 from store.records.change import Change, LoggedTime
@@ -320,9 +320,9 @@ class _Recorder:
         request, incoming = self.request, self.incoming
         change.logged_at = request.logged_at
         if not request.is_call:
-            role = Role(side_requests.whole_messages(overlap))
+            role = RequestRole(side_requests.whole_messages(overlap))
         elif request.is_side and incoming.raws:
-            role = Role(overlap, is_side=True)
+            role = RequestRole(overlap, is_side=True)
         else:
             role = await side_requests.role(change, incoming, overlap, anchor, request.has_summary)
         if role.is_side and anchor and not request.user:

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from store.calls import call_reports
 from store.calls.call_reports import StoredCall
 from store.context import wire
-from store.context.lenient import as_text, objects
+from store.context.blocks import tool_key
+from store.context.lenient import as_list, as_text, objects
 from store.context.message import Message
 from store.context.wire import Json
 from store.ingest import lookup, matching
@@ -29,7 +30,7 @@ _RECENT_MESSAGES = 16
 _LONG_CHARACTERS = 16  # A shorter reply, such as a title, may turn up in a prompt by chance.
 
 
-class Role(NamedTuple):
+class RequestRole(NamedTuple):
     """What a request is to its conversation."""
 
     overlap: Overlap
@@ -39,24 +40,24 @@ class Role(NamedTuple):
 
 async def role(
     change: Change, incoming: Incoming, overlap: Overlap, anchor: Anchor | None, has_summary: bool
-) -> Role:
+) -> RequestRole:
     """Tell what a request is. `has_summary` is its sender's word that it begins with one."""
     head, path = change.row.head, overlap.history.path
     if not (head and incoming.raws):
-        return Role(overlap)
+        return RequestRole(overlap)
     if replies := await _continued(change, incoming, overlap, anchor):
-        return Role(overlap, replies=replies)
+        return RequestRole(overlap, replies=replies)
     if overlap.parent != head and path and path[-1].number == head:
         if found := await _after_side_summary(change, incoming, overlap):
-            return Role(found)
+            return RequestRole(found)
         if has_summary:
-            return Role(_after_summary(change, incoming, overlap, 0, 0))
+            return RequestRole(_after_summary(change, incoming, overlap, 0, 0))
         is_known = overlap.parent and len(overlap.known) == len(incoming.raws)
         if is_known and incoming.settings.get("compaction"):  # It leaves out the turns to keep.
-            return Role(replace(overlap, parent=head))
+            return RequestRole(replace(overlap, parent=head))
     if await _is_side_request(change, incoming, overlap):
-        return Role(overlap, is_side=True)
-    return Role(_after_own_summary(change, incoming, overlap) or overlap)
+        return RequestRole(overlap, is_side=True)
+    return RequestRole(_after_own_summary(change, incoming, overlap) or overlap)
 
 
 def marked(incoming: Incoming) -> Incoming:
@@ -71,11 +72,13 @@ async def _is_side_request(change: Change, incoming: Incoming, overlap: Overlap)
     if not (row.head and row.settings) or given.get("compaction") or not incoming.raws:
         return False
     usual = (await change.settings()).values
-    if given.get("tools") and (overlap.parent or not usual.get("tools")):
-        return False
-    if given.get("tools") and given["tools"] == usual.get("tools"):
+    tools, usual_tools = ({*map(tool_key, as_list(each.get("tools")))} for each in (given, usual))
+    if tools and (not usual_tools or tools & usual_tools):
         return False
     differences = _differences(given, usual)
+    if tools and overlap.parent:
+        # A router or a tool selector is sent the bare prompt. The first call may have been one.
+        return "system" in differences and lookup.newest_reply(incoming) < 0 and row.calls > 1
     if overlap.parent:
         if len(differences) < 2 or "system" not in differences:
             return False

@@ -41,6 +41,8 @@ async def _rewrite_marks(change: Change) -> None:
         some = marks[start : start + _AT_A_TIME]
         nodes = await change.nodes([replies[mark.call] for mark in some])
         for mark, reply in zip(some, await change.messages(nodes, keep=False), strict=True):
+            if not any(block.type == "tool_use" for block in reply.facts.blocks):
+                continue
             gist = finder.hashes(matching.reply_key(reply.raw), b"")["gist"]
             if gist != mark.gist:
                 change.writes.append(update(mark, changed(mark, gist=gist)))

@@ -333,3 +333,13 @@ async def test_a_dated_system_prompt_and_a_changing_limit_make_no_side_request(w
         system = f"You plan trips for our customers. It is 9:0{minute}."
         await chat.say(f"Question {minute}?", "Yes.", system=system, max_tokens=900 - minute)
         assert await world.said(chat.conversation) == list(map(text_of, chat.history))
+
+
+@sqlite_only
+async def test_a_tool_selector_that_is_sent_each_prompt_is_a_side_request(world):
+    chat = Chat(world, name="trip", tools=TOOLS)
+    said = await three_turns(chat)
+    selecting = {"system": "Select tools.", "tools": [TOOLS[0] | {"name": "select"}]}
+    for prompt in (chat.history[0], user("What about Rome?")):
+        await chat.send([prompt], **selecting)
+    assert (await world.said(chat.conversation), await branches(chat)) == (said, [])
