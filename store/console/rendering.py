@@ -16,11 +16,14 @@ from store.console import content, formats, forms, wording
 
 # The holds on the page's conversation, for its heading. Imported macros cannot see page values.
 _HELD_BY: ContextVar[list[str]] = ContextVar("held_by")
+# The path under which the browser that is being answered sees the service.
+PREFIX: ContextVar[str] = ContextVar("prefix", default="")
 
 
 def link(*path: object, **query: object) -> str:
     """A console address. Parameters that are None, False or empty are left out."""
-    return "/".join(["/console", *(quote(str(part), safe="") for part in path)]) + _query(query)
+    parts = (quote(str(part), safe="") for part in path)
+    return "/".join([PREFIX.get(), "console", *parts]) + _query(query)
 
 
 def block_link(call_id: str, message: int, index: int, **query: object) -> str:
@@ -32,7 +35,7 @@ class PageAddress:
     """The address of the page being drawn. It holds all the page's state, so it can be shared."""
 
     def __init__(self, request: Request) -> None:
-        self.path = quote(request.scope["path"])
+        self.path = PREFIX.get() + quote(request.scope["path"])
         self.query = dict(request.query_params)
 
     def __str__(self) -> str:
@@ -58,7 +61,12 @@ def asset(name: str) -> bytes:
 
 def _asset_link(name: str) -> str:
     """A static file's address, with a digest so that a browser can keep the file for good."""
-    return link("static", name, v=hashlib.sha256(asset(name)).hexdigest()[:10])
+    return link("static", name, v=_asset_digest(name))
+
+
+@cache
+def _asset_digest(name: str) -> str:
+    return hashlib.sha256(asset(name)).hexdigest()[:10]
 
 
 def _query(query: dict[str, object]) -> str:
@@ -81,7 +89,7 @@ def _environment() -> jinja2.Environment:
     )
     del environment.filters["safe"]
     environment.filters |= formats.FILTERS | {"visible": content.visible}
-    environment.globals |= {"link": link, "asset": cache(_asset_link), "block_link": block_link}
+    environment.globals |= {"link": link, "asset": _asset_link, "block_link": block_link}
     environment.globals |= {"wording": wording, "split": content.marked}
     environment.globals |= {"split_words": content.marked_words}
     environment.globals |= {"refused_form": forms.REFUSED.get, "held_by": _HELD_BY.get}

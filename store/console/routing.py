@@ -16,7 +16,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import compile_path
 
-from store.access import access_log, disclosures, refusal_log
+from store.access import access_log, disclosures, people, refusal_log
+from store.access.keys import ApiKeys
 from store.api.routing import (
     AUDITORS,
     NoFields,
@@ -26,7 +27,7 @@ from store.api.routing import (
     check_role,
     read_body,
 )
-from store.console import cookies, forms, once, rendering
+from store.console import cookies, forms, once, proxy, rendering
 from store.console.forms import RefusedForm
 from store.console.rendering import link
 from store.conversations.conversations import ConversationSummary, summary
@@ -69,6 +70,13 @@ class PageContext(RequestContext):
     async def log(self, kind: str, snapshot: Snapshot, **detail: object) -> None:
         await access_log.record(self.store, self.caller, kind, detail, conversation=snapshot.id)
 
+    async def actor_names(self) -> dict[str, str]:
+        """What to call each of the tenant's keys and people, by id."""
+        keys = await self.store.shared(ApiKeys).of_tenant(self.caller.tenant)
+        names = {key.id: key.name or key.role.capitalize() for key in keys}
+        everybody = await people.of_tenant(self.store, self.caller.tenant)
+        return names | {person.id: person.name for person in everybody}
+
     async def scope(self, conversation_id: str | None) -> ConversationSummary | None:
         """The conversation, erased or not, to which a page is narrowed."""
         if conversation_id is None:
@@ -92,6 +100,7 @@ class PageRoute:
     acts: bool  # False for a post that only reads, and so is answered afresh each time.
 
     async def respond(self, request: Request) -> Response:
+        rendering.PREFIX.set(proxy.public_address(request).prefix)
         frame: dict[str, Any] = {"address": rendering.PageAddress(request), "caller": None}
         frame["refused"] = RefusedForm()
         try:
@@ -118,7 +127,7 @@ class PageRoute:
             arguments = self._arguments(request, dict(request.query_params), fields)
             return await self.handler(request, **arguments)
         session = await cookies.resume(service.store, request)
-        caller = session.caller
+        caller, frame["signed_in"] = session.signed_in.caller, session.signed_in
         tenant = await service.store.tenants.get(caller.tenant)
         frame |= {"caller": caller, "tenant": tenant.name, "form_token": session.form_token}
         check_role(caller, self.roles)
@@ -222,7 +231,6 @@ def _page_at(address: str, request: Request) -> tuple[PageRoute, Request] | None
     for each in PAGES:
         found = compile_path(each.path)[0].match(path)
         if found and each.method == "GET" and each.roles and ":path" not in each.path:
-            root = request.scope["path"].partition("/console")[0]
-            asked = {"method": "GET", "path": root + path, "query_string": parts.query.encode()}
+            asked = {"method": "GET", "path": path, "query_string": parts.query.encode()}
             return each, Request({**request.scope, **asked, "path_params": found.groupdict()})
     return None

@@ -2,9 +2,10 @@
 
 import pytest
 
-from store.access import sessions
+from store.access import people, sessions
 from store.access.keys import ApiKeys
 from store.api.routing import ADMINS
+from store.config import RoleRule
 from store.console import cookies, sign_in_link
 from store.console.routing import PAGES
 from store.records import clock
@@ -17,6 +18,9 @@ FORMS = {
     "/console/erase": {"reason": "Asked", "confirmed": "1", "preview": "stale"},
     "/console/personal-data": {"user": "u1"},
     "/console/conversations/{conversation_id}/user": {"user": "u9"},
+    "/console/keys": {"name": "Chat", "role": "app"},
+    "/console/policy/user": {"user": "u1"},
+    "/console/policy/user/remove": {"user": "u1"},
 }
 
 
@@ -24,12 +28,17 @@ FORMS = {
 async def names(world):
     conversation = await with_results(world, ["a secret"], user="u1", title="A secret")
     hold = await world.post("/v1/holds", {"name": "Kept", "user": "u2"})
+    ann = people.Identity("ann", "A secret name", [])
     return {
         "conversation_id": conversation,
         "call_id": call_id(conversation, 1),
         "message_id": message_id(conversation, 3),
         "hold_id": hold["id"],
         "receipt_id": (await world.erase_user("u3"))["id"],
+        "key_id": await key_id(world, world.key),
+        "person_id": (
+            await people.sign_in(world.store, ann, RoleRule("", "default", "admin"))
+        ).actor,
         "request": "sealed",
         "rest": "nowhere",
     }
@@ -67,6 +76,8 @@ async def test_without_a_session_every_page_leads_to_the_sign_in(world, names):
     assert {(page.method, page.path) for page in PAGES if not page.roles} == {
         ("GET", "/console/sign-in"),
         ("POST", "/console/sign-in"),
+        ("GET", "/console/sign-in/provider"),
+        ("GET", "/console/sign-in/callback"),
         ("GET", "/console/static/{name}"),
     }
     app = await world.caller("app")
@@ -101,7 +112,7 @@ async def test_another_tenants_ids_are_not_found_and_its_lists_are_its_own(world
         unnamed = await stranger.http.get(address(page, names))
         assert "secret" not in response.text + unnamed.text
     for page in guarded("POST"):
-        if page.path != "/console/sign-out" and "/retention" not in page.path:  # These take no id.
+        if "{" in page.path or naming(page.form, conversation):
             await stranger.post(address(page, names), 404, **form_for(page, names))
     assert "No conversation matches" in await stranger.read("/console", user="u1", text="look")
     assert "Not found" in await stranger.read("/console/ask", user="u1", phrase="secret")
@@ -116,7 +127,8 @@ async def test_an_auditor_is_neither_offered_nor_allowed_the_admin_forms(world, 
     for_admins = [page for page in PAGES if page.roles == ADMINS and page.method == "POST"]
     assert len(for_admins) >= 5
     await world.post("/v1/retention", {"expire_after_days": 1})
-    offered = await auditor.get("/console/evidence") + await auditor.get("/console/retention")
+    shown = ("evidence", "retention", "keys", "policy?user=u1")
+    offered = "".join([await auditor.get(f"/console/{path}") for path in shown])
     for page in for_admins:
         assert f'action="{address(page, names)}"' not in offered
         await auditor.post(address(page, names), 403, **form_for(page, names))

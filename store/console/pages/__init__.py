@@ -18,5 +18,7 @@ def load() -> None:
         "erasure",
         "retention",
         "settings",
+        "keys",
+        "policy",
     ):
         import_module(f"{__name__}.{name}")

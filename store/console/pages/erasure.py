@@ -76,7 +76,7 @@ async def show_receipt(ctx: PageContext, receipt_id: str, query: ReceiptQuery) -
     if query.download:
         headers = {"content-disposition": f'attachment; filename="{receipt.id}.json"'}
         return Response(formats.indented(receipt), headers=headers, media_type="application/json")
-    return ctx.render("evidence/receipt_page.html", receipt=receipt)
+    return ctx.render("evidence/receipt_page.html", receipt=receipt, names=await ctx.actor_names())
 
 
 async def _erase(ctx: PageContext, form: ErasureForm, preview: str | None) -> Receipt:

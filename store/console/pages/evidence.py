@@ -8,7 +8,6 @@ from starlette.responses import Response
 
 from store.access import access_log
 from store.access.access_log import LogQuery, Word
-from store.access.keys import ApiKeys
 from store.api.routes import evidence
 from store.api.routing import ADMINS
 from store.console import forms
@@ -130,7 +129,7 @@ async def show_access_log(ctx: PageContext, query: LogFilters) -> Response:
         "evidence/access.html",
         query=query,
         found=await access_log.page(ctx.store, ctx.caller, asked),
-        keys={key.id: key for key in await ctx.store.shared(ApiKeys).of_tenant(ctx.caller.tenant)},
+        names=await ctx.actor_names(),
     )
 
 
@@ -166,6 +165,7 @@ async def _evidence(ctx: PageContext, query: EvidenceQuery, check: VerifyForm | 
             verified = await verification.verify_conversation(store, caller, row.id)
         if conversation.erased:
             values["receipt"] = await stored_receipts.of_conversation(store, caller, row.id)
+            values["names"] = await ctx.actor_names()
     elif check or is_small:
         kept = _note(check.checkpoint) if check and check.checkpoint else None
         verified = await verification.verify_tenant(store, caller.tenant, kept)

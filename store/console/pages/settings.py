@@ -2,7 +2,6 @@
 
 from starlette.responses import Response
 
-from store.access.keys import ApiKeys
 from store.console import diffs
 from store.console.routing import PageContext, page
 from store.conversations import settings_history
@@ -25,5 +24,5 @@ async def show_settings(ctx: PageContext, conversation_id: str, query: VersionsQ
         found=await settings_history.page(snapshot, asked),
         latest=snapshot.row.settings,
         diff_lines=diffs.lines,
-        keys={key.id: key for key in await ctx.store.shared(ApiKeys).of_tenant(ctx.caller.tenant)},
+        names=await ctx.actor_names(),
     )
