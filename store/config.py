@@ -71,6 +71,7 @@ class Config(BaseSettings):
     oidc_claim: str = "groups"
     oidc_roles: Annotated[list[RoleRule], NoDecode] = []
     oidc_allow_keys: bool = False
+    webhook_origins: Annotated[list[str], NoDecode] = []
     metrics_port: int | None = Field(None, ge=1, le=65535)
     metrics_host: str = "127.0.0.1"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -85,6 +86,7 @@ class Config(BaseSettings):
     cache_megabytes: int = Field(192, ge=0)
     seal_seconds: float = Field(2, gt=0)
     pack_after_seconds: float = Field(30, ge=0)
+    webhook_timeout_seconds: float = Field(15, gt=0)
     gateway_deadline_seconds: float = Field(3900, gt=0)
 
     @classmethod
@@ -166,10 +168,23 @@ class Config(BaseSettings):
             raise ValueError("must be `file:PATH`, `aws-kms:KEY` or `none`, not the key itself.")
         return setting
 
-    @field_validator("cors_origins", "upstream_origins", "machine_identity_tenants", mode="before")
+    @field_validator(
+        "cors_origins",
+        "upstream_origins",
+        "webhook_origins",
+        "machine_identity_tenants",
+        mode="before",
+    )
     @classmethod
     def _split(cls, origins: str | list[str]) -> list[str]:
         return origins.replace(",", " ").split() if isinstance(origins, str) else origins
+
+    @field_validator("webhook_origins")
+    @classmethod
+    def _are_origins(cls, origins: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"https?://[^/?#@*]+/?", each) for each in origins):
+            raise ValueError("must be origins such as `https://hooks.example.com`, without a path.")
+        return origins
 
     @property
     def database(self) -> str:

@@ -10,6 +10,7 @@ from store.audit.measurement import background
 from store.calls import calls
 from store.calls.in_flight import BEATS_PER_LEASE
 from store.errors import Corrupt, Misconfigured, Unavailable, UpstreamError
+from store.events import delivery
 from store.evidence import sealing
 from store.ingest.sessions import transcripts
 from store.records import idempotency
@@ -26,6 +27,7 @@ async def perform_forever(store: Store, upstream: Upstream) -> None:
     config, database = store.config, store.database
     quiet, beat = config.pack_after_seconds, config.lease_seconds / BEATS_PER_LEASE
     await asyncio.gather(
+        delivery.deliver_forever(store, report),
         _repeat("expiry", 60, lambda: expiry.expire(store)),
         _repeat("files", config.seal_seconds, lambda: files.attend_to_due(upstream)),
         _repeat("housekeeping", 30, lambda: idempotency.expire(database)),

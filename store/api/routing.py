@@ -26,6 +26,7 @@ from store.access import disclosures
 from store.access.keys import ApiKeys
 from store.api import display_form
 from store.api.schemas import Form
+from store.calls.tracing import Tracing
 from store.context import display, wire
 from store.context.message import Body
 from store.context.settings import Notice
@@ -52,6 +53,7 @@ USERS: Roles = frozenset({"user"})  # A route that admits them answers them in t
 MAX_USER_BODY_BYTES = 32 << 20
 MAX_USER_MESSAGES = 100
 
+_MAX_TRACEPARENT = 128
 _NOBODY = Caller(0, "user", "", user="")
 
 
@@ -167,6 +169,8 @@ class Route:
             caller = replace(
                 caller, repeatable=idempotency.repeatable(key, caller.user, route, data)
             )
+        if service.store.shared(Tracing).export and (parent := request.headers.get("traceparent")):
+            caller = replace(caller, traceparent=parent[:_MAX_TRACEPARENT])
         ctx = RequestContext(request, service, service.store, caller)
         asked = f"{self.method} {self.path}"
         named = request.path_params.values() if self.logged_as else ()

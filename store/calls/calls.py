@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from store.calls import documents
 from store.calls.in_flight import CallsInFlight
+from store.calls.tracing import EndedCall, Tracing
 from store.context import view, wire
 from store.context.billing.cost import Bill, bill
 from store.context.lenient import as_text
@@ -66,6 +67,7 @@ class OpenCall(msgspec.Struct, frozen=True):
     tenant: int
     request: Request
     revision: int  # Of the conversation, once the call was recorded.
+    traceparent: str = ""
 
 
 async def begin(
@@ -103,7 +105,8 @@ async def begin(
     )
     change.calls[number] = (None, row)
     change.record("request", number, committed.request(row, wire.encode(request.recipe)))
-    return OpenCall(row, change.row.tenant, request, change.next_revision)
+    traceparent = change.runs[run].traceparent if run else change.caller.traceparent
+    return OpenCall(row, change.row.tenant, request, change.next_revision, traceparent)
 
 
 def _stored(change: Change, recipe: Recipe) -> bytes:
@@ -167,6 +170,9 @@ async def end(
         await references.claim_outputs(change, reply.body, request)
     change.record("response", row.number, record)
     _store_and_count(change, before, row, charges)
+    if (export := change.store.shared(Tracing).export) and row.source != "import":
+        ended = EndedCall(row, call.traceparent, request, exchange)
+        change.afterwards.append(partial(export, ended))
     return charges
 
 
@@ -178,6 +184,11 @@ async def give_up(change: Change, number: int) -> None:
         row.estimate, row.estimated_tokens = estimates.abandoned(change.store.prices, before)
         change.record("unknown", number, committed.response(row, None, None))
         _store_and_count(change, before, row, None)
+        if export := change.store.shared(Tracing).export:
+            run = change.runs.get(row.run)
+            change.afterwards.append(
+                partial(export, EndedCall(row, run.traceparent if run else ""))
+            )
 
 
 def was_given_up(call: Call) -> bool:

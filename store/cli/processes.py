@@ -24,6 +24,7 @@ from store.calls.in_flight import CallsInFlight
 from store.cli import logs
 from store.config import Config
 from store.errors import Misconfigured
+from store.events import spans
 from store.records.callers import COMMAND_LINE
 from store.records.store import Store
 from store.startup import open_store
@@ -54,6 +55,7 @@ async def running(config: Config, *, with_worker: bool) -> AsyncIterator[Service
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(config))
         await stack.enter_async_context(monitoring.serve_metrics(store))
+        await stack.enter_async_context(spans.exporting(store))
         upstream = Upstream(store)
         stack.push_async_callback(upstream.close)
         worker = None

@@ -80,6 +80,12 @@ async def read(store: Store, caller: Caller, query: FeedQuery) -> FeedPage:
     return FeedPage(found, cursor, has_more=end < size)
 
 
+async def resolve(store: Store, caller: Caller, after: str) -> str:
+    """The cursor that `after` stands for now, once it is seen to be this feed's."""
+    page = await read(store, caller, FeedQuery(after=after, limit=1))
+    return page.next_after if after == LATEST else after
+
+
 def leaf_of(cursor: str) -> int:
     return int(cursor.split("_")[1])
 

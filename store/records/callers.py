@@ -26,6 +26,7 @@ class Caller(msgspec.Struct, frozen=True):
     repeatable: IdempotentRequest | None = None
     token: bytes | None = None  # The digest of that user token.
     expires_at: int | None = None  # When its key or token ends.
+    traceparent: str = ""  # Its request's header, where spans are exported.
 
     @property
     def key_id(self) -> str:

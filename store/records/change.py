@@ -140,7 +140,7 @@ class Change(Snapshot):
 
     def add_run(self) -> Run:
         self.row.runs += 1
-        run = self.runs[self.row.runs] = Run(self.row.runs)
+        run = self.runs[self.row.runs] = Run(self.row.runs, traceparent=self.caller.traceparent)
         return run
 
     def open(self) -> list[Run]:

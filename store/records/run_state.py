@@ -68,6 +68,7 @@ class Run(msgspec.Struct, array_like=True, omit_defaults=True):
     unbinding: Unbinding | None = None
     summarising: Summarising | None = None
     attempt: int = 0  # Names the live log of the call in flight.
+    traceparent: str = ""  # Of the request that made it, for whichever worker makes its calls.
 
     @property
     def is_open(self) -> bool:

@@ -16,6 +16,7 @@ from store.api import routes
 from store.api.routing import ROUTES
 from tests.support.api import Api
 from tests.support.messages import SETTINGS, text, tool_use, user
+from tests.support.webhooks import idle_webhook
 
 routes.load()
 
@@ -36,6 +37,7 @@ NAMING = {
     "key_id": "key",
     "actor": "key",
     "hold_id": "hold",
+    "webhook_id": "webhook",
     "file_id": "file",
     "receipt_id": "receipt",
     "user": "user",
@@ -58,6 +60,7 @@ PLAIN = {
     "onrecord-metadata": None,
     "until": None,
     "types": None,
+    "url": "http://127.0.0.1/unlisted",
     "project_key": "project",  # These three name a session only within the caller's tenant.
     "session_id": "session",
     "subpath": None,
@@ -89,6 +92,7 @@ ONE_OF = {
 REFUSED = {
     "set_session_summary": 404,
     "refuse_batch": 403,
+    "create_webhook": 400,
     "get_receipt": 404,
     "take_back_retention": 409,
 }
@@ -141,6 +145,7 @@ class Holdings:
             "call": run["call_ids"][-1],
             "key": key["id"],
             "hold": hold["id"],
+            "webhook": await idle_webhook(world, admin),
             "receipt": receipt["id"],
             "user": name,
         }

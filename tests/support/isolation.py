@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-AMBIENT = ("ANTHROPIC_", "ONRECORD_", "PG", "AWS_", "GOOGLE_", "AZURE_")
+AMBIENT = ("ANTHROPIC_", "ONRECORD_", "PG", "AWS_", "GOOGLE_", "AZURE_", "OTEL_")
 
 
 def isolate():
