@@ -11,6 +11,7 @@ from store.console.routing import PAGES
 from store.records import clock
 from store.records.callers import COMMAND_LINE
 from tests.console.visiting import Visitor, call_id, message_id, with_results
+from tests.support.webhooks import idle_webhook
 from tests.support.world import sqlite_only
 
 FORMS = {
@@ -34,6 +35,7 @@ async def names(world):
         "call_id": call_id(conversation, 1),
         "message_id": message_id(conversation, 3),
         "hold_id": hold["id"],
+        "webhook_id": await idle_webhook(world, world),
         "receipt_id": (await world.erase_user("u3"))["id"],
         "key_id": await key_id(world, world.key),
         "person_id": (

@@ -20,5 +20,6 @@ def load() -> None:
         "settings",
         "keys",
         "policy",
+        "webhooks",
     ):
         import_module(f"{__name__}.{name}")
