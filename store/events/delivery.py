@@ -115,7 +115,8 @@ class _Delivery:
             row.after = page.next_after
             if not page.has_more:
                 row.next_leaf = feed.leaf_of(row.after) + 1
-                return self._clear_failures()
+                self._clear_failures()
+                return None
             await self._save_if_due()
 
     async def _send(self, event: FeedEvent) -> _Failure | None:

@@ -41,11 +41,9 @@ _CALLS = Query(
     )
 )
 _ENTRIES = Query(
-    sa.select(
-        _entry.seq,
-        _entry.kind,
-        _entry.conversation,
-    ).where(_entry.tenant == param("tenant"), among(_entry.seq, "numbers"))
+    sa.select(_entry.seq, _entry.kind, _entry.conversation).where(
+        _entry.tenant == param("tenant"), among(_entry.seq, "numbers")
+    )
 )
 _CHECKPOINTS = Query(
     sa.select(table(FeedCheckpoint)).where(
@@ -87,10 +85,10 @@ async def describe(
             found = [_of_call(event, each, calls[event.chain, each.subject]) for each in entries]
             if event.chain == tenant:
                 found.append(await _of_journal(database, event, *logged[event.seq][1:]))
-        except KeyError:
-            message = f"The record behind leaf {event.leaf} of the ledger is missing."
+            found += _announced(event)
+        except (KeyError, msgspec.DecodeError):
+            message = f"The record behind leaf {event.leaf} of the ledger is missing or damaged."
             raise Corrupt(f"{message} Run `onrecord verify`.") from None
-        found += _announced(event)
         if signed := checkpoints.get(size):
             data = {"size": size, "note": signed.note}
             found.append(Described("checkpoint.signed", signed.signed_at, data))

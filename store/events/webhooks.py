@@ -156,14 +156,15 @@ async def _find(store: Store, caller: Caller, webhook_id: str) -> Webhook:
 async def _report(store: Store, caller: Caller, row: Webhook) -> WebhookReport:
     url = store.keys.decrypt(row.url, public_id(row.id)) if caller.role == "admin" else None
     query = FeedQuery(after=row.after, types=row.types, limit=1)
-    waiting = (await feed.read(store, caller, query)).data
+    while not (page := await feed.read(store, caller, query)).data and page.has_more:
+        query.after = page.next_after
     return WebhookReport(
         id=public_id(row.id),
         url=url or row.origin,
         types=event_types.split(row.types),
         status="stopped" if row.due_at is None else "retrying" if row.failures else "active",
         after=row.after,
-        waiting_since=waiting[0].created_at if waiting else None,
+        waiting_since=page.data[0].created_at if page.data else None,
         delivered_at=clock.shown_if(row.delivered_at),
         failures=row.failures,
         failing_since=clock.shown_if(row.failing_since),

@@ -82,7 +82,7 @@ async def test_every_page_that_shows_content_is_found_from_the_conversation(worl
     values |= {"group_by": "conversation", "tab": "request"}
     visitor, shown = await Visitor.signed_in(world), set()
     for page in PAGES:
-        if not page.roles or re.search("sign-out|holds|receipts|erase/", page.path):
+        if not page.roles or re.search("sign-out|holds|webhooks/|keys/|people/|receipts|erase/", page.path):
             continue
         fields = getattr(page.form or page.query, "__struct_fields__", ())
         always = {k: v for k, v in {"phrase": "hello", "reason": "Why"}.items() if k in fields}

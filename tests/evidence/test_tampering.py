@@ -56,12 +56,13 @@ OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, ConversationTally, Tenant, Tree
 # What schedules work or spreads writes, and says nothing of what happened.
 # See docs/reference/evidence.md.
 UNAUDITED = {
-    Conversation: {"revision", "due_at", "lease", "lapses", "runs", "messages"},
+    Conversation: {"revision", "due_at", "lease", "lapses", "runs", "messages", "has_children"},
     JournalEntry: {"key_id"},
     Pack: {"loose_since"},
     Call: {"max_tokens", "deadline"},
     Tally: {"shard"},
-    TreeHead: {"signed_at"},
+    Event: {"announced"},
+    TreeHead: {"signed_at", "has_feed"},
     ApiKey: {"created_at", "digest"},
     Tenant: {"created_at", "upstream_key", "no_binding_report_until"},
 }
