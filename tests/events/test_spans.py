@@ -1,9 +1,16 @@
 """Spans, as a collector receives them over OTLP."""
 
+import asyncio
+import threading
+
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from store.calls import calls
 from store.calls.tracing import Tracing
+from store.db.tables.conversations import Call
+from store.records.callers import WORKER
+from store.simulator import Reply
 from tests.support.api import eventually
 from tests.support.messages import SETTINGS, text, tool_result, tool_use, user
 from tests.support.webhooks import receiving
@@ -115,3 +122,20 @@ async def test_it_is_off_unless_asked_for(collector, new_world, monkeypatch, cap
     world = await new_world(with_worker=False)
     assert world.store.shared(Tracing).export is None
     assert ("No spans are exported" in caplog.text) == (value == "not-installed")
+
+
+async def test_a_call_that_is_given_up_claims_no_usage_until_it_reports(collector, new_world):
+    world, hold = await new_world(), threading.Event()
+    world.sim.script(Reply("Late.", hold=hold))
+    asking = asyncio.create_task(world.post("/v1/messages", SETTINGS | {"messages": [user("Hi")]}))
+    await eventually(lambda: world.sent)
+    (call,) = await world.store.database.find(Call)
+    await world.store.change(WORKER, call.conversation, lambda change: calls.give_up(change, 1))
+    hold.set()
+    await asking
+
+    lost, late = map(attributes, await spans(collector, 2))
+    assert (lost["error.type"], "onrecord.cost_usd" in lost) == ("unknown", False)
+    first, second = (await world.get("/v1/events", types="call.ended"))["data"]
+    assert (first["data"]["status"], first["data"]["usage"]) == ("unknown", None)
+    assert float(second["data"]["cost_usd"]) == late["onrecord.cost_usd"] > 0
