@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.recordings",
     "tests.support.released",
     "tests.support.servers",
+    "tests.support.proxy",  # After the servers, which it imports.
     "tests.support.world",
 ]
 

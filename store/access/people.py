@@ -38,9 +38,11 @@ class Identity(NamedTuple):
     values: Collection[str]  # Of the claim that the role rules are about.
 
 
-def rules_met(store: Store, identity: Identity) -> list[str]:
+async def rules_met(store: Store, identity: Identity) -> list[str]:
     """A code for each rule that applies. A session keeps them, so that it ends with its rule."""
-    return [_code(store, rule) for rule in store.config.oidc_roles if rule.value in identity.values]
+    tenants = {tenant.name for tenant in await store.tenants.all()}
+    met = [rule for rule in store.config.oidc_roles if rule.value in identity.values]
+    return [_code(store, rule) for rule in met if rule.tenant in tenants]
 
 
 def roles(store: Store, codes: Collection[str]) -> dict[str, RoleRule]:

@@ -1,5 +1,6 @@
 """What needs no session: signing in and the stylesheet. Also signing out, and unknown addresses."""
 
+import logging
 import re
 from contextlib import suppress
 
@@ -16,6 +17,8 @@ from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
 from store.errors import Forbidden, NotFound, Unauthenticated, UpstreamError
 from store.records.store import Store
+
+logger = logging.getLogger("onrecord.access")
 
 _ASSETS = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
 _WITHIN = r"([/?][!-~]*)?"
@@ -115,14 +118,15 @@ async def _admit(request: Request, kept: _KeptAttempt) -> Response:
     if "code" not in answer:
         raise Forbidden(f"The provider did not sign you in: {answer.get('error', 'no code')[:80]}.")
     identity = await store.shared(OpenIdProvider).identify(kept.attempt, answer["code"])
-    rules = people.rules_met(store, identity)
-    existing = {tenant.name for tenant in await store.tenants.all()}
-    roles = [rule for name, rule in people.roles(store, rules).items() if name in existing]
+    rules = await people.rules_met(store, identity)
+    roles = people.roles(store, rules).values()
     rule = next((each for each in roles if kept.tenant in ("", each.tenant)), None)
     if rule is None:
+        claim, count = store.config.oidc_claim, len(identity.values)
+        logger.warning("A sign-in met no role rule. Its claim %r had %d values.", claim, count)
         raise Forbidden(
             f"{identity.name} has no access here. Whoever runs the service can give it, with a rule"
-            f" in ONRECORD_OIDC_ROLES for the claim `{store.config.oidc_claim}` and a tenant"
+            f" in ONRECORD_OIDC_ROLES for the claim {claim!r} and a tenant"
             " that exists."
         )
     response = redirect(kept.next)
