@@ -170,6 +170,17 @@ async def test_back_from_a_receipt_leads_to_that_receipt_and_no_second_erasure(w
     assert await logged(world, "conversation_erased") == 2
 
 
+async def test_a_real_double_click_then_back_places_one_hold(world, page):
+    await open_page(world, page, "Evidence")
+    await page.get_by_label("Name", exact=True).fill("Everything")
+    await page.get_by_label("Or everything").check()
+    await page.get_by_role("button", name="Place hold").dblclick()
+    await expect(page.locator("#holds tbody tr")).to_have_count(1)
+    await page.go_back()
+    await page.reload()
+    assert await logged(world, "hold_placed") == 1
+
+
 async def test_the_prompts_history_a_persons_data_and_a_complete_bundle(world, page, tmp_path):
     chat = await world.create({"system": "Refunds need approval."}, user="ann", title="Refund")
     await world.run(chat, "My kettle broke")
