@@ -21,10 +21,10 @@ class Log:
         """Add frames numbered from `index`. If they do not join those held, they replace them."""
         if not self.first <= index <= self.end:
             self.first, self.end, self.frames, self.size = index, index, [], 0
-        for frame in frames[self.end - index :]:
-            self.frames.append(frame)
-            self.size += len(frame) + _FRAME_OVERHEAD
-            self.end += 1
+        new = frames[self.end - index :]
+        self.frames += new
+        self.size += sum(map(len, new), _FRAME_OVERHEAD * len(new))
+        self.end += len(new)
 
     def read(self, start: int, limit: int) -> list[bytes] | None:
         """Frames from `start`, or None if that one is no longer held."""

@@ -28,11 +28,12 @@ class ClientEdits:
         self.sent = list(sent)
         # A message can be sent in parts, so each rewritten one goes by its position meanwhile.
         self._aliases: dict[str, tuple[str, tuple[Source, ...]]] = {}
+        sources, outside = call.recipe.sources, call.public_id
         for position, body in enumerate(ranges.expand(call.recipe.bodies)):
             message = sent[position]
-            if body in call.recipe.sources or (body and message.id == call.public_id):
+            if body in sources or (message.id == outside and body):
                 own = (Source(),) * len(message.facts.blocks)
-                self._aliases[str(position)] = message.id, call.recipe.sources.get(body, own)
+                self._aliases[str(position)] = message.id, sources.get(body, own)
                 self.sent[position] = replace(message, id=str(position))
 
     @classmethod
@@ -42,7 +43,8 @@ class ClientEdits:
         return cls(call, sent, said)
 
     def message_ids(self, names: list[str]) -> list[str]:
-        return [self._aliases[name][0] if name in self._aliases else name for name in names]
+        aliases = self._aliases
+        return [aliases[name][0] if name in aliases else name for name in names]
 
     def blocks(self, rows: list[BlockRow]) -> list[BlockRow]:
         """The rows under the transcript's numbering, with each lost block where it was said."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from store.context.blocks import HAS_REMOTE, Block, Facts, nested_parts
+from store.context.blocks import HAS_REMOTE, Facts, nested_parts
 from store.context.lenient import as_text, dig
 from store.context.text import blocks_of
 from store.context.wire import Json
@@ -23,13 +23,12 @@ class FileReference(NamedTuple):
     role: FileRole
 
 
-def may_refer(block: Block) -> bool:
-    return bool(block.flags & HAS_REMOTE) or block.type in _WITH_OUTPUTS
-
-
 def in_message(raw: bytes, facts: Facts) -> list[FileReference]:
     """The files that a message refers to. One whose facts rule them out is not parsed."""
-    if not any(map(may_refer, facts.blocks)):
+    for each in facts.blocks:  # A plain loop, since every message of a view passes through it.
+        if each.flags & HAS_REMOTE or each.type in _WITH_OUTPUTS:
+            break
+    else:
         return []
     return [
         FileReference(block.index, file_id, role)

@@ -17,6 +17,7 @@ AMOUNTS = tuple(Amounts.model_fields)
 COUNTED = ("calls", *AMOUNTS)
 _STORED = tuple(Totals.model_fields)
 _SHARDS = 8
+_KEYS = {model: table(model).primary_key.columns.keys() for model in (ConversationTally, Tally)}
 
 Key = tuple[int, int, str, int, str, int]  # A tally's primary key.
 ConversationKey = tuple[int, int, int, str]
@@ -78,7 +79,7 @@ def _users_key(owner: Conversation, user: str, day: int, model: str) -> Key:
 
 
 def _writes(model: type[Totals], added: Mapping[Any, Counter[str]]) -> Iterator[Write]:
-    names = table(model).primary_key.columns.keys()
+    names = _KEYS[model]
     for key, totals in sorted(added.items()):
         if any(totals.values()):
             row = new(model, **dict(zip(names, key, strict=True)), **sums.stored(totals))
