@@ -1,16 +1,21 @@
 """Conversations, messages, runs and errors in the display form: all that a user token reads."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
 
+from store.api import display_extras
+from store.api.display_extras import DisplayToolResult, DisplayToolUse, Extras
 from store.context import display, wire
 from store.context.display import DisplayBlock
+from store.context.lenient import objects
 from store.conversations.conversations import ConversationReport, ConversationSummary, Origin
+from store.conversations.reactions import Rating
 from store.conversations.transcript import MessageReport
 from store.errors import LimitReached, OnRecordError
 from store.records.run_state import RunError, Status
+from store.records.snapshot import Snapshot
 from store.runs.run_reports import RunReport
 
 # Errors that speak only of the request itself, and of ids that the user can read anyway.
@@ -21,6 +26,7 @@ _SAFE_CODES = frozenset(
         "empty_content",
         "hidden",
         "idempotency_key_reused",
+        "not_waiting",
         "nothing_to_answer",
         "queue_full",
         "stale_head",
@@ -42,6 +48,7 @@ class DisplayConversation(msgspec.Struct, kw_only=True):
     title: str | None
     head: str | None
     active_run: str | None  # Always null in a list.
+    waiting_run: str | None  # The run whose tool calls wait for results or for approval.
     forked_from: Origin | None
     hidden: bool
     created_at: datetime
@@ -53,12 +60,20 @@ class DisplayInput(msgspec.Struct):
     content: list[DisplayBlock]
 
 
-class DisplayMessage(DisplayInput, kw_only=True):
+class DisplayFeedback(msgspec.Struct):
+    rating: Rating | None
+    comment: str | None
+
+
+class DisplayMessage(msgspec.Struct, kw_only=True):
+    role: str  # `tool` for the results of tools.
+    content: list[DisplayBlock | DisplayToolUse | DisplayToolResult]
     id: str
     parent_id: str | None  # It may be a message that has nothing to show.
     run_id: str | None
     stop_reason: str | None
     cancelled: bool
+    feedback: DisplayFeedback | None
     created_at: datetime
 
 
@@ -82,6 +97,7 @@ def conversation(full: ConversationSummary) -> DisplayConversation:
         title=full.title,
         head=full.head,
         active_run=full.active_run if isinstance(full, ConversationReport) else None,
+        waiting_run=full.waiting_run,
         forked_from=full.forked_from,
         hidden=full.hidden,
         created_at=full.created_at,
@@ -89,28 +105,37 @@ def conversation(full: ConversationSummary) -> DisplayConversation:
     )
 
 
-def message(full: MessageReport) -> DisplayMessage | None:
+def _message(full: MessageReport, extras: Extras) -> DisplayMessage | None:
     """A message in the display form, or None if it has nothing to show."""
-    content = display.blocks(full.role, msgspec.json.decode(full.content), full.origin)
+    given = msgspec.json.decode(full.content)
+    content: list[DisplayBlock | DisplayToolUse | DisplayToolResult] = []
+    for part in [given] if isinstance(given, str) else [[block] for block in objects(given)]:
+        content += display.blocks(full.role, part, full.origin)
+        if isinstance(part, list) and (activity := extras.tool_block(full.id, part[0])):
+            content.append(activity)
     if not content:
         return None
+    is_results = full.role == "user" and all(isinstance(b, DisplayToolResult) for b in content)
+    rated = extras.feedback.get(full.id)
     return DisplayMessage(
         id=full.id,
         parent_id=full.parent_id,
-        role=full.role,
+        role="tool" if is_results else full.role,
         content=content,
         run_id=full.run_id,
         stop_reason=full.stop_reason,
         cancelled=full.cancelled,
+        feedback=DisplayFeedback(rated.rating, rated.comment) if rated else None,
         created_at=full.created_at,
     )
 
 
-def messages(full: Iterable[MessageReport]) -> list[DisplayMessage]:
-    return [shown for each in full if (shown := message(each))]
+async def messages(snapshot: Snapshot, full: Sequence[MessageReport]) -> list[DisplayMessage]:
+    extras = await display_extras.load(snapshot, full)
+    return [shown for each in full if (shown := _message(each, extras))]
 
 
-def run(full: RunReport) -> DisplayRun:
+async def run(snapshot: Snapshot, full: RunReport) -> DisplayRun:
     waiting = [
         DisplayInput(each["role"], content)
         for each in map(wire.decode_object, full.waiting_input)
@@ -120,7 +145,7 @@ def run(full: RunReport) -> DisplayRun:
         id=full.id,
         conversation_id=full.conversation_id,
         status=full.status,
-        messages=messages(full.messages),
+        messages=await messages(snapshot, full.messages),
         input_message_ids=full.input_message_ids,
         waiting_input=waiting,
         message_id=full.message_id,

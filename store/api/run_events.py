@@ -127,7 +127,7 @@ class EventReader:
                     yield events
                 if not run.is_open:
                     report, self._at = await run_reports.report(snapshot, row), _END
-                    shown = display_form.run(report) if self._is_display else report
+                    shown = await display_form.run(snapshot, report) if self._is_display else report
                     yield self._event("run_end", run=shown)
                     return
                 if run.call and not run.summarising:
@@ -148,8 +148,10 @@ class EventReader:
         for node in await snapshot.nodes([n for n in run.produced if n >= self._at.message]):
             (message,) = await snapshot.messages([node], keep=False)
             report = transcript.report(snapshot, node, message)
-            shown = display_form.message(report) if self._is_display else report
-            if shown is None:  # A page need not keep an empty reply for a tool call.
+            shown = (
+                await display_form.messages(snapshot, [report]) if self._is_display else [report]
+            )
+            if not shown:  # A page need not keep an empty reply for a tool call.
                 yield self._reset()
                 self._at = EventPosition(node.number + 1)
                 continue
@@ -162,7 +164,7 @@ class EventReader:
             if not (is_live and self._log == "ended"):
                 yield await self._replay(snapshot, node, message.raw)
             self._at = EventPosition(node.number + 1)
-            yield self._event("message_stored", message=shown)
+            yield self._event("message_stored", message=shown[0])
         if self._at.events and self._at.call != run.call:
             yield self._reset()
 

@@ -7,7 +7,7 @@ import msgspec
 _BLOCK = {"type": "object", "required": ["type"], "properties": {"type": {"type": "string"}}}
 _MESSAGE = {
     "description": "A message of the Messages API. Unknown fields and block types are kept. A user"
-    " token sends only the role `user`, with text, and images and PDFs in base64.",
+    " token sends only the role `user`, with text, images, PDFs, and text or CSV files.",
     "type": "object",
     "required": ["role"],
     "properties": {

@@ -23,6 +23,8 @@ from store.context.requests.recipe import CLIENT, Recipe
 from store.context.responses.exchange import content_of, describe_error, error_body
 from store.context.view import Outline, Sent, View
 from store.context.wire import Json
+from store.conversations import reactions
+from store.conversations.reactions import Feedback
 from store.db.statements import following
 from store.db.tables.conversations import Call
 from store.errors import Conflict, Corrupt
@@ -84,6 +86,7 @@ class CallReport(msgspec.Struct, kw_only=True):
     started_at: datetime
     ended_at: datetime | None  # None for an imported call.
     imported_at: datetime | None
+    feedback: Feedback | None = None  # On its reply.
 
 
 class OmittedRange(msgspec.Struct):
@@ -266,7 +269,15 @@ async def page(snapshot: Snapshot, query: Paging) -> Page[CallReport]:
     found = await after(snapshot, query.position(paging.Number, 0), query.limit)
     has_more = bool(found) and found[-1].row.number < snapshot.row.calls
     next_page = paging.token(found[-1].row.number) if has_more else None
-    return Page([call.report() for call in found], next_page)
+    return Page(await with_feedback(snapshot, found), next_page)
+
+
+async def with_feedback(snapshot: Snapshot, found: list[StoredCall]) -> list[CallReport]:
+    """The calls' reports, each with the feedback on its reply."""
+    given, reports = await reactions.feedback(snapshot), [call.report() for call in found]
+    for report in reports:
+        report.feedback = given.get(report.message_id or "")
+    return reports
 
 
 async def _decode(snapshot: Snapshot, row: Call, found: documents.Documents) -> StoredCall:

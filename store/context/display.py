@@ -4,6 +4,7 @@ Both are built up from the fields that are allowed, never pared down from what i
 or block type that the API adds tomorrow stays out.
 """
 
+import codecs
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,6 +13,7 @@ from store.context import wire
 from store.context.lenient import as_text, dig, objects
 from store.context.text import joined
 from store.context.wire import Json
+from store.errors import InvalidInput
 
 
 class _Part(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -24,18 +26,22 @@ class ImageSource(_Part):
     data: Annotated[bytes, msgspec.Meta(min_length=1)]
 
 
-class PdfSource(_Part):
-    type: Literal["base64"]
-    media_type: Literal["application/pdf"]
+class EncodedSource(_Part, tag="base64"):
+    media_type: Literal["application/pdf", "text/plain", "text/csv"]
     data: Annotated[bytes, msgspec.Meta(min_length=1)]
+
+
+class TextSource(_Part, tag="text"):
+    media_type: Literal["text/plain", "text/csv"]
+    data: str
 
 
 class InlineImage(_Part, tag="image"):
     source: ImageSource
 
 
-class InlinePdf(_Part, tag="document"):
-    source: PdfSource
+class InlineDocument(_Part, tag="document"):
+    source: EncodedSource | TextSource
     title: Annotated[str, msgspec.Meta(min_length=1, max_length=500)] | None = None
 
 
@@ -47,7 +53,7 @@ class UserMessage(_Part):
     """All that a user token may send."""
 
     role: Literal["user"]
-    content: str | list[UserText | InlineImage | InlinePdf]
+    content: str | list[UserText | InlineImage | InlineDocument]
 
 
 class Link(_Part):
@@ -60,19 +66,29 @@ class DisplayText(_Part, tag="text"):
     citations: list[Link] = []
 
 
-DisplayBlock = DisplayText | InlineImage | InlinePdf
+DisplayBlock = DisplayText | InlineImage | InlineDocument
 
 # OnRecord's own additions speak in the user's role, but the user did not say them.
 NOT_SAID = ("note", "closure", "tool")
-_ATTACHMENTS: dict[str, type[InlineImage | InlinePdf]] = {
+_ATTACHMENTS: dict[str, type[InlineImage | InlineDocument]] = {
     "image": InlineImage,
-    "document": InlinePdf,
+    "document": InlineDocument,
+}
+# The API takes text as text/plain alone, so a document's `context` keeps its kind. It also tells
+# the user's own files from those that the product's server adds, which the user may not see.
+_ATTACHED = {
+    "text/plain": "A text file that the user attached.",
+    "text/csv": "A CSV file that the user attached.",
 }
 
 
 def from_user(raw: bytes | msgspec.Raw, where: str) -> bytes:
     """A user's message, encoded afresh: a repeated key could mean something else to the API."""
-    return wire.encode(wire.decode(raw, UserMessage, where))
+    message = wire.decode(raw, UserMessage, where)
+    if isinstance(message.content, str):
+        return wire.encode(message)
+    content = [_for_api(part, f"{where}.content.{n}") for n, part in enumerate(message.content)]
+    return wire.encode({"role": message.role, "content": content})
 
 
 def blocks(role: str, content: Any, origin: str = "caller") -> list[DisplayBlock]:
@@ -99,6 +115,23 @@ def text_delta(event: Json) -> Json | None:
     return shown if text else None
 
 
+def _for_api(part: UserText | InlineImage | InlineDocument, where: str) -> object:
+    if not isinstance(part, InlineDocument) or part.source.media_type not in _ATTACHED:
+        return part
+    data = part.source.data
+    if isinstance(data, bytes):
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            data = data.decode("utf-16" if is_wide else "utf-8")
+        except UnicodeDecodeError:
+            raise InvalidInput(f"{where}: the file is not UTF-8 text. Save it as that.") from None
+    data = data.removeprefix("\ufeff")
+    if not data.strip() or "\x00" in data:
+        raise InvalidInput(f"{where}: the file is empty, or is not text.")
+    document = InlineDocument(TextSource("text/plain", data), part.title)
+    return msgspec.to_builtins(document) | {"context": _ATTACHED[part.source.media_type]}
+
+
 def _block(block: Json) -> DisplayBlock | None:
     if text := joined([block]):
         # Other citations quote documents and tool results, which the user may not have seen.
@@ -110,6 +143,9 @@ def _block(block: Json) -> DisplayBlock | None:
         return DisplayText(text, links)
     if shape := _ATTACHMENTS.get(as_text(block.get("type"))):
         known = {name: block[name] for name in shape.__struct_fields__ if name in block}
+        if dig(block, "source", "type") == "text":
+            kind = next((k for k, said in _ATTACHED.items() if said == block.get("context")), None)
+            known["source"] = block["source"] | {"media_type": kind}
         try:
             return msgspec.convert(known, shape)
         except msgspec.ValidationError:  # A URL, a file id or text that the product's server added.

@@ -21,6 +21,7 @@ _MOVED = {"type": "text", "text": "(From system messages in this conversation:)"
 Preserve = Annotated[
     list[Annotated[str, msgspec.Meta(min_length=1, max_length=300)]], msgspec.Meta(max_length=50)
 ]
+ToolNames = Annotated[list[str], msgspec.Meta(max_length=1000)]
 Turns = Annotated[int, msgspec.Meta(ge=0, le=1000)]
 
 
@@ -35,6 +36,9 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     on_thinking_mismatch: Literal["drop", "error"] = "drop"
     memory: Literal["user", "conversation"] | None = None
     recall: bool = False
+    show_tools: ToolNames | msgspec.UnsetType = msgspec.UNSET  # The user sees their activity.
+    approve_tools: ToolNames | msgspec.UnsetType = msgspec.UNSET  # They wait for the user.
+    title_model: Annotated[str, msgspec.Meta(min_length=1)] | msgspec.UnsetType = msgspec.UNSET
 
 
 @dataclass(slots=True)

@@ -55,6 +55,7 @@ class ConversationSummary(msgspec.Struct, kw_only=True):
     title: str | None
     metadata: Metadata
     head: str | None
+    waiting_run: str | None  # The run whose tool calls wait for results or for approval.
     message_count: int
     call_count: int
     model: str | None
@@ -84,7 +85,7 @@ class ConversationReport(ConversationSummary, kw_only=True):
 
 
 def summary(row: Conversation) -> ConversationSummary:
-    origin = None
+    origin, is_waiting = None, row.waiting_run and row.due_at is None and row.erased_at is None
     if row.forked_from:
         message = ids.optional_message_id(row.forked_from, row.forked_at)
         origin = Origin(ids.conversation_id(row.forked_from), message)
@@ -95,6 +96,7 @@ def summary(row: Conversation) -> ConversationSummary:
         title=row.title or None,
         metadata={DAMAGED: DAMAGED} if is_damaged(row.labels) else msgspec.json.decode(row.labels),
         head=ids.optional_message_id(row.id, row.head),
+        waiting_run=ids.run_id(row.id, row.waiting_run) if is_waiting else None,
         message_count=row.length,
         call_count=row.calls,
         model=row.model or None,

@@ -1,7 +1,7 @@
 """Lists of conversations, most recently changed first."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from store.access import disclosures
 from store.context import wire
 from store.context.models import base_name
-from store.conversations import conversations, labels
+from store.conversations import conversations, labels, reactions
 from store.conversations.conversations import ConversationSummary, Metadata
 from store.db.statements import Query, among, columns, table
 from store.db.tables.conversations import Call, Conversation, Span
@@ -49,6 +49,7 @@ class ListQuery(Paging, kw_only=True):
     was_cleared: bool = False
     was_compacted: bool = False
     has_uncertain_blocks: bool = False
+    feedback: reactions.Rating | Literal["any"] | None = None
 
 
 def of_user(user: str) -> list[Any]:
@@ -85,6 +86,7 @@ async def conditions(
     optional = (
         query.since and query.until and (_was_in_use(query.since, query.until),),
         query.model and (_has_used(caller.tenant, query.model),),
+        query.feedback and (reactions.has_feedback(query.feedback),),
         query.ownerless and (_conversation.user_hash == "",),
         query.was_cleared and (_conversation.cleared_calls > 0,),
         query.was_compacted and (_conversation.compacted_calls > 0,),

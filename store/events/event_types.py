@@ -12,6 +12,7 @@ from store.records.callers import Role
 OF_CONVERSATIONS = (
     "run.completed",
     "run.requires_action",
+    "run.approved",
     "run.failed",
     "run.cancelled",
     "call.started",

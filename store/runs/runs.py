@@ -17,7 +17,7 @@ from store.records import ids
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
 from store.records.snapshot import Snapshot
-from store.runs import client_history, paused_turns
+from store.runs import client_history, paused_turns, pending_calls
 from store.usage import limits
 
 OnBusy = Literal["enqueue", "reject", "interrupt"]
@@ -41,6 +41,9 @@ async def submit(change: Change, asked: Submission) -> Run:
     conversations.check_writable(change, asked.expected_head)
     parent = None if asked.parent_id is None else ids.parse_message(change.id, asked.parent_id)
     window = await (change.window() if parent is None else change.window_at(parent))
+    is_at_rest = parent is None and not is_busy(change)
+    if window.turn.pending and is_at_rest and not appending.answered_by(asked.bodies):
+        window = await pending_calls.repeat_results(change, window)
     window = await client_history.restore(change, window)
     if problem := refusals.in_last_input(await bound_settings.bind(change), asked.bodies):
         raise appending.refusal(change, problem)
@@ -95,6 +98,8 @@ async def next_run(change: Change) -> Run | None:
     waiting = change.open()
     if running := [run for run in waiting if run.status == "running"]:
         return running[0]
+    if going_on := [run for run in waiting if run.produced]:  # From results that are stored.
+        return going_on[0]
     is_held = bool(waiting) and bool((await change.window()).turn.pending)
     return next((run for run in waiting if run.answers or not is_held), None)
 
@@ -103,6 +108,7 @@ async def schedule(change: Change) -> None:
     """Set `due_at`, when a worker should take the conversation, unless one holds it."""
     if change.row.lease:
         return
+    await pending_calls.note_waiting(change)
     run = await next_run(change)
     due_at = change.row.due_at
     if run is None:

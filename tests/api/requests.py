@@ -60,6 +60,12 @@ PLAIN = {
     "onrecord-metadata": None,
     "until": None,
     "types": None,
+    "claim_id": "claim_0",
+    "tool_use_id": "toolu_0",
+    "approved": True,
+    "results": [{"type": "tool_result", "tool_use_id": "toolu_0"}],
+    "rating": "up",
+    "comment": None,
     "url": "http://127.0.0.1/unlisted",
     "project_key": "project",  # These three name a session only within the caller's tenant.
     "session_id": "session",
@@ -95,6 +101,10 @@ REFUSED = {
     "create_webhook": 400,
     "get_receipt": 404,
     "take_back_retention": 409,
+    "give_feedback": 400,  # The message is the user's own.
+    **dict.fromkeys(
+        ("claim_run", "claim_tool_calls", "add_tool_results", "approve_tool_call"), 409
+    ),
 }
 REFUSED |= {  # The tests' tenant is on Anthropic's own API.
     route.handler.__name__: 403 if "converse" in route.path else 400

@@ -40,7 +40,7 @@ async def list_calls(ctx: RequestContext, conversation_id: str, query: Paging) -
 async def get_call(ctx: RequestContext, call_id: str) -> CallReport:
     """Read a call's reports, usage, cost and adjustments."""
     async with _logged_read(ctx, call_id, "read_call", "report") as call:
-        return call.report()
+        return (await call_reports.with_feedback(call.snapshot, [call]))[0]
 
 
 @route("GET", "/v1/calls/{call_id}/request", READERS, answer=Json)

@@ -192,9 +192,10 @@ async def list_messages(
     The display form leaves out messages with nothing to show, so a page may be short or empty and
     still have a `next_page`.
     """
-    page = await transcript.page(await ctx.conversation(conversation_id), query)
+    snapshot = await ctx.conversation(conversation_id)
+    page = await transcript.page(snapshot, query)
     if ctx.is_display(query.form):
-        return Page(display_form.messages(page.data), page.next_page)
+        return Page(await display_form.messages(snapshot, page.data), page.next_page)
     return page
 
 

@@ -122,9 +122,10 @@ async def list_runs(
     ctx: RequestContext, conversation_id: str, query: RunsQuery
 ) -> Page[RunReport] | Page[DisplayRun]:
     """List a conversation's runs, oldest first."""
-    page = await run_reports.page(await ctx.conversation(conversation_id), query)
+    snapshot = await ctx.conversation(conversation_id)
+    page = await run_reports.page(snapshot, query)
     if ctx.is_display(query.form):
-        return Page([display_form.run(each) for each in page.data], page.next_page)
+        return Page([await display_form.run(snapshot, each) for each in page.data], page.next_page)
     return page
 
 
@@ -133,7 +134,7 @@ async def get_run(ctx: RequestContext, run_id: str, query: FormQuery) -> RunRepo
     """Read a run as it stands."""
     snapshot, number = await ctx.store.read_part(ctx.caller, "run", run_id)
     report = await run_reports.report(snapshot, await run_reports.find(snapshot, number))
-    return _in_form(ctx, report, query.form)
+    return await _in_form(ctx, report, query.form)
 
 
 @route(
@@ -162,7 +163,7 @@ async def cancel_run(ctx: RequestContext, run_id: str, query: FormQuery) -> RunR
     except NotFound:
         raise ids.missing("run", run_id) from None
     report = await run_reports.wait(ctx.store, ctx.caller, conversation, number, CANCEL_SECONDS)
-    return _in_form(ctx, report, query.form)
+    return await _in_form(ctx, report, query.form)
 
 
 async def start(
@@ -196,11 +197,14 @@ async def start(
         return _stream(ctx, conversation, number, form)
     patience = 0 if mode.background else None
     report = await run_reports.wait(ctx.store, ctx.caller, conversation, number, patience)
-    return json_response(wire.encode(_in_form(ctx, report, form)))
+    return json_response(wire.encode(await _in_form(ctx, report, form)))
 
 
-def _in_form(ctx: RequestContext, report: RunReport, form: Form) -> RunReport | DisplayRun:
-    return display_form.run(report) if ctx.is_display(form) else report
+async def _in_form(ctx: RequestContext, report: RunReport, form: Form) -> RunReport | DisplayRun:
+    if not ctx.is_display(form):
+        return report
+    cached = ctx.store.read_cached(ctx.caller, ids.parse_conversation(report.conversation_id))
+    return await display_form.run(cached or await ctx.conversation(report.conversation_id), report)
 
 
 def _stream(

@@ -11,6 +11,7 @@ from .chat import *
 from .conversations import *
 from .events import *
 from .evidence import *
+from .feedback import *
 from .files import *
 from .health import *
 from .imports import *
@@ -20,6 +21,7 @@ from .repair import *
 from .retention import *
 from .runs import *
 from .sessions import *
+from .tools import *
 
 
 class Api(
@@ -31,6 +33,7 @@ class Api(
     ChatApi,
     EventsApi,
     EvidenceApi,
+    FeedbackApi,
     FilesApi,
     HealthApi,
     ImportsApi,
@@ -39,5 +42,6 @@ class Api(
     RepairApi,
     RetentionApi,
     SessionsApi,
+    ToolsApi,
 ):
     pass

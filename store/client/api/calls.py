@@ -15,6 +15,16 @@ class Hidden(TypedDict):
     cost_usd: str
 
 
+class Feedback(TypedDict):
+    conversation_id: str
+    message_id: str
+    call_id: str | None
+    rating: Literal["down", "up"] | None
+    comment: str | None
+    actor: str
+    created_at: str
+
+
 class CallReport(TypedDict):
     id: str
     conversation_id: str
@@ -54,6 +64,7 @@ class CallReport(TypedDict):
     started_at: str
     ended_at: str | None
     imported_at: str | None
+    feedback: NotRequired[Feedback | None]
 
 
 class GetClearedFields(TypedDict):

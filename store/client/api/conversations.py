@@ -23,6 +23,7 @@ class ListConversationsFields(TypedDict):
     was_cleared: NotRequired[bool]
     was_compacted: NotRequired[bool]
     has_uncertain_blocks: NotRequired[bool]
+    feedback: NotRequired[Literal["down", "up"] | Literal["any"] | None]
 
 
 class Origin(TypedDict):
@@ -37,6 +38,7 @@ class ConversationSummary(TypedDict):
     title: str | None
     metadata: dict[str, str | int | float | bool | None]
     head: str | None
+    waiting_run: str | None
     message_count: int
     call_count: int
     model: str | None
@@ -65,6 +67,9 @@ class Options(TypedDict):
     on_thinking_mismatch: NotRequired[Literal["drop", "error"]]
     memory: NotRequired[Literal["conversation", "user"] | None]
     recall: NotRequired[bool]
+    show_tools: NotRequired[list[str]]
+    approve_tools: NotRequired[list[str]]
+    title_model: NotRequired[str]
 
 
 class CreateConversationFields(Write):
@@ -84,6 +89,7 @@ class ConversationReport(TypedDict):
     title: str | None
     metadata: dict[str, str | int | float | bool | None]
     head: str | None
+    waiting_run: str | None
     message_count: int
     call_count: int
     model: str | None

@@ -56,6 +56,7 @@ class Conversation(SQLModel, table=True):
         ),
         partial_index("conversations_by_origin", "forked_from", where="forked_from <> 0"),
         partial_index("conversations_by_parent", "parent", where="parent <> 0"),
+        partial_index("conversations_waiting", "tenant", where="waiting_run <> 0"),
         partial_index("conversations_due", "due_at", where="due_at IS NOT NULL"),
     )
 
@@ -76,6 +77,9 @@ class Conversation(SQLModel, table=True):
     lapses: int = 0  # Leases that ran out under the present run.
     forked_at: int = 0  # The message of the origin at which the fork was made.
     has_children: int = 0  # Spares the others a query. Holds and erasure do not rely on it.
+    waiting_run: int = 0  # The run whose tool calls wait for results at the head.
+    needs_approval: int = 0  # Whether one of those calls waits for the user first.
+    reactions: int = 0
     head: int = 0
     length: int = 0  # Of the transcript.
     settings: int = 0

@@ -131,6 +131,8 @@ class ReportPage:
                     given = [wire.decode(bytes(each), dict) for each in record.messages]
                     shown = [(each.get("role"), _readable_blocks(each)) for each in given]
                     self._write("input", event, record.run, shown)
+                case structs.ReactionRecord():
+                    self._write("reaction", event, record)
                 case structs.EntriesRecord():
                     self._write("entries", event, record)
                 case structs.MemoryWrite():

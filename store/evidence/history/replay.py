@@ -32,6 +32,7 @@ _NOUNS = {
     "response": "Its response, view and usage",
     "unknown": "The record that its outcome is unknown",
     "view": "The later version of a view in event {}",
+    "reaction": "Feedback or approval number {}",
     "input": "Its input",
     "entries": "The batch of session entries that ends at number {}",
     "memory": "Write {} to its memory folder",

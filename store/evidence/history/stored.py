@@ -13,10 +13,11 @@ import sqlalchemy as sa
 
 from store.calls import calls, documents, view_versions
 from store.context.models import base_name
-from store.conversations import details
+from store.conversations import details, reactions
 from store.db import Database
 from store.db.statements import Query, among, columns, param, table, values_of
 from store.db.tables.audit import ViewVersion
+from store.db.tables.chat import Reaction
 from store.db.tables.conversations import Call, Conversation, SettingsVersion, Span
 from store.db.tables.ledger import Event, JournalEntry
 from store.errors import Corrupt, InvalidInput
@@ -186,6 +187,9 @@ class StoredHistory:
                 return committed.response(self._calls[number], None, None)
             case "view":
                 return view_versions.committed(self._views[number])
+            case "reaction":
+                given = await self._database.get(Reaction, conversation=row.id, number=number)
+                return reactions.committed(given) if given else None
             case "input":
                 return await self._inputs.record(number)
             case "entries":

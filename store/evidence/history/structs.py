@@ -140,6 +140,14 @@ class ViewRecord(msgspec.Struct):
     measurement: Measurement
 
 
+class ReactionRecord(msgspec.Struct):
+    message: int
+    kind: str
+    verdict: str
+    comment: str | None = None
+    tool_use_id: str | None = None
+
+
 class InputRecord(msgspec.Struct):
     run: int
     messages: list[msgspec.Raw]
@@ -182,6 +190,7 @@ Record = (
     | RequestRecord
     | ResponseRecord
     | ViewRecord
+    | ReactionRecord
     | InputRecord
     | EntriesRecord
     | MemoryWrite
@@ -197,6 +206,7 @@ DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "response": msgspec.json.Decoder(ResponseRecord),
     "unknown": msgspec.json.Decoder(ResponseRecord),
     "view": msgspec.json.Decoder(ViewRecord),
+    "reaction": msgspec.json.Decoder(ReactionRecord),
     "input": msgspec.json.Decoder(InputRecord),
     "entries": msgspec.json.Decoder(EntriesRecord),
     "memory": msgspec.json.Decoder(MemoryWrite),

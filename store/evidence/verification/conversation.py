@@ -18,6 +18,7 @@ from store.db import Database
 from store.db.statements import Query, among, changed, columns, param, row_type, table, values_of
 from store.db.sums import carried_cost
 from store.db.tables.audit import ViewVersion
+from store.db.tables.chat import Reaction
 from store.db.tables.conversations import (
     Call,
     Conversation,
@@ -51,7 +52,7 @@ from store.usage.tallies import Tallies
 
 OWNED = (
     *(EarlierDetails, SettingsVersion, Span, Pack, Call, ViewVersion, Label),
-    *(RunInput, MemoryText, AgentSession, EntryBatch),
+    *(RunInput, Reaction, MemoryText, AgentSession, EntryBatch),
 )
 
 _LOW_BITS = 2**31 - 1  # So that a sum of digests cannot overflow.
@@ -96,6 +97,7 @@ _COUNTS = {
         Call, sa.func.coalesce(_call.digest, _call.request, _call.outcome).is_not(None)
     ),
     "later views": _count(ViewVersion),
+    "ratings and approvals": _count(Reaction),
     "waiting inputs": _count(RunInput),
     "batches of session entries": _count(EntryBatch),
     "session entries": _count(AgentSession, of=sa.func.sum(columns(AgentSession).entries)),
@@ -208,6 +210,7 @@ class _ConversationCheck:
             "running calls": unended["running"],
             "calls of unknown outcome": unended["unknown"],
             "calls with content": kinds["request"] * has_content,
+            "ratings and approvals": kinds["reaction"] * has_content,
             "later views": kinds["view"] * has_content,
             "batches of session entries": kinds["entries"] * has_content,
         }
@@ -269,6 +272,7 @@ class _ConversationCheck:
     def _check_columns(self) -> None:
         kinds, stored = self.replay.kinds, values_of(self.row)
         counters = {"settings": kinds["settings"], "calls": kinds["request"]}
+        counters["reactions"] = kinds["reaction"]
         # A wrong hash would hide the conversation from its user's exports, holds and erasure.
         is_digest_of = self.database.encryption.is_digest_of
         wrong = [

@@ -103,8 +103,9 @@ def _part(role: str, block: Json) -> OwnText | OwnAttachment | None:
         case [DisplayText() as said]:
             words = _REMINDER.sub("", said.text) if role == "user" else said.text
             return OwnText(words, said.citations) if words.strip() else None
-        case [display.InlineImage(source=source) | display.InlinePdf(source=source)]:
-            return OwnAttachment(name, source.media_type, data=source.data)
+        case [display.InlineImage(source=source) | display.InlineDocument(source=source)]:
+            data = source.data.encode() if isinstance(source.data, str) else source.data
+            return OwnAttachment(name, source.media_type, data=data)
     if block.get("type") == "container_upload":
         return OwnAttachment(file_id=as_text(block.get("file_id")))
     if block.get("type") not in ("image", "document"):
