@@ -1,6 +1,7 @@
 """Opening the store: connect, migrate the schema, check the key file, and upgrade stored data."""
 
 import asyncio
+import os
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -12,7 +13,7 @@ import msgspec
 from store import bus, db, upgrades
 from store.config import Config
 from store.db import master_keys, rewrapping, schema
-from store.db.master_keys import MasterKey
+from store.db.master_keys import AesMasterKey, MasterKey
 from store.ingest.destination import Destination
 from store.records import key_file
 from store.records.callers import COMMAND_LINE
@@ -21,10 +22,13 @@ from store.records.store import Store
 
 @asynccontextmanager
 async def open_store(
-    config: Config, confirm_recovery: Callable[[], None] | None = None
+    config: Config,
+    confirm_recovery: Callable[[], None] | None = None,
+    *,
+    master: MasterKey | None = None,
 ) -> AsyncIterator[Store]:
     """Open the store. With `confirm_recovery`, a lost key file is replaced unless that raises."""
-    masters = _master_keys(config)
+    masters: list[MasterKey | None] = [master] if master else _master_keys(config)
     async with AsyncExitStack() as stack:
         database = await db.connect(config.database, config.pool_size)
         stack.push_async_callback(database.close)
@@ -47,11 +51,12 @@ async def open_store(
 
 @asynccontextmanager
 async def open_scratch_store(config: Config) -> AsyncIterator[Store]:
-    """An empty store in a temporary folder, which goes afterwards together with its keys."""
+    """An empty store in a temporary folder, unreadable once this process has ended."""
     own = ("database_url", "redis_url", "key_file", "master_key", "previous_master_key")
     with tempfile.TemporaryDirectory() as folder:
         changes = dict.fromkeys(own) | {"data_dir": Path(folder)}
-        async with open_store(config.model_copy(update=changes)) as store:
+        master = AesMasterKey(os.urandom(32), "in memory")
+        async with open_store(config.model_copy(update=changes), master=master) as store:
             yield store
 
 

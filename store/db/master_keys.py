@@ -38,7 +38,24 @@ def load(setting: str | None) -> MasterKey | None:
     return FileMasterKey(Path(place)) if kind == "file" else KmsMasterKey(place)
 
 
-class FileMasterKey:
+class AesMasterKey:
+    def __init__(self, key: bytes, name: str) -> None:
+        self._cipher = AESGCM(key)
+        self.name = name
+
+    def encrypt(self, secret: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, secret, _PURPOSE.encode())
+
+    def decrypt(self, encrypted: bytes) -> bytes | None:
+        nonce, data = encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:]
+        try:
+            return self._cipher.decrypt(nonce, data, _PURPOSE.encode())
+        except InvalidTag:
+            return None
+
+
+class FileMasterKey(AesMasterKey):
     def __init__(self, path: Path) -> None:
         try:
             key = base64.b64decode(path.expanduser().read_bytes().strip(), validate=True)
@@ -55,20 +72,8 @@ class FileMasterKey:
                 f"{path} is no master key: it must hold 32 random bytes in base64."
                 " `openssl rand -base64 32` makes one."
             )
-        self._cipher = AESGCM(key)
         fingerprint = hashlib.sha256(b"onrecord master key\n" + key).hexdigest()[:8]
-        self.name = f"file:{path} (fingerprint {fingerprint})"
-
-    def encrypt(self, secret: bytes) -> bytes:
-        nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, secret, _PURPOSE.encode())
-
-    def decrypt(self, encrypted: bytes) -> bytes | None:
-        nonce, data = encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:]
-        try:
-            return self._cipher.decrypt(nonce, data, _PURPOSE.encode())
-        except InvalidTag:
-            return None
+        super().__init__(key, f"file:{path} (fingerprint {fingerprint})")
 
 
 class KmsMasterKey:

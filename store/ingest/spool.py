@@ -1,27 +1,34 @@
 """An import's records and entries, kept in a temporary database until all have been read.
 
 That lets lines come in any order, while memory follows the largest record and never the file.
+The database holds only ciphertext and keyed digests, under keys that are never written down.
 """
 
-import hashlib
+import hmac
+import os
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import zstandard
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec.structs import replace
 
 from store.context import wire
+from store.db.encryption import decrypt, encrypt
 from store.ingest.destination import ResponseName
 from store.ingest.readers.reader import LoggedRequest, Record
 from store.records import clock
 
+T = TypeVar("T")
+
 _UNDATED = 1 << 62
+_DIGEST_KEY = os.urandom(32)
 _SCHEMA = """
 PRAGMA journal_mode = OFF;
-CREATE TABLE records (reader INT, key BLOB, file TEXT, line INT, stretch INT, data BLOB);
+CREATE TABLE records (reader INT, key BLOB, stretch INT, data BLOB);
 CREATE INDEX records_by_group ON records (reader, key);
 CREATE TABLE gaps (stretch INTEGER PRIMARY KEY);
 CREATE TABLE entries (
@@ -54,14 +61,13 @@ class Group:
     """Records that are read together. Each iteration fetches them afresh."""
 
     database: sqlite3.Connection
+    cipher: AESGCM
     reader: int
     key: bytes
 
     def __iter__(self) -> Iterator[Record]:
-        for file, line, data, stretch in self._select(
-            "file, line, data, stretch", "ORDER BY rowid"
-        ):
-            yield Record(file, line, zstandard.decompress(data), stretch)
+        for (data,) in self._select("data", "ORDER BY rowid"):
+            yield _unpacked(self.cipher, data, Record)
 
     @property
     def has_gap(self) -> bool:
@@ -79,30 +85,31 @@ class Spool:
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.executescript(_SCHEMA)
         self._compress = zstandard.ZstdCompressor(level=1).compress
+        self._cipher = AESGCM(os.urandom(32))
         self.size = 0  # How many entries it holds.
 
     def close(self) -> None:
         self._database.close()
 
     def add_record(self, reader: int, key: str, record: Record) -> None:
-        place = (reader, digest(key), record.file, record.line, record.stretch)
-        self._run("INSERT INTO records VALUES (?,?,?,?,?,?)", *place, self._compress(record.data))
+        place = (reader, digest(key), record.stretch)
+        self._run("INSERT INTO records VALUES (?,?,?,?)", *place, self._packed(record))
 
     def add_gap(self, stretch: int) -> None:
         self._run("INSERT OR IGNORE INTO gaps VALUES (?)", stretch)
 
     def groups(self, reader: int) -> Iterator[Group]:
         query = "SELECT key FROM records WHERE reader = ? GROUP BY key ORDER BY min(rowid)"
-        return (Group(self._database, reader, key) for (key,) in self._run(query, reader))
+        keys = self._run(query, reader)
+        return (Group(self._database, self._cipher, reader, key) for (key,) in keys)
 
     def add_entry(self, entry: LoggedRequest, links: Links, names: list[ResponseName]) -> None:
         self.size += 1
         at = clock.stored(entry.started_at) if entry.started_at else _UNDATED
         self._run("INSERT INTO entries VALUES (?,?,?,?,?,?,?,0)", self.size, at, *links)
-        data = self._compress(msgspec.msgpack.encode(entry))
-        self._run("INSERT INTO bodies VALUES (?,?)", self.size, data)
+        self._run("INSERT INTO bodies VALUES (?,?)", self.size, self._packed(entry))
         for name in names:
-            self._run("INSERT INTO responses VALUES (?,?,?)", *name, self.size)
+            self._run("INSERT INTO responses VALUES (?,?,?)", name.id, digest(name), self.size)
 
     def entries(self) -> Iterator[LoggedRequest]:
         """Each entry, by time and then by line, but never before the call that it continues."""
@@ -159,10 +166,17 @@ class Spool:
 
     def _load(self, number: int) -> LoggedRequest:
         (data,) = self._run("SELECT data FROM bodies WHERE id = ?", number).fetchone()
-        return msgspec.msgpack.decode(zstandard.decompress(data), type=LoggedRequest)
+        return _unpacked(self._cipher, data, LoggedRequest)
+
+    def _packed(self, value: Record | LoggedRequest) -> bytes:
+        return encrypt(0, self._cipher, self._compress(msgspec.msgpack.encode(value)))
 
     def _run(self, statement: str, *values: Any) -> sqlite3.Cursor:
         return self._database.execute(statement, values)
+
+
+def _unpacked(cipher: AESGCM, data: bytes, shape: type[T]) -> T:
+    return msgspec.msgpack.decode(zstandard.decompress(decrypt(cipher, data)), type=shape)
 
 
 def _worth(entry: LoggedRequest) -> tuple[bool, bool]:
@@ -173,4 +187,4 @@ def _worth(entry: LoggedRequest) -> tuple[bool, bool]:
 
 
 def digest(*parts: object) -> bytes:
-    return hashlib.sha256(wire.encode(parts)).digest()[:16]
+    return hmac.digest(_DIGEST_KEY, wire.encode(parts), "sha256")[:16]

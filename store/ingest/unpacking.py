@@ -6,17 +6,17 @@ import lzma
 import os
 import shutil
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple, cast
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import zstandard
 
 from store.errors import InvalidInput
+from store.ingest.temporary_files import encrypted_file
 
 _CHUNK_BYTES = 1 << 20
 _MAX_DEPTH = 4  # A .tar.gz of .gz files has three layers.
@@ -61,7 +61,7 @@ class Unpacker:
     def file(self, file: BinaryIO, name: str, depth: int = 0) -> Iterator[PlainFile]:
         """The file itself, or what it holds."""
         if not file.seekable():
-            with tempfile.TemporaryFile() as copy:
+            with encrypted_file() as copy:
                 shutil.copyfileobj(file, copy)
                 copy.seek(0)
                 yield from self.file(copy, name, depth)
@@ -94,7 +94,7 @@ class Unpacker:
 
     @contextmanager
     def _copy(self, source: IO[bytes]) -> Iterator[BinaryIO]:
-        with tempfile.TemporaryFile() as copy:
+        with encrypted_file() as copy:
             while chunk := source.read(_CHUNK_BYTES):
                 self._written += copy.write(chunk)
                 if self._limit and self._written > self._limit:
@@ -102,7 +102,7 @@ class Unpacker:
                         f"it unpacks to more than {self._limit:,} bytes. Use `onrecord import`"
                     )
             copy.seek(0)
-            yield cast(BinaryIO, copy)
+            yield copy
 
 
 class _Zstandard:

@@ -5,7 +5,10 @@ import gzip
 import io
 import json
 import lzma
+import os
+import sqlite3
 import tarfile
+import tempfile
 import zipfile
 
 import pytest
@@ -15,7 +18,7 @@ from store.api.routes import imports
 from store.client import AsyncClient
 from store.ingest.entries import Collector
 from store.ingest.spool import Spool
-from store.ingest.unpacking import PlainFile
+from store.ingest.unpacking import PlainFile, Unpacker
 from tests.support.commands import ONRECORD, execute
 from tests.support.logs import chat, lines, refusal, reply, request, stored
 from tests.support.memory import tracing_memory
@@ -117,3 +120,22 @@ def test_putting_a_file_in_order_takes_memory_for_a_record_and_not_for_the_file(
         assert [entry.line for entry in spool.entries()] == list(range(600, 0, -1))
         assert peak() < len(data) / 5
     spool.close()
+
+
+def test_temporary_files_hold_no_readable_record(tmp_path, monkeypatch):
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda _, **options: connect(tmp_path / "spool"))
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: (tmp_path / "copy").open("w+b", 0))
+    secret = os.urandom(12).hex()  # It does not compress, so it would be found if only compressed.
+    data = lines([{"role": "user", "content": secret}, *chat(2, secret)])
+
+    spool = Spool()
+    list(Collector(spool).collect(Unpacker().file(io.BytesIO(zipped(data, secret)), "")))
+    assert [secret.encode() in entry.body for entry in spool.entries()] == [True] * 3
+    spool._database.commit()
+    spool.close()
+
+    for written in (each.read_bytes() for each in tmp_path.iterdir()):
+        assert len(written) >= len(data)
+        assert secret.encode() not in written
+        assert zstandard.FRAME_HEADER not in written

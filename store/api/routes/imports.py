@@ -1,6 +1,5 @@
 """Importing histories and logged calls."""
 
-import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack
@@ -16,6 +15,7 @@ from store.context.responses.exchange import error_body
 from store.errors import InvalidInput, OnRecordError, TooLarge
 from store.ingest.destination import Destination
 from store.ingest.importer import Importer, ImportReport
+from store.ingest.temporary_files import encrypted_file
 from store.ingest.unpacking import PlainFile, Unpacker
 from store.startup import scratch_destination
 
@@ -49,7 +49,7 @@ async def import_file(ctx: RequestContext, query: ImportQuery) -> Response:
     """
     into = Destination(ctx.store, ctx.caller, query.user, query.conversation)
     async with AsyncExitStack() as stack:
-        file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        file = stack.enter_context(encrypted_file())
         await _receive(ctx, file)
         if query.dry_run:
             into = await stack.enter_async_context(scratch_destination(into))
