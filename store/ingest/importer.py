@@ -17,16 +17,14 @@ import msgspec
 from msgspec.structs import replace
 
 from store.context import wire
-from store.context.lenient import as_object, objects
 from store.context.message import Message
-from store.context.responses.exchange import Exchange
-from store.context.view.passes import count_breaks
 from store.conversations import details
 from store.errors import InvalidInput, NotFound, OnRecordError, Unavailable
-from store.ingest import entries, recording, sender_headers
+from store.ingest import checks, entries, older_logs, recording, sender_headers
 from store.ingest.destination import Destination
 from store.ingest.entries import Collector, Note, Position
-from store.ingest.incoming import Incoming, UnreadableMessages
+from store.ingest.incoming import Incoming
+from store.ingest.older_logs import LoggedCall
 from store.ingest.placement import Placement
 from store.ingest.readers.formats import READERS
 from store.ingest.readers.reader import (
@@ -44,7 +42,6 @@ from store.records import clock, ids, offload
 from store.records.change import Change, LoggedTime
 
 MAX_LISTED = 1000
-_MAX_PASSES = 1000  # A view holds every block for each. The API pauses its own loop after ten.
 _MAX_REMEMBERED = 50_000
 _BATCH_SECONDS = 0.05
 _MAX_TITLE = 1000
@@ -175,11 +172,22 @@ class Importer:
                     f" which {way_out if holder.user else 'has no user. Give it its user first'}."
                 )
 
-        _check_reply(exchange)
+        checks.check_reply(exchange)
         await check_new()
         if not entry.is_call:
-            await offload.for_messages(incoming.raws, lambda: _check_history(incoming))
+            await offload.for_messages(incoming.raws, lambda: checks.check_history(incoming))
         started_at = _stored(entry.started_at)
+        needs_finding = entry.is_call and request.user and not request.conversation
+        if entry.is_call:
+            said = (
+                exchange.reply.body.raw
+                if exchange.reply and exchange.outcome == "complete"
+                else None
+            )
+            found = 0
+            if needs_finding and prompt and said:
+                found = await older_logs.conversation_with(into, request.user, prompt, said)
+            request = replace(request, logged_call=LoggedCall(started_at, said, found))
         tries = 0
 
         async def work(change: Change, placed: Placement) -> Change:
@@ -187,11 +195,15 @@ class Importer:
             if (tries := tries + 1) > 1:  # Another import of the same file may have got here first.
                 await check_new()
             if exchange.reply and "unreadable_messages" in placed.request.recipe.adjustments:
-                _check_history(incoming)  # The API would not have answered, so the log is wrong.
+                checks.check_history(
+                    incoming
+                )  # The API would not have answered, so the log is wrong.
             if not change.before.revision and not change.row.imported_at:
                 change.row.imported_at = change.row.created_at
             if started_at:
                 details.backdate(change, started_at)
+            if needs_finding:
+                await older_logs.remember_replies(into, change, placed)
             if entry.is_call:
                 change.logged_at = lambda reply: _stored(entry.ended_at) or started_at
                 begun = await recording.begin(change, placed, "import", started_at)
@@ -313,32 +325,6 @@ def _stored(moment: datetime | None) -> int | None:
 
 def _is_unknown_thread(error: OnRecordError) -> bool:
     return isinstance(error, NotFound) and error.code == "thread_not_found"
-
-
-def _check_history(incoming: Incoming) -> None:
-    if not incoming.raws:
-        raise InvalidInput("messages: must be a list with at least one message.")
-    for position in range(len(incoming.raws)):
-        try:
-            incoming.facts(position)
-        except UnreadableMessages as error:  # Only the gateway must record such a request.
-            raise InvalidInput(str(error)) from None
-
-
-def _check_reply(exchange: Exchange) -> None:
-    """Refuse a reply that the API never sends, since the log must have been altered."""
-    if any(each.get("type") == "malformed_response" for each in exchange.fragments):
-        raise InvalidInput(exchange.problem()[1])
-    if exchange.reply and count_breaks(exchange.reply.body.facts.blocks) > _MAX_PASSES:
-        raise InvalidInput(
-            f"response.content: holds more than {_MAX_PASSES:,} server tool results."
-        )
-    usage = as_object(exchange.reply.values.get("usage") if exchange.reply else None)
-    for part in (usage, *objects(usage.get("iterations"))):
-        for name, count in part.items():
-            is_sound = count is None or (type(count) is int and count >= 0)
-            if name.endswith("_tokens") and not is_sound:
-                raise InvalidInput(f"response.usage: {name} is {count!r:.40}, not a whole number.")
 
 
 def _digest(body: bytes) -> bytes:

@@ -32,6 +32,7 @@ _ANY_MARKERS = None
 class Placement(msgspec.Struct, frozen=True):
     request: Request
     window: Window  # It ends at the message that the reply will follow.
+    said: Message | None = None  # The reply, if a later request has brought it already.
 
 
 async def place(

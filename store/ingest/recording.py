@@ -15,17 +15,27 @@ from store.calls import calls
 from store.calls.calls import OpenCall
 from store.context import claude_code
 from store.context.lenient import as_text, dig
-from store.context.message import Origin
+from store.context.message import Message, Origin
 from store.context.responses.exchange import Exchange
 from store.conversations import appending, conversations, family
 from store.conversations.conversations import Metadata
 from store.db import Stale, retry_stale
 from store.db.tables.conversations import Conversation
 from store.errors import Erased, InvalidInput, NotFound, OnRecordError, Unavailable
-from store.ingest import grouping, histories, lookup, matching, parents, placement, side_requests
+from store.ingest import (
+    grouping,
+    histories,
+    lookup,
+    matching,
+    older_logs,
+    parents,
+    placement,
+    side_requests,
+)
 from store.ingest.adoption import adopt
 from store.ingest.incoming import Incoming, UnreadableMessages
 from store.ingest.lookup import Anchor, ConversationFinder
+from store.ingest.older_logs import LoggedCall
 from store.ingest.overlap import Overlap
 from store.ingest.placement import Placement
 from store.ingest.side_requests import RequestRole
@@ -58,6 +68,7 @@ class IngestRequest(msgspec.Struct, frozen=True):
     is_side: bool = False  # Its sender says that it is beside the conversation, as for a title.
     has_summary: bool = False  # Its sender says that its first block stands for the history.
     logged_at: LoggedTime | None = None  # When an imported message was said.
+    logged_call: LoggedCall | None = None
 
     @classmethod
     def of(
@@ -135,7 +146,9 @@ async def end(change: Change, begun: StartedCall, exchange: Exchange) -> None:
     recipe = request.recipe
     is_answered = reply is not None and exchange.outcome == "complete"
     is_readable = request.raws and not change.row.erased_at
-    if reply and is_answered and is_readable and window.head and not recipe.is_side_request:
+    if reply and (said := begun.placed.said):
+        message = said if matching.identity(said.raw) == matching.identity(reply.body.raw) else None
+    elif reply and is_answered and is_readable and window.head and not recipe.is_side_request:
         kept = (each.first for each in recipe.omitted if each.reason == "kept_verbatim")
         branch_state = conclusions.state_after_reply(window.branch_state, reply, begun.prefix)
         origin: Origin = "import" if begun.call.row.source == "import" else "model"
@@ -237,12 +250,24 @@ class _Recorder:
             return await self._join(conversation, None, work)
         if not self.incoming.raws:
             return await self.create(work)
+        if (logged := self.request.logged_call) and logged.repeated_in:
+            with suppress(_UncertainMatch, Erased, NotFound):
+                return await self._join(
+                    logged.repeated_in, Anchor(logged.repeated_in, 0, -1), work, self._has_reply
+                )
         shared = None
         async for anchor, check in grouping.guesses(self.finder, self.incoming):
             shared = shared or anchor
             with suppress(_UncertainMatch, Erased):
                 return await self._join(anchor.conversation, anchor, work, check)
         return await self.create(work, shared)
+
+    async def _has_reply(self, change: Change, overlap: Overlap) -> bool:
+        return bool(await self._repeated_reply(change, overlap))
+
+    async def _repeated_reply(self, change: Change, overlap: Overlap) -> Message | None:
+        logged = self.request.logged_call
+        return logged and await older_logs.repeated_reply(change, self.incoming, overlap, logged)
 
     async def _named(self) -> int | None:
         with suppress(NotFound):
@@ -319,6 +344,9 @@ class _Recorder:
     async def _place(self, change: Change, overlap: Overlap, anchor: Anchor | None) -> Placement:
         request, incoming = self.request, self.incoming
         change.logged_at = request.logged_at
+        if said := await self._repeated_reply(change, overlap):
+            placed = await placement.place(change, incoming, overlap, request.source)
+            return replace(placed, said=said)
         if not request.is_call:
             role = RequestRole(side_requests.whole_messages(overlap))
         elif request.is_side and incoming.raws:
@@ -327,6 +355,8 @@ class _Recorder:
             role = await side_requests.role(change, incoming, overlap, anchor, request.has_summary)
         if role.is_side and anchor and not request.user:
             raise _UncertainMatch("It would leave the head for somebody else to go on from.")
+        logged = request.logged_call
+        is_late = logged and await older_logs.is_before_head(change, role.overlap, logged)
         placed = await placement.place(
             change,
             side_requests.marked(incoming) if role.is_side else incoming,
@@ -335,7 +365,7 @@ class _Recorder:
             is_call=request.is_call,
             replies=role.replies,
         )
-        return await adopt(change, incoming, placed)
+        return placed if is_late else await adopt(change, incoming, placed)
 
 
 def _check_current(change: Change, anchor: Anchor | None) -> None:

@@ -145,3 +145,45 @@ def test_times_are_read_as_databases_and_loggers_write_them(written):
 def test_a_time_that_could_be_read_in_two_ways_is_refused(written):
     with pytest.raises(InvalidInput, match="Write it like"):
         values.moment(written)
+
+
+@sqlite_only
+@pytest.mark.parametrize("fields", [{"user": "u"}, {"user": "u", "conversation": "c"}])
+async def test_older_logs_of_a_chat_can_be_imported_later(world, fields):
+    pairs = chat(5, **fields)
+    for file in (pairs[3:], pairs[1:3], pairs[:1]):
+        assert (await world.post("/v1/imports", lines(file)))["calls"] == len(file)
+
+    assert await stored(world) == [("u", said(5, "rent"))]
+    (conversation,) = await world.all("/v1/conversations")
+    assert (conversation["call_count"], conversation["created_at"][:10]) == (5, "2026-03-01")
+    assert await world.all(f"/v1/conversations/{conversation['id']}/branches") == []
+    calls = sorted(await world.calls(conversation["id"]), key=lambda call: call["started_at"])
+    replies = (await world.messages(conversation["id"]))[1::2]
+    assert [call["message_id"] for call in calls] == [reply["id"] for reply in replies]
+    for call in calls:
+        path = f"/v1/calls/{call['id']}/ask"
+        is_fourth = call["started_at"] >= "2026-03-04"
+        asked = await world.get(path, phrase="Question 4 about")
+        assert (asked["answer"] == "seen") == is_fourth
+    assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_an_older_call_of_another_chat_with_the_same_turn_stays_apart(world):
+    rent, loan = chat(3, user="u"), chat(2, "loan", user="u")
+    loan[1]["request"]["messages"][2] = rent[1]["request"]["messages"][2]
+    loan[1]["response"]["content"] = rent[1]["response"]["content"]
+    await world.post("/v1/imports", lines(rent[2:]))
+    await world.post("/v1/imports", lines(loan[1:]))
+    mixed = said(1, "loan") + said(2, "rent")[2:]
+    assert await stored(world) == [("u", mixed), ("u", said(3, "rent"))]
+
+
+@sqlite_only
+async def test_an_older_log_that_the_transcript_lacks_leaves_the_head(world):
+    first, second = chat(2, conversation="c")
+    second["request"]["messages"] = second["request"]["messages"][-1:]
+    for pair in (second, first):
+        await world.post("/v1/imports", lines([pair]))
+    assert await stored(world) == [("", said(2, "rent")[2:])]
