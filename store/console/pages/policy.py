@@ -46,7 +46,7 @@ class LimitsForm(msgspec.Struct, kw_only=True):
             raise InvalidInput(f"budget_usd: {str(error).replace('`budget_usd`', 'it')}.") from None
 
 
-class UserForm(msgspec.Struct):
+class UsualLimitsForm(msgspec.Struct):
     user: User
 
 
@@ -103,7 +103,7 @@ async def set_own_limits(ctx: PageContext, form: UserLimitsForm) -> Response:
 
 
 @page("POST", "/policy/user/remove", ADMINS)
-async def remove_own_limits(ctx: PageContext, form: UserForm) -> Response:
+async def remove_own_limits(ctx: PageContext, form: UsualLimitsForm) -> Response:
     await administration.set_user_limits(ctx.store, ctx.caller, form.user, None)
     return _saved("user", form.user)
 
@@ -120,7 +120,7 @@ async def set_rules(ctx: PageContext, form: RulesForm) -> Response:
 @page("POST", "/policy/upstream", ADMINS)
 async def set_upstream(ctx: PageContext, form: UpstreamForm) -> Response:
     choice = msgspec.structs.asdict(form) | {"models": _models(form.models)}
-    key = choice.pop("upstream_key") or UNSET
+    del choice["upstream_key"]
     if form.platform is None and any(choice.values()):
         raise InvalidInput("platform: choose one, or empty the fields that say where on it.")
     before = (await administration.report(ctx.store, ctx.caller)).policy.upstream
@@ -128,7 +128,7 @@ async def set_upstream(ctx: PageContext, form: UpstreamForm) -> Response:
         choice["models"] = dict.fromkeys(before.models) | choice["models"]
     try:
         patch = {"upstream": choice if form.platform else None}
-        await administration.configure(ctx.store, ctx.caller, patch, key)
+        await administration.configure(ctx.store, ctx.caller, patch, form.upstream_key or UNSET)
     except InvalidInput as error:
         raise InvalidInput(str(error).removeprefix("policy.upstream."), code=error.code) from None
     return _saved("upstream")
