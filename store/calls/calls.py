@@ -22,7 +22,7 @@ from store.context.view import View
 from store.context.wire import Json
 from store.db import sums
 from store.db.statements import Query, changed, columns, new, param
-from store.db.tables.conversations import Call
+from store.db.tables.conversations import SIDE_SOURCES, Call, Conversation
 from store.errors import Corrupt, NotFound
 from store.files import references
 from store.records import clock, committed, ids, sharing
@@ -78,10 +78,12 @@ async def begin(
     parent: int,
     run: int = 0,
     started_at: int | None = None,
+    settings: int | None = None,
 ) -> OpenCall:
     if source != "import":
         await references.check_request(change, request)
     change.row.calls += 1
+    change.row.side_calls = change.row.side_calls + 1 if source in SIDE_SOURCES else 0
     number = change.row.calls
     model = request.model
     row = new(
@@ -91,7 +93,7 @@ async def begin(
         source=source,
         status="running",
         run=run,
-        settings=change.row.settings,
+        settings=change.row.settings if settings is None else settings,
         parent=parent,
         model=model[:200] if model.isprintable() else "",
         started_at=started_at or change.now,
@@ -107,6 +109,11 @@ async def begin(
     change.record("request", number, committed.request(row, wire.encode(request.recipe)))
     traceparent = change.runs[run].traceparent if run else change.caller.traceparent
     return OpenCall(row, change.row.tenant, request, change.next_revision, traceparent)
+
+
+def last_turn_call(row: Conversation) -> int:
+    """The number of the conversation's last call that was not a side call, or 0."""
+    return row.calls - row.side_calls
 
 
 def _stored(change: Change, recipe: Recipe) -> bytes:

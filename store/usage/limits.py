@@ -5,7 +5,7 @@ Where no limit is set, no query is made.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from store.context.wire import Json
 from store.conversations import bound_settings
 from store.db import sums
 from store.db.statements import Query, columns, param
-from store.db.tables.conversations import Call, Conversation
+from store.db.tables.conversations import REPLAY, SIDE_SOURCES, Call, Conversation
 from store.db.tables.usage import Tally, UserLimits
 from store.errors import LimitReached
 from store.records import clock
@@ -76,13 +76,26 @@ def _queries(per_user: bool) -> tuple[Query, Query]:
         _tally.user == param("user"),
         _tally.day.between(param("first"), param("today")),
     )
-    spent, held = ended.subquery(), sums.select(_call, _HELD).where(*in_flight).subquery()
+    is_replay = _call.source == sa.literal_column(f"'{REPLAY}'")
+    holding = sums.select(_call, _HELD).where(*in_flight, *[~is_replay] * per_user)
+    spent, held = ended.subquery(), holding.subquery()
     counts = gates.count(_IN_MONEY.gate), gates.count(_IN_TOKENS.gate)
-    spending = sa.select(*counts, spent, held).select_from(spent.join(held, sa.true()))
+    amounts, joined = [spent, held], spent.join(held, sa.true())
+    if per_user:  # A user's tallies include the replays of their calls, but their budget does not.
+        replays = sums.select(_call, _SPENT).where(
+            is_replay,
+            _call.deadline.is_(None),
+            _call.started_at >= param("start"),
+            sa.exists().where(_conversation.id == _call.conversation, *ours),
+        )
+        amounts.append(replays.subquery())
+        joined = joined.join(amounts[-1], sa.true())
+    spending = sa.select(*counts, *amounts).select_from(joined)
+    is_side = _call.source.in_([sa.literal_column(f"'{name}'") for name in SIDE_SOURCES])
     under_way = sa.select(
         gates.count("concurrency"),
         _count(_conversation.due_at.is_not(None), *ours),
-        _count(*in_flight, _call.run == 0),
+        _count(*in_flight, _call.run == 0, ~is_side),
     )
     return Query(spending), Query(under_way)
 
@@ -115,6 +128,27 @@ async def check_budget(change: Change) -> None:
 async def reserve(change: Change, request: Request) -> None:
     """Hold a call against the budgets, or raise LimitReached if one is used up."""
     await _check_budget(change, request.settings, request.model, request)
+
+
+async def reserve_replays(change: Change, requests: Sequence[Request]) -> None:
+    """Hold calls against the tenant's budgets alone. Something must be left for the last one."""
+    scope = (await _scopes(change))[0]
+    if scope.limits.budget_usd is None and scope.limits.budget_tokens is None:
+        return
+    if scope.limits.budget_usd is not None:
+        _check_priced(change, scope, requests[0].settings, requests[0].model)
+    found = [estimates.in_flight(change.store.prices, each, change.now) for each in requests]
+    sizes = {_IN_MONEY: [each.cost for each in found], _IN_TOKENS: [each.tokens for each in found]}
+    for budget, admitted, room in await _remaining_budgets(change, scope, for_call=True):
+        whole = sum(sizes[budget])
+        if (left := room - whole + sizes[budget][-1]) <= 0:
+            raise LimitReached(
+                f"{scope.whose} budget has {budget.show(room)} left, and these calls may use"
+                f" {budget.show(whole)}. Ask for fewer samples, or an admin can raise it.",
+                code="budget_exceeded",
+            )
+        steps = (-(-amount // budget.step) for amount in (left, whole))
+        gates.enter(change, scope.user, budget.gate, admitted, *steps)
 
 
 async def take_concurrency_slot(change: Change) -> None:
@@ -194,9 +228,12 @@ async def _remaining_budgets(
     first, today = clock.day_number(start.date()), change.now // clock.DAY
     spending, _ = _QUERIES[bool(scope.user)]
     params = {"tenant": change.row.tenant, "user": scope.user, "first": first, "today": today}
+    params |= {"start": first * clock.DAY} if scope.user else {}
     (row,) = await change.database.fetch(spending, **params, **gates.named(change, scope.user))
     values = iter(row[2:])
     ended, in_flight = Counter(sums.read(_SPENT, values)), Counter(sums.read(_HELD, values))
+    if scope.user:
+        ended.subtract(sums.read(_SPENT, values))
     # The database does not know yet of the calls that this very change ends.
     for (_, per_user, _, day, _, _), amounts in change.part(Tallies).sums.items():
         if per_user == bool(scope.user) and first <= day <= today:

@@ -17,6 +17,10 @@ _USUAL_OPTIONS = (
     b'"preserve":[],"on_thinking_mismatch":"drop","memory":null,"recall":false}'
 )
 
+# The sources of side calls, which OnRecord makes beside a conversation and not as a turn of it.
+REPLAY = "replay"
+SIDE_SOURCES = (REPLAY, "title")
+
 
 class Conversation(SQLModel, table=True):
     __tablename__ = "conversations"
@@ -87,6 +91,7 @@ class Conversation(SQLModel, table=True):
     bodies: int = 0
     runs: int = 0
     calls: int = 0
+    side_calls: int = 0  # Those at the end of `calls`, since the last that was a turn's.
     events: int = 0
     cleared_calls: int = 0
     compacted_calls: int = 0
@@ -221,6 +226,7 @@ class Call(Amounts, table=True):
     __table_args__ = (
         check("calls_running_have_a_deadline", "(deadline IS NOT NULL) = (status = 'running')"),
         partial_index("calls_in_flight", "deadline", where="deadline IS NOT NULL"),
+        partial_index("calls_replayed", "conversation", "started_at", where=f"source = '{REPLAY}'"),
     )
 
     conversation: int = big(key=True)
