@@ -79,6 +79,7 @@ class CallReport(msgspec.Struct, kw_only=True):
     cleared_blocks: int
     uncertain_blocks: int
     compacted: bool
+    lost_pin_ids: list[str]  # The pins that this call was the first to lose.
     adjustments: list[Adjustment]
     error: RunError | None
     fragments: list[Json]
@@ -215,6 +216,10 @@ class StoredCall:
             cleared_blocks=row.cleared,
             uncertain_blocks=row.uncertain,
             compacted=bool(row.compacted),
+            lost_pin_ids=[
+                ids.pin_id(conversation, number)
+                for number in (outcome.lost_pins if outcome else ())
+            ],
             adjustments=adjustments(self.snapshot, self.recipe),
             error=error,
             fragments=outcome.fragments if outcome else [],

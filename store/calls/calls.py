@@ -25,6 +25,7 @@ from store.db.statements import Query, changed, columns, new, param
 from store.db.tables.conversations import SIDE_SOURCES, Call, Conversation
 from store.errors import Corrupt, NotFound
 from store.files import references
+from store.pins import watching
 from store.records import clock, committed, ids, sharing
 from store.records.cache import LastCall
 from store.records.callers import WORKER
@@ -54,6 +55,7 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     body: int = 0
     error: str | None = None
     fragments: list[Json] = []
+    lost_pins: list[int] = []  # Those that this call was the first to lose.
 
 
 decode_recipe = msgspec.json.Decoder(Recipe).decode
@@ -168,7 +170,11 @@ async def end(
         prices, before, request, exchange, charges, change.now
     )
     if change.row.erased_at is None:
-        document = wire.encode(_outcome(change, exchange, message, seen, charges))
+        outcome = _outcome(change, exchange, message, seen, charges)
+        if request.pins:
+            lost = await watching.flag(change, row.number, request, seen, row.run)
+            outcome = msgspec.structs.replace(outcome, lost_pins=lost)
+        document = wire.encode(outcome)
         row.outcome = await documents.store(change, "outcome", row.number, document)
         record = committed.response(row, document, reply.body.raw if reply else None)
     else:

@@ -87,6 +87,7 @@ AUTHORS = {
 }
 ORIGINS = {
     "note": "Added by OnRecord. The user did not say this.",
+    "pin": "Added by OnRecord, to keep a pin in view. Nobody said this here.",
     "tool": "From a tool that OnRecord ran itself.",
     "repair": "Copied or changed by a repair.",
 }

@@ -69,7 +69,7 @@ class DisplayText(_Part, tag="text"):
 DisplayBlock = DisplayText | InlineImage | InlineDocument
 
 # OnRecord's own additions speak in the user's role, but the user did not say them.
-NOT_SAID = ("note", "closure", "tool")
+NOT_SAID = ("note", "pin", "closure", "tool")
 _ATTACHMENTS: dict[str, type[InlineImage | InlineDocument]] = {
     "image": InlineImage,
     "document": InlineDocument,

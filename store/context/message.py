@@ -7,8 +7,8 @@ import msgspec
 from store.context import wire
 from store.context.blocks import Facts, read_facts
 
-# Who put a message into the transcript. OnRecord itself writes the last four.
-Origin = Literal["caller", "model", "gateway", "import", "note", "closure", "tool", "repair"]
+# Who put a message into the transcript. OnRecord itself writes the last five.
+Origin = Literal["caller", "model", "gateway", "import", "note", "closure", "tool", "repair", "pin"]
 
 
 class Body(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -68,6 +68,8 @@ class BranchState(msgspec.Struct, array_like=True, frozen=True, omit_defaults=Tr
     tool_changes_through: int = 0  # A signed summary stands in for those up to this message.
     relayed_through: int = 0  # The last message with markers from somebody else's request.
     rewritten_by: int = 0  # The last call on the path, if its client rewrote the history.
+    pin_tools: int = 0  # A checksum of the names of the tools whose results are pinned.
+    pinned_through: int = 0  # Their results up to this message have been given pins.
 
     def frames_like(self, other: "BranchState") -> bool:
         """Whether both send the same older messages in the same form."""

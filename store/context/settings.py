@@ -17,6 +17,7 @@ CLEAR_THINKING = "clear_thinking_20251015"
 COMPACT = "compact_20260112"
 # In `system`, the text after this belongs to the conversation, and outlasts a token's settings.
 _MOVED = {"type": "text", "text": "(From system messages in this conversation:)"}
+_SERVER_TOOLS = ("web_search_", "web_fetch_", "code_execution_", "tool_search_", "advisor_")
 
 Preserve = Annotated[
     list[Annotated[str, msgspec.Meta(min_length=1, max_length=300)]], msgspec.Meta(max_length=50)
@@ -38,6 +39,7 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     recall: bool = False
     show_tools: ToolNames | msgspec.UnsetType = msgspec.UNSET  # The user sees their activity.
     approve_tools: ToolNames | msgspec.UnsetType = msgspec.UNSET  # They wait for the user.
+    pin_tools: ToolNames | msgspec.UnsetType = msgspec.UNSET  # Their results are pinned.
     title_model: Annotated[str, msgspec.Meta(min_length=1)] | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -93,6 +95,12 @@ class Settings:
     @property
     def tools(self) -> list[Json]:
         return objects(self.values.get("tools"))
+
+    @property
+    def server_tools(self) -> set[str]:
+        """The names of the declared tools that the API runs itself."""
+        tools = (tool for tool in self.tools if str(tool.get("type")).startswith(_SERVER_TOOLS))
+        return {str(tool.get("name")) for tool in tools}
 
     @property
     def edits(self) -> list[Json]:

@@ -67,6 +67,7 @@ class ConversationSummary(msgspec.Struct, kw_only=True):
     was_cleared: bool
     was_compacted: bool
     has_uncertain_blocks: bool
+    has_lost_pins: bool
     simulated: bool
     hidden: bool
     erased: bool
@@ -108,6 +109,7 @@ def summary(row: Conversation) -> ConversationSummary:
         was_cleared=bool(row.cleared_calls),
         was_compacted=bool(row.compacted_calls),
         has_uncertain_blocks=bool(row.uncertain_calls),
+        has_lost_pins=bool(row.lost_pins),
         simulated=bool(row.simulated_calls),
         hidden=row.hidden_at is not None,
         erased=row.erased_at is not None,
@@ -173,6 +175,9 @@ async def configure(change: Change, raw: bytes | None, options: Options | None) 
         raise InvalidInput(str(problem), code=problem.code)
     if settings.options.memory == "user" and not change.row.user:
         raise InvalidInput('options.memory: "user" needs a conversation that has a `user`.')
+    if names := sorted(settings.server_tools.intersection(settings.options.pin_tools or ())):
+        message = f"options.pin_tools: {names[0]} is a server tool, whose results cannot be pinned."
+        raise InvalidInput(message, code="not_pinnable")
     await add_settings(change, settings, previous)
     if raw:
         await check_sendable(change, settings)

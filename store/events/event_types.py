@@ -17,6 +17,7 @@ OF_CONVERSATIONS = (
     "run.cancelled",
     "call.started",
     "call.ended",
+    "pin.lost",
     "conversation.erased",
 )
 ALL = (

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from store.errors import NotFound
 
 ROOT = "root"  # Names the place before the first message.
-_NOUNS = {"conv": "conversation", "msg": "message", "run": "run", "call": "call"}
+_NOUNS = {"conv": "conversation", "msg": "message", "run": "run", "call": "call", "pin": "pin"}
 _ID = re.compile(r"([a-z]+)_([0-7][0-9a-f]{15})(?:_([1-9][0-9]{0,8}))?")
 
 
@@ -36,6 +36,10 @@ def run_id(conversation: int, number: int) -> str:
 
 def call_id(conversation: int, number: int) -> str:
     return f"call_{conversation:016x}_{number}"
+
+
+def pin_id(conversation: int, number: int) -> str:
+    return f"pin_{conversation:016x}_{number}"
 
 
 def parse(prefix: str, public_id: str) -> tuple[int, int]:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from store.context.settings import ToolNames
 from store.errors import Forbidden, InvalidInput
 from store.records.endpoints import UpstreamChoice
 
@@ -54,6 +55,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     require_user: bool = False
     measure_in_background: bool = False
     gateway_binding_report: bool = False
+    pin_tools: ToolNames = []  # Pinned in every native conversation, and watched at the gateway.
     workspaces: Annotated[list[Workspace], msgspec.Meta(max_length=1000)] = []
     upstream: UpstreamChoice | None = None  # None for the service's own.
 

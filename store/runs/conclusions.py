@@ -16,6 +16,7 @@ from store.context.requests.envelope import BINDING_BETA
 from store.context.responses.exchange import Exchange, Reply, resumption_token
 from store.context.settings import Settings
 from store.conversations import appending
+from store.pins import keeping
 from store.records import clock
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
@@ -46,7 +47,9 @@ async def conclude(change: Change, lease: int, step: Send, exchange: Exchange) -
     run.call = 0
     settings = await change.settings(step.call.row.settings)
     message = None
-    if exchange.outcome == "complete" and exchange.reply:
+    if error := step.call.request.pins and keeping.broken_by(change, step.call.request, exchange):
+        run.fail(error.code or error.kind, str(error))  # The reply stays out of the transcript.
+    elif exchange.outcome == "complete" and exchange.reply:
         run.failures = 0
         append = _append_summary if run.summarising else _append_reply
         message = await append(change, run, step, settings, exchange.reply)
@@ -220,7 +223,9 @@ async def _retry_or_fail(
         run.summarising, run.summaries, run.failures = None, run.summaries + 1, 0
         return
     is_refusal = exchange.http_status == 400 and _UNBOUND not in message
-    if is_refusal and _blames_input(run, step.window, message):
+    if is_refusal and (error := keeping.refused_copy(change, step.call.request, message)):
+        kind, message = error.code or error.kind, str(error)
+    elif is_refusal and _blames_input(run, step.window, message):
         # Left at the head, it would make every later request fail too.
         before = step.window.messages_from(run.inputs[0])[0].parent
         change.move_head(await change.window_at(before))

@@ -6,6 +6,7 @@ from store.calls import call_reports
 from store.context import wire
 from store.context.history.window import Window
 from store.context.lenient import dig, objects
+from store.context.pins.pin import Protection
 from store.context.responses.exchange import RESUMABLE_STOPS, resumption_token
 from store.context.settings import Settings
 from store.records.change import Change
@@ -18,6 +19,7 @@ class PausedTurn(msgspec.Struct, frozen=True):
     token: str
     settings: Settings
     may_pause: bool  # Whether the paused request asked for a pause after compaction.
+    protection: Protection  # What it did for pins.
 
 
 def may_have_token(window: Window, settings: Settings) -> bool:
@@ -40,7 +42,10 @@ async def find(snapshot: Snapshot, window: Window) -> PausedTurn | None:
         return None
     edits = objects(dig(call.recipe.settings(), "context_management", "edits"))
     may_pause = any(edit.get("pause_after_compaction") for edit in edits)
-    return PausedTurn(token, await snapshot.settings(call.row.settings), may_pause)
+    made = call.recipe.adjustments
+    excluded = tuple(name for edit in edits for name in edit.get("exclude_tools") or ())
+    protection = Protection(excluded, "paused_for_pins" in made, "compaction_deferred" in made)
+    return PausedTurn(token, await snapshot.settings(call.row.settings), may_pause, protection)
 
 
 async def lacks_token(snapshot: Snapshot, window: Window) -> bool:

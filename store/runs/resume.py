@@ -10,7 +10,8 @@ from store.context.requests import request
 from store.context.requests.request import Request
 from store.context.settings import Notice
 from store.context.wire import Json
-from store.conversations import conversations
+from store.conversations import appending, conversations
+from store.pins import keeping
 from store.records import clock, ids
 from store.records.snapshot import Snapshot
 from store.runs import client_history, paused_turns, run_reports, served_models
@@ -34,6 +35,11 @@ async def next_request(snapshot: Snapshot, window: Window) -> Request:
     settings = await served_models.bind(snapshot, paused.settings if paused else None)
     account = await snapshot.store.shared(Accounts).of(snapshot.row.tenant, settings.model)
     window = request.fit(window, settings, account)
+    resumed = paused.protection if paused else None
+    pinned = await keeping.plan(snapshot, window, settings, resumed=resumed)
+    if pinned.copies:
+        copies = appending.unstored_messages(pinned.copies, window)
+        return await next_request(snapshot, window.extended(copies, window.branch_state))
     built = request.build(
         window,
         settings,
@@ -41,7 +47,9 @@ async def next_request(snapshot: Snapshot, window: Window) -> Request:
         clock.now() / clock.SECOND,
         may_pause=paused.may_pause if paused else True,
         resumption_token=paused.token if paused else "",
+        protection=pinned.protection,
     )
+    built = keeping.explain(built, window, pinned.pins)
     return await client_history.explain(snapshot, window, built)
 
 

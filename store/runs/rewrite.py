@@ -14,6 +14,7 @@ from store.context.history.window import Window
 from store.context.message import Body, Message, Origin
 from store.context.requests.structure import CLOSED
 from store.conversations import appending, transcript
+from store.pins import following
 from store.records import spans
 from store.records.change import Change
 
@@ -50,6 +51,8 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
         unbound_through=ends[-1],  # Thinking is bound to the messages as they were.
         stripped_through=through(old.stripped_through),
         relayed_through=through(old.relayed_through),
+        pin_tools=old.pin_tools,
+        pinned_through=through(old.pinned_through),
     )
     window = window.extended([], branch_state)
     stored = {each.raw: each.body for each in messages}
@@ -74,6 +77,9 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
         window = _append_reply(change, window, message, new[0], is_summary, keep_from)
         plain = list(new[1:])
     change.move_head(await _append(change, window, plain, stored, own))
+    places = zip(numbers, bodies, ends, strict=False)
+    moved = {number: list(enumerate(new, end + 1)) for number, new, end in places}
+    await following.to_repair(change, messages, moved)
 
 
 def _without_abandoned_calls(

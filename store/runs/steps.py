@@ -20,6 +20,7 @@ from store.conversations import appending, conversations
 from store.db.statements import delete
 from store.db.tables.conversations import RunInput
 from store.errors import Conflict, OnRecordError, Unavailable, UpstreamError
+from store.pins import keeping
 from store.records import clock, packs
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
@@ -196,15 +197,24 @@ async def _call(
     trigger = request.compaction_trigger(settings, account)
     if not paused:
         run.summarising = run.summarising or _summary_due(run, window, settings, trigger)
-    sent, plan = window, run.summarising
+    sent, plan, pinned = window, run.summarising, keeping.Keeping(window)
     if plan:
         runs.check_compactable(change, window)
         if plan.fit:
             return FindFit(run.number, tenant, window, settings, account)
         plan.keep_from = plan.keep_from or _keep_from(run, window, plan, trigger)
         sent = summaries.before(window, plan.keep_from)
-    elif run.reply <= window.head:
-        run.reply = appending.reserve(change)
+    else:
+        resumed = paused.protection if paused else None
+        pinned = await keeping.plan(
+            change, window, settings, may_compact=not run.summaries, resumed=resumed
+        )
+        if pinned.copies:
+            window = await keeping.carry(change, pinned, run.number)
+            return await _call(change, run, await change.settings(), window)
+        sent = window = pinned.window
+        if run.reply <= window.head:
+            run.reply = appending.reserve(change)
     if not sent.sent:
         await runs.check_answerable(change, sent)
     if problem := refusals.find(settings, sent):
@@ -219,7 +229,9 @@ async def _call(
         resumption_token=paused.token if paused else "",
         instructions=plan.instructions if plan else None,
         kept=window.messages_from(plan.keep_from) if plan and plan.keep_from else (),
+        protection=pinned.protection,
     )
+    built = keeping.explain(built, window, pinned.pins)
     built = await client_history.explain(change, window, built)
     await limits.reserve(change, built)
     call = await calls.begin(change, built, source="run", parent=window.head, run=run.number)

@@ -37,6 +37,7 @@ NAMING = {
     "key_id": "key",
     "actor": "key",
     "hold_id": "hold",
+    "pin_id": "pin",
     "webhook_id": "webhook",
     "file_id": "file",
     "receipt_id": "receipt",
@@ -59,6 +60,7 @@ PLAIN = {
     "onrecord-keep": None,
     "onrecord-metadata": None,
     "until": None,
+    "text": "Remember this",
     "types": None,
     "claim_id": "claim_0",
     "tool_use_id": "toolu_0",
@@ -88,6 +90,7 @@ ALSO = {
 }
 # Routes that need exactly one of several optional fields.
 ONE_OF = {
+    "create_pin": ("body", "message_id"),
     "place_hold": ("body", "conversation_id"),
     "list_memory_files": ("query", "user"),
     "list_memory_versions": ("query", "user"),
@@ -146,6 +149,7 @@ class Holdings:
         receipt = await admin.erase_user(f"gone {name}")
         file = await admin.post("/v1/files", _UPLOAD, headers=_FORM | {"onrecord-user": name})
         world.sim.files.stored[file["id"]].metadata["downloadable"] = True
+        pin = await admin.post(f"/v1/conversations/{conversation}/pins", {"text": secret})
         ids = {
             "file": file["id"],
             "conversation": conversation,
@@ -155,6 +159,7 @@ class Holdings:
             "call": run["call_ids"][-1],
             "key": key["id"],
             "hold": hold["id"],
+            "pin": pin["id"],
             "webhook": await idle_webhook(world, admin),
             "receipt": receipt["id"],
             "user": name,

@@ -11,6 +11,7 @@ from store.api.schemas import Input
 from store.conversations import branches, conversations, forks
 from store.conversations.branches import Branching, BranchQuery
 from store.conversations.conversations import ConversationReport, Metadata, Title
+from store.pins import following
 from store.records import ids
 from store.records.change import Change
 from store.records.paging import Page
@@ -61,6 +62,7 @@ async def fork_conversation(
         at = body.message_id
         head = origin.row.head if at is None else ids.parse_message(origin.id, at)
         await forks.fork(change, origin, head)
+        await following.to_fork(change, origin, head)
         conversations.describe(change, title=body.title, metadata=body.metadata)
         return change.id
 

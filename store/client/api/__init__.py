@@ -17,6 +17,7 @@ from .health import *
 from .imports import *
 from .memory import *
 from .owners import *
+from .pins import *
 from .repair import *
 from .retention import *
 from .runs import *
@@ -39,6 +40,7 @@ class Api(
     ImportsApi,
     MemoryApi,
     OwnersApi,
+    PinsApi,
     RepairApi,
     RetentionApi,
     SessionsApi,

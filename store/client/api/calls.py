@@ -57,6 +57,7 @@ class CallReport(TypedDict):
     cleared_blocks: int
     uncertain_blocks: int
     compacted: bool
+    lost_pin_ids: list[str]
     adjustments: list[Adjustment]
     error: RunError | None
     fragments: list[Json]

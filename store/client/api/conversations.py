@@ -50,6 +50,7 @@ class ConversationSummary(TypedDict):
     was_cleared: bool
     was_compacted: bool
     has_uncertain_blocks: bool
+    has_lost_pins: bool
     simulated: bool
     hidden: bool
     erased: bool
@@ -69,6 +70,7 @@ class Options(TypedDict):
     recall: NotRequired[bool]
     show_tools: NotRequired[list[str]]
     approve_tools: NotRequired[list[str]]
+    pin_tools: NotRequired[list[str]]
     title_model: NotRequired[str]
 
 
@@ -101,6 +103,7 @@ class ConversationReport(TypedDict):
     was_cleared: bool
     was_compacted: bool
     has_uncertain_blocks: bool
+    has_lost_pins: bool
     simulated: bool
     hidden: bool
     erased: bool

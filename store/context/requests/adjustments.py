@@ -15,6 +15,12 @@ ADJUSTMENTS = {
     ),
     "compaction_paused": "Asked for a pause after compaction, to keep turns or insert a note.",
     "compaction_unpaused": "Asked for no second pause in a row, so that a reply is sure to come.",
+    "paused_for_pins": "Asked for a pause after compaction, so that pins can follow the summary.",
+    "compaction_deferred": (
+        "Raised the compaction trigger for this call, since a summary now would lose pins or only"
+        " set off another."
+    ),
+    "pinned_tools_excluded": "Excluded pinned tools, and copies of pinned results, from clearing.",
     "preserve_instructions": "Composed the summarising prompt from `preserve`.",
     "on_demand_compaction": "Asked for a summary instead of a reply.",
     "forbidden_beside_compaction": "Left out the settings that on-demand compaction forbids.",
@@ -40,6 +46,7 @@ ADJUSTMENTS = {
     "turns_kept": "Placed the summary before the turns that were kept verbatim.",
     "system_message_carried": "Resent system messages from before the summary.",
     "system_message_moved": "Moved an unanswered system message behind the next user message.",
+    "pin_copied": "Carried copies of pinned content, which OnRecord added to the transcript.",
     "filler_message": "Put a filler user message before a system message, as the API requires.",
     "tool_change_in_summary": "Left out tool changes that the signed summary carries.",
     "superseded_summary": "Left out a summary that a later one replaces.",

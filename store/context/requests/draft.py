@@ -16,7 +16,7 @@ from store.context.lenient import as_text, dig, objects
 from store.context.message import Body, Message
 from store.context.wire import Json
 
-_REMOVED = "(The API refused the content that was here, so it was removed.)"
+REMOVED = "(The API refused the content that was here, so it was removed.)"
 _WORDY = ("document", "search_result")  # Blocks that hold their words further in.
 # A number keeps its own digits, so that none is rounded on the way.
 _decode = msgspec.json.Decoder(Json, float_hook=lambda text: msgspec.Raw(text.encode())).decode
@@ -96,9 +96,9 @@ def in_plain_form(block: Json) -> list[Json]:
         body = [text_block(each) for each in map(as_text, said) if each.strip()]
         body += [plain for each in inner for plain in in_plain_form(each)]
         heading = [text_block(as_text(block.get(name))) for name in ("title", "context")]
-        return [*filter(_is_not_blank, heading), *(body or [text_block(_REMOVED)])]
+        return [*filter(_is_not_blank, heading), *(body or [text_block(REMOVED)])]
     words = as_text(block.get("text")) or as_text(content)
-    return [text_block(words if words.strip() else _REMOVED)]
+    return [text_block(words if words.strip() else REMOVED)]
 
 
 def _is_not_blank(block: Json) -> bool:

@@ -6,9 +6,10 @@ import msgspec
 
 from store.context import headers, wire
 from store.context.history.markers import MAX_CACHE_MARKERS
-from store.context.history.summaries import compose_instructions
+from store.context.history.summaries import DEFAULT_TRIGGER, compose_instructions
 from store.context.lenient import dig, objects
 from store.context.models import version
+from store.context.pins.pin import NO_PROTECTION, Protection
 from store.context.platforms.base import Address
 from store.context.requests import builtin_tools, platform_form
 from store.context.settings import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT, Settings
@@ -17,6 +18,7 @@ from store.context.wire import Json
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 CACHE_LAST_MESSAGE = "cache_last_message"
 SUMMARY_MAX_TOKENS = 16_000
+_DEFERRED_SHARE = 0.9  # Of the context window: where a deferred compaction happens all the same.
 _CACHE = {"type": "ephemeral"}
 _INLINE_TOOLS = "inline-tools-2026-09-15"
 _FALLBACK = "server-side-fallback-2026-07-01"
@@ -79,6 +81,7 @@ class Needs(msgspec.Struct, frozen=True):
     may_pause: bool = True
     instructions: str | None = None
     resumption_token: str = ""
+    protection: Protection = NO_PROTECTION
 
 
 class Envelope(msgspec.Struct, frozen=True):
@@ -168,11 +171,28 @@ class _Builder:
             edits[0] = {**edits[0], "keep": keep}
             self.adjustments.append("clear_thinking_keep")
         compact = self._compact_edit()
-        edits = [edit for edit in edits if edit.get("type") != COMPACT] + compact
+        edits = [self._spare_pins(edit) for edit in edits if edit.get("type") != COMPACT] + compact
         if edits != given:
             management = self.values.pop("context_management", None) or {}
             if edits:
                 self.values["context_management"] = {**management, "edits": edits}
+
+    def _spare_pins(self, edit: Json) -> Json:
+        given = edit.get("exclude_tools") or []
+        added = [name for name in self.needs.protection.excluded if name not in given]
+        if edit.get("type") != CLEAR_TOOL_USES or not added:
+            return edit
+        self.adjustments.append("pinned_tools_excluded")
+        return {**edit, "exclude_tools": [*given, *added]}
+
+    def _pause_for_pins(self, edit: Json) -> Json:
+        self.adjustments.append("paused_for_pins")
+        if self.needs.protection.defers:
+            late = int((self.settings.traits.context_tokens or 200_000) * _DEFERRED_SHARE)
+            value = max(late, dig(edit, "trigger", "value") or DEFAULT_TRIGGER)
+            edit = {**edit, "trigger": {"type": "input_tokens", "value": value}}
+            self.adjustments.append("compaction_deferred")
+        return {**edit, "pause_after_compaction": True}
 
     def _compact_edit(self) -> list[Json]:
         options, features = self.settings.options, self.needs.features
@@ -187,12 +207,15 @@ class _Builder:
             # The caller turned compaction off, so the trigger is put out of reach.
             limit = self.settings.traits.context_tokens or 1_000_000
             self.adjustments.append("compaction_edit_kept")
-            return [{"type": COMPACT, "trigger": {"type": "input_tokens", "value": limit}}]
+            edit = {"type": COMPACT, "trigger": {"type": "input_tokens", "value": limit}}
+            return [self._pause_for_pins(edit) if self.needs.protection.pauses else edit]
         if edit is None:
             return []
         if options.preserve:
             edit = {**edit, "instructions": compose_instructions(options.preserve)}
             self.adjustments.append("preserve_instructions")
+        if self.needs.protection.pauses:
+            return [self._pause_for_pins(edit)]
         needs_pause = options.keep_last_turns or options.note_after_summary
         pauses = bool(edit.get("pause_after_compaction"))
         if (bool(needs_pause or pauses) and self.needs.may_pause) != pauses:

@@ -16,6 +16,7 @@ from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.history.window import FILLER, OPENING, Window
 from store.context.lenient import as_text, dig
 from store.context.message import BranchState, Message
+from store.context.pins.pin import NO_PROTECTION, Protection, Sighting
 from store.context.requests.envelope import BETAS, CACHE_LAST_MESSAGE, Needs, envelope
 from store.context.requests.recipe import Omission, Recipe
 from store.context.settings import COMPACT, Settings
@@ -69,6 +70,7 @@ class Request(msgspec.Struct, frozen=True):
     settings: Json
     outline: Outline
     sent: Sequence[Message] = ()  # Given only by `build`.
+    pins: Sequence[Sighting] = ()  # Those that its view is to be checked for.
 
     @property
     def model(self) -> str:
@@ -126,6 +128,7 @@ def build(
     instructions: str | None = None,
     kept: Sequence[Message] = (),
     resumption_token: str = "",
+    protection: Protection = NO_PROTECTION,
 ) -> Request:
     """The request for a window that `fit` has fitted. A summary leaves `kept` messages alone."""
     state = window.branch_state
@@ -142,6 +145,7 @@ def build(
         may_pause=may_pause,
         instructions=instructions,
         resumption_token=resumption_token,
+        protection=protection,
     )
     wrapping = envelope(settings, needs)
     adjustments = dict.fromkeys(wrapping.adjustments, ()) | window.adjusted

@@ -97,6 +97,8 @@ class Conversation(SQLModel, table=True):
     compacted_calls: int = 0
     uncertain_calls: int = 0
     simulated_calls: int = 0
+    pin_versions: int = 0
+    lost_pins: int = 0
     source: str = "native"
     model: str = ""
     user: str = encrypted_text("", under="id")

@@ -38,6 +38,7 @@ _NOUNS = {
     "memory": "Write {} to its memory folder",
     "user_memory": "Write {} to its user's memory folder",
     "memory_path": "The path of write {} to its user's memory folder",
+    "pin": "Version {} of its pins",
     "erasure": "The record of its erasure",
 }
 # A response may take the place of an unknown outcome, and a bundle may leave out a path.

@@ -30,6 +30,7 @@ from store.ingest.sessions import batches
 from store.ledger import chain
 from store.ledger.chain import Entry
 from store.memory import memory
+from store.pins import stored as stored_pins
 from store.records import committed, compression, ids, packs, spans
 from store.records.cache import CachedConversation
 from store.records.snapshot import Snapshot
@@ -198,6 +199,8 @@ class StoredHistory:
                 record = self._memory.get((kind, number))
                 self.lost_memory_writes += record is None and not self._has_content
                 return record
+            case "pin":
+                return await stored_pins.committed(self._snapshot, number)
             case "erasure":
                 return committed.erasure(row)
         return None

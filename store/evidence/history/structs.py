@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from store.context.pins.pin import Pin
 from store.context.requests.recipe import Recipe
 from store.context.view import View
 from store.context.view.measurement import Measurement
@@ -195,6 +196,7 @@ Record = (
     | EntriesRecord
     | MemoryWrite
     | MemoryPath
+    | Pin
     | ErasureRecord
 )
 
@@ -212,5 +214,6 @@ DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "memory": msgspec.json.Decoder(MemoryWrite),
     "user_memory": msgspec.json.Decoder(UserMemoryWrite),
     "memory_path": msgspec.json.Decoder(MemoryPath),
+    "pin": msgspec.json.Decoder(Pin),
     "erasure": msgspec.json.Decoder(ErasureRecord),
 }

@@ -31,6 +31,7 @@ from store.db.tables.conversations import (
 )
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryText, MemoryVersion
+from store.db.tables.pins import PinVersion
 from store.db.tables.retention import Sweep
 from store.db.tables.sessions import AgentSession, EntryBatch
 from store.db.tables.shared import SharedReference
@@ -46,13 +47,14 @@ from store.evidence.history.structs import (
     SettingsRecord,
 )
 from store.memory import memory
+from store.pins import stored as stored_pins
 from store.records import ids, journal, spans
 from store.records.store import Store
 from store.usage.tallies import Tallies
 
 OWNED = (
     *(EarlierDetails, SettingsVersion, Span, Pack, Call, ViewVersion, Label),
-    *(RunInput, Reaction, MemoryText, AgentSession, EntryBatch),
+    *(RunInput, PinVersion, Reaction, MemoryText, AgentSession, EntryBatch),
 )
 
 _LOW_BITS = 2**31 - 1  # So that a sum of digests cannot overflow.
@@ -98,6 +100,10 @@ _COUNTS = {
     ),
     "later views": _count(ViewVersion),
     "ratings and approvals": _count(Reaction),
+    "versions of pins": _count(PinVersion),
+    "pins that are wrongly marked as current or not": _count(
+        PinVersion, stored_pins.IS_MISLABELLED
+    ),
     "waiting inputs": _count(RunInput),
     "batches of session entries": _count(EntryBatch),
     "session entries": _count(AgentSession, of=sa.func.sum(columns(AgentSession).entries)),
@@ -211,6 +217,8 @@ class _ConversationCheck:
             "calls of unknown outcome": unended["unknown"],
             "calls with content": kinds["request"] * has_content,
             "ratings and approvals": kinds["reaction"] * has_content,
+            "versions of pins": kinds["pin"] * has_content,
+            "pins that are wrongly marked as current or not": 0,
             "later views": kinds["view"] * has_content,
             "batches of session entries": kinds["entries"] * has_content,
         }
@@ -272,6 +280,7 @@ class _ConversationCheck:
     def _check_columns(self) -> None:
         kinds, stored = self.replay.kinds, values_of(self.row)
         counters = {"settings": kinds["settings"], "calls": kinds["request"]}
+        counters["pin_versions"] = kinds["pin"]
         counters["reactions"] = kinds["reaction"]
         # A wrong hash would hide the conversation from its user's exports, holds and erasure.
         is_digest_of = self.database.encryption.is_digest_of

@@ -1,0 +1,65 @@
+"""A pin, and what keeping pins asks of a request."""
+
+from typing import Literal
+
+import msgspec
+
+from store.context.wire import Json
+
+# Well under the lowest compaction trigger, so that a summary and the copies fit beneath it.
+MAX_TOKENS = 20_000
+CHANGED = -1  # In place of a block's index, in a message where a repair has changed the block.
+
+Kind = Literal["text", "block", "tool"]
+Status = Literal["active", "removed", "lapsed", "released"]
+Reason = Literal[
+    "limit", "refused", "client", "cleared", "compacted", "hidden", "unproven", "no_response"
+]
+
+
+class Loss(msgspec.Struct, frozen=True):
+    reason: Reason
+    call: int  # 0 if a repair found it out.
+
+
+class Pin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """One version of a pin. The ledger commits to its JSON, so new fields need defaults."""
+
+    number: int
+    kind: Kind
+    created_at: int
+    tokens: int  # What its copy is estimated to take.
+    digest: str  # Of its copy.
+    role: str = ""  # Of the message that holds its block.
+    places: tuple[tuple[int, int], ...] = ()  # Message and index. Each repair adds one.
+    tool: str = ""
+    tool_input: str = ""  # The call's JSON, if it is short.
+    content: Json | None = None  # Only where the transcript does not hold it.
+    status: Status = "active"
+    ended_at: int | None = None
+    is_refused: bool = False  # A repair took it out, since the API refuses it.
+    loss: Loss | None = None
+
+    @property
+    def is_explicit(self) -> bool:
+        return self.kind != "tool"
+
+
+class Protection(msgspec.Struct, frozen=True):
+    """How the API's own edits are made to spare pins."""
+
+    excluded: tuple[str, ...] = ()  # Tools whose results are not to be cleared.
+    pauses: bool = False  # After a summary, so that copies can be put behind it.
+    defers: bool = False  # No copy could follow a summary now, or it would only set off another.
+
+
+NO_PROTECTION = Protection()
+
+
+class Sighting(msgspec.Struct, frozen=True):
+    """Where a request has a pin's content, as positions of blocks."""
+
+    pin: int
+    is_explicit: bool
+    positions: tuple[int, ...]
+    otherwise: Reason = "unproven"  # Why it has none.
