@@ -10,6 +10,7 @@ import uvloop
 
 PARTS = {
     "turns": "turns",
+    "servers": "turns",
     "compacted": "turns",
     "throughput": "turns",
     "history": "history",

@@ -40,10 +40,10 @@ class Arena:
             yield arena
 
     @asynccontextmanager
-    async def server(self, command, port, variables=None):
+    async def server(self, command, port, variables=None, cwd=None):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process = await asyncio.create_subprocess_exec(
-            *command, env=os.environ | (variables or {}), **quiet
+            *command, env=os.environ | (variables or {}), cwd=cwd, **quiet
         )
         try:
             while process.returncode is None:

@@ -21,6 +21,7 @@ class OnRecord:
         self.is_split = is_split
         self.database = database
         self.settings = {"database_url": database, "upstream_url": upstream, "redis_url": redis}
+        self.settings["log_level"] = "warning"  # Or each cancelled stream is reported.
 
     @asynccontextmanager
     async def running(self):

@@ -12,13 +12,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import proxies, readers
+from benchmarks import aegra, proxies, readers
 from benchmarks.corpus import SETTINGS
 from benchmarks.deployments import OnRecord
 from benchmarks.processes import cpu_seconds
 
 STREAMS, RATE = 100, 25
 _ROUNDS, _SECONDS = 3, 3
+_COMPARED = ("LiteLLM", "LiteLLM, pass-through", "Portkey")
 _SETTINGS = SETTINGS | {"max_tokens": 8000}  # The upstream sends this many pieces.
 _REQUEST = _SETTINGS | {"stream": True, "messages": [readers.QUESTION]}
 
@@ -39,12 +40,12 @@ async def events(arena):
                 costs[each.name].append(cost)
                 delays[each.name] += seen
     medians = {name: statistics.median(each) for name, each in costs.items()}
-    litellm = min(cost for name, cost in medians.items() if name.startswith("LiteLLM"))
     print(f"\nProcessor time for each event, {STREAMS} streams of {RATE} events a second")
     for name, cost in sorted(medians.items(), key=lambda each: each[1]):
         p99 = statistics.quantiles(delays[name], n=100, method="inclusive")[98]
-        figures = f"{cost:6.0f} µs   {litellm / cost:5.2f} times better than LiteLLM"
-        print(f"  {name:26} {figures}   p99 delay {p99:6.1f} ms", flush=True)
+        peers = [each for each in _COMPARED if each in medians and "OnRecord" in name]
+        ratios = "   ".join(f"{medians[each] / cost:.2f} x {each}" for each in peers)
+        print(f"  {name:26} {cost:5.0f} µs   p99 delay {p99:6.1f} ms   {ratios}", flush=True)
 
 
 async def _contenders(arena, upstream, stack):
@@ -54,6 +55,11 @@ async def _contenders(arena, upstream, stack):
     litellm = await enter(proxies.litellm(arena, upstream))
     for name, path in (("LiteLLM", ""), ("LiteLLM, pass-through", "/anthropic")):
         yield Contender(name, [litellm], partial(_call, litellm.url + path, proxies.KEY))
+    if portkey := await enter(proxies.portkey(arena)):
+        routing = {"x-portkey-provider": "anthropic", "x-portkey-custom-host": f"{upstream}/v1"}
+        yield Contender("Portkey", [portkey], partial(_call, portkey.url, "dummy", extra=routing))
+    async for each in aegra.both(arena, upstream, _SETTINGS, stack):
+        yield Contender(each.name, each.servers, each.stream)
     for name, redis, is_split in (
         ("run, no Redis", None, False),
         ("run with Redis", arena.redis, False),
@@ -68,8 +74,8 @@ async def _contenders(arena, upstream, stack):
 
 
 @asynccontextmanager
-async def _call(url, key, delays):
-    headers = {"x-api-key": key, "anthropic-version": "2026-10-21"}
+async def _call(url, key, delays, extra=None):
+    headers = {"x-api-key": key, "anthropic-version": "2026-10-21"} | (extra or {})
     connection = await readers.post(f"{url}/v1/messages", headers, _REQUEST, delays)
     yield
     connection.close()
@@ -94,9 +100,15 @@ async def _measure(contender):
         await asyncio.gather(*opening)
         await asyncio.sleep(1)
         delays.clear()
-        before = sum(map(cpu_seconds, contender.servers))
-        await asyncio.sleep(_SECONDS)
-        used = sum(map(cpu_seconds, contender.servers)) - before
+        used = await _cpu_seconds_within(contender, _SECONDS)
         seen = list(delays)
-    await asyncio.sleep(0.5)
+    for _ in range(120):  # One that has fallen behind would disturb the next.
+        if await _cpu_seconds_within(contender, 0.5) < 0.1:
+            break
     return used / len(seen) * 1e6, seen
+
+
+async def _cpu_seconds_within(contender, seconds):
+    before = sum(map(cpu_seconds, contender.servers))
+    await asyncio.sleep(seconds)
+    return sum(map(cpu_seconds, contender.servers)) - before

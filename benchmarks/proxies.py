@@ -6,12 +6,43 @@ import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import pytest
+
 from benchmarks.corpus import MODEL
+from tests.interop.environments import npm_environment
 from tests.support.servers import free_port
 
+PINS = Path(__file__).with_name("pins")
 KEY = "sk-benchmark-0123456789abcdef0123456789abcdef"
 # LiteLLM's pins conflict with OnRecord's, so `make bench` gives it an environment of its own.
 _LITELLM = Path(__file__).parents[1] / ".venv-litellm" / "bin" / "litellm"
+# Portkey has no option for its address, and would listen on all of them.
+_ON_LOOPBACK = """data:text/javascript,import net from "node:net";
+const listen = net.Server.prototype.listen;
+net.Server.prototype.listen = function (port, ...rest) {
+  return listen.call(this, port, "127.0.0.1", ...rest.filter((each) => each instanceof Function));
+};"""
+
+
+def installed(name, install):
+    """What `install` gives, or None and a notice."""
+    try:
+        return install()
+    except (AssertionError, pytest.skip.Exception) as error:
+        print(f"\n{name} is skipped, since it cannot be installed: {str(error).strip()[-200:]}")
+        return None
+
+
+@asynccontextmanager
+async def portkey(arena):
+    """Its gateway, or None. A request names the upstream in `x-portkey-custom-host`."""
+    if not (folder := installed("Portkey", lambda: npm_environment("portkey", PINS))):
+        yield None
+        return
+    port, program = free_port(), folder / "node_modules/@portkey-ai/gateway/build/start-server.js"
+    command = ["node", "--import", _ON_LOOPBACK, program, f"--port={port}", "--headless"]
+    async with arena.server(command, port, {"NODE_ENV": "production"}) as server:
+        yield server
 
 
 def bare_relay(arena, upstream):

@@ -9,6 +9,7 @@ import statistics
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from benchmarks import aegra
 from benchmarks.arena import Timings
 from benchmarks.corpus import CLEARING, KEPT_RESULTS, SETTINGS, Writer
 from benchmarks.deployments import OnRecord
@@ -48,6 +49,17 @@ async def turns(arena):
         arena.report_cleared(490 - KEPT_RESULTS)
         timings = await at_size(contenders, 2000, 3, 34, SETTINGS | CLEARING)
         timings.show("Whole turn, 2,000 messages, clearing on")
+
+
+async def servers(arena):
+    async with AsyncExitStack() as stack:
+        contenders = [each async for each in aegra.both(arena, arena.upstream, SETTINGS, stack)]
+        for is_split in (False, True) if contenders else ():
+            store = arena.contender(OnRecord, split=is_split)
+            contenders.append(await stack.enter_async_context(store))
+        if contenders:
+            await at_size(contenders, 20, 2, 6)
+            (await at_size(contenders, 20, 15, 6)).show("Whole turn by a server, 20 messages")
 
 
 async def compacted(arena):

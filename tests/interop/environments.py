@@ -38,18 +38,18 @@ OFFLINE = {
 }
 
 
-def python_environment(name):
+def python_environment(name, source=PINS, python=sys.executable):
     """The interpreter of a virtual environment that holds exactly `pins/NAME.txt`."""
 
     def install(pins, folder):
         uv = [find_uv_bin(), "--quiet", "--no-config"]
-        _run(*uv, "venv", "--python", sys.executable, folder)
+        _run(*uv, "venv", "--no-python-downloads", "--python", python, folder)
         _run(*uv, "pip", "sync", "--compile-bytecode", "--python", folder / "bin/python", pins)
 
-    return _cached(PINS / f"{name}.txt", install) / "bin/python"
+    return _cached(source / f"{name}.txt", install) / "bin/python"
 
 
-def npm_environment(name):
+def npm_environment(name, source=PINS):
     """A folder whose `node_modules` holds `pins/NAME.json`. Link to it; do not write there."""
     if not (shutil.which("node") and shutil.which("npm")):
         pytest.skip(f"{name} needs node and npm")
@@ -59,7 +59,7 @@ def npm_environment(name):
         shutil.copy(pins, folder / "package.json")
         _run("npm", "install", "--no-package-lock", "--no-audit", "--ignore-scripts", cwd=folder)
 
-    return _cached(PINS / f"{name}.json", install)
+    return _cached(source / f"{name}.json", install)
 
 
 def _cached(pins, install):
