@@ -160,7 +160,8 @@ async def page(store: Store, caller: Caller, query: LogQuery) -> Page[LogEntry]:
         conditions.append(_entry.actor == query.actor)
     if query.conversation_id:
         conversation = ids.parse_conversation(query.conversation_id)
-        conditions.append(touching_conversation(caller.tenant, conversation))
+        named = [sa.literal(conversation, sa.BigInteger)]
+        conditions.append(touching_conversations(caller.tenant, named))
     if query.user is not None:
         conditions.append(touching_user(caller.tenant, query.user))
     conditions += periods.read(query.since, query.until).conditions(_entry.at)
@@ -188,9 +189,9 @@ def shown_detail(row: JournalEntry) -> Any:
     return detail
 
 
-def touching_conversation(tenant: int, conversation: int) -> sa.ColumnElement[bool]:
-    """The entries that name the conversation or disclosed it."""
-    touching = _touching(tenant, [sa.literal(conversation, sa.BigInteger)])
+def touching_conversations(tenant: int, conversations: Any) -> sa.ColumnElement[bool]:
+    """The entries that name or disclosed any of these conversations: ids, or a query for them."""
+    touching = _touching(tenant, conversations)
     return sa.and_(_entry.tenant == tenant, _entry.seq.in_(sa.union_all(*touching)))
 
 

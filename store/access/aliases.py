@@ -8,10 +8,32 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from store.db.statements import table
+from store.db.statements import Query, param, table
 from store.db.tables.access import UserAlias
+from store.records.resources import Resources
 
 _alias = table(UserAlias).alias("known_as").c
+_ANY = Query(sa.select(_alias.tenant).limit(1))
+_ANY_OF_USER = Query(
+    sa.select(_alias.tenant)
+    .where(_alias.tenant == param("tenant"), _alias.user == param("user"))
+    .limit(1)
+)
+
+
+class Aliases:
+    """Tells who has aliases. Only an upgrade adds any, so a store without them is asked once."""
+
+    def __init__(self, store: Resources) -> None:
+        self._database = store.database
+        self._has_any: bool | None = None
+
+    async def exist_for(self, tenant: int, user: str) -> bool:
+        if self._has_any is None:
+            self._has_any = bool(await self._database.fetch(_ANY))
+        return self._has_any and bool(
+            await self._database.fetch(_ANY_OF_USER, tenant=tenant, user=user)
+        )
 
 
 def is_user(column: Any, tenant: Any, user: Any) -> sa.ColumnElement[bool]:

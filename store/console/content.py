@@ -20,9 +20,6 @@ _INVISIBLE = re.compile(
 )
 FILE_TEXT_BYTES = 1 << 20  # A longer file's text is shown only on its block's own page.
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_REMINDER = re.compile(
-    r"(?s)\s*<system-reminder>(?:(?!</system-reminder>).)*+</system-reminder>\s*"
-)
 _KINDS = {
     "tool_use": "Tool call",
     "tool_result": "Result",
@@ -118,9 +115,9 @@ def shown_block(
     )
     if origin == "closure" and CLOSED not in words:  # A repair can put both in one message.
         origin = "repair"
-    author = authors.author(role, origin, [facts.type])
-    if author == "user" and origin in ("gateway", "import") and _REMINDER.fullmatch(words):
-        author, notes = CLIENT, ["It is marked as Claude Code marks what it adds to a message."]
+    author = authors.of_block(role, origin, facts.type, words)
+    if author == CLIENT:
+        notes = ["It is marked as Claude Code marks what it adds to a message."]
     if author == "onrecord" and facts.type == "tool_result" and CLOSED in words:
         notes = [_CLOSED]
     name = tools.get(facts.tool_use_id, "")

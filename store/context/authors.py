@@ -1,12 +1,22 @@
 """Who wrote a message, and how a reply ended. The role alone does not tell.
 
-Tool results and OnRecord's own additions travel in the user's role.
+Tool results, Claude Code's reminders and OnRecord's own additions travel in the user's role.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
-Author = Literal["user", "assistant", "system", "tool", "onrecord"]
+from store.context import wire
+from store.context.blocks import content_blocks
+from store.context.lenient import as_text
+from store.context.message import Message
+
+Author = Literal["user", "assistant", "system", "tool", "client", "onrecord"]
+
+_REMINDER = re.compile(
+    r"(?s)\s*<system-reminder>(?:(?!</system-reminder>).)*+</system-reminder>\s*"
+)
 
 # The stop reasons of a reply that is not whole.
 _ENDINGS = {
@@ -19,8 +29,26 @@ _ENDINGS = {
 }
 
 
-def author(role: str, origin: str, block_types: Sequence[str]) -> Author:
-    """The author of a message with these blocks, or of one of its blocks."""
+def of_message(message: Message, origin: str) -> Author:
+    """The author of a message. Reminders count only if it holds nothing else."""
+    role, types = message.facts.role, [block.type for block in message.facts.blocks]
+    if b"system-reminder" not in message.raw:
+        return _author(role, origin, types)
+    blocks = content_blocks(wire.decode(message.raw, dict))
+    rest = [b["type"] for b in blocks if not _is_reminder(role, origin, as_text(b.get("text")))]
+    return _author(role, origin, rest) if rest or not blocks else "client"
+
+
+def of_block(role: str, origin: str, block_type: str, text: str) -> Author:
+    is_reminder = block_type == "text" and _is_reminder(role, origin, text)
+    return "client" if is_reminder else _author(role, origin, [block_type])
+
+
+def _is_reminder(role: str, origin: str, text: str) -> bool:
+    return role == "user" and origin in ("gateway", "import") and bool(_REMINDER.fullmatch(text))
+
+
+def _author(role: str, origin: str, block_types: Sequence[str]) -> Author:
     are_results = bool(block_types) and all(each.endswith("tool_result") for each in block_types)
     if origin == "note" or (origin == "closure" and are_results):
         return "onrecord"

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 import sqlalchemy as sa
 
-from store.access import disclosures
+from store.access import access_log, disclosures
+from store.access.aliases import Aliases
 from store.context import wire
 from store.context.models import base_name
 from store.conversations import conversations, labels, reactions
@@ -52,7 +53,7 @@ class ListQuery(Paging, kw_only=True):
     feedback: reactions.Rating | Literal["any"] | None = None
 
 
-def of_user(user: str) -> list[Any]:
+def _of_user(user: str) -> list[Any]:
     """Conditions for one user's conversations. The literal lets the planner use the index."""
     return [_conversation.user_hash == user, sa.text("user_hash <> ''")]
 
@@ -67,8 +68,11 @@ async def conditions(
     """
     tenant = _conversation.tenant + sa.literal_column("0") if by_id else _conversation.tenant
     found = [tenant == caller.tenant]
-    for user in {caller.user, query.user}:
-        found += [] if user is None else of_user(user)
+    if query.user and await store.shared(Aliases).exist_for(caller.tenant, query.user):
+        found.append(access_log.of_user(Conversation, caller.tenant, query.user))
+    elif query.user is not None and query.user != caller.user:
+        found += _of_user(query.user)
+    found += [] if caller.user is None else _of_user(caller.user)
     if query.metadata is not None:
         wanted = wire.decode(query.metadata.encode(), Metadata, "metadata")
         found += await labels.conditions(store.database, caller.tenant, wanted)

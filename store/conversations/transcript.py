@@ -59,9 +59,7 @@ def report(snapshot: Snapshot, node: Node, message: Message) -> MessageReport:
         id=snapshot.message_id(node.number),
         parent_id=ids.optional_message_id(conversation, message.parent),
         role=message.facts.role,
-        author=authors.author(
-            message.facts.role, span.origin, [b.type for b in message.facts.blocks]
-        ),
+        author=authors.of_message(message, span.origin),
         content=fields.pop("content", _NO_CONTENT),
         position=message.depth,
         origin=span.origin,

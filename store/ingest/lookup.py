@@ -14,6 +14,8 @@ import sqlalchemy as sa
 
 from store.context import wire
 from store.context.lenient import as_text
+from store.context.requests.request import Request
+from store.context.responses.exchange import Reply
 from store.context.wire import Json
 from store.db.statements import Query, columns, insert, new, param
 from store.db.tables.conversations import Conversation
@@ -188,9 +190,12 @@ def mark_reply(
     change.writes.append(insert(row))
 
 
-def mark_unanswered(change: Change, call: int, settings: Json, raws: Sequence[bytes]) -> None:
-    """Index a request that got no reply, so that its retry is found."""
-    _mark_as(change, call, _request_key(settings, raws), b"")
+def mark_unanswered(change: Change, call: int, request: Request | None, part: Reply | None) -> None:
+    """Index a call without a whole reply: its request for a retry, and its id for an import."""
+    response_id = as_text(part.values.get("id")) if part else ""
+    if request or response_id:
+        key = _request_key(request.settings, request.raws) if request else ReplyKey(b"", False)
+        _mark_as(change, call, key, b"", response_id)
 
 
 def mark_shared(change: Change, incoming: Incoming, position: int) -> None:
@@ -201,11 +206,14 @@ def mark_shared(change: Change, incoming: Incoming, position: int) -> None:
     _mark_as(change, 0, matching.reply_key(incoming.raws[position]), prompt)
 
 
-def _mark_as(change: Change, call: int, key: ReplyKey, prompt: bytes) -> None:
-    hashes = ConversationFinder(change.store, change.row.tenant, change.row.user).hashes(
-        key, prompt
-    )
-    change.writes.append(insert(new(ReplyMark, conversation=change.id, call=call, **hashes)))
+def _mark_as(
+    change: Change, call: int, key: ReplyKey, prompt: bytes, response_id: str = ""
+) -> None:
+    store, tenant = change.store, change.row.tenant
+    hashes = ConversationFinder(store, tenant, change.row.user).hashes(key, prompt)
+    thread = id_hash(store, tenant, "response", response_id) if response_id else None
+    row = new(ReplyMark, conversation=change.id, call=call, thread=thread, **hashes)
+    change.writes.append(insert(row))
 
 
 def _request_key(settings: Json, raws: Sequence[bytes]) -> ReplyKey:

@@ -79,9 +79,8 @@ class IngestRequest(msgspec.Struct, frozen=True):
         conversation: str,
         parents: tuple[str, ...] = (),
     ) -> "IngestRequest":
-        if not user:
-            user = as_text(dig(incoming.settings, "metadata", "user_id"))
-            user = user if (account := claude_code.account(user)) is None else account
+        user = user or as_text(dig(incoming.settings, "metadata", "user_id"))
+        user = user if (account := claude_code.account(user)) is None else account
         names = [("user", user), ("conversation", conversation), *product(["parent"], parents)]
         for where, value in names:
             if len(value) > _MAX_NAME or _CONTROL.search(value):
@@ -169,8 +168,9 @@ async def end(change: Change, begun: StartedCall, exchange: Exchange) -> None:
         is_held = bool(request.settings.get("thread"))
         prompt = matching.identity(request.raws[-1])
         lookup.mark_reply(change, number, reply.body.raw, prompt, reply.values, is_held=is_held)
-    elif is_readable and not change.row.name and not recipe.is_side_request:
-        lookup.mark_unanswered(change, number, request.settings, request.raws)
+    elif is_readable:
+        is_retried_here = not change.row.name and not recipe.is_side_request
+        lookup.mark_unanswered(change, number, request if is_retried_here else None, reply)
     await calls.end(change, begun.call, exchange, message)
 
 

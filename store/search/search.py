@@ -14,6 +14,7 @@ import msgspec
 import sqlalchemy as sa
 
 from store.access import access_log
+from store.access.aliases import Aliases
 from store.context import display
 from store.context.search_terms import Matcher, spoken
 from store.conversations import listing, search_index
@@ -195,6 +196,8 @@ async def _candidates(
 ) -> tuple[list[_Candidate], bool]:
     """The packs that may match, in the order of the hits, and whether more may follow them."""
     user = caller.user or scope.user
+    if user and await store.shared(Aliases).exist_for(caller.tenant, user):
+        user = None  # The index has each alias apart, so only the list's conditions narrow it.
     sought = (store.database, caller.tenant, user, matcher.terms)
     pack = search_index.candidates(*sought, titles=titles)
     listed = [*await listing.conditions(store, caller, scope), *extra]

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import msgspec
 import sqlalchemy as sa
 
+from store.access import access_log, aliases
+from store.context import claude_code
 from store.context.billing.iterations import Tokens
 from store.context.billing.prices import usd
 from store.context.models import base_name
-from store.conversations import listing
 from store.db import sums
 from store.db.statements import Query, among, columns, row_type
 from store.db.tables.conversations import Call, Conversation
@@ -106,7 +107,7 @@ async def report(store: Store, caller: Caller, query: UsageQuery) -> UsageReport
         whole = sums.select(share, COUNTED).where(
             *_filters(share, caller, query),
             share.conversation == number,
-            sa.true() if query.user in (None, owner) else sa.false(),
+            sa.true() if query.user in (None, owner, claude_code.account(owner)) else sa.false(),
         )
         key = share.get(query.group_by, sa.literal(owner))
     total = _total(None, (await store.database.fetch(Query(whole)))[0])
@@ -148,7 +149,7 @@ def _of_tallies(tally: Any, caller: Caller, query: UsageQuery, *, per_user: bool
     return sums.select(tally, COUNTED).where(
         *_filters(tally, caller, query),
         tally.per_user == int(per_user),
-        *([] if query.user is None else [tally.user == query.user]),
+        *([] if query.user is None else [aliases.is_user(tally.user, caller.tenant, query.user)]),
     )
 
 
@@ -197,7 +198,8 @@ def _ranked_by_cost(share: Any, caller: Caller, query: UsageQuery) -> sa.Select[
         rank = (*sums.carried_cost(share, sums.small_total), share.conversation)
         found = sa.select(*rank).where(*_filters(share, caller, query)).group_by(rank[-1])
         if query.user is not None:
-            owned = sa.select(_conversation.id).where(*ours, *listing.of_user(query.user))
+            theirs = access_log.of_user(Conversation, caller.tenant, query.user)
+            owned = sa.select(_conversation.id).where(theirs)
             found = found.where(share.conversation.in_(owned))
         narrow = found.having
     if after := query.position(tuple[paging.Big, paging.Big, paging.Big], ()):

@@ -5,7 +5,9 @@ from decimal import Decimal
 import pytest
 
 from store.errors import Unavailable
+from store.evidence.bundles import verifier
 from store.retention import deletion, expiry
+from tests.support import bundles
 from tests.support.api import code_of
 from tests.support.messages import SETTINGS
 from tests.support.travel import travel
@@ -152,3 +154,18 @@ async def test_a_preview_is_void_once_there_is_another_child(world):
     assert code_of(await world.erase(parent, preview=preview, status=409)) == "preview_changed"
     preview = (await world.erase(parent, dry_run=True))["preview"]
     assert len((await world.erase(parent, preview=preview))["erased"]) == 4
+
+
+async def test_the_bundle_of_a_parent_holds_its_descendants(world, tmp_path):
+    parent, child, grandchild = await three_generations(world)
+    other = await world.create()
+    await world.run(grandchild, "The sub-agent's task.")
+    await hold(world, grandchild)
+
+    bundle = await bundles.download(world, tmp_path / "all.zip", conversation=parent)
+    report = bundles.files_of(bundle)["report.html"].decode()
+    assert [each in report for each in (parent, child, grandchild, other)] == [True] * 3 + [False]
+    assert "task." in report
+    assert "Case" in report
+    result = await verifier.verify_bundle(bundle)
+    assert (result.findings, result.conversations) == ([], 3)

@@ -12,6 +12,7 @@ from store.db.tables.sessions import EntryBatch
 from store.evidence.bundles import verifier
 from store.ingest.sessions import transcripts
 from store.records import ids
+from store.simulator import Fault
 from tests.support import bundles, traces
 from tests.support.gateway import Chat
 from tests.support.messages import SETTINGS, text_of
@@ -268,6 +269,19 @@ async def test_a_response_is_billed_once_though_the_gateway_knew_another_user(wo
     await (await host(world, "ann")).append(KEY, t.entries)
     found = (await conversations(world, user="ann"))[SESSION]
     assert (found["message_count"], found["call_count"]) == (2, 0)
+
+
+@sqlite_only
+async def test_a_broken_stream_is_billed_once_though_the_gateway_knew_no_user(world):
+    t, chat = Transcript(), Chat(world, name=SESSION)
+    world.sim.script(Fault("error_event", reply="It began well."))
+    await chat.send([{"role": "user", "content": "One"}], stream=True)
+    t.prompt("One")
+    t.reply("It began", response=await world.get(f"/v1/calls/{chat.call}/response"))
+    t.prompt("Two")
+    await (await host(world, "ann")).append(KEY, t.entries)
+    found = (await conversations(world, user="ann"))[SESSION]
+    assert (found["message_count"], found["call_count"]) == (3, 0)
 
 
 @sqlite_only

@@ -226,3 +226,15 @@ async def test_the_console_links_a_family_both_ways(world):
     assert f'"/console/conversations/{session}"' in await visitor.get(
         f"/console/conversations/{child}"
     )
+
+
+@sqlite_only
+async def test_a_reminder_is_not_the_users(world):
+    reminder = {"type": "text", "text": "<system-reminder>Be brief.</system-reminder>"}
+    chat = Chat(world, tools=[{"name": "Read", "input_schema": {"type": "object"}}])
+    read = [{"type": "tool_use", "name": "Read", "input": {}}]
+    await chat.say([reminder, {"type": "text", "text": "Look."}], read)
+    result = {"type": "tool_result", "tool_use_id": chat.history[-1]["content"][-1]["id"]}
+    await chat.say([result, reminder], "Done.")
+    await chat.say([reminder], "Yes.")
+    assert [each["author"] for each in await chat.transcript()][::2] == ["user", "tool", "client"]

@@ -3,6 +3,9 @@
 import io
 import zipfile
 
+from store.db.statements import changed, delete, insert
+from store.db.tables.access import UserAlias
+from store.evidence.verification import verify_store
 from tests.support.api import code_of
 from tests.support.claude_code import ACCOUNT, ClaudeCode, user_id
 from tests.support.verified import findings
@@ -26,6 +29,23 @@ async def test_holds_export_and_erasure_of_an_account_reach_its_old_ids(released
         on_session = await old.post("/v1/holds", {"name": "Old case", "user": first_id})
     world = await new_world(released.sim)
     theirs.append(await ClaudeCode(world, "one").say("Fix one more."))
+
+    listed = await world.all("/v1/conversations", user=ACCOUNT)
+    hits = await world.all("/v1/search", q="Fix", user=ACCOUNT)
+    by_cost = await world.get("/v1/usage", user=ACCOUNT, group_by="conversation")
+    assert (
+        {each["id"] for each in listed} == {each["conversation_id"] for each in hits} == {*theirs}
+    )
+    assert {each["key"] for each in by_cost["data"]} == {*theirs}
+    assert by_cost["total"]["calls"] == 3
+
+    alias, *_ = await world.store.database.find(UserAlias, user=ACCOUNT)
+    removal = delete(UserAlias, tenant=alias.tenant, alias=alias.alias)
+    await world.store.database.commit([removal])
+    assert [each.code for each in (await verify_store(world.store)).findings] == ["missing"]
+    await world.store.database.commit([insert(changed(alias, user="eve"))])
+    assert [each.code for each in (await verify_store(world.store)).findings] == ["altered"]
+    await world.store.database.commit([removal, insert(alias)])
 
     assert len((await world.erase_user(ACCOUNT))["kept"]) == 4  # With the token.
     await world.post(f"/v1/holds/{on_session['id']}/release", {})

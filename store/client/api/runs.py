@@ -23,7 +23,7 @@ class MessageReport(TypedDict):
     id: str
     parent_id: str | None
     role: str
-    author: Literal["assistant", "onrecord", "system", "tool", "user"]
+    author: Literal["assistant", "client", "onrecord", "system", "tool", "user"]
     content: Any
     position: int
     origin: str

@@ -20,6 +20,7 @@ import sqlalchemy as sa
 from store.access import access_log
 from store.context import wire
 from store.context.view import MARKS
+from store.conversations import family
 from store.db.statements import Query, among, columns, param, row_type, table
 from store.db.tables.conversations import Call, Conversation, Span
 from store.db.tables.files import FileRow, FileState
@@ -122,7 +123,8 @@ async def _select(store: Store, caller: Caller, scope: Scope) -> tuple[int, list
         snapshot = await store.read(
             caller, ids.parse_conversation(scope.conversation), erased_too=True
         )
-        return snapshot.row.tenant, [snapshot.id]
+        below = await family.descendants(store.database, snapshot.id)
+        return snapshot.row.tenant, [snapshot.id, *(row.id for row in below)]
     chosen = sa.select(_row.id).where(_row.tenant == caller.tenant).order_by(_row.created_at)
     if scope.user is not None:
         chosen = chosen.where(access_log.of_user(Conversation, caller.tenant, scope.user))
@@ -157,7 +159,8 @@ def _journal_of(tenant: int, scope: Scope, conversation: int, is_from_start: boo
         return [_entry.tenant == tenant, _within(_entry.at, scope) | is_erasure]
     conditions = [_entry.tenant == tenant, sa.func.length(_entry.salt) > 0]
     if conversation:
-        return [*conditions, access_log.touching_conversation(tenant, conversation)]
+        members = family.members([sa.literal(conversation, sa.BigInteger)])
+        return [*conditions, access_log.touching_conversations(tenant, members)]
     if scope.user is not None:
         conditions.append(access_log.touching_user(tenant, scope.user))
     return [*conditions, _within(_entry.at, scope)]

@@ -20,6 +20,7 @@ from store.evidence.findings import Progress, Verification, reason
 from store.evidence.trees import Prover
 from store.evidence.verification import conversation, tree
 from store.evidence.verification import files as file_checks
+from store.evidence.verification.aliases import AliasCheck
 from store.evidence.verification.conversation import RowCounts
 from store.evidence.verification.tenant_chain import ChainCheck
 from store.evidence.verification.totals import TotalsCheck
@@ -143,7 +144,11 @@ async def _check_tenant(
         await file_checks.check_tenant(*parts)
     with result.guard(subject, "Its tallies"):
         await totals.start()
+    aliases = AliasCheck(database, tenant.id, result)
+    with result.guard(subject, "Its aliases"):
+        await aliases.start()
     async for counted in _row_counts(database, tenant.id):
+        aliases.check(counted.row)
         found, shifts = await conversation.check(store, counted, tick)
         result.merge(found)
         totals.add(shifts)
