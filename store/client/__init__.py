@@ -17,7 +17,7 @@ from .errors import (
     Unauthenticated,
 )
 from .streams import AsyncRunStream, Event, RunFailed, RunStream, text_of
-from .tool_loop import tool_use_id
+from .tool_calls import ToolCall, tool_call, tool_use_id
 
 __all__ = [
     "AgentSessionStore",
@@ -38,7 +38,9 @@ __all__ = [
     "RunStream",
     "ServerError",
     "TooLarge",
+    "ToolCall",
     "Unauthenticated",
     "text_of",
+    "tool_call",
     "tool_use_id",
 ]

@@ -1,8 +1,7 @@
 """The two clients: every route of the API, and the ways of running a conversation over them."""
 
-import inspect
 from collections.abc import Sequence
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 import httpx2
 
@@ -10,13 +9,17 @@ from .api import Api, RunReport
 from .connection import Connection, Json, Write, segment, service_url
 from .streams import SILENCE_SECONDS, AsyncRunStream, RunStream, succeeded
 from .sync_async import Async, AsyncIo, Blocking, BlockingIo, operation, run_sync
-from .tool_loop import ToolLoop, Tools
+from .tool_calls import LEASE_SECONDS, ToolRunner, Tools
+from .tool_loop import AsyncToolStream, ToolLoop, ToolStream
+from .tool_worker import StopSignal, ToolWorker
 
 # What the user says, as text or as content blocks; or else whole messages.
 UserInput = str | Sequence[Json] | None
+Loop = TypeVar("Loop", bound=ToolLoop)
 
 TIMEOUT_SECONDS = 600.0
 MAX_RETRIES = 6
+MAX_ROUNDS = 100
 # Each waiting run holds a connection, so a cap would stall the rest. An idle connection is dropped
 # before the server's five seconds are up, or a request could cross with its closing.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=4)
@@ -27,6 +30,11 @@ class RunOptions(Write, total=False):
     parent_id: str | None
     on_busy: Literal["enqueue", "reject", "interrupt"]
     close_tool_calls: bool
+
+
+class ToolOptions(TypedDict, total=False):
+    max_rounds: int
+    lease_seconds: int
 
 
 class _BaseClient(Api):
@@ -40,22 +48,62 @@ class _BaseClient(Api):
 
     @operation
     async def run_tools(
-        self, conversation_id: str, said: UserInput = None, *, tools: Tools, max_rounds: int = 100
+        self,
+        conversation_id: str,
+        said: UserInput = None,
+        *,
+        tools: Tools,
+        **options: Unpack[ToolOptions],
     ) -> RunReport:
         """Say something, and run the tools that the model calls until it has finished.
 
         With nothing to say, go on from wherever the conversation stands, as after a crash. After
-        `max_rounds` the run that is returned has the status `requires_action`. Raises RunFailed.
+        `max_rounds`, or at a call that needs approval, the run has the status `requires_action`.
+        Raises RunFailed, and Conflict if another process has claimed the calls.
         """
-        if isinstance(self, Blocking) and any(map(inspect.iscoroutinefunction, tools.values())):
-            raise TypeError("Async tools need AsyncClient.")
-        loop = ToolLoop(self._connection, conversation_id, tools, max_rounds)
-        return await (loop.resume() if said is None else loop.say(_messages(said)))
+        loop = self._loop(ToolLoop, conversation_id, said, tools, **options)
+        return succeeded(await loop.ended())
+
+    @operation
+    async def serve_tools(
+        self,
+        tools: Tools,
+        *,
+        metadata: Json | None = None,
+        concurrency: int = 8,
+        poll_seconds: float = 0.5,
+        max_rounds: int = MAX_ROUNDS,
+        lease_seconds: int = LEASE_SECONDS,
+        stop: StopSignal | None = None,
+    ) -> None:
+        """Run the tool calls of all the tenant's conversations, or of those with this `metadata`.
+
+        Any number of processes can do so at once. Once `stop` is set, it finishes the calls that
+        are under way, and returns.
+        """
+        runner = ToolRunner(self._connection, tools, lease_seconds)
+        worker = ToolWorker(self._connection, runner, concurrency, max_rounds)
+        await worker.serve({"metadata": metadata}, poll_seconds, stop)
 
     @operation
     async def request(self, method: str, path: str, /, **fields: Any) -> Any:
         """Any JSON route as it answers, such as one page of a list."""
         return await self._connection.json(method, path, fields)
+
+    def _loop(
+        self,
+        kind: type[Loop],
+        conversation_id: str,
+        said: UserInput,
+        tools: Tools,
+        max_rounds: int = MAX_ROUNDS,
+        lease_seconds: int = LEASE_SECONDS,
+    ) -> Loop:
+        runner = ToolRunner(self._connection, tools, lease_seconds)
+        messages, streams = None if said is None else _messages(said), kind is not ToolLoop
+        return kind(
+            self._connection, conversation_id, messages, runner, max_rounds, streams=streams
+        )
 
     async def _open(
         self, conversation_id: str, said: UserInput, options: RunOptions
@@ -90,6 +138,17 @@ class Client(_BaseClient, Blocking):
     ) -> RunStream:
         """Say something, and read the answer as it is written."""
         return RunStream(*run_sync(self._open(conversation_id, said, options)))
+
+    def stream_tools(
+        self,
+        conversation_id: str,
+        said: UserInput = None,
+        *,
+        tools: Tools,
+        **options: Unpack[ToolOptions],
+    ) -> RunStream:
+        """Like `run_tools`, as one stream of all its runs. It goes on only while it is read."""
+        return self._loop(ToolStream, conversation_id, said, tools, **options)
 
     def follow(self, run_id: str, after: str | None = None) -> RunStream:
         """Join any run, from its start or after an event's id."""
@@ -127,6 +186,17 @@ class AsyncClient(_BaseClient, Async):
     ) -> AsyncRunStream:
         """Say something, and read the answer as it is written."""
         return AsyncRunStream(*await self._open(conversation_id, said, options))
+
+    async def stream_tools(
+        self,
+        conversation_id: str,
+        said: UserInput = None,
+        *,
+        tools: Tools,
+        **options: Unpack[ToolOptions],
+    ) -> AsyncRunStream:
+        """Like `run_tools`, as one stream of all its runs. It goes on only while it is read."""
+        return self._loop(AsyncToolStream, conversation_id, said, tools, **options)
 
     def follow(self, run_id: str, after: str | None = None) -> AsyncRunStream:
         """Join any run, from its start or after an event's id."""

@@ -1,10 +1,11 @@
 """One implementation for blocking and async callers.
 
 All logic is written as coroutines over an `Io`. The blocking `Io` never suspends, so a blocking
-caller runs a coroutine to its end in one step, with no event loop and no thread.
+caller runs a coroutine to its end in one step, with no event loop.
 """
 
 import inspect
+import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from functools import update_wrapper
@@ -17,9 +18,25 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class BackgroundTask(Protocol):
+    def done(self) -> bool: ...
+    def cancel(self) -> object: ...
+
+
+class _Thread(threading.Thread):
+    def done(self) -> bool:
+        return not self.is_alive()
+
+    def cancel(self) -> None:
+        """Nothing can stop a thread: its work has to end by itself."""
+
+
 class Io(Protocol):
     """Blocking or async I/O, straight on httpx2's transports: its clients' extras cost time."""
 
+    cancellations: tuple[type[BaseException], ...]
+
+    def start(self, work: Coroutine[Any, Any, None]) -> BackgroundTask: ...
     async def send(self, request: httpx2.Request) -> httpx2.Response: ...
     async def read(self, response: httpx2.Response) -> bytes: ...
     def chunks(self, response: httpx2.Response) -> AsyncGenerator[bytes, None]: ...
@@ -31,6 +48,12 @@ class Io(Protocol):
 class BlockingIo:
     def __init__(self, transport: httpx2.BaseTransport) -> None:
         self._transport = transport
+        self.cancellations: tuple[type[BaseException], ...] = ()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> BackgroundTask:
+        thread = _Thread(target=run_sync, args=(work,), daemon=True)
+        thread.start()
+        return thread
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
         return self._transport.handle_request(request)
@@ -58,6 +81,10 @@ class AsyncIo:
 
         self._transport = transport
         self._asyncio = asyncio
+        self.cancellations: tuple[type[BaseException], ...] = (asyncio.CancelledError,)
+
+    def start(self, work: Coroutine[Any, Any, None]) -> BackgroundTask:
+        return self._asyncio.create_task(work)
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
         return await self._transport.handle_async_request(request)

@@ -1,132 +1,192 @@
-"""Running the caller's tools until the model has finished.
+"""Running one conversation's tools until the model has finished, as a stream of its runs' events.
 
-The loop keeps no state of its own: each result is stored as soon as it is known, so any process
-can take over. Only a tool that was running at the moment of a crash is run a second time.
+The loop keeps no state that matters, so any process can take over.
 """
 
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
-from .api import RunReport
-from .connection import Connection, Json, encode, segment
+from .api import Claim, RunReport
+from .connection import Connection, Json, segment
 from .errors import Conflict, InvalidRequest
-from .streams import BaseRunStream, succeeded
+from .streams import AsyncRunStream, BaseRunStream, Event, RunStream
+from .tool_calls import ToolRunner
 
-Tools = Mapping[str, Callable[..., Any]]
+_WATCH_SECONDS = 0.25
+_MOVED_ON = "The tools ran and their results are stored, but the conversation has moved on."
 
-# The id of the call that a tool is answering: the key with which to make its effects idempotent.
-tool_use_id: ContextVar[str] = ContextVar("tool_use_id")
-
-_RESULT_BLOCKS = ("text", "image", "document", "search_result", "tool_reference")
+Events = AsyncGenerator[Event, None]
 
 
-class ToolLoop:
+class ToolLoop(BaseRunStream):
+    """`run_id` is the run being read. Tools run only while the stream is read."""
+
     def __init__(
-        self, connection: Connection, conversation_id: str, tools: Tools, max_rounds: int
+        self,
+        connection: Connection,
+        conversation_id: str,
+        messages: list[Json] | None,
+        runner: ToolRunner,
+        max_rounds: int,
+        *,
+        streams: bool,
     ) -> None:
-        self._connection = connection
+        super().__init__(connection, "")
         self._path = f"/v1/conversations/{segment(conversation_id)}"
-        self._tools = tools
+        self._runner = runner
         self._rounds_left = max_rounds
+        self._streams = streams
+        self._last: RunReport | None = None
+        self._steps = self._resume() if messages is None else self._say(messages)
+        self._failure: BaseException | None = None
 
-    async def say(self, messages: list[Json]) -> RunReport:
+    async def _events(self) -> Events:
+        if self._failure:
+            raise self._failure
+        while self._run is None:
+            try:
+                event = await anext(self._steps)
+            except StopAsyncIteration:
+                self._run = self._last or await self._read(self.run_id)
+            except BaseException as error:
+                self._failure = error
+                raise
+            else:
+                yield event
+
+    async def _release(self) -> None:
+        await self._steps.aclose()
+
+    async def _say(self, messages: list[Json]) -> Events:
         try:
             run = await self._start(messages)
         except Conflict as error:
             if error.code != "tool_calls_pending":
                 raise
-            await self._catch_up()
+            await _drain(self._catch_up())
             run = await self._start(messages)
-        if run["status"] == "queued":  # Tool calls made meanwhile are holding it back.
-            last = await self._catch_up()
-            run = await self._connection.json("GET", f"/v1/runs/{run['id']}")
-            # If it made calls of its own, catching up has answered those too.
-            return succeeded(last if last and run["status"] == "requires_action" else run)
-        return await self._finish(run)
+        if run["status"] == "queued":  # Tool calls made meanwhile may be holding it back.
+            await _drain(self._catch_up(until=run["id"]))
+            run = await self._read(run["id"])
+            if run["status"] == "queued" and self._last and self._last["pending_tool_use_ids"]:
+                return  # They wait for approval, or the rounds are used up.
+        async with aclosing(self._finish(run["id"], run)) as events:
+            async for event in events:
+                yield event
 
-    async def resume(self) -> RunReport:
+    async def _resume(self) -> Events:
         """Go on from wherever the conversation stands. If it has finished, give its last run."""
-        if run := await self._catch_up():
-            return succeeded(run)
+        async with aclosing(self._catch_up()) as events:
+            async for event in events:
+                yield event
+        if self._last:
+            return
         try:
             run = await self._start([])
-        except InvalidRequest as error:
-            if error.code != "nothing_to_answer":
+        except (InvalidRequest, Conflict) as error:
+            if error.code not in ("nothing_to_answer", "tool_calls_pending"):
                 raise
             newest = {"order": "desc", "limit": 1}
             last = (await self._connection.json("GET", f"{self._path}/messages", newest))["data"]
-            if not (last and last[0]["run_id"]):
+            waiting = (await self._connection.json("GET", self._path))["waiting_run"]
+            if not (run_id := waiting or (last and last[0]["run_id"])):
                 raise
-            return succeeded(await self._connection.json("GET", f"/v1/runs/{last[0]['run_id']}"))
-        return await self._finish(run)
+            self.run_id = run_id
+            return
+        async with aclosing(self._finish(run["id"], run)) as events:
+            async for event in events:
+                yield event
 
-    async def _catch_up(self) -> RunReport | None:
-        """Wait for the runs that are under way, and answer the calls that are pending."""
-        run = None
-        while run is None or self._rounds_left > 0:
+    async def _catch_up(self, until: str | None = None) -> Events:
+        """Wait for the runs under way, and answer pending calls, until a run has its turn."""
+        tried = None
+        while not self._last or self._rounds_left > 0:
             context = await self._connection.json("GET", f"{self._path}/context")
             active, pending = context["active_run"], context["pending_tool_uses"]
+            if until and (await self._read(until))["status"] != "queued":
+                return
             if active and not (pending and _is_held_back(active)):
-                run = await BaseRunStream(self._connection, active["id"]).ended()
-            elif pending:
-                run = await self._finish(await self._answer(pending))
+                run_id = active["id"]
+            elif pending and pending != tried:
+                tried = pending
+                run_id = await self._answer(self._path, "not_waiting")
             else:
-                break
-        return run
+                return
+            if until and run_id == until:
+                return
+            async with aclosing(self._finish(run_id)) as events:
+                async for event in events:
+                    yield event
 
-    async def _finish(self, run: RunReport) -> RunReport:
-        while run["status"] == "requires_action" and self._rounds_left > 0:
-            waiting = run["pending_tool_use_ids"]
-            calls = [block for block in _blocks(run["messages"]) if block.get("id") in waiting]
-            if len(calls) < len(waiting):  # An earlier run made them.
-                return await self.resume()
-            run = await self._answer(calls)
-        return succeeded(run)
+    async def _finish(self, run_id: str | None, run: RunReport | None = None) -> Events:
+        """Read a run, and those that go on from its tool calls."""
+        while run_id:
+            self.run_id, self._last = run_id, None
+            if self._streams or not (run and run["ended_at"]):
+                stream = BaseRunStream(self._connection, run_id)
+                async with aclosing(stream._events()) as events:
+                    async for event in events:
+                        self.last_event_id = stream.last_event_id
+                        yield event
+                run = await stream.ended()
+            self._last = run
+            if run["status"] != "requires_action" or self._rounds_left <= 0:
+                return
+            run_id, run = await self._answer(f"/v1/runs/{run_id}"), None
 
-    async def _answer(self, calls: list[Json]) -> RunReport:
-        self._rounds_left -= 1
-        for call in calls[:-1]:
-            body = {"messages": [await self._result(call)]}
-            await self._connection.json("POST", f"{self._path}/messages", body)
-        return await self._start([await self._result(calls[-1])])
-
-    async def _result(self, call: Json) -> Json:
-        result = {"type": "tool_result", "tool_use_id": call["id"]}
-        outer = tool_use_id.set(call["id"])
+    async def _answer(self, path: str, *allowed: str) -> str | None:
+        """Claim the calls and run them. Gives the run that goes on, if one does."""
         try:
-            if call["name"] not in self._tools:
-                raise LookupError(f"There is no tool named {call['name']}.")
-            returned = await self._connection.io.call(self._tools[call["name"]], call["input"])
-            result["content"] = _content(returned)
-        except Exception as error:
-            # Its text may hold half a character, which could not be sent.
-            described = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
-            result |= {"content": described, "is_error": True}
-        finally:
-            tool_use_id.reset(outer)
-        return {"role": "user", "content": [result]}
+            claim = await self._claim(path)
+        except Conflict as error:
+            if error.code not in ("approval_required", *allowed):
+                raise
+            return None
+        self._rounds_left -= 1
+        if run_id := await self._runner.answer(claim):
+            return run_id
+        raise Conflict(409, "conflict_error", _MOVED_ON, "moved_on")
+
+    async def _claim(self, path: str) -> Claim:
+        """Claim the calls. A claim whose holder shows no sign of life is waited out."""
+        try:
+            return await self._runner.claim(path)
+        except Conflict as error:
+            if error.code != "claimed":
+                raise
+            state = first = await self._connection.json("GET", f"{self._path}/claim")
+            while state == first and state["held"]:
+                await self._connection.io.sleep(_WATCH_SECONDS)
+                state = await self._connection.json("GET", f"{self._path}/claim")
+            has_lapsed = state["expires_at"] and not state["held"]
+            if not (has_lapsed and state["message_id"] == first["message_id"]):
+                raise
+        return await self._runner.claim(path)
 
     async def _start(self, messages: list[Json]) -> RunReport:
-        body = {"messages": messages}
+        body = {"messages": messages, "background": self._streams}
         run: RunReport = await self._connection.json("POST", f"{self._path}/runs", body)
         return run
 
+    async def _read(self, run_id: str) -> RunReport:
+        run: RunReport = await self._connection.json("GET", f"/v1/runs/{run_id}")
+        return run
+
+
+class ToolStream(ToolLoop, RunStream):
+    pass
+
+
+class AsyncToolStream(ToolLoop, AsyncRunStream):
+    pass
+
+
+async def _drain(events: Events) -> None:
+    async for _ in events:
+        pass
+
 
 def _is_held_back(run: RunReport) -> bool:
-    brings_results = any(block["type"] == "tool_result" for block in _blocks(run["waiting_input"]))
-    return run["status"] == "queued" and not brings_results
-
-
-def _blocks(messages: list[Any]) -> list[Json]:
-    contents = (message.get("content") for message in messages)
-    return [block for content in contents if isinstance(content, list) for block in content]
-
-
-def _content(returned: Any) -> Any:
-    """A string or a list of result blocks as it is, and anything else as JSON text."""
-    encoded = encode(returned)  # What cannot be sent is the tool's error, not the loop's.
-    is_blocks = isinstance(returned, list) and all(
-        isinstance(item, dict) and item.get("type") in _RESULT_BLOCKS for item in returned
-    )
-    return returned if isinstance(returned, str) or (is_blocks and returned) else encoded.decode()
+    contents = (message.get("content") for message in run["waiting_input"])
+    blocks = [block for content in contents if isinstance(content, list) for block in content]
+    return run["status"] == "queued" and not any(b["type"] == "tool_result" for b in blocks)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from store.context.history.window import Window
 from store.conversations import conversations
 from store.db.statements import changed, insert, new, update
 from store.db.tables.chat import ClaimRow
@@ -33,7 +34,8 @@ class Claim(msgspec.Struct, kw_only=True):
     conversation_id: str
     user: str | None
     expires_at: datetime
-    tool_uses: list[ClaimedCall]
+    round: int  # How many replies in a row have called tools. 0 in the answer to a renewal.
+    tool_uses: list[ClaimedCall]  # Empty in the answer to a renewal.
 
 
 class ClaimState(msgspec.Struct):
@@ -77,7 +79,7 @@ async def take(change: Change, seconds: int, run: int = 0) -> Claim | None:
         ClaimedCall(block["id"], block.get("name", ""), block.get("input"), earlier is not None)
         for block in resume.pending_tool_uses(window)
     ]
-    return _report(change, row, uses)
+    return _report(change, row, uses, _rounds(window))
 
 
 async def renew(change: Change, claim_id: str, seconds: int) -> Claim:
@@ -85,7 +87,7 @@ async def renew(change: Change, claim_id: str, seconds: int) -> Claim:
     row = await find(change, claim_id)
     renewed = changed(row, expires_at=clock.after(seconds, change.now), seconds=seconds)
     change.writes.append(update(row, renewed))
-    return _report(change, renewed, [])
+    return _report(change, renewed, [], 0)
 
 
 async def find(snapshot: Snapshot, claim_id: str) -> ClaimRow:
@@ -117,15 +119,26 @@ def not_waiting() -> Conflict:
     )
 
 
+def _rounds(window: Window) -> int:
+    count = 0
+    for message in reversed(window.messages):
+        kinds = {block.type for block in message.facts.blocks}
+        if message.facts.role == "user" and "tool_result" not in kinds:
+            break
+        count += "tool_use" in kinds
+    return count
+
+
 def _public_id(row: ClaimRow) -> str:
     return f"claim_{row.token:016x}"
 
 
-def _report(change: Change, row: ClaimRow, uses: list[ClaimedCall]) -> Claim:
+def _report(change: Change, row: ClaimRow, uses: list[ClaimedCall], rounds: int) -> Claim:
     return Claim(
         id=_public_id(row),
         conversation_id=change.public_id,
         user=change.row.user or None,
         expires_at=clock.shown(row.expires_at),
+        round=rounds,
         tool_uses=uses,
     )

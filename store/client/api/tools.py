@@ -48,6 +48,7 @@ class Claim(TypedDict):
     conversation_id: str
     user: str | None
     expires_at: str
+    round: int
     tool_uses: list[ClaimedCall]
 
 
