@@ -8,7 +8,7 @@ from contextlib import aclosing
 
 from .api import Claim, RunReport
 from .connection import Connection, Json, segment
-from .errors import Conflict, InvalidRequest
+from .errors import Conflict, InvalidRequest, OnRecordError
 from .streams import AsyncRunStream, BaseRunStream, Event, RunStream
 from .tool_calls import ToolRunner
 
@@ -41,7 +41,7 @@ class ToolLoop(BaseRunStream):
         self._failure: BaseException | None = None
 
     async def _events(self) -> Events:
-        if self._failure:
+        if self._failure and self._run is None:
             raise self._failure
         while self._run is None:
             try:
@@ -55,6 +55,8 @@ class ToolLoop(BaseRunStream):
                 yield event
 
     async def _release(self) -> None:
+        if self._run is None:
+            self._failure = self._failure or OnRecordError("This tool loop has been closed.")
         await self._steps.aclose()
 
     async def _say(self, messages: list[Json]) -> Events:

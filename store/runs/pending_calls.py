@@ -100,11 +100,13 @@ async def _results(snapshot: Snapshot, number: int) -> dict[str, Json]:
     last = (snapshot.before if isinstance(snapshot, Change) else snapshot.row).messages
     if number >= last:
         return found
-    turn = {number}  # The message, and all that follows it without a reply in between.
+    reply = {number}  # The message, and any that continue it.
+    turn = {number}  # Those, and all that follows them without another reply in between.
     for span in await spans.overlapping(snapshot.database, snapshot.id, number + 1, last):
         numbers = range(max(span.first, number + 1), span.last + 1)
-        if span.call or spans.Node(numbers[0], span).parent not in turn:
+        if spans.Node(numbers[0], span).parent not in (reply if span.call else turn):
             continue
+        reply.update(numbers if span.call else ())
         turn.update(numbers)
         async for _, message in transcript.scan(snapshot, numbers):
             for block in text.blocks_of(message.raw):

@@ -3,14 +3,12 @@
 The call is a side request: neither it nor its reply joins the transcript.
 """
 
-import asyncio
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from msgspec.structs import replace
 
 from store.calls import calls
 from store.calls.calls import OpenCall
-from store.calls.in_flight import CallsInFlight
 from store.context import display, headers, ranges, text, wire
 from store.context.history.window import Window
 from store.context.message import Message
@@ -22,8 +20,8 @@ from store.conversations import appending, bound_settings, conversations, transc
 from store.errors import InvalidInput, UpstreamError
 from store.records.callers import Caller
 from store.records.change import Change
-from store.upstream.capture import Capture
-from store.upstream.client import MESSAGES, Outgoing, Upstream
+from store.upstream import side_calls
+from store.upstream.client import Upstream
 from store.usage import limits
 
 MODEL = "claude-haiku-5-5"
@@ -38,53 +36,24 @@ _SECONDS = 60
 _INHERITED = (*headers.FIELDS, "inference_geo")
 
 
-class _Unheard:
-    async def on_start(self, response: object) -> None:
-        pass
-
-    async def on_data(self, chunk: bytes, events: list[bytes]) -> None:
-        pass
-
-    def on_end(self, events: list[bytes]) -> None:
-        pass
-
-
 async def write(upstream: Upstream, caller: Caller, conversation: int) -> None:
     """Set the title, unless somebody changes it meanwhile. UpstreamError if none is written."""
-    store, begun = upstream.store, []
+    begun: list[tuple[OpenCall, str]] = []
 
     async def begin(change: Change) -> None:
         call, title = await _begin(change), change.row.title
         change.afterwards.append(lambda: begun.append((call, title)))
 
-    await store.change(caller, conversation, begin)
+    await upstream.store.change(caller, conversation, begin)
     if not begun:  # The request is a repeat.
         return
-    (call, old_title), scopes = begun[0], list[asyncio.Timeout]()
+    call, old_title = begun[0]
 
-    async def make() -> Exchange:
-        capture = Capture()
-        outgoing = Outgoing(MESSAGES, call.request, call.request.recipe.all_headers())
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_SECONDS) as scope:
-                scopes.append(scope)
-                await upstream.send(call.tenant, outgoing, capture, _Unheard())
-        exchange = capture.exchange(stopped=scopes.pop().expired())
+    def describe(change: Change, exchange: Exchange) -> None:
+        if change.row.title == old_title:
+            conversations.describe(change, title=_title(exchange) or None)
 
-        async def end(change: Change) -> None:
-            is_new = await calls.end(change, call, exchange)
-            is_wanted = change.row.title == old_title and change.row.erased_at is None
-            if is_new and is_wanted:
-                conversations.describe(change, title=_title(exchange) or None)
-
-        await store.change_until_stored(replace(caller, repeatable=None), conversation, end)
-        return exchange
-
-    def stop() -> None:
-        if scopes and not scopes[0].expired():
-            scopes[0].reschedule(0)
-
-    exchange = await store.shared(CallsInFlight).run(call.row, make(), stop)
+    exchange = await side_calls.send(upstream, caller, call, seconds=_SECONDS, on_end=describe)
     if not _title(exchange):
         reason = exchange.problem()[1] if exchange.error else "Its reply had none."
         raise UpstreamError(f"The model wrote no title. {reason}", code="no_title")
@@ -106,8 +75,6 @@ async def _begin(change: Change) -> OpenCall:
     adjustments = built.recipe.adjustments | {"side_request": ()}
     built = replace(built, recipe=replace(built.recipe, adjustments=adjustments))
     await limits.reserve(change, built)
-    if not conversations.is_busy(change):  # Otherwise it shares the place of the run.
-        await limits.take_concurrency_slot(change)
     return await calls.begin(change, built, source="title", parent=change.row.head)
 
 

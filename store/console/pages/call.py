@@ -52,7 +52,7 @@ async def show_call(ctx: PageContext, call_id: str, query: CallQuery) -> Respons
     return ctx.render(
         f"call/{'exchange' if query.tab in ('request', 'response') else query.tab}.html",
         conversation=summary(snapshot.row),
-        call=call.report(),
+        call=(await call_reports.with_feedback(call.snapshot, [call]))[0],
         earlier=number > 1 and ids.call_id(snapshot.id, number - 1),
         later=number < snapshot.row.calls and ids.call_id(snapshot.id, number + 1),
         on_map=context_map.around(snapshot, number),

@@ -1,7 +1,8 @@
 """Find conversations by user, date, model and text, and by what happened to their context."""
 
 import re
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import msgspec
 from starlette.responses import Response
@@ -11,11 +12,13 @@ from store.console import forms
 from store.console.pages import ask
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
-from store.conversations import listing
+from store.conversations import feedback_list, listing
 from store.conversations.conversations import ConversationSummary
+from store.conversations.feedback_list import FeedbackQuery
 from store.conversations.listing import ListQuery
+from store.conversations.reactions import Feedback, Rating
 from store.errors import InvalidInput
-from store.records import ids, periods
+from store.records import ids, paging, periods
 from store.records.callers import User
 from store.records.paging import Limit, Page, Paging
 from store.records.periods import DateOrTime
@@ -38,6 +41,7 @@ class Filters(Paging, kw_only=True):
     was_cleared: bool = False
     was_compacted: bool = False
     has_uncertain_blocks: bool = False
+    feedback: Rating | Literal["any"] | None = None
     on_hold: bool = False
     ownerless: bool = False
 
@@ -62,6 +66,7 @@ async def find(ctx: PageContext, query: Filters) -> Response:
         was_cleared=query.was_cleared,
         was_compacted=query.was_compacted,
         has_uncertain_blocks=query.has_uncertain_blocks,
+        feedback=query.feedback,
         limit=query.limit,
         page=query.page,
     )
@@ -82,9 +87,24 @@ async def find(ctx: PageContext, query: Filters) -> Response:
         found=found,
         hits=hits,
         scanned=scanned,
+        rated=await _rated(ctx, query, found.data),
         held=await _ids_where(ctx, found.data, holds.ON_HOLD),
         partly_priced=await _ids_where(ctx, found.data, totals.PARTLY_PRICED),
     )
+
+
+async def _rated(
+    ctx: PageContext, query: Filters, listed: list[ConversationSummary]
+) -> dict[str, list[Feedback]]:
+    """The feedback that the filter asks for, by conversation."""
+    found: dict[str, list[Feedback]] = {}
+    if query.feedback:
+        wanted = FeedbackQuery(rating=None if query.feedback == "any" else query.feedback)
+        fetch = partial(feedback_list.page, ctx.store, ctx.caller, within=[c.id for c in listed])
+        async for each in paging.pages(fetch, wanted):
+            for given in each.data:
+                found.setdefault(given.conversation_id, []).append(given)
+    return found
 
 
 async def _scan_if_few(ctx: PageContext, query: Filters, wanted: ListQuery) -> ScanPage | None:

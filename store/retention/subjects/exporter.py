@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from store.access import access_log
 from store.context import ranges, wire
-from store.conversations import transcript
+from store.conversations import reactions, transcript
 from store.db.encryption import intact
 from store.db.statements import Query, columns
 from store.db.tables.conversations import Conversation, RunInput, RunRow
@@ -129,6 +129,7 @@ class _Exporter:
         """Every branch in the order of writing, then input that never joined the transcript."""
         current = set(ranges.expand(await transcript.path(snapshot, snapshot.row.head)))
         shown_as: dict[int, str | None] = {}  # Each message's id, or that of the last one shown.
+        rated = await reactions.feedback(snapshot)
 
         def own(nodes: list[spans.Node], raws: list[tuple[str, bytes]]) -> list[OwnMessage]:
             batch = []
@@ -138,6 +139,8 @@ class _Exporter:
                     name = shown_as[node.number] = snapshot.message_id(node.number)
                     at = clock.shown(spans.said_at(node.span))
                     batch.append(OwnMessage(name, follows, role, "current", at, content))
+                    if given := rated.get(name):
+                        batch[-1].feedback = records.OwnFeedback(given.rating, given.comment)
                     if node.number not in current:
                         batch[-1].status = "earlier_version"
             return batch

@@ -37,13 +37,19 @@ class OwnAttachment(msgspec.Struct, tag="attachment", omit_defaults=True):
     data: bytes = b""  # Only until it has been written as `file`.
 
 
-class OwnMessage(msgspec.Struct):
+class OwnFeedback(msgspec.Struct):
+    rating: str | None
+    comment: str | None
+
+
+class OwnMessage(msgspec.Struct, omit_defaults=True):
     id: str | None  # None for a message that was sent and never joined the conversation.
     follows: str | None  # The last message before it that is in the export.
     role: str
     status: Literal["current", "earlier_version", "not_delivered"]
     created_at: datetime
     content: list[OwnText | OwnAttachment]
+    feedback: OwnFeedback | None = None
 
 
 class OwnConversation(msgspec.Struct):
