@@ -24,7 +24,6 @@ KEY_PREFIX = "onr_"
 PlatformName = Literal[
     "anthropic", "bedrock", "bedrock-messages", "vertex", "foundry", "aws", "google-cloud"
 ]
-_AWS_KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
 _ROLE_RULE = re.compile(r"\s*(.+?)=([A-Za-z0-9][A-Za-z0-9._-]*):(admin|auditor)\s*(?:,|$)")
 _PUBLIC_URL = re.compile(r"https?://[A-Za-z0-9.:\[\]-]+(/[\w~-][\w.~-]*)*", re.ASCII)
 _ISSUER = re.compile(
@@ -62,6 +61,7 @@ class Config(BaseSettings):
     upstream_models: Annotated[dict[str, str], NoDecode] = {}
     upstream_origins: Annotated[list[str], NoDecode] = []
     machine_identity_tenants: Annotated[list[str], NoDecode] = []
+    shared_skills: Annotated[list[str], NoDecode] = []
     cors_origins: Annotated[list[str], NoDecode] = []
     public_url: str | None = None
     oidc_issuer: str | None = None
@@ -106,12 +106,13 @@ class Config(BaseSettings):
 
     @model_validator(mode="after")
     def _take_usual_key(self) -> Self:
-        """Fall back on the platform's own variables. No platform is sent another's key."""
-        if self.upstream_api_key is None and (found := _usual_key(self.upstream_platform)):
+        """Fall back on ANTHROPIC_API_KEY. A cloud's variables are the machine's own identity."""
+        key = os.environ.get("ANTHROPIC_API_KEY")
+        if key and self.upstream_api_key is None and self.upstream_platform == "anthropic":
             try:
-                self.upstream_api_key = SecretStr(check_upstream_key(found[1]))
+                self.upstream_api_key = SecretStr(check_upstream_key(key))
             except ValueError as error:
-                raise Misconfigured(f"{found[0]}: {error}") from None
+                raise Misconfigured(f"ANTHROPIC_API_KEY: {error}") from None
         return self
 
     @field_validator("upstream_models", mode="before")
@@ -173,6 +174,7 @@ class Config(BaseSettings):
         "upstream_origins",
         "webhook_origins",
         "machine_identity_tenants",
+        "shared_skills",
         mode="before",
     )
     @classmethod
@@ -199,16 +201,6 @@ class Config(BaseSettings):
     @property
     def keys_path(self) -> Path:
         return self.key_file or self.data_dir / "keys.json"
-
-
-def _usual_key(platform: PlatformName) -> tuple[str, str] | None:
-    """The variable in which the platform's own clients are given a key, and that key."""
-    if platform == "anthropic" and (key := os.environ.get("ANTHROPIC_API_KEY")):
-        return "ANTHROPIC_API_KEY", key
-    keys = {name: os.environ.get(name.upper()) or None for name in _AWS_KEYS}
-    if platform in ("bedrock", "bedrock-messages", "aws") and keys["aws_access_key_id"]:
-        return "AWS_ACCESS_KEY_ID", json.dumps(keys)
-    return None
 
 
 def check_upstream_key(key: str) -> str:

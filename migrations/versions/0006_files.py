@@ -1,4 +1,4 @@
-"""Files of the Files API, and the conversations that refer to them."""
+"""Files of the Files API, the conversations that refer to them, and the owners of containers."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -20,7 +20,7 @@ def upgrade() -> None:
         sa.Column("key_id", sa.BigInteger, nullable=False, autoincrement=False),
         *(
             sa.Column(name, sa.BigInteger, nullable=False)
-            for name in ("tenant", "created_at", "seq")
+            for name in ("tenant", "created_at", "seq", "uses")
         ),
         sa.Column("due_at", sa.BigInteger),
         sa.Column("keep", sa.Integer, nullable=False),
@@ -41,3 +41,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("conversation", "file_hash", name="file_uses_key"),
     )
     op.create_index("file_uses_by_file", "file_uses", ["file_hash"])
+    op.create_table(
+        "container_owners",
+        sa.Column("id_hash", sa.String, nullable=False),
+        sa.Column("tenant", sa.BigInteger, nullable=False, autoincrement=False),
+        sa.PrimaryKeyConstraint("id_hash", "tenant", name="container_owners_key"),
+    )

@@ -180,7 +180,7 @@ async def end(
     else:
         record = committed.response(row, None, None)
     if reply and before.source != "import":
-        await references.claim_outputs(change, reply.body, request)
+        await references.claim_outputs(change, reply, request)
     change.record("response", row.number, record)
     _store_and_count(change, before, row, charges)
     if (export := change.store.shared(Tracing).export) and row.source != "import":

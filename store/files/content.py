@@ -48,7 +48,7 @@ class FileWriter:
             tenant=tenant,
             created_at=clock.now(),
             due_at=clock.after(IDLE_SECONDS, clock.now()),
-            keep=int(owner.keep),
+            keep=owner.life(),
             state=FileState.RECEIVING,
             upstream="never_sent",
             workspace=workspace,
@@ -70,7 +70,7 @@ class FileWriter:
             await self._store_part()
         detail = FileDetail(
             user=self.row.user,
-            keep=bool(self.row.keep),
+            keep=self.row.keep,
             filename=filename,
             mime_type=mime_type,
             size_bytes=self.size,

@@ -1,6 +1,7 @@
 """Finding and listing a tenant's files, and putting one on record."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import Literal, cast
 
@@ -14,7 +15,7 @@ from store.db import Database, Stale
 from store.db.encryption import intact
 from store.db.statements import Query, Write, among, changed, columns, param, table, update
 from store.db.tables.conversations import Conversation
-from store.db.tables.files import FileRow, FileState, FileUse
+from store.db.tables.files import FileLife, FileRow, FileState, FileUse
 from store.errors import NotFound
 from store.records import clock, journal
 from store.records.callers import Caller, User
@@ -28,13 +29,13 @@ UpstreamCopy = Literal["present", "deleted", "not_found", "unknown", "never_sent
 _EXTENSIONS = {"application/pdf": ".pdf", "text/plain": ".txt"}
 _EXTENSIONS |= {f"image/{kind}": f".{kind}" for kind in ("png", "jpeg", "gif", "webp")}
 _file, _use, _conversation = columns(FileRow), columns(FileUse), columns(Conversation)
-_NONE: sa.ColumnElement[str] = sa.literal_column("''")  # So that a partial index can be chosen.
+NO_HASH: sa.ColumnElement[str] = sa.literal_column("''")  # So that a partial index can be chosen.
 _FILES = sa.select(table(FileRow))
-_BY_ID = Query(_FILES.where(among(_file.file_hash, "hashes"), _file.file_hash != _NONE))
+_BY_ID = Query(_FILES.where(among(_file.file_hash, "hashes"), _file.file_hash != NO_HASH))
 _OWN = _FILES.where(_file.tenant == param("tenant")).order_by(_file.created_at)
-_OF_USER = Query(_OWN.where(_file.user_hash == param("user"), _file.user_hash != _NONE))
+_OF_USER = Query(_OWN.where(_file.user_hash == param("user"), _file.user_hash != NO_HASH))
 _USED = sa.select(_use.file_hash).where(among(_use.conversation, "conversations"))
-_OF_CONVERSATIONS = Query(_OWN.where(_file.file_hash.in_(_USED), _file.file_hash != _NONE))
+_OF_CONVERSATIONS = Query(_OWN.where(_file.file_hash.in_(_USED), _file.file_hash != NO_HASH))
 _COUNT_USED = Query(sa.select(sa.func.count()).select_from(_USED.distinct().subquery()))
 _REFERRING = Query(
     sa.select(table(Conversation))
@@ -43,20 +44,26 @@ _REFERRING = Query(
 )
 _DUE = Query(_FILES.where(_file.due_at < param("now")).order_by(_file.due_at).limit(100))
 _position = sa.tuple_(*(sa.bindparam(name, type_=sa.BigInteger) for name in ("at", "key")))
-_PRESENT = Query(
-    _FILES.where(_file.tenant == param("tenant"), _file.upstream == "present")
-    .where(_file.state != FileState.ERASED, sa.tuple_(_file.created_at, _file.key_id) < _position)
-    .where(_file.workspace == param("workspace"))
-    .order_by(_file.created_at.desc(), _file.key_id.desc())
+_age = (_file.created_at, _file.key_id)
+_PRESENT = (
+    _FILES.where(_file.tenant == param("tenant"), _file.workspace == param("workspace"))
+    .where(_file.upstream == "present", _file.state != FileState.ERASED)
     .limit(param("limit"))
 )
+_OLDER = Query(_PRESENT.where(sa.tuple_(*_age) < _position).order_by(*map(sa.desc, _age)))
+_NEWER = Query(_PRESENT.where(sa.tuple_(*_age) > _position).order_by(*_age))
 
 
 class FileOwner(msgspec.Struct, rename=lambda name: f"onrecord-{name}"):
     """What an upload's headers say of whose file it is."""
 
     user: User | None = None
-    keep: bool = False
+    keep: bool | None = None
+
+    def life(self) -> int:
+        if self.keep is None and not self.user:
+            return FileLife.NO_OWNER
+        return FileLife.KEPT if self.keep else FileLife.WITH_CONVERSATIONS
 
 
 class FileDetail(msgspec.Struct, kw_only=True):
@@ -64,7 +71,7 @@ class FileDetail(msgspec.Struct, kw_only=True):
 
     file_id: str = ""
     user: str = ""
-    keep: bool = False
+    keep: int = FileLife.WITH_CONVERSATIONS
     filename: str = ""
     mime_type: str = ""
     size_bytes: int = 0
@@ -159,12 +166,18 @@ async def referring(database: Database, row: FileRow) -> list[Conversation]:
 
 
 async def present(
-    database: Database, tenant: int, workspace: str, after: FileRow | None, limit: int
+    database: Database,
+    tenant: int,
+    workspace: str,
+    start: FileRow | None,
+    limit: int,
+    *,
+    newer: bool,
 ) -> list[FileRow]:
-    """The files that the model API still has, newest first."""
-    at, key = (after.created_at, after.key_id) if after else (2**63 - 1, 0)
+    """The files that the model API still has: those older than `start`, or newer. Nearest first."""
+    at, key = (start.created_at, start.key_id) if start else (2**63 - 1, 0)
     scope = {"tenant": tenant, "workspace": workspace, "at": at, "key": key, "limit": limit}
-    return await database.rows(FileRow, _PRESENT, **scope)
+    return await database.rows(FileRow, _NEWER if newer else _OLDER, **scope)
 
 
 async def due(database: Database) -> list[FileRow]:
@@ -196,12 +209,22 @@ async def put_on_record(
         if before.state == FileState.STORED:
             return before if before.file_id == file_id else None
         entry = change.record(STORED, msgspec.to_builtins(known))
-        after = changed(row, state=FileState.STORED, seq=entry.seq, due_at=None, file_id=file_id)
+        after = changed(row, state=FileState.STORED, seq=entry.seq, file_id=file_id)
+        after.due_at, after.uses = _expiry(metadata), before.uses
         after.detail, after.upstream = wire.encode(known), "present" if file_id else "unknown"
         change.writes.append(update(before, after))
         return after
 
     return await journal.change_tenant(database, caller, row.tenant, work)
+
+
+def _expiry(metadata: Json) -> int | None:
+    """When the model API is to drop a file by itself."""
+    with suppress(ValueError):
+        return clock.after(
+            datetime.fromisoformat(as_text(metadata.get("expires_at"))).timestamp(), 0
+        )
+    return None
 
 
 async def note_gone(database: Database, caller: Caller, row: FileRow, how: UpstreamCopy) -> None:

@@ -4,7 +4,7 @@ An id that no tenant has on record was uploaded directly, and passes. Nothing he
 a row unless a message holds a file id.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import sqlalchemy as sa
 
@@ -13,14 +13,31 @@ from store.context.blocks import HAS_REMOTE
 from store.context.headers import WORKSPACE
 from store.context.message import Body, Message
 from store.context.requests.request import Request
+from store.context.responses.exchange import Reply
 from store.db import Database, encryption
-from store.db.statements import Query, Write, columns, insert, insert_missing, new, param
+from store.db.statements import (
+    Query,
+    Write,
+    columns,
+    guarded,
+    insert,
+    insert_missing,
+    new,
+    param,
+    table,
+)
 from store.db.tables.files import FileRow, FileState, FileUse
-from store.files import files
+from store.files import containers, files
 from store.records import ids
 from store.records.change import Change
 
-_use = columns(FileUse)
+_file, _use = columns(FileRow), columns(FileUse)
+_COUNT_USE = guarded(
+    sa.update(table(FileRow))
+    .where(_file.file_hash == param("file"), _file.file_hash != files.NO_HASH)
+    .where(_file.tenant == param("owner"))
+    .values(uses=_file.uses + 1)
+)
 _NOTED = Query(sa.select(_use.file_hash).where(_use.conversation == param("conversation")))
 
 
@@ -28,9 +45,10 @@ class _Uses:
     def __init__(self) -> None:
         self.file_ids: set[str] = set()
 
-    def writes(self, change: Change) -> list[Write]:
-        uses = (new(FileUse, conversation=change.id, file_hash=each) for each in self.file_ids)
-        return list(map(insert_missing, uses))
+    def writes(self, change: Change) -> Iterator[Write]:
+        for each in sorted(self.file_ids):  # In one order, so that no two changes deadlock.
+            yield insert_missing(new(FileUse, conversation=change.id, file_hash=each))
+            yield Write(_COUNT_USE, {"file": each, "owner": change.row.tenant})
 
 
 def note(change: Change, messages: Iterable[Body | Message]) -> None:
@@ -58,6 +76,8 @@ async def check_messages(change: Change, messages: Iterable[Body]) -> None:
 
 async def check_request(change: Change, request: Request) -> None:
     """Check all that a call is about to send, since a history can also be imported or rewritten."""
+    if container := request.settings.get("container"):
+        await containers.check(change, container)
     if "unreadable_messages" in request.recipe.adjustments:
         named = file_ids.in_bytes(request.body())
     elif HAS_REMOTE in request.outline.last_opaque:
@@ -72,9 +92,12 @@ async def check_request(change: Change, request: Request) -> None:
         change.part(_Uses).file_ids |= fresh
 
 
-async def claim_outputs(change: Change, reply: Body, request: Request) -> None:
-    """Give the files that the API's tools created to the conversation's tenant and user."""
-    found = file_ids.in_message(reply.raw, reply.facts)
+async def claim_outputs(change: Change, reply: Reply, request: Request) -> None:
+    """Give what the API's tools created to the conversation's tenant and user."""
+    asked, answered = request.settings.get("container"), reply.values.get("container")
+    if asked or answered:
+        containers.claim(change, asked, answered)
+    found = file_ids.in_message(reply.body.raw, reply.body.facts)
     if not (made := {each.file_id for each in found if each.role == "output"}):
         return
     change.part(_Uses).file_ids |= made

@@ -7,7 +7,7 @@ import msgspec
 
 from store.db import Database
 from store.db.tables.conversations import Conversation
-from store.db.tables.files import FileRow, FileState
+from store.db.tables.files import FileLife, FileRow, FileState
 from store.db.tables.tenants import Tenant
 from store.files import files
 from store.files.files import UpstreamCopy
@@ -30,7 +30,7 @@ class FileOutcome(msgspec.Struct):
     """What an erasure did with a file. `upstream` is about the model API's copy."""
 
     file_id: str | None
-    outcome: Literal["erased", "in_use", "kept_by_application", "kept"]
+    outcome: Literal["erased", "in_use", "kept_by_application", "no_owner", "kept"]
     upstream: UpstreamCopy
 
 
@@ -58,10 +58,14 @@ async def find(
         if row.state != FileState.ERASED:
             (tenant_row,) = await database.find(Tenant, id=row.tenant)
             others = {each.id for each in await files.referring(database, row)} - gone
+            life = row.keep if row.key_id not in asked and row.upstream == "present" else None
             if row.key_id not in asked and others:
                 result.outcome = "in_use"
-            elif row.key_id not in asked and row.keep and row.upstream == "present":
+            elif life == FileLife.KEPT:
                 result.outcome = "kept_by_application"
+            elif life == FileLife.NO_OWNER:
+                result.outcome = "no_owner"
+                found.kept.append(Kept(None, "no_owner", [], None, row.file_id))
             elif (kept := await obstacles.for_file(database, tenant_row, row)) or not dry_run:
                 result.outcome = "kept"
                 found.kept.append(kept or Kept(None, "file_remains", [], None, row.file_id))

@@ -1,26 +1,25 @@
 """Erasing files, here and at the model API.
 
-A file goes with its owner, or with the last conversation that refers to it. A hold or a minimum
-retention period on its owner, or on any conversation that refers to it, keeps it.
+A file goes with its owner, or with the last conversation that refers to it. An upload without an
+owner may be the application's, so it stays until that deletes it. A hold or a minimum retention
+period on its owner, or on any conversation that refers to it, keeps it.
 """
 
 import logging
 from collections.abc import Collection, Iterable
 
-import msgspec
 import sqlalchemy as sa
 
-from store.db import Database
+from store.db import Database, retry_stale
 from store.db.statements import Query, changed, columns, insert, new, param, table, update
 from store.db.tables.conversations import Conversation
-from store.db.tables.files import FileRow, FileState, FileUse
+from store.db.tables.files import FileLife, FileRow, FileState, FileUse
 from store.db.tables.ledger import JournalEntry
 from store.db.tables.retention import Sweep
 from store.errors import OnRecordError
 from store.files import content, files
 from store.records import clock, journal
 from store.records.callers import WORKER, Caller
-from store.records.journal import TenantChange
 from store.records.store import Store
 from store.retention import deletion, holds, obstacles
 from store.retention.obstacles import Kept
@@ -41,11 +40,17 @@ _IS_USED = sa.exists().where(
 _UNUSED = sa.select(table(FileRow)).where(
     _file.tenant == param("tenant"),
     (_file.state == FileState.STORED) | (_file.state == FileState.CREATED),
-    (_file.keep == 0) | (_file.upstream != "present"),
+    (_file.keep == FileLife.WITH_CONVERSATIONS) | (_file.upstream != "present"),
     ~_IS_USED,
 )
 _OLD = _UNUSED.where(_file.created_at < param("before"))
 _EXPIRED, _COUNT_EXPIRED = Query(_OLD), Query(_OLD.with_only_columns(sa.func.count()))
+_WAS_USED = Query(
+    sa.select(_use.conversation)
+    .where(_use.file_hash == param("file"), _use.conversation == _conversation.id)
+    .where(_conversation.tenant == param("tenant"))
+    .limit(1)
+)
 _STILL_UNUSED = Query(_UNUSED.where(_file.key_id == param("key")))
 
 
@@ -54,7 +59,8 @@ async def erase(
 ) -> JournalEntry | Kept | None:
     """Erase a file unless something keeps it. Deleting the model API's copy is left to do."""
 
-    async def work(change: TenantChange) -> JournalEntry | Kept | None:
+    async def attempt() -> JournalEntry | Kept | None:
+        change = await writer.begin(caller)
         if if_unused:
             found = await database.rows(FileRow, _STILL_UNUSED, tenant=row.tenant, key=row.key_id)
         else:
@@ -71,15 +77,13 @@ async def erase(
         # Whoever erases deletes it upstream at once. A worker steps in if that fails.
         retry_at = clock.after(upstream_files.RETRY_SECONDS, change.now)
         after.due_at = retry_at if before.upstream == "present" else None
-        change.writes += [
-            update(before, after),
-            *content.release(before),
-            insert(new(Sweep, tenant=entry.tenant, seq=entry.seq)),
-        ]
+        sweep = new(Sweep, tenant=entry.tenant, seq=entry.seq)
+        writes = [*change.unguarded_writes(), *content.release(before), insert(sweep)]
+        await database.commit(writes, update(before, after, expect=("state", "uses")))
         return entry
 
-    once = msgspec.structs.replace(caller, repeatable=None)
-    return await journal.change_tenant(database, once, row.tenant, work)
+    async with journal.writer(database, row.tenant) as writer:
+        return await retry_stale(attempt, "The file is being used by many callers")
 
 
 async def erase_owned(store: Store, caller: Caller, user: str, reason: str) -> list[int]:
@@ -104,6 +108,12 @@ async def erase_unused(store: Store, tenant: int, erased: Collection[int]) -> No
     for row in rows:
         await erase(store.database, WORKER, row, UNUSED, if_unused=True)
     await delete_upstream(store, rows)
+
+
+async def erase_abandoned(store: Store, row: FileRow) -> None:
+    """Erase a file that has been deleted, if it only outlasted its conversations until then."""
+    if await store.database.fetch(_WAS_USED, file=row.file_hash, tenant=row.tenant):
+        await erase(store.database, WORKER, row, UNUSED, if_unused=True)
 
 
 async def expire(store: Store, tenant: int, cutoff: int, reason: str) -> None:

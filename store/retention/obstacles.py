@@ -38,6 +38,7 @@ class Kept(msgspec.Struct):
         "changed_meanwhile",
         "child_remains",
         "file_remains",
+        "no_owner",
     ]
     holds: list[NamedHold]
     until: datetime | None  # When minimum retention ends, if it has not.
@@ -49,6 +50,11 @@ class Kept(msgspec.Struct):
             subject = f"The file {self.file_id}" if self.file_id else "A file"
         if self.why == "file_remains":
             return f"{subject} was in use or held at the time. Erase it by itself."
+        if self.why == "no_owner":
+            return (
+                f"{subject} has no owner, so it may be the application's, and stays here and at the"
+                f" model API. If it is a person's, send POST /v1/files/{self.file_id}/erase."
+            )
         if self.why == "started_meanwhile":
             return f"{subject} began during the erasure. Stop the user's traffic, and erase again."
         if self.why == "changed_meanwhile":

@@ -31,6 +31,7 @@ logger = logging.getLogger("onrecord.files")
 FILES = "/v1/files"
 RETRY_SECONDS = 60
 _SHORT_SECONDS = 10
+_AFTER_EXPIRY_SECONDS = 6 * 3600  # Between looks at an expired file that is still described.
 _UNANSWERED = (502, 504)  # A proxy's statuses, which do not say what the API did.
 
 
@@ -151,7 +152,7 @@ async def delete(upstream: Upstream, row: FileRow) -> None:
 
 
 async def attend_to_due(upstream: Upstream) -> None:
-    """Copy what tools created, delete what was erased, and close the uploads of lost processes."""
+    """Copy what tools created, delete what was erased, note expiries, and close lost uploads."""
     database = upstream.store.database
     for found in await files.due(database):
         if (row := await files.postpone(database, found, RETRY_SECONDS)) is None:
@@ -164,6 +165,8 @@ async def attend_to_due(upstream: Upstream) -> None:
                     await files.put_on_record(database, WORKER, row, {})
                 case FileState.CREATED:
                     await copy(upstream, row)
+                case FileState.STORED:
+                    await _note_expiry(upstream, row)
                 case FileState.ERASED:
                     await delete(upstream, row)
         except OnRecordError as error:
@@ -176,6 +179,14 @@ def faults() -> Iterator[None]:
         yield
     except aiohttp.ClientError as error:
         raise UpstreamError(f"The Files API gave no usable answer: {error}") from None
+
+
+async def _note_expiry(upstream: Upstream, row: FileRow) -> None:
+    database = upstream.store.database
+    if await describe(upstream, row) is None:
+        await files.note_gone(database, WORKER, row, "not_found")
+    else:
+        await files.postpone(database, row, _AFTER_EXPIRY_SECONDS)
 
 
 async def _delete_late(upstream: Upstream, sent: FileRow, file_id: str) -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from store.db.tables.shared import SharedValue
 from store.files import files
-from store.retention import expiry
+from store.retention import expiry, obstacles
 from store.simulator import Reply
 from store.upstream import files as upstream_files
 from tests.files.support import WORDS, ask, creating, document, on_record, request, sdk, upload
@@ -24,7 +24,8 @@ def outcomes(receipt):
 
 
 async def test_a_users_files_go_with_them_here_and_upstream(world):
-    owned, unowned = await upload(world, name="PASSPORT.txt", user="ann"), await upload(world)
+    owned = await upload(world, name="PASSPORT.txt", user="ann")
+    unowned = await upload(world, keep="false")
     bobs, made = await upload(world, b"other", user="bob"), world.sim.files.add(b"chart", "c.png")
     world.sim.script(creating(made))
     await ask(world, unowned)
@@ -46,7 +47,7 @@ async def test_a_users_files_go_with_them_here_and_upstream(world):
 
 @sqlite_only
 async def test_a_file_goes_with_its_last_conversation_unless_it_is_to_be_kept(world):
-    file_id, handbook = await upload(world), await upload(world, keep="true")
+    file_id, handbook = await upload(world, user="ann"), await upload(world, keep="true")
     first, _ = await ask(world, file_id)
     fork = (await world.post(f"/v1/conversations/{first}/fork", {}))["id"]
     await world.append(fork, *request(document(handbook), document("file_direct"))["messages"])
@@ -97,11 +98,13 @@ async def test_an_upstream_that_is_down_is_named_and_tried_again(world, monkeypa
 @sqlite_only
 async def test_files_obey_minimum_retention_and_expiry(world, monkeypatch, quick_changes):
     await world.set_policy(retention={"minimum_days": 5, "expire_after_days": 30})
-    unused, used, kept = await upload(world), await upload(world), await upload(world, keep="true")
+    unused, used = await upload(world, user="ann"), await upload(world, keep="false")
+    kept = await upload(world)
     refusal = await world.post(f"/v1/files/{unused}/erase", {"reason": "Why"}, status=409)
     assert code_of(refusal) == "minimum_retention"
     travel(monkeypatch, days=20)
     await ask(world, used)
+    await ask(world, kept)
     for left in ([used, kept], [kept]):
         travel(monkeypatch, days=20)
         await expiry.expire(world.store)
@@ -138,3 +141,65 @@ async def test_a_tools_output_that_comes_after_an_erasure_is_deleted_and_never_c
     await upstream_files.attend_to_due(world.service.upstream)
     await eventually(lambda: not world.sim.files.stored)
     assert await on_record(world, made) == 410
+
+
+@sqlite_only
+@pytest.mark.parametrize("way_out", ["erase", "delete"])
+async def test_a_file_without_an_owner_stays_and_the_receipt_is_not_complete(world, way_out):
+    file_id = await upload(world)
+    await ask(world, file_id)
+    for dry_run in (True, False):
+        receipt = await world.erase_user("ann", dry_run=dry_run)
+        assert outcomes(receipt) == {file_id: ("no_owner", "present")}
+        assert [(each["why"], each["file_id"]) for each in receipt["kept"]] == [
+            ("no_owner", file_id)
+        ]
+        assert not receipt["complete"]
+    await world.erase((await ask(world, file_id, "bob"))[0])
+    assert await on_record(world, file_id) == WORDS
+    if way_out == "erase":
+        await world.post(f"/v1/files/{file_id}/erase", {"reason": "It was Ann's"})
+    else:
+        await sdk(world).files.delete(file_id)
+    assert (await on_record(world, file_id), world.sim.files.stored) == (410, {})
+    assert (await world.get(f"/v1/receipts/{receipt['id']}"))["complete"]
+    assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_a_file_without_an_owner_expires_once_the_model_api_has_dropped_it(
+    world, monkeypatch, quick_changes
+):
+    await world.set_policy(retention={"expire_after_days": 30})
+    brief = await sdk(world).files.upload(file=("a.txt", WORDS), expires_in_seconds=3600)
+    del world.sim.files.stored[brief.id]
+    travel(monkeypatch, days=40)
+    await upstream_files.attend_to_due(world.service.upstream)
+    assert (await world.get("/v1/files"))["data"] == []
+    await expiry.expire(world.store)
+    assert await on_record(world, brief.id) == 410
+
+
+@sqlite_only
+async def test_a_tenant_that_requires_a_user_takes_no_upload_of_nobodys(world, quick_changes):
+    await world.set_policy(require_user=True)
+    with pytest.raises(anthropic.BadRequestError, match="onrecord-user"):
+        await upload(world)
+    assert [await upload(world, keep="true")] == list(world.sim.files.stored)
+
+
+async def test_a_use_that_overtakes_an_erasure_keeps_the_file(world, monkeypatch):
+    file_id = await upload(world, user="ann")
+    first, _ = await ask(world, file_id)
+    second, for_file = await world.create(user="ann"), obstacles.for_file
+
+    async def overtaken(*arguments):
+        monkeypatch.setattr(obstacles, "for_file", for_file)
+        kept = await for_file(*arguments)
+        await world.append(second, *request(document(file_id))["messages"])
+        return kept
+
+    monkeypatch.setattr(obstacles, "for_file", overtaken)
+    assert outcomes(await world.erase(first)) == {file_id: ("in_use", "present")}
+    assert await on_record(world, file_id) == WORDS
+    assert await findings(world.store) == []

@@ -38,6 +38,9 @@ async def test_uploads_pass_through_and_stay_on_record_after_deletion(world):
     second, empty = await upload(world, data), await upload(world, b"")
     assert await count(world, SharedValue) == 3
     assert [each.id async for each in client.files.list(limit=2)] == [empty, second, first.id]
+    for limit, newer, has_more in ((1, [second], True), (2, [empty, second], False)):
+        page = await world.get("/v1/files", before_id=first.id, limit=limit)
+        assert ([each["id"] for each in page["data"]], page["has_more"]) == (newer, has_more)
     assert [each async for each in client.files.list(ids=[first.id, "file_x"])] == [first]
     assert (await client.beta.files.retrieve_metadata(first.id)).size_bytes == len(data)
     with pytest.raises(anthropic.BadRequestError, match="not downloadable"):
@@ -85,7 +88,10 @@ async def test_a_tenant_cannot_reach_another_tenants_file(world):
 async def test_a_direct_upload_passes_and_is_managed_only_by_a_sole_tenant(world):
     direct = world.sim.files.add(WORDS, "direct.txt")
     assert await (await sdk(world).files.download(direct)).read() == WORDS
+    world.sim.files.stored[direct].metadata["scope"] = {"type": "session", "id": "sesn_1"}
+    assert [each.id async for each in sdk(world).beta.files.list(scope_id="sesn_1")] == [direct]
     await world.caller("admin", "other")
+    assert (await world.get("/v1/files", scope_id="sesn_1"))["data"] == []
     await ask(world, direct)
     await world.delete(f"/v1/files/{direct}", status=404)
 

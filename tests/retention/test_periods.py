@@ -19,7 +19,7 @@ async def test_a_dry_run_names_what_goes_and_nothing_goes_for_a_day(world, monke
     old, held = [await world.create(messages=[user("Hi")]) for _ in range(2)]
     await hold(world, conversation_id=held)
     await (await world.caller("admin", "other")).create()
-    await upload(world)
+    await upload(world, user="ann")
     travel(monkeypatch, 20)
     nearly = await world.create()
     travel(monkeypatch, 9, 12 * HOUR)

@@ -78,17 +78,15 @@ def test_a_setting_that_is_missing_or_wrong_is_named(platform, place, named):
         endpoint(platform, **place)
 
 
-def test_a_platform_is_given_only_its_own_usual_key(monkeypatch):
+def test_the_environment_gives_a_key_only_for_anthropics_own_api(monkeypatch):
     def key(platform):
         found = Config.load(upstream_platform=platform).upstream_api_key
         return found and found.get_secret_value()
 
     monkeypatch.setenv("ANTHROPIC_API_KEY", "anthropics")
-    assert [name for name in PLATFORMS if key(name)] == ["anthropic"]
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy-id")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
-    assert json.loads(key("bedrock"))["aws_access_key_id"] == "dummy-id"
-    assert (key("anthropic"), key("vertex")) == ("anthropics", None)
+    assert {name: key(name) for name in PLATFORMS if key(name)} == {"anthropic": "anthropics"}
 
 
 async def test_one_tenant_moves_to_bedrock_with_its_conversation_and_no_key_goes_astray(new_world):

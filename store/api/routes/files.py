@@ -12,7 +12,8 @@ from store.api import file_listing, relay
 from store.api.file_listing import FileList
 from store.api.multipart import FormReader
 from store.api.routes import gateway
-from store.api.routing import READERS, WRITERS, RequestContext, read_fields, route
+from store.api.routing import READERS, WRITERS, RequestContext, json_response, read_fields, route
+from store.context import wire
 from store.context.headers import WORKSPACE
 from store.context.wire import Json
 from store.db.tables.files import FileRow, FileState
@@ -20,6 +21,7 @@ from store.errors import Erased, NotFound
 from store.files import content, files
 from store.files.content import FileWriter
 from store.files.files import FileOwner, FileReport
+from store.retention.files import erase_abandoned
 from store.upstream import files as upstream_files
 from store.upstream import http
 from store.upstream.client import Outgoing
@@ -35,7 +37,7 @@ _FORM = {
 }
 _HEADERS = {
     "onrecord-user": "Who owns the file. It is erased with that user.",
-    "onrecord-keep": "`true` if the file is to outlast the conversations that refer to it.",
+    "onrecord-keep": "Whether the file outlasts its conversations. One without an owner does.",
 }
 _BYTES = {"application/octet-stream": "The file's bytes."}
 
@@ -48,6 +50,8 @@ async def upload_file(ctx: RequestContext) -> Response:
     headers = await _headers(ctx)
     given = [(name, text) for name in _HEADERS if (text := gateway.header_text(ctx, name))]
     owner = read_fields(given, FileOwner, "headers")
+    if owner.keep is None:
+        (await ctx.store.tenants.get(ctx.caller.tenant)).policy.check_user(owner.user or "")
     reader = FormReader(ctx.request)
     writer = await FileWriter.begin(ctx.store, ctx.caller.tenant, owner, headers.get(WORKSPACE, ""))
     try:
@@ -62,10 +66,13 @@ async def upload_file(ctx: RequestContext) -> Response:
     )
 
 
-@_passed_route("GET", FILES, WRITERS)
-async def list_files(ctx: RequestContext) -> FileList:
-    """List the tenant's own files, newest first. It takes `limit`, `page` and `ids[]`."""
-    return await file_listing.page(ctx, (await _headers(ctx)).get(WORKSPACE, ""))
+@_passed_route("GET", FILES, WRITERS, answer=FileList)
+async def list_files(ctx: RequestContext) -> Response:
+    """List the tenant's own files, newest first. It takes the Files API's parameters."""
+    headers = await _headers(ctx)
+    if ctx.request.query_params.get("scope_id") and await _is_sole_tenant(ctx):
+        return await _pass_on(ctx, Outgoing(gateway.with_query(ctx, FILES), None, headers))
+    return json_response(wire.encode(await file_listing.page(ctx, headers.get(WORKSPACE, ""))))
 
 
 @_passed_route("GET", _FILE, WRITERS, answer=Json)
@@ -100,6 +107,7 @@ async def delete_file(ctx: RequestContext, file_id: str) -> Response:
     if row and (response.status_code < 300 or response.status_code == 404):
         how: files.UpstreamCopy = "not_found" if response.status_code == 404 else "deleted"
         await files.note_gone(ctx.store.database, ctx.caller, row, how)
+        await erase_abandoned(ctx.store, row)
     return response
 
 
@@ -143,14 +151,15 @@ async def _reach(
     """The caller's file and a request about it. An id of nobody's passes if there is one tenant."""
     headers = await _headers(ctx)
     row = (await files.find(ctx.store.database, ctx.caller.tenant, [file_id])).get(file_id)
-    if row.state == FileState.ERASED if row else not await _is_sole_tenant(ctx, file_id):
+    passes = row.state != FileState.ERASED if row else await _is_sole_tenant(ctx)
+    if not (passes and file_id.strip(".")):
         raise files.missing(file_id)
     path = gateway.with_query(ctx, upstream_files.path_of(file_id) + suffix)
     return row, Outgoing(path, None, headers)
 
 
-async def _is_sole_tenant(ctx: RequestContext, file_id: str) -> bool:
-    return bool(file_id.strip(".")) and len(await ctx.store.tenants.all()) == 1
+async def _is_sole_tenant(ctx: RequestContext) -> bool:
+    return len(await ctx.store.tenants.all()) == 1
 
 
 async def _pass_on(ctx: RequestContext, request: Outgoing) -> Response:

@@ -15,6 +15,14 @@ class FileState:
     ERASED = "erased"
 
 
+class FileLife:
+    """How long a file lasts, unless it is erased by itself or with its owner."""
+
+    WITH_CONVERSATIONS = 0
+    KEPT = 1  # Until the application deletes it, as it asked.
+    NO_OWNER = 2  # As long, since it may be the application's. But it may be a person's too.
+
+
 class FileRow(SQLModel, table=True):
     """A file. Its row outlives erasure, so that its id never passes for one uploaded directly."""
 
@@ -34,8 +42,9 @@ class FileRow(SQLModel, table=True):
     tenant: int = big()
     created_at: int = big()
     seq: int = big(0)  # Of the journal entry that commits to it.
+    uses: int = big(0)  # Raised with each use, so that an erasure that missed one cannot commit.
     due_at: int | None = big(None)  # When a worker is to look at it.
-    keep: int = 0  # It outlasts its conversations, until the application deletes it.
+    keep: int = FileLife.WITH_CONVERSATIONS
     state: str
     upstream: str  # What is known of the model API's copy: a `store.files.files.UpstreamCopy`.
     workspace: str = ""
@@ -56,3 +65,13 @@ class FileUse(SQLModel, table=True):
 
     conversation: int = big(key=True)
     file_hash: str = hashed(key=True)
+
+
+class ContainerOwner(SQLModel, table=True):
+    """The tenant of a code execution container, or of a custom skill that is loaded into one."""
+
+    __tablename__ = "container_owners"
+    __erasure__ = ErasureRule(stays="The model API keeps a container after its conversation.")
+
+    id_hash: str = hashed(key=True)
+    tenant: int = big(key=True)
