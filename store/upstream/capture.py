@@ -8,6 +8,7 @@ import aiohttp
 
 from store.context.credentials import MASK
 from store.context.headers import REQUEST_IDS
+from store.context.platforms.bedrock import SERVICE_TIER
 from store.context.responses import event_stream
 from store.context.responses.event_stream import EventStream
 from store.context.responses.exchange import CallStatus, Exchange, Reply, error_body
@@ -19,6 +20,7 @@ from store.upstream.auth.base import NO_TOKEN
 _KEPT_HEADERS = (
     *REQUEST_IDS,
     "x-amzn-errortype",
+    SERVICE_TIER,
     "retry-after",
     "x-should-retry",
     "anthropic-organization-id",

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Literal, NamedTuple, Protocol
@@ -30,6 +31,7 @@ from store.upstream.capture import PLATFORM_CHANGED, Capture
 from store.upstream.http import Content, Response, StreamedBody
 
 _LOOKUP_SECONDS = 5
+_SLOWEST_TOKENS_A_SECOND = 20
 
 
 class Outgoing(NamedTuple):
@@ -39,6 +41,7 @@ class Outgoing(NamedTuple):
     silent_seconds: float | None = None  # In place of ONRECORD_STALL_SECONDS.
     method: Literal["GET", "DELETE"] = "GET"  # Of a request without a body. The others are POSTs.
     address: Address | None = None  # Of a request for a message that is given as bytes.
+    max_tokens: object = None  # Likewise.
 
 
 class _Authentication(NamedTuple):
@@ -73,21 +76,31 @@ class Upstream:
 
         Raises aiohttp.ClientError if there is no response.
         """
-        path, body, given, timeout, method, address = request
-        address = body.recipe.address if isinstance(body, Request) else address
+        path, body, given, timeout, method, address, max_tokens = request
+        if isinstance(body, Request):
+            address, max_tokens = body.recipe.address, body.settings.get("max_tokens")
         info, config = await self.store.tenants.get(tenant), self.store.config
         endpoint = info.endpoint
         usual, authenticator = await self._credentials(info)
         if address or not endpoint.is_first_party:
             path, given = _routed(endpoint, request, address)
-            if address and not endpoint.platform.pings:
-                timeout = config.gateway_deadline_seconds
         url, verb = endpoint.url + path, method if body is None else "POST"
         headers = {**usual, **given}
         if authenticator:
             signed = await authenticator.headers(Unsigned(verb, url, given, partial(_sha256, body)))
             headers |= {name.lower(): value for name, value in signed.items()}
-        return await self._sender.send(verb, url, headers, body, timeout or config.stall_seconds)
+        send = partial(self._sender.send, verb, url, headers, body)
+        if endpoint.platform.pings or not (address and address.stream):
+            return await send(timeout or config.stall_seconds)
+        # A stream starts at once. Then a think is silence, for as long as its tokens can take.
+        think = max_tokens if isinstance(max_tokens, int) else math.inf
+        think = min(max(think, 0), config.gateway_deadline_seconds * _SLOWEST_TOKENS_A_SECOND)
+        try:
+            async with asyncio.timeout(config.stall_seconds):
+                return await send(config.stall_seconds + think / _SLOWEST_TOKENS_A_SECOND)
+        except TimeoutError as error:
+            is_ours = not isinstance(error, aiohttp.ClientError)
+            raise aiohttp.SocketTimeoutError if is_ours else error from None
 
     async def send(
         self, tenant: int, request: Outgoing, capture: Capture, listener: ResponseListener

@@ -123,6 +123,7 @@ async def test_each_route_works_for_its_roles_and_refuses_the_others(world):
 
 @sqlite_only
 async def test_nothing_is_served_outside_the_table_but_the_console_and_the_schema(world):
-    served = {route.path for route in (await world.serve(with_worker=False)).app.routes}
-    outside = served - {route.path for route in every_route()}
+    served, table = (await world.serve(with_worker=False)).app.routes, every_route()
+    guarded = [route.respond for route in table]  # Under whatever path, it checks key and role.
+    outside = {each.path for each in served if getattr(each, "endpoint", None) not in guarded}
     assert {path for path in outside if not path.startswith("/console")} <= {"/openapi.json", "/"}

@@ -171,6 +171,21 @@ async def test_requests_to_aws_are_signed(new_world, cloud, platform, service):
         assert cloud.calls[1].target == f"/model/{PROFILE.replace('/', '%2F')}/invoke"
 
 
+@sqlite_only
+async def test_odd_model_ids_stay_one_signed_segment_of_the_path(new_world, cloud):
+    keys = json.dumps(AWS_KEYS)
+    world = await world_on(new_world, "bedrock", upstream_url=cloud.url, upstream_api_key=keys)
+    models = ["a/../../b", "a%2Fb", "a?b=c#d", "a;b+c=d,e", "a[1m]", "a//b\\c~", 'a"{b}@c']
+    for model in models:
+        body = SETTINGS | {"messages": [user("Hi")]}
+        await world.post("/v1/messages", body | {"model": model})
+        del body["model"]
+        await world.post(f"/bedrock/model/{quote(model, safe='')}/invoke", body)
+        for seen in cloud.calls[-2:]:
+            check_signed(seen, "bedrock")
+            assert seen.target == f"/model/{quote(model, safe='')}/invoke"
+
+
 def service_account(cloud, private_key):
     account = {"type": "service_account", "client_email": "onrecord@acme.example"}
     return account | {"private_key": pem(private_key).decode(), "token_uri": f"{cloud.url}/token"}

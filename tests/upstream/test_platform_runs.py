@@ -146,8 +146,45 @@ def exception(kind, message):
     return Replay(200, {"content-type": MEDIA_TYPE}, frame)
 
 
+@pytest.mark.parametrize("is_run", [True, False])
+async def test_bedrock_may_be_silent_only_for_as_long_as_a_think_can_take(new_world, is_run):
+    world = await world_on(new_world, "bedrock", stall_seconds=0.5, max_attempts=1)
+    errors = []
+    for max_tokens, fault in (
+        (64_000, Fault("stall", after=0)),
+        (1, Fault("stall", after=1)),
+        (64_000, Fault("stall", after=1, seconds=0.7)),
+    ):
+        world.sim.script(fault)
+        settings = {"model": model_on("bedrock"), "max_tokens": max_tokens}
+        if is_run:
+            await world.run(conversation := await world.create(settings), "Hi")
+        else:
+            body = settings | {"stream": True, "messages": [user("Hi")]}
+            response = await world.request("POST", "/v1/messages", body)
+            conversation = response.headers["onrecord-conversation-id"]
+        errors += [(call["error"] or {}).get("type") for call in await world.calls(conversation)]
+    assert errors == ["timeout_error", "timeout_error", None]
+
+
+async def test_a_service_tier_of_bedrocks_makes_the_cost_a_lower_bound(new_world):
+    world, header = await world_on(new_world, "bedrock"), "x-amzn-bedrock-service-tier"
+    usage = {"input_tokens": 1_000, "output_tokens": 100}
+    reply = json.dumps(assistant([{"type": "text", "text": "Hi"}]) | {"model": MODEL, "usage": usage})
+    bills = []
+    for asked, served in (("priority", "default"), ("priority", None), ("default", "flex")):
+        world.sim.script(Replay(200, {header: served} if served else {}, reply))
+        body = SETTINGS | {"model": model_on("bedrock"), "messages": [user("Hi")]}
+        response = await world.request("POST", "/v1/messages", body, headers={header: asked})
+        call = await world.get(f"/v1/calls/{response.headers['onrecord-call-id']}")
+        bills.append((Decimal(call["cost_usd"]), call["lower_bound"]))
+    listed = bills[0][0]
+    assert listed > 0
+    assert bills == [(listed, False), (listed, True), (listed / 2, True)]
+
+
 async def test_bedrocks_failures_are_retried_as_the_first_partys_are(new_world):
-    world = await world_on(new_world, "bedrock", stall_seconds=0.05, max_attempts=9)
+    world = await world_on(new_world, "bedrock", max_attempts=9)
     conversation = await world.create({"model": model_on("bedrock")})
     world.sim.script(
         Fault("429", message="Too many tokens"),
@@ -158,7 +195,6 @@ async def test_bedrocks_failures_are_retried_as_the_first_partys_are(new_world):
         Replay(424, {}, b'{"message":"The model failed"}'),
         Replay(200, {"content-type": MEDIA_TYPE}, b"\0\0\0\x20" + b"damaged!" * 4),
         Fault("cut"),
-        Fault("stall", seconds=0.2, reply=Reply("After a long think.")),
     )
     assert (await world.run(conversation, "Hi"))["status"] == "completed"
     calls = await world.calls(conversation)

@@ -82,9 +82,9 @@ async def record_and_relay(
     arrival = sender_headers.read(incoming, partial(header_text, ctx))
     # An unstreamed call is silent until its whole answer is ready.
     silence = None if incoming.settings.get("stream") else ctx.store.config.gateway_deadline_seconds
-    outgoing = Outgoing(
-        with_query(ctx, MESSAGES), body, headers, silence, address=incoming.frame.address
-    )
+    path, address = with_query(ctx, MESSAGES), incoming.frame.address
+    limit = incoming.settings.get("max_tokens")
+    outgoing = Outgoing(path, body, headers, silence, address=address, max_tokens=limit)
     begun = await recording.record(ctx.store, ctx.caller, arrival, begin)
     translates = not (endpoint.is_first_party or is_own_client)
     return Relay(ctx.service, ctx.caller, arrival, begun, outgoing, translates=translates)

@@ -196,4 +196,6 @@ class _Meter:
                 product *= factor
             elif value and value not in plain:
                 self.report.doubtful = True
+        if self.report.usage.get("service_tier") == "flex":  # Its discount is at most a batch's.
+            product *= price.batch or 1
         return product

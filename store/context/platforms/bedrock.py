@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from store.context import wire
 from store.context.headers import BETA, FIRST_VERSION, USER_PROFILE, VERSION, read_betas
-from store.context.lenient import as_list, dig
+from store.context.lenient import as_list, as_object, dig
 from store.context.models import BEDROCK_ID, version
 from store.context.platforms.base import (
     LIST_PRICE,
@@ -18,6 +18,7 @@ from store.context.platforms.base import (
 )
 from store.context.wire import Json
 
+SERVICE_TIER = "x-amzn-bedrock-service-tier"
 _GOVERNMENT_PRICE = Decimal("1.2")
 _COUNTED_MAX_TOKENS = 1024
 
@@ -84,6 +85,14 @@ class Bedrock(BedrockService):
         path = model_path(found["bare"] if found else address.model, "count-tokens")
         encoded = base64.b64encode(wire.encode(body)).decode()
         return path, {"input": {"invokeModel": {"body": encoded}}}
+
+
+def with_tier(response: Json, sent: Mapping[str, str], received: Mapping[str, str]) -> Json:
+    """A response with Bedrock's service tier, which comes in a header, where a bill reads one."""
+    tier = received.get(SERVICE_TIER) or sent.get(SERVICE_TIER, "default")
+    if tier == "default":
+        return response
+    return response | {"usage": as_object(response.get("usage")) | {"service_tier": tier}}
 
 
 def model_path(model: str, action: str) -> str:
