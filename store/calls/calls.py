@@ -13,7 +13,7 @@ from store.context import view, wire
 from store.context.billing.cost import Bill, bill
 from store.context.lenient import as_text
 from store.context.message import Message
-from store.context.platforms import price_factor
+from store.context.platforms import bedrock, price_factor
 from store.context.platforms.base import Address
 from store.context.requests.recipe import Recipe
 from store.context.requests.request import Request
@@ -142,6 +142,7 @@ async def end(
     response = reply.values if reply else None
     if response and (address := request.recipe.address):
         response = await _with_model(change, before, address, response)
+        response = bedrock.with_tier(response, request.recipe.all_headers(), exchange.headers)
     day = clock.shown(before.started_at).date()
     prices, tools = change.store.prices, request.settings.get("tools")
     factor = price_factor(request.recipe.address, before.model)

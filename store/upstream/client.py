@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Literal, NamedTuple, Protocol
@@ -93,14 +92,14 @@ class Upstream:
         if endpoint.platform.pings or not (address and address.stream):
             return await send(timeout or config.stall_seconds)
         # A stream starts at once. Then a think is silence, for as long as its tokens can take.
-        think = max_tokens if isinstance(max_tokens, int) else math.inf
-        think = min(max(think, 0), config.gateway_deadline_seconds * _SLOWEST_TOKENS_A_SECOND)
+        tokens = max_tokens if isinstance(max_tokens, int) and 0 < max_tokens < 10**6 else 10**6
         try:
             async with asyncio.timeout(config.stall_seconds):
-                return await send(config.stall_seconds + think / _SLOWEST_TOKENS_A_SECOND)
-        except TimeoutError as error:
-            is_ours = not isinstance(error, aiohttp.ClientError)
-            raise aiohttp.SocketTimeoutError if is_ours else error from None
+                return await send(config.stall_seconds + tokens / _SLOWEST_TOKENS_A_SECOND)
+        except aiohttp.ClientError:  # Some of these are timeouts too.
+            raise
+        except TimeoutError:
+            raise aiohttp.SocketTimeoutError from None
 
     async def send(
         self, tenant: int, request: Outgoing, capture: Capture, listener: ResponseListener

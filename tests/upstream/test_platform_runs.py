@@ -1,8 +1,10 @@
 """Runs, preview, measuring, repair and the self-test, on each platform."""
 
 import json
+from contextlib import suppress
 from decimal import Decimal
 
+import httpx2
 import pytest
 
 from store.cli import selftest
@@ -161,8 +163,9 @@ async def test_bedrock_may_be_silent_only_for_as_long_as_a_think_can_take(new_wo
             await world.run(conversation := await world.create(settings), "Hi")
         else:
             body = settings | {"stream": True, "messages": [user("Hi")]}
-            response = await world.request("POST", "/v1/messages", body)
-            conversation = response.headers["onrecord-conversation-id"]
+            with suppress(httpx2.RemoteProtocolError):  # A broken stream reaches it broken.
+                await world.request("POST", "/v1/messages", body)
+            conversation = (await world.all("/v1/conversations"))[0]["id"]
         errors += [(call["error"] or {}).get("type") for call in await world.calls(conversation)]
     assert errors == ["timeout_error", "timeout_error", None]
 
@@ -170,7 +173,9 @@ async def test_bedrock_may_be_silent_only_for_as_long_as_a_think_can_take(new_wo
 async def test_a_service_tier_of_bedrocks_makes_the_cost_a_lower_bound(new_world):
     world, header = await world_on(new_world, "bedrock"), "x-amzn-bedrock-service-tier"
     usage = {"input_tokens": 1_000, "output_tokens": 100}
-    reply = json.dumps(assistant([{"type": "text", "text": "Hi"}]) | {"model": MODEL, "usage": usage})
+    reply = json.dumps(
+        assistant([{"type": "text", "text": "Hi"}]) | {"model": MODEL, "usage": usage}
+    )
     bills = []
     for asked, served in (("priority", "default"), ("priority", None), ("default", "flex")):
         world.sim.script(Replay(200, {header: served} if served else {}, reply))
