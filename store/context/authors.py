@@ -50,7 +50,7 @@ def _is_reminder(role: str, origin: str, text: str) -> bool:
 
 def _author(role: str, origin: str, block_types: Sequence[str]) -> Author:
     are_results = bool(block_types) and all(each.endswith("tool_result") for each in block_types)
-    if origin == "note" or (origin == "closure" and are_results):
+    if origin in ("note", "pin") or (origin == "closure" and are_results):
         return "onrecord"
     if are_results:
         return "tool"

@@ -50,6 +50,7 @@ class ListQuery(Paging, kw_only=True):
     was_cleared: bool = False
     was_compacted: bool = False
     has_uncertain_blocks: bool = False
+    has_lost_pins: bool = False
     feedback: reactions.Rating | Literal["any"] | None = None
 
 
@@ -95,6 +96,7 @@ async def conditions(
         query.was_cleared and (_conversation.cleared_calls > 0,),
         query.was_compacted and (_conversation.compacted_calls > 0,),
         query.has_uncertain_blocks and (_conversation.uncertain_calls > 0,),
+        query.has_lost_pins and (_conversation.lost_pins > 0,),
     )
     return [*found, _conversation.erased_at.is_(None), *(each[0] for each in optional if each)]
 

@@ -39,6 +39,7 @@ from store.ingest.older_logs import LoggedCall
 from store.ingest.overlap import Overlap
 from store.ingest.placement import Placement
 from store.ingest.side_requests import RequestRole
+from store.pins import watching
 from store.records import ids
 from store.records.callers import WORKER, Caller
 from store.records.change import Change, LoggedTime
@@ -128,6 +129,9 @@ async def record(store: Store, caller: Caller, request: IngestRequest, work: Wor
 async def begin(
     change: Change, placed: Placement, source: Source, started_at: int | None = None
 ) -> StartedCall:
+    if source == "gateway":
+        window, request = await watching.watch(change, placed.window, placed.request)
+        placed = placed if request is placed.request else Placement(request, window)
     parent = placed.window.head
     call = await calls.begin(
         change, placed.request, source=source, parent=parent, started_at=started_at

@@ -23,6 +23,7 @@ class ListConversationsFields(TypedDict):
     was_cleared: NotRequired[bool]
     was_compacted: NotRequired[bool]
     has_uncertain_blocks: NotRequired[bool]
+    has_lost_pins: NotRequired[bool]
     feedback: NotRequired[Literal["down", "up"] | Literal["any"] | None]
 
 

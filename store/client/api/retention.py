@@ -46,7 +46,7 @@ class ErasedConversation(TypedDict):
 
 class FileOutcome(TypedDict):
     file_id: str | None
-    outcome: Literal["erased", "in_use", "kept", "kept_by_application"]
+    outcome: Literal["erased", "in_use", "kept", "kept_by_application", "no_owner"]
     upstream: Literal["deleted", "never_sent", "not_found", "present", "unknown"]
 
 
@@ -63,6 +63,7 @@ class Kept(TypedDict):
         "file_remains",
         "legal_hold",
         "minimum_retention",
+        "no_owner",
         "started_meanwhile",
     ]
     holds: list[NamedHold]
