@@ -162,7 +162,7 @@ async def test_bedrock_may_be_silent_only_for_as_long_as_a_think_can_take(new_wo
         if is_run:
             await world.run(conversation := await world.create(settings), "Hi")
         else:
-            body = settings | {"stream": True, "messages": [user("Hi")]}
+            body = settings | {"stream": True, "messages": [user(f"Hi {len(errors)}")]}
             with suppress(httpx2.RemoteProtocolError):  # A broken stream reaches it broken.
                 await world.request("POST", "/v1/messages", body)
             conversation = (await world.all("/v1/conversations"))[0]["id"]
