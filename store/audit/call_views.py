@@ -83,11 +83,11 @@ class CallViewLoader:
         return views
 
     async def after(self, number: int) -> AsyncIterator[CallView]:
-        """The views of the calls that follow call `number`."""
+        """The views of the calls that follow call `number`, other than replays."""
         end = self.snapshot.row.calls + 1
         for start in range(number + 1, end, _CALLS_AT_ONCE):
             calls = await self.calls(range(start, min(start + _CALLS_AT_ONCE, end)))
-            for view in await self.load(calls):
+            for view in await self.load([each for each in calls if not each.recipe.replay]):
                 yield view
 
     async def read_bodies(self, wanted: Iterable[tuple[int, int]]) -> None:
@@ -192,7 +192,7 @@ async def call_ranges(
         left = made is not None and made.was_in_view and made.presence.state == "gone"
         if view.call <= done or len(found) > query.limit:
             continue
-        if found and found[-1].verdict == verdict and not left:
+        if found and (found[-1].last, found[-1].verdict) == (view.call - 1, verdict) and not left:
             found[-1] = found[-1]._replace(last=view.call)
         else:
             found.append(CallRange(view.call, view.call, verdict, left))

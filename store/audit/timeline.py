@@ -4,7 +4,7 @@ import msgspec
 import sqlalchemy as sa
 
 from store.db.statements import Query, columns, param
-from store.db.tables.conversations import Call
+from store.db.tables.conversations import SIDE_SOURCES, Call
 from store.records.snapshot import Snapshot
 
 
@@ -21,8 +21,13 @@ class Step(msgspec.Struct, gc=False):
     model: str
     parent: int
     reply: int
+    source: str
     previous: int = 0  # The last call before it that a model answered.
     cleared_more: bool = False  # More blocks were cleared in it than in that call.
+
+    @property
+    def is_answered_turn(self) -> bool:
+        return bool(self.context_tokens) and self.source not in SIDE_SOURCES
 
     @property
     def is_cost_partial(self) -> bool:
@@ -42,7 +47,7 @@ async def read(snapshot: Snapshot) -> list[Step]:
     steps = [Step(*row) for row in await snapshot.database.fetch(_STEPS, conversation=snapshot.id)]
     previous = cleared = 0
     for step in steps:
-        if step.context_tokens:
+        if step.is_answered_turn:
             step.previous, step.cleared_more = previous, step.cleared > cleared
             previous, cleared = step.number, step.cleared
     return steps

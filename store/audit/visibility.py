@@ -205,7 +205,10 @@ class CallView:
 
     def _rewritten(self, message: int, pass_number: int | None) -> list[Visibility]:
         """The visibility of each block as it was said, wherever the client has put it."""
-        found = dict.fromkeys(self.recipe.rewritten[message], CLEARED_BY_CLIENT)
+        found = {
+            index: CLEARED_BY_CLIENT._replace(cause=self.recipe.remover(message, index))
+            for index in self.recipe.rewritten[message]
+        }
         for position, body in self._parts.get(message, ()):
             sent = self.blocks_at(position, pass_number)
             for source, visibility in zip(self.recipe.sources[body], sent, strict=False):

@@ -52,6 +52,7 @@ class CallReport(msgspec.Struct, kw_only=True):
     conversation_id: str
     run_id: str | None
     source: str
+    replay_of: str | None  # The original call, if this one is a sample of a replay.
     status: str
     simulated: bool
     http_status: int | None
@@ -189,6 +190,7 @@ class StoredCall:
             conversation_id=self.snapshot.public_id,
             run_id=ids.run_id(conversation, row.run) if row.run else None,
             source=row.source,
+            replay_of=self.recipe.replay and ids.call_id(conversation, self.recipe.replay.of),
             status=row.status,
             simulated=bool(row.simulated),
             http_status=outcome.http_status if outcome else None,

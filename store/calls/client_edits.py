@@ -74,7 +74,7 @@ class ClientEdits:
         for message in self._said:
             contents = content_blocks(wire.decode(message.raw, dict))
             found += [
-                msgspec.to_builtins(row) | {"edit": CLIENT, "content": contents[row.index]}
+                msgspec.to_builtins(row) | {"edit": row.cause, "content": contents[row.index]}
                 for row in self._lost(message)
             ]
         return sorted(found, key=_order) if self._said else found
@@ -96,7 +96,8 @@ class ClientEdits:
         name = self._call.snapshot.message_id(message.number)
         for index in self._call.recipe.rewritten[message.number]:
             block = message.facts.blocks[index]
-            yield BlockRow(name, index, block.type, "cleared", "derived", CLIENT, block.tool_use_id)
+            cause = self._call.recipe.remover(message.number, index)
+            yield BlockRow(name, index, block.type, "cleared", "derived", cause, block.tool_use_id)
 
 
 async def own_blocks(call: StoredCall) -> list[Json]:

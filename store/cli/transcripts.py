@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from store.access import access_log
 from store.calls import call_reports, client_edits, views
 from store.calls.call_reports import StoredCall
+from store.calls.calls import last_turn_call
 from store.calls.views import ViewReport
 from store.cli import rendering, terminal
 from store.cli.shared import print_json
@@ -62,9 +63,9 @@ async def print_settings(store: Store, conversation: str, *, as_json: bool) -> N
 async def print_view(store: Store, call_id: str, number: int | None, *, as_json: bool) -> None:
     if call_id.startswith("conv_"):
         row = (await store.read(COMMAND_LINE, ids.parse_conversation(call_id))).row
-        if not row.calls:
+        if not (last := last_turn_call(row)):
             raise NotFound(f"Conversation {call_id} has no calls yet.")
-        call_id = ids.call_id(row.id, row.calls)
+        call_id = ids.call_id(row.id, last)
     call = await call_reports.read(store, COMMAND_LINE, call_id)
     detail = {"call": call_id}
     await access_log.record(store, COMMAND_LINE, "read_view", detail, conversation=call.snapshot.id)

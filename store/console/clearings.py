@@ -93,7 +93,7 @@ async def _conversations(
 def _clearing_steps(steps: list[Step]) -> list[tuple[Step, int]]:
     found, calls = [], 0
     for step in reversed(steps):
-        calls = 1 if step.compacted else calls + bool(step.context_tokens)
+        calls = 1 if step.compacted else calls + step.is_answered_turn
         if step.cleared_more:
             found.append((step, calls))
     return found

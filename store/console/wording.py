@@ -3,7 +3,7 @@
 from store.audit.visibility import Visibility
 from store.context import authors
 from store.context.requests.adjustments import ADJUSTMENTS
-from store.context.requests.recipe import CLIENT
+from store.context.requests.recipe import CLIENT, REPLAY
 from store.context.view import MARKS
 
 STATES = {
@@ -36,6 +36,7 @@ BASES = {
 }
 _REMOVED_BY = {
     "client": "Removed or changed by the application itself.",
+    "replay": "Blanked or left out by this replay.",
     "clear_tool_uses_20250919": "Removed by tool-result clearing.",
     "clear_thinking_20251015": "Removed by thinking clearing.",
     "model_default": "This model does not keep the thinking of earlier turns.",
@@ -109,6 +110,7 @@ ACCESSES = {
     "search": "Searched",
     "scan": "Scanned",
     "measure": "Measured",
+    "replay": "Asked for a replay",
     "export": "Exported",
     "export_user": "Exported a person's data",
     "refusal": "Was refused",
@@ -135,7 +137,7 @@ ANSWERS = {
 }
 _DRAWN_AS = {"seen": "seen", "summary_only": "reply", "cannot_tell": "unknown"}
 _STATE_AFTER = {mark.cause: mark.state for mark in MARKS.values() if mark.state in _REMOVED}
-_STATE_AFTER[CLIENT] = "cleared"
+_STATE_AFTER[CLIENT] = _STATE_AFTER[REPLAY] = "cleared"
 _STATE_AFTER["edit"] = "other_branch"
 
 
@@ -180,8 +182,8 @@ def explain(visibility: Visibility) -> str:
     """What happened to a block, and how that is known."""
     if visibility.cause == CLIENT and visibility.state == "seen":
         return f"Put in by the application. {BASES[visibility.basis]}"
-    if visibility.cause == CLIENT:
-        return f"{_REMOVED_BY[CLIENT]} Certain: the request is on record."
+    if visibility.cause in (CLIENT, REPLAY):
+        return f"{_REMOVED_BY[visibility.cause]} Certain: the request is on record."
     if visibility.state in _ON_RECORD:
         return f"{STATES[visibility.state]} {ADJUSTMENTS.get(visibility.cause or '', '')}".strip()
     if visibility.state == "seen":

@@ -22,7 +22,7 @@ from store.records import committed, ids, journal
 from store.retention import holds, receipts
 from store.usage.totals import usage_of
 
-_READS = ("list", "search", "scan", "ask", "measure")
+_READS = ("list", "search", "scan", "ask", "measure", "replay")
 _NAMED_KINDS = {
     journal.CONVERSATION_ERASED: "conversation.erased",
     journal.USER_ERASED: "user.erased",

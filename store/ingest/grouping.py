@@ -8,6 +8,7 @@ alone only if it repeats the whole history.
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
+from store.calls.calls import last_turn_call
 from store.context.blocks import CALLS, THINKING, Block, is_summary
 from store.db.tables.conversations import Call
 from store.ingest import lookup, side_requests
@@ -50,7 +51,7 @@ async def _is_next_turn(change: Change, overlap: Overlap) -> bool:
     if overlap.history.path[-1].facts.role == "assistant":
         return _is_unbroken(overlap)
     # The head waits for a reply. If one is on its way, this is somebody else saying the same.
-    last = await change.database.get(Call, conversation=change.id, number=change.row.calls)
+    last = await change.database.get(Call, conversation=change.id, number=last_turn_call(row))
     return (last is None or last.status != "running") and _is_unbroken(overlap)
 
 

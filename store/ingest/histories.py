@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
 from store.calls import call_reports
+from store.calls.calls import last_turn_call
 from store.context import ranges
 from store.context.message import Message
 from store.context.requests.recipe import CLIENT, Recipe
@@ -80,8 +81,8 @@ async def _latest(change: Change) -> History:
 
 async def _recent_calls(change: Change, path: Sequence[Message]) -> AsyncIterator[int]:
     """The conversation's last call, and then the one that wrote the newest reply of this path."""
-    if change.row.calls:
-        yield change.row.calls
+    if last := last_turn_call(change.row):
+        yield last
         nodes = await change.nodes([each.number for each in path[-_RECENT_MESSAGES:]])
         if call := max((node.span.call for node in nodes), default=0):
             yield call

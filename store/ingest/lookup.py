@@ -46,7 +46,8 @@ _BY_THREAD_OF_USER = Query(
     )
 )
 _UNANSWERED = Query(
-    _by_gist.where(_conversation.id == _mark.conversation, _conversation.calls == _mark.call)
+    _by_gist.where(_conversation.id == _mark.conversation)
+    .where(_conversation.calls - _conversation.side_calls == _mark.call)
     .where(_conversation.hidden_at.is_(None))
     .order_by(_conversation.updated_at.desc())
 )

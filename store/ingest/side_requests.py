@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from store.calls import call_reports
 from store.calls.call_reports import StoredCall
+from store.calls.calls import last_turn_call
 from store.context import wire
 from store.context.blocks import tool_key
 from store.context.lenient import as_list, as_text, objects
@@ -78,7 +79,11 @@ async def _is_side_request(change: Change, incoming: Incoming, overlap: Overlap)
     differences = _differences(given, usual)
     if tools and overlap.parent:
         # A router or a tool selector is sent the bare prompt. The first call may have been one.
-        return "system" in differences and lookup.newest_reply(incoming) < 0 and row.calls > 1
+        return (
+            "system" in differences
+            and lookup.newest_reply(incoming) < 0
+            and last_turn_call(row) > 1
+        )
     if overlap.parent:
         if len(differences) < 2 or "system" not in differences:
             return False
@@ -111,9 +116,8 @@ async def _after_side_summary(
     """The overlap, if the request has a recent side request's reply in place of the history."""
     if len(overlap.known) > 1:
         return None
-    calls = await call_reports.after(
-        change, max(change.row.calls - _RECENT_CALLS, 0), _RECENT_CALLS
-    )
+    start = max(last_turn_call(change.row) - _RECENT_CALLS, 0)
+    calls = await call_reports.after(change, start, _RECENT_CALLS)
     replies = [raw for call in calls if (raw := await _side_reply(call)) and _is_long(raw)]
     system = matching.block_words(wire.encode({"content": _system_text(incoming.settings)}))
     for reply in reversed(replies):

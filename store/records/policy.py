@@ -55,6 +55,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     require_user: bool = False
     measure_in_background: bool = False
     gateway_binding_report: bool = False
+    auditors_may_replay: bool = False
     pin_tools: ToolNames = []  # Pinned in every native conversation, and watched at the gateway.
     workspaces: Annotated[list[Workspace], msgspec.Meta(max_length=1000)] = []
     upstream: UpstreamChoice | None = None  # None for the service's own.

@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from store.access import policy_changes
+from store.calls.calls import last_turn_call
 from store.db import Database
 from store.db.tables.conversations import Call, Conversation, SettingsVersion
 from store.db.tables.files import FileRow
@@ -117,8 +118,8 @@ async def expiry_cutoff(database: Database, tenant: int, retention: Retention) -
 
 
 async def _last_recorded(database: Database, row: Conversation) -> int:
-    """When it last got a record. Failed calls and new settings count, though the head stays."""
-    call = await database.get(Call, conversation=row.id, number=row.calls)
+    """When it last got a record. Failed calls and new settings count, but side calls do not."""
+    call = await database.get(Call, conversation=row.id, number=last_turn_call(row))
     settings = await database.get(SettingsVersion, conversation=row.id, version=row.settings)
     called_at = (call.ended_at or call.started_at) if call else 0
     return max(row.updated_at, called_at, settings.created_at if settings else 0)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from store.calls import call_reports
+from store.calls.calls import last_turn_call
 from store.context import wire
 from store.context.history import summaries
 from store.context.history.window import Window
@@ -94,9 +95,9 @@ async def repair(change: Change, expected_head: str | None) -> tuple[Diagnosis |
 
 
 async def _last_refusal(snapshot: Snapshot, window: Window) -> _Refusal | None:
-    if not snapshot.row.calls:
+    if not (last := last_turn_call(snapshot.row)):
         return None
-    call = await call_reports.numbered(snapshot, snapshot.row.calls)
+    call = await call_reports.numbered(snapshot, last)
     error = call.report().error
     is_refusal = call.outcome is not None and call.outcome.http_status in (400, 413)
     is_current = call.row.settings == snapshot.row.settings and any(

@@ -34,7 +34,7 @@ def max_tokens(request: Request) -> int:
 def in_flight(prices: Prices, request: Request, now: int) -> Estimate:
     """The most that a call can use: the whole request uncached, and a reply of `max_tokens`."""
     prompt = min(request.estimated_tokens(_BYTES_PER_TOKEN), _MAX_TOKENS)
-    return _priced(prices, request, now, prompt, max_tokens(request))
+    return priced(prices, request, now, prompt, max_tokens(request))
 
 
 def unreported(
@@ -51,10 +51,10 @@ def unreported(
     )
     output = max(0, min(output, call.max_tokens) - bill.tokens.output_tokens)
     prompt = bill.tokens.prompt or call.estimated_tokens - call.max_tokens
-    whole = _priced(prices, request, call.started_at, prompt, output)
+    whole = priced(prices, request, call.started_at, prompt, output)
     if not bill.tokens.prompt:
         return whole
-    return Estimate(whole.cost - _priced(prices, request, call.started_at, prompt, 0).cost, output)
+    return Estimate(whole.cost - priced(prices, request, call.started_at, prompt, 0).cost, output)
 
 
 def abandoned(prices: Prices, call: Call) -> Estimate:
@@ -66,7 +66,8 @@ def abandoned(prices: Prices, call: Call) -> Estimate:
     return Estimate(cost, prompt + _UNSEEN_OUTPUT)
 
 
-def _priced(prices: Prices, request: Request, at: int, prompt: int, output: int) -> Estimate:
+def priced(prices: Prices, request: Request, at: int, prompt: int, output: int) -> Estimate:
+    """What the request costs with these token counts, if none is read from the cache."""
     settings = request.settings
     price = prices.on(request.model, clock.shown(at).date())
     if price is None:

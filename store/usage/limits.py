@@ -15,12 +15,13 @@ import sqlalchemy as sa
 
 from store.context.billing.prices import PICODOLLARS, usd
 from store.context.lenient import as_list, as_text, dig, objects
+from store.context.requests.recipe import REPLAY
 from store.context.requests.request import Request
 from store.context.wire import Json
 from store.conversations import bound_settings
 from store.db import sums
 from store.db.statements import Query, columns, param
-from store.db.tables.conversations import REPLAY, SIDE_SOURCES, Call, Conversation
+from store.db.tables.conversations import SIDE_SOURCES, Call, Conversation
 from store.db.tables.usage import Tally, UserLimits
 from store.errors import LimitReached
 from store.records import clock

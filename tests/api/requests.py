@@ -67,6 +67,7 @@ PLAIN = {
     "approved": True,
     "results": [{"type": "tool_result", "tool_use_id": "toolu_0"}],
     "rating": "up",
+    "restore": "all",
     "comment": None,
     "url": "http://127.0.0.1/unlisted",
     "project_key": "project",  # These three name a session only within the caller's tenant.

@@ -101,7 +101,7 @@ async def _measure_next(store: Store, upstream: Upstream, conversation: int) -> 
             break
         for call in calls:
             done, count = call.row.number, _cleared_count(call)
-            if count not in (None, cleared):
+            if count not in (None, cleared) and not call.recipe.replay:
                 cleared = count or 0
                 if await _is_in_doubt(call):
                     due = call

@@ -19,6 +19,7 @@ from .memory import *
 from .owners import *
 from .pins import *
 from .repair import *
+from .replay import *
 from .retention import *
 from .runs import *
 from .sessions import *
@@ -42,6 +43,7 @@ class Api(
     OwnersApi,
     PinsApi,
     RepairApi,
+    ReplayApi,
     RetentionApi,
     SessionsApi,
     ToolsApi,

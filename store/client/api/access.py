@@ -69,6 +69,7 @@ class Policy(TypedDict):
     require_user: NotRequired[bool]
     measure_in_background: NotRequired[bool]
     gateway_binding_report: NotRequired[bool]
+    auditors_may_replay: NotRequired[bool]
     pin_tools: NotRequired[list[str]]
     workspaces: NotRequired[list[str]]
     upstream: NotRequired[UpstreamChoice | None]

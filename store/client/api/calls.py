@@ -30,6 +30,7 @@ class CallReport(TypedDict):
     conversation_id: str
     run_id: str | None
     source: str
+    replay_of: str | None
     status: str
     simulated: bool
     http_status: int | None

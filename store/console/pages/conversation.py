@@ -9,6 +9,7 @@ from starlette.responses import Response
 from store.audit import block_history
 from store.audit.block_history import HistoryQuery
 from store.audit.call_views import headline_omits_some
+from store.calls.calls import last_turn_call
 from store.console import attachments, content, context_map, formats, transcript_page
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
@@ -54,7 +55,7 @@ async def show_map(ctx: PageContext, conversation_id: str, query: Zoom) -> Respo
         "map.html",
         conversation=summary(snapshot.row),
         row=snapshot.row,
-        latest_call=ids.call_id(snapshot.id, snapshot.row.calls),
+        latest_call=ids.call_id(snapshot.id, last_turn_call(snapshot.row) or 1),
         map=await context_map.draw(snapshot, query),
     )
 

@@ -61,6 +61,35 @@ ADJUSTMENTS = {
     "surplus_cache_marker": "Left out the oldest cache markers, since the API takes four.",
     "clashing_cache_marker": "Left out cache markers whose lifetime conflicts with another's.",
     "earlier_cache_marker": "Left out the cache markers of earlier gateway or imported requests.",
+    # Replays
+    "replay": "Made for a replay, from the request of an earlier call.",
+    "replay_restored": "Put back the chosen content, which was cleared or compacted.",
+    "replay_edits": "Turned off tool-result clearing and new compaction, which would undo that.",
+    "replay_blanked": (
+        "Blanked what stays cleared. The placeholder is OnRecord's, since the API's is not known."
+    ),
+    "replay_blanked_by_guess": (
+        "Which results the API had cleared is partly inferred. Measure the original to be sure."
+    ),
+    "replay_server_results": "Cleared server-tool results came back too: they cannot be blanked.",
+    "replay_thinking_kept": "Turned off thinking clearing, which cannot spare single blocks.",
+    "replay_summary_kept": "Sent the summary that the original call wrote, so no other is written.",
+    "replay_summary_removed": "Left out the API's summaries, and sent what they had replaced.",
+    "replay_behind_summary": "Kept the summary. Restored content from before it follows it.",
+    "replay_server_tools": (
+        "Replaced server tools by plain ones without their descriptions, so that none can run."
+    ),
+    "replay_no_tool_use": "Forbade all tool use, since a server tool had to stay declared.",
+    "replay_mcp": "Left out the MCP servers. Their tools are offered only if a reply listed them.",
+    "replay_container": "Left out the container, with its skills and uploads.",
+    "replay_fields": (
+        "Left out `thread`, `resumption` and any other field not known to be safe to repeat."
+    ),
+    "replay_thinking_dropped": (
+        "Asked the API to drop thinking that is bound to the unchanged request."
+    ),
+    "replay_thinking_stripped": "Left out thinking that is bound to the unchanged request.",
+    "replay_platform": "Sent to the tenant's present platform or region, not the original's.",
     # The gateway and imports
     "binding_report_added": "Added the thinking-binding beta header, as the tenant's policy asks.",
     "side_request": (

@@ -14,6 +14,7 @@ from store.context.ranges import Ranges
 from store.context.wire import Json
 
 CLIENT = "client"  # The cause of whatever the application itself removed, changed or put in.
+REPLAY = "replay"  # The source of a replay's calls, and the cause of what one left out itself.
 
 
 class Omission(msgspec.Struct, frozen=True, gc=False):
@@ -31,6 +32,16 @@ class Source(msgspec.Struct, array_like=True, frozen=True, gc=False, omit_defaul
     message: int = 0
     blocks: tuple[int, ...] = ()
     changed: bool = False  # It only takes their place, as a blanked result does.
+
+
+class ReplayLink(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What ties a sample to its replay, whose calls are the as-was samples, then the restored."""
+
+    of: int  # The original call.
+    first: int  # The replay's first call.
+    samples: int  # Of each request.
+    chosen: tuple[tuple[int, int, str], ...] = ()  # To restore: message, index and type.
+    removed: dict[int, tuple[int, ...]] = {}  # The part of `rewritten` that is the replay's doing.
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -53,6 +64,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     # What a client rewrote. The keys stay the same from call to call, so little is stored anew.
     sources: dict[int, tuple[Source, ...]] = {}  # By body, for each of its blocks.
     rewritten: dict[int, tuple[int, ...]] = {}  # By message: its blocks that it removed or changed.
+    replay: ReplayLink | None = None
 
     @property
     def is_side_request(self) -> bool:
@@ -64,7 +76,13 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.is_side_request or not (self.rewritten or self.omitted):
             return 0
         trimmed = sum(each.count for each in self.omitted if each.reason == CLIENT)
-        return trimmed + sum(map(len, self.rewritten.values()))
+        # A replay sends the original's summary without the answer that followed it.
+        answer = self.rewritten.get(self.summary, ()) if self.replay else ()
+        return trimmed + sum(map(len, self.rewritten.values())) - len(answer)
+
+    def remover(self, message: int, index: int) -> str:
+        """Who removed or changed a block that `rewritten` lists."""
+        return REPLAY if self.replay and index in self.replay.removed.get(message, ()) else CLIENT
 
     def all_headers(self) -> dict[str, str]:
         return self.headers | ({"anthropic-beta": ",".join(self.betas)} if self.betas else {})

@@ -7,6 +7,7 @@ that row's `revision`.
 import sqlalchemy as sa
 from sqlmodel import SQLModel
 
+from store.context.requests.recipe import REPLAY
 from store.db.erasure_rules import ErasureRule
 from store.db.tables.base import big, check, encrypted, encrypted_text, hashed, key, partial_index
 from store.db.tables.usage import Amounts
@@ -18,7 +19,6 @@ _USUAL_OPTIONS = (
 )
 
 # The sources of side calls, which OnRecord makes beside a conversation and not as a turn of it.
-REPLAY = "replay"
 SIDE_SOURCES = (REPLAY, "title")
 
 

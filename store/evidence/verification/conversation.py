@@ -20,6 +20,7 @@ from store.db.sums import carried_cost
 from store.db.tables.audit import ViewVersion
 from store.db.tables.chat import Reaction
 from store.db.tables.conversations import (
+    SIDE_SOURCES,
     Call,
     Conversation,
     EarlierDetails,
@@ -76,6 +77,8 @@ def _count(model: type[SQLModel], *conditions: Any, of: Any = None) -> sa.Scalar
 
 
 _MILLS, _REST = carried_cost(_call)
+_IS_SIDE = sa.or_(*(_call.source == name for name in SIDE_SOURCES))
+_LAST_TURN = sa.func.max(sa.case((_IS_SIDE, 0), else_=_call.number))
 # Each is what the conversation's column of the same name must hold.
 _SUMS = {
     "cost_mills": _count(Call, of=_MILLS),
@@ -83,6 +86,7 @@ _SUMS = {
     "cleared_calls": _count(Call, _call.cleared != 0),
     "compacted_calls": _count(Call, _call.compacted != 0),
     "uncertain_calls": _count(Call, _call.uncertain != 0),
+    "side_calls": _count(Call, of=sa.func.max(_call.number) - _LAST_TURN),
     "simulated_calls": _count(Call, _call.simulated != 0),
 }
 _COUNTS = {

@@ -4,6 +4,7 @@ from store.calls import call_reports
 from store.context import wire
 from store.context.lenient import as_text
 from store.conversations import transcript
+from store.db.tables.conversations import SIDE_SOURCES
 from store.db.tables.sessions import AgentSession
 from store.ingest.sessions import marks
 from store.ingest.sessions.marks import EntryMarks, EntryPosition
@@ -19,8 +20,10 @@ async def mark(change: Change, session: AgentSession) -> bool:
         positions = {}
         for call in await call_reports.after(change, after, _CALLS_AT_A_TIME):
             row, outcome = call.row, call.outcome
-            is_running |= row.status == "running"
-            if outcome and outcome.body and "request_unrecorded" not in call.recipe.adjustments:
+            is_turn = row.source not in SIDE_SOURCES
+            is_running |= is_turn and row.status == "running"
+            is_relayed = is_turn and "request_unrecorded" not in call.recipe.adjustments
+            if outcome and outcome.body and is_relayed:
                 response = wire.decode(f"{outcome.before}[]{outcome.after}".encode(), dict)
                 digest = marks.digest(change, "response", as_text(response.get("id")))
                 positions[digest] = EntryPosition(row.reply or row.parent, call=row.number)
