@@ -12,6 +12,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+from scripts import generate_typescript
 from store.api import openapi, routes
 
 FOLDER = Path(__file__).resolve().parents[1] / "store" / "client" / "api"
@@ -204,3 +205,4 @@ def write(folder):
 
 if __name__ == "__main__":
     write(FOLDER)
+    generate_typescript.FILE.write_text(generate_typescript.source())

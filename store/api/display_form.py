@@ -10,11 +10,12 @@ from store.api.display_extras import DisplayToolResult, DisplayToolUse, Extras
 from store.context import display, wire
 from store.context.display import DisplayBlock
 from store.context.lenient import objects
+from store.context.requests import api_errors
 from store.conversations.conversations import ConversationReport, ConversationSummary, Origin
 from store.conversations.reactions import Rating
 from store.conversations.transcript import MessageReport
 from store.errors import LimitReached, OnRecordError
-from store.records.run_state import RunError, Status
+from store.records.run_state import SET_ASIDE, RunError, Status
 from store.records.snapshot import Snapshot
 from store.runs.run_reports import RunReport
 
@@ -22,24 +23,29 @@ from store.runs.run_reports import RunReport
 _SAFE_CODES = frozenset(
     {
         None,
-        "busy",
         "empty_content",
-        "hidden",
         "idempotency_key_reused",
         "not_waiting",
-        "nothing_to_answer",
-        "queue_full",
-        "stale_head",
         "token_expired",
     }
 )
 _SAFE_MESSAGES = {
     "budget_exceeded": "The usage limit has been reached. Try again later.",
+    "busy": "Another answer is being written here. Wait for it, or stop it.",
     "concurrency_limit": "Too many answers are being written at once. Try again shortly.",
+    "hidden": "This conversation has been removed. Start a new one.",
+    "nothing_to_answer": "There is nothing to answer. Send a message.",
     "overloaded_error": "The model is overloaded. Try again shortly.",
+    "queue_full": "Too many messages are waiting for an answer. Try again shortly.",
+    "rate_limit_error": "The model is busy. Try again later.",
     "request_too_large": "The conversation is too large. Send less, or start a new one.",
-    "tool_calls_pending": "The assistant is waiting for a tool. Wait, or set `close_tool_calls`.",
+    "stale_head": "This conversation has changed elsewhere. Read what is new, then send again.",
+    "tool_calls_pending": "The assistant is waiting for a tool. Try again shortly.",
 }
+_TOO_LONG = "The message is too long. Shorten it, and send it again."
+_UNREADABLE = "The assistant cannot read this message. Change it, or leave out its attachments."
+# A reply that ends like this is listed even if it is empty, so that a page can say why.
+_CUT_SHORT = ("refusal", "max_tokens", "model_context_window_exceeded")
 _FAILED = "The assistant cannot answer this at the moment."
 
 
@@ -49,6 +55,7 @@ class DisplayConversation(msgspec.Struct, kw_only=True):
     head: str | None
     active_run: str | None  # Always null in a list.
     waiting_run: str | None  # The run whose tool calls wait for results or for approval.
+    last_run: str | None  # The newest, whether or not it has ended. Always null in a list.
     forked_from: Origin | None
     hidden: bool
     created_at: datetime
@@ -98,6 +105,7 @@ def conversation(full: ConversationSummary) -> DisplayConversation:
         head=full.head,
         active_run=full.active_run if isinstance(full, ConversationReport) else None,
         waiting_run=full.waiting_run,
+        last_run=full.last_run if isinstance(full, ConversationReport) else None,
         forked_from=full.forked_from,
         hidden=full.hidden,
         created_at=full.created_at,
@@ -113,7 +121,7 @@ def _message(full: MessageReport, extras: Extras) -> DisplayMessage | None:
         content += display.blocks(full.role, part, full.origin)
         if isinstance(part, list) and (activity := extras.tool_block(full.id, part[0])):
             content.append(activity)
-    if not content:
+    if not content and full.stop_reason not in _CUT_SHORT:
         return None
     is_results = full.role == "user" and all(isinstance(b, DisplayToolResult) for b in content)
     rated = extras.feedback.get(full.id)
@@ -150,7 +158,7 @@ async def run(snapshot: Snapshot, full: RunReport) -> DisplayRun:
         waiting_input=waiting,
         message_id=full.message_id,
         stop_reason=full.stop_reason,
-        error=_run_error(full.error.type) if full.error else None,
+        error=_run_error(full.error) if full.error else None,
         created_at=full.created_at,
         ended_at=full.ended_at,
     )
@@ -166,7 +174,10 @@ def error(full: OnRecordError) -> OnRecordError:
     return type(full)(words, code=full.code)
 
 
-def _run_error(kind: str) -> RunError:
+def _run_error(full: RunError) -> RunError:
+    kind = "request_too_large" if api_errors.is_too_long(full.message) else full.type
+    if full.message.endswith(SET_ASIDE):
+        return RunError(kind, _TOO_LONG if kind == "request_too_large" else _UNREADABLE)
     if kind in _SAFE_MESSAGES:
         return RunError(kind, _SAFE_MESSAGES[kind])
     return RunError("api_error", _FAILED)

@@ -10,9 +10,11 @@ from typing import Any
 import msgspec
 
 from store.api.errors import ErrorAnswer
+from store.api.event_shapes import DisplayEvent, FullEvent
 from store.api.routing import ROUTES, Route
 from store.context.wire import Json
 
+EVENTS = {"FullEvent": FullEvent, "DisplayEvent": DisplayEvent}  # A run's, in each form.
 _SCHEMAS = "#/components/schemas/"
 _TEXT = {"type": "string"}
 _DESCRIPTION = (
@@ -43,9 +45,12 @@ _IDEMPOTENCY_KEY = {
 
 def document() -> Json:
     used = (shape for route in ROUTES for shape in (route.body, route.query, route.answer))
-    shapes = [ErrorAnswer, *(each for shape in used if shape for each in _alternatives(shape))]
+    wanted = (ErrorAnswer, *used, *EVENTS.values())
+    shapes = [each for shape in wanted if shape for each in _alternatives(shape)]
     found, components = msgspec.json.schema_components(shapes, ref_template=_SCHEMAS + "{name}")
     schemas = dict(zip(shapes, found, strict=True))
+    for name, union in EVENTS.items():
+        components[name] = {"oneOf": [schemas[each] for each in _alternatives(union)]}
     paths: dict[str, Json] = {}
     for route in ROUTES:
         operation = _operation(route, schemas, components)
@@ -74,7 +79,13 @@ def document() -> Json:
 def _operation(route: Route, schemas: dict[Any, Json], components: Json) -> Json:
     summary, _, description = (inspect.getdoc(route.handler) or "").partition("\n\n")
     roles = f"Roles: {', '.join(sorted(route.roles))}." if route.roles else "Needs no key."
-    media = {name: {"schema": {"description": text}} for name, text in route.other_media.items()}
+    media: Json = {
+        name: {"schema": {"description": text}} for name, text in route.other_media.items()
+    }
+    if "text/event-stream" in media and "user" in route.roles:
+        # OpenAPI 3.1 has no word for the data of each event.
+        forms = [{"$ref": _SCHEMAS + name} for name in EVENTS]
+        media["text/event-stream"]["x-event-data"] = {"anyOf": forms}
     content = (_json(route.answer, schemas) if route.answer else {}) | media
     responses: Json = {"200": {"description": summary, "content": content}} if content else {}
     for status in _ERRORS if route.roles else ("default",):

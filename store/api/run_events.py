@@ -39,6 +39,7 @@ _KEEP_ALIVE = b": waiting\n\n"
 _COMPACTING = frame("compacting", {"type": "compacting"})
 # A reply is stored a moment before the last of its live events reach the bus.
 _STRAGGLER_SECONDS = 1.0
+_NOTICEABLE_SECONDS = 0.2  # A shorter wait for a retry is not worth an event.
 
 
 class EventPosition(NamedTuple):
@@ -111,7 +112,7 @@ class EventReader:
     async def _events(self) -> AsyncIterator[bytes]:
         if self._after is None:
             yield self._event("run_start", run_id=ids.run_id(self._conversation, self._run))
-        row, cached = None, None
+        row, cached, retry_at = None, None, 0
         with self._store.bus.listen(run_topic(self._conversation)) as moved:
             while self._at != _END:
                 where = (self._store, self._caller, self._conversation, self._run)
@@ -140,6 +141,10 @@ class EventReader:
                 elif run.call and self._at.call != run.call:
                     self._at = EventPosition(self._at.message, run.call)
                     yield self._event("compacting")
+                elif run.not_before != retry_at:
+                    retry_at = run.not_before
+                    if (wait := (retry_at - clock.now()) / clock.SECOND) > _NOTICEABLE_SECONDS:
+                        yield self._event("retrying", seconds=round(wait, 1))
                 if not await moved.wait(POLL_SECONDS):
                     yield b""
 

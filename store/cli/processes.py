@@ -15,7 +15,7 @@ import typer
 import uvicorn
 from starlette.applications import Starlette
 
-from store import console
+from store import console, example
 from store.access.keys import ApiKeys
 from store.api import monitoring
 from store.api.app import create_app
@@ -98,12 +98,17 @@ async def serving(
                 await asyncio.gather(task, *drains)
 
 
-async def serve(config: Config, host: str, port: int, *, with_worker: bool) -> None:
+async def serve(
+    config: Config, host: str, port: int, *, with_worker: bool, with_chat: bool
+) -> None:
     logs.configure(config.log_level)
     async with serving(config, host, port, with_worker=with_worker) as started:
         await _create_first_tenant(started.service.store)
         if with_worker and not (config.upstream_api_key or config.machine_identity_tenants):
             logger.warning("ONRECORD_UPSTREAM_API_KEY is not set, so runs will fail.")
+        if with_chat:
+            example.mount(started.app)
+            typer.echo(f"The chat page is at {started.url}/chat#token=USER_TOKEN")
         _tune_gc()
         typer.echo(f"OnRecord is listening on {started.url}")
         await until_signalled()

@@ -82,6 +82,7 @@ class ConversationReport(ConversationSummary, kw_only=True):
     settings_version: int
     options: Options
     active_run: str | None
+    last_run: str | None  # The newest, whether or not it has ended.
     warnings: list[Notice] = []
 
 
@@ -130,6 +131,7 @@ async def report(snapshot: Snapshot, notices: Sequence[Notice] = ()) -> Conversa
         settings_version=settings.version,
         options=settings.options,
         active_run=active_run_id(snapshot),
+        last_run=ids.run_id(snapshot.id, snapshot.row.runs) if snapshot.row.runs else None,
         warnings=list(notices),
     )
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
 
 _FILES = Path(__file__).parent / "static"
@@ -17,7 +17,12 @@ _POLICY = (
 def mount(app: Starlette) -> None:
     """Serve the page at /chat. Open it as /chat#token=USER_TOKEN."""
     app.router.add_route("/chat", _page, include_in_schema=False)
+    app.router.add_route("/chat/", _to_page, include_in_schema=False)
     app.mount("/chat", StaticFiles(directory=_FILES))
+
+
+async def _to_page(request: Request) -> RedirectResponse:
+    return RedirectResponse("../chat")  # Relative, for a proxy's prefix. The fragment stays.
 
 
 async def _page(request: Request) -> FileResponse:

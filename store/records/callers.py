@@ -44,7 +44,7 @@ def invalid_key() -> Unauthenticated:
 
 
 def invalid_token() -> Unauthenticated:
-    message = "The user token has expired, or is not valid. Ask your server for a new one."
+    message = "This session has expired, or is not valid. Sign in again."
     return Unauthenticated(message, code="token_expired")
 
 

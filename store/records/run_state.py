@@ -21,6 +21,8 @@ MOVES: dict[Move, tuple[tuple[Status, ...], Status]] = {
     "fail": (OPEN, "failed"),
     "cancel": (OPEN, "cancelled"),  # A running one first has `cancel` set, for its worker to see.
 }
+# How the error of a run ends when the API refused its input, which has then left the transcript.
+SET_ASIDE = " (This run's input was moved to a branch of its own. Send it again, mended.)"
 
 
 class RunError(msgspec.Struct, frozen=True):
@@ -69,6 +71,7 @@ class Run(msgspec.Struct, array_like=True, omit_defaults=True):
     summarising: Summarising | None = None
     attempt: int = 0  # Names the live log of the call in flight.
     traceparent: str = ""  # Of the request that made it, for whichever worker makes its calls.
+    left: int = 0  # The head that it branched away from, until it ends.
 
     @property
     def is_open(self) -> bool:

@@ -77,7 +77,7 @@ async def advance(change: Change, lease: int, *, hand_over: bool = False) -> Ste
     if change.row.lease != lease:
         return None
     await _recover(change)
-    while (run := await runs.next_run(change)) is not None:
+    while (run := await _next_run(change)) is not None:
         if hand_over or run.not_before > change.now:
             break
         try:
@@ -99,6 +99,16 @@ async def abort(change: Change, lease: int) -> None:
     if change.row.lease == lease:
         _fail_first(change, "api_error", "OnRecord failed unexpectedly. Its log has the details.")
         await advance(change, lease, hand_over=True)
+
+
+async def _next_run(change: Change) -> Run | None:
+    """The run to work on, once any that left nothing on its branch has put the head back."""
+    for run in change.runs.values():
+        if run.left and not run.is_open:
+            if change.row.head == run.parent:
+                change.move_head(await change.window_at(run.left))
+            run.left = 0
+    return await runs.next_run(change)
 
 
 async def _recover(change: Change) -> None:
@@ -165,6 +175,7 @@ async def _start(change: Change, run: Run) -> None:
         if run.has_input and change.inputs.pop(run.number, None) is None:
             change.writes.append(delete(RunInput, conversation=change.id, run=run.number))
         run.has_input = False
+        run.left = 0 if run.parent is None else change.row.head
         change.move_head(window)
     change.row.lapses = 0
     run.move("start")

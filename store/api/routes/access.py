@@ -9,7 +9,7 @@ from store.access import administration, tokens
 from store.access.administration import TenantReport, UserLimitsReport
 from store.access.keys import MAX_DAYS, ApiKeys, KeyName, KeyReport, key_report
 from store.access.tokens import Minted
-from store.api.routing import ADMINS, AUDITORS, WRITERS, RequestContext, route
+from store.api.routing import ADMINS, AUDITORS, USERS, WRITERS, RequestContext, route
 from store.api.schemas import Input, RawSettings
 from store.context import wire
 from store.context.settings import Options, Settings
@@ -77,6 +77,12 @@ async def create_token(ctx: RequestContext, body: NewToken) -> Minted:
         body.expires_in,
         keep_settings=body.keep_settings,
     )
+
+
+@route("GET", "/v1/tokens/current", USERS)
+async def get_current_token(ctx: RequestContext) -> OneUser:
+    """Read whose token this is, so that a page can keep two people's drafts apart."""
+    return OneUser(ctx.caller.user or "")
 
 
 @route("DELETE", "/v1/tokens", WRITERS, repeatable=False)

@@ -27,8 +27,8 @@ from store.runs.runs import OnBusy, Submission
 
 EVENTS = {
     "text/event-stream": "`run_start`; for each reply `reply_start`, the model's own events and"
-    " `message_stored`; `compacting` and `reset` where they apply; `run_end`. Each has an id to"
-    " resume from. The response's header `onrecord-run-id` names the run."
+    " `message_stored`; `compacting`, `retrying` and `reset` where they apply; `run_end`. Each has"
+    " an id to resume from. The response's header `onrecord-run-id` names the run."
 }
 _RESUME_HEADER = {"Last-Event-ID": "The id of the last event that was received."}
 CANCEL_SECONDS = 5  # How long a cancel waits for the worker to stop, before it answers anyway.

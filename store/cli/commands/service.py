@@ -14,12 +14,13 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Port = 8787,
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Leave runs to others.")] = False,
+    chat: Annotated[bool, typer.Option("--chat", help="Serve the chat page at /chat.")] = False,
 ) -> None:
     """Run the API, the gateway and the console, with a worker in the same process."""
     from store.cli import processes
     from store.config import Config
 
-    run(processes.serve(Config.load(), host, port, with_worker=not no_worker))
+    run(processes.serve(Config.load(), host, port, with_worker=not no_worker, with_chat=chat))
 
 
 @app.command()

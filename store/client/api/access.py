@@ -166,6 +166,11 @@ class AccessApi(Operations):
         return cast(Minted, await self._connection.json("POST", "/v1/tokens", fields))
 
     @operation
+    async def get_current_token(self) -> OneUser:
+        """Read whose token this is, so that a page can keep two people's drafts apart."""
+        return cast(OneUser, await self._connection.json("GET", "/v1/tokens/current", {}))
+
+    @operation
     async def get_user_limits(self, **fields: Unpack[GetUserLimitsFields]) -> UserLimitsReport:
         """Read the limits that apply to one user."""
         return cast(UserLimitsReport, await self._connection.json("GET", "/v1/user_limits", fields))

@@ -116,6 +116,7 @@ class ConversationReport(TypedDict):
     settings_version: int
     options: Options
     active_run: str | None
+    last_run: str | None
     warnings: NotRequired[list[Notice]]
 
 
