@@ -113,12 +113,12 @@ class _Access(NamedTuple):
 
 
 @dataclass(slots=True)
-class _EntryBatch:
+class _AccessBatch:
     committed: asyncio.Task[None] = field(init=False)
     accesses: list[_Access] = field(default_factory=list)
 
 
-_open_batches: dict[tuple[Database, int], _EntryBatch] = {}
+_open_batches: dict[tuple[Database, int], _AccessBatch] = {}
 
 
 async def record(
@@ -143,7 +143,7 @@ async def record(
     tenant = caller.tenant or (await store.read(caller, conversation, erased_too=True)).row.tenant
     batch = _open_batches.get((store.database, tenant))
     if batch is None or len(batch.accesses) >= _MAX_BATCH:
-        batch = _open_batches[store.database, tenant] = _EntryBatch()
+        batch = _open_batches[store.database, tenant] = _AccessBatch()
         batch.committed = asyncio.create_task(_commit(store.database, tenant, batch))
     batch.accesses.append(access)
     await asyncio.shield(batch.committed)
@@ -236,7 +236,7 @@ def _touching(tenant: int, conversations: Any) -> list[sa.Select[Any]]:
     ]
 
 
-async def _commit(database: Database, tenant: int, batch: _EntryBatch) -> None:
+async def _commit(database: Database, tenant: int, batch: _AccessBatch) -> None:
     def close() -> None:
         if _open_batches.get((database, tenant)) is batch:
             del _open_batches[database, tenant]

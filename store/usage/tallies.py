@@ -17,7 +17,9 @@ AMOUNTS = tuple(Amounts.model_fields)
 COUNTED = ("calls", *AMOUNTS)
 _STORED = tuple(Totals.model_fields)
 _SHARDS = 8
-_KEYS = {model: table(model).primary_key.columns.keys() for model in (ConversationTally, Tally)}
+_KEYS: dict[type[Totals], list[str]] = {
+    model: table(model).primary_key.columns.keys() for model in (ConversationTally, Tally)
+}
 
 Key = tuple[int, int, str, int, str, int]  # A tally's primary key.
 ConversationKey = tuple[int, int, int, str]

@@ -13,7 +13,8 @@ from store.search import packing
 from tests.support.commands import execute, onrecord, variables_for
 from tests.support.servers import Postgres
 
-PAGE = (Path(__file__).parents[2] / "docs/reference" / "operations.md").read_text()
+REFERENCE = Path(__file__).parents[2] / "docs/reference"
+PAGE = (REFERENCE / "operations.md").read_text()
 
 
 def section(heading):
@@ -22,6 +23,7 @@ def section(heading):
 
 async def test_every_setting_and_command_is_listed():
     settings = re.findall(r"^\| `ONRECORD_(\w+)`", section("Settings"), re.MULTILINE)
+    settings += set(re.findall(r"`ONRECORD_(OIDC_\w+)`", (REFERENCE / "console.md").read_text()))
     assert sorted(map(str.lower, settings)) == sorted(Config.model_fields)
     listed = {
         name

@@ -143,7 +143,9 @@ async def test_every_read_gives_the_same_answer_and_no_plain_text_is_left(
             after["/v1/keys?"]["body"]["data"].pop()  # The new world's.
             del before[f"/v1/conversations/{made.erased}/receipt?"]["body"]["may_remain"]
             assert {answer["status"] for answer in before.values()} == {200}
-            assert first_store.differences(before, after) == []
+            # The first release still called a conversation uncertain once it had been measured.
+            for place, *values in first_store.differences(before, after):
+                assert (place.split()[-1], *values) == ("has_uncertain_blocks", True, False)
             now = await world.all("/v1/access-log")
             assert first_store.differences(accesses, now[-len(accesses) :]) == []
             await assert_cannot_write(released, old, world, made.first, log)
