@@ -5,7 +5,8 @@ one real call out of several. Where there are too many messages, a row is a band
 has a stripe for every state that occurs there: it never picks one to stand for the rest.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from store.audit import timeline
@@ -18,6 +19,7 @@ from store.console.charts import Bar, Chart
 from store.console.content import ShownBlock
 from store.console.rendering import block_link, link
 from store.console.zoom import Zoom, named, split, widened, within
+from store.context.pins.pin import Pin
 from store.conversations import branches
 from store.conversations.branches import BranchQuery
 from store.records import ids, spans
@@ -43,6 +45,7 @@ class RowLabel(NamedTuple):
     role: str
     piece: ShownBlock | None
     href: str
+    is_copy: bool = False  # Of a pin.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,7 @@ class Column:
     steps: list[Step]  # The cells are those of the first.
     href: str
     cells: list[list[Stripe]]
+    lost_a_pin: bool = False
 
     @property
     def events(self) -> list[str]:
@@ -57,6 +61,7 @@ class Column:
             "cleared": any(step.cleared_more for step in self.steps),
             "compacted": any(step.compacted for step in self.steps),
             "failed": any(step.status not in ("completed", "running") for step in self.steps),
+            "lost": self.lost_a_pin,
         }
         return [event for event, did in happened.items() if did]
 
@@ -78,6 +83,7 @@ class ContextMap:
     is_cost_partial: bool  # Some of the whole conversation's cost is unknown.
     moves: dict[str, str | None]  # Addresses of the maps next to this one and around it.
     hides_branches: bool  # Its cells are too coarse to show the other branches that there are.
+    pinned: frozenset[int]  # The messages that hold a pinned block.
 
     @property
     def is_sampled(self) -> bool:
@@ -86,6 +92,9 @@ class ContextMap:
     @property
     def is_banded(self) -> bool:
         return len(self.messages) > MAX_ROWS
+
+    def has_pin(self, label: RowLabel) -> bool:
+        return label.is_copy or any(number in label.messages for number in self.pinned)
 
     @property
     def grades(self) -> set[str]:
@@ -106,7 +115,7 @@ class ContextMap:
         ]
 
 
-async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
+async def draw(snapshot: Snapshot, zoom: Zoom, pins: Sequence[Pin] = ()) -> ContextMap | None:
     """Lay out the map. None if the conversation has no call, or no message, to show."""
     row = snapshot.row
     if not row.calls or not row.messages:
@@ -132,6 +141,11 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
         grid.column(steps[group[0] - 1 : group[-1]], call_view, rows)
         for group, call_view in zip(groups, call_views, strict=True)
     ]
+    losses = {pin.loss.call for pin in pins if pin.loss}
+    columns = [
+        replace(column, lost_a_pin=not losses.isdisjoint(group))
+        for column, group in zip(columns, groups, strict=True)
+    ]
     per_label = -(-len(rows) // MAX_LABELS) or 1
     if per_label > 1:  # The rows are too thin for a line of text each.
         spanned = (rows[start : start + per_label] for start in range(0, len(rows), per_label))
@@ -148,6 +162,7 @@ async def draw(snapshot: Snapshot, zoom: Zoom) -> ContextMap | None:
         any(step.is_cost_partial for step in steps),
         grid.moves(),
         grid.is_coarse and bool((await branches.page(snapshot, BranchQuery(limit=1))).data),
+        frozenset(number for pin in pins for number, _ in pin.places),
     )
 
 
@@ -228,7 +243,9 @@ async def _labels(snapshot: Snapshot, messages: range) -> list[RowLabel]:
         pieces = content.shown_blocks(message.raw, tools, role, node.span.origin)
         best = max(pieces, key=_label_priority, default=None)
         href = link("messages", snapshot.message_id(number))
-        labels.append(RowLabel(range(number, number + 1), role, best, href))
+        labels.append(
+            RowLabel(range(number, number + 1), role, best, href, node.span.origin == "pin")
+        )
     return labels
 
 

@@ -92,6 +92,22 @@ ORIGINS = {
     "tool": "From a tool that OnRecord ran itself.",
     "repair": "Copied or changed by a repair.",
 }
+PIN_STATES = {
+    "active": "In force",
+    "removed": "Removed",
+    "lapsed": "Lapsed",
+    "released": "Its tool is no longer pinned",
+}
+PIN_LOSSES = {
+    "limit": "there was no room for it among the pins",
+    "refused": "the API refuses its content",
+    "client": "the application did not send it",
+    "cleared": "it was cleared",
+    "compacted": "a summary replaced it",
+    "hidden": "it was not shown to the model",
+    "unproven": "it cannot be shown to have been in view",
+    "no_response": "no response shows what the model saw",
+}
 UNFINISHED_CALLS = {
     "failed": "failed",
     "cancelled": "was cancelled",

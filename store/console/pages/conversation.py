@@ -23,11 +23,14 @@ from store.errors import Erased, NotFound
 from store.files import content as file_content
 from store.files import files, given
 from store.files.given import GivenFile
+from store.pins import stored as stored_pins
+from store.pins.pins import report as pin_report
 from store.records import ids
 from store.records.paging import Number
 from store.records.snapshot import Snapshot
 
 PAGE_CHARACTERS = 200_000
+_MAX_PINS = 1000
 _MAX_IMAGES = 20
 _MAX_IMAGE_BYTES = 5 << 20
 _LEAD = 1000  # Characters that are shown before a phrase.
@@ -51,12 +54,15 @@ async def show_map(ctx: PageContext, conversation_id: str, query: Zoom) -> Respo
     except Erased:
         return redirect(link("evidence", conversation=conversation_id))
     await ctx.log("read_view", snapshot, page="context map")
+    pins = await stored_pins.page(snapshot, 0, _MAX_PINS + 1)
     return ctx.render(
         "map.html",
         conversation=summary(snapshot.row),
         row=snapshot.row,
         latest_call=ids.call_id(snapshot.id, last_turn_call(snapshot.row) or 1),
-        map=await context_map.draw(snapshot, query),
+        map=await context_map.draw(snapshot, query, pins),
+        pins=[pin_report(snapshot.id, pin) for pin in pins[:_MAX_PINS]],
+        has_more_pins=len(pins) > _MAX_PINS,
     )
 
 

@@ -42,6 +42,7 @@ class Filters(Paging, kw_only=True):
     was_compacted: bool = False
     has_uncertain_blocks: bool = False
     feedback: Rating | Literal["any"] | None = None
+    has_lost_pins: bool = False
     on_hold: bool = False
     ownerless: bool = False
 
@@ -67,6 +68,7 @@ async def find(ctx: PageContext, query: Filters) -> Response:
         was_compacted=query.was_compacted,
         has_uncertain_blocks=query.has_uncertain_blocks,
         feedback=query.feedback,
+        has_lost_pins=query.has_lost_pins,
         limit=query.limit,
         page=query.page,
     )

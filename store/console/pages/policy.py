@@ -59,6 +59,7 @@ class RulesForm(msgspec.Struct):
     measure_in_background: bool = False
     gateway_binding_report: bool = False
     workspaces: str = ""
+    pin_tools: str = ""
 
 
 class UpstreamForm(msgspec.Struct):
@@ -114,7 +115,8 @@ async def set_rules(ctx: PageContext, form: RulesForm) -> Response:
         workspaces = msgspec.convert(form.workspaces.replace(",", " ").split(), list[Workspace])
     except msgspec.ValidationError:
         raise InvalidInput("workspaces: give ids such as wrkspc_01, between spaces.") from None
-    return await _save(ctx, "rules", msgspec.structs.asdict(form) | {"workspaces": workspaces})
+    lists = {"workspaces": workspaces, "pin_tools": form.pin_tools.replace(",", " ").split()}
+    return await _save(ctx, "rules", msgspec.structs.asdict(form) | lists)
 
 
 @page("POST", "/policy/upstream", ADMINS)
