@@ -20,6 +20,7 @@ from store.pins import keeping
 from store.records import clock
 from store.records.change import Change
 from store.records.run_state import Run, Summarising
+from store.runs import tool_results
 from store.runs.steps import Send
 from store.upstream.accounts import Accounts
 
@@ -223,6 +224,8 @@ async def _retry_or_fail(
         run.summarising, run.summaries, run.failures = None, run.summaries + 1, 0
         return
     is_refusal = exchange.http_status == 400 and _UNBOUND not in message
+    if is_refusal and await tool_results.replace_refused(change, run, step.window, message):
+        return
     if is_refusal and (error := keeping.refused_copy(change, step.call.request, message)):
         kind, message = error.code or error.kind, str(error)
     elif is_refusal and _blames_input(run, step.window, message):

@@ -10,16 +10,19 @@ from contextlib import suppress
 import msgspec
 
 from store.context.history.window import Window
-from store.context.message import Body
+from store.context.message import Body, Origin
+from store.context.requests import api_errors
 from store.conversations import appending, conversations, reactions
 from store.db.statements import changed, delete, update
 from store.db.tables.chat import ClaimRow
 from store.errors import Conflict, InvalidInput
 from store.records import clock
 from store.records.change import Change
+from store.records.run_state import Run
 from store.runs import claims, pending_calls, runs
 
 _DENIED = "The user declined this call, so it was not run."
+_REFUSED = "The tool ran, but its result could not be given to you:"
 
 
 class Answered(msgspec.Struct):
@@ -68,7 +71,9 @@ async def decide(change: Change, tool_use_id: str, approved: bool) -> int:
     number = 0
     if not approved:
         window = await pending_calls.repeat_results(change, window)
-        window = await appending.append(change, window, [_denial(tool_use_id)], "closure")
+        window = await appending.append(
+            change, window, [_errors([tool_use_id], _DENIED)], "closure"
+        )
         number = await _go_on(change, window)
     # The decision is not stored yet, so reading the decisions would miss it.
     change.row.needs_approval = int(len(calls.unapproved) > 1)
@@ -77,9 +82,37 @@ async def decide(change: Change, tool_use_id: str, approved: bool) -> int:
     return number
 
 
-def _denial(tool_use_id: str) -> Body:
-    result = {"type": "tool_result", "tool_use_id": tool_use_id}
-    return appending.user_message([result | {"is_error": True, "content": _DENIED}])
+async def replace_refused(change: Change, run: Run, window: Window, error: str) -> bool:
+    """Go on from a branch with errors for the results that the API has refused, if it has.
+
+    Their tools have run, so nobody will send them again, and every later request would fail too.
+    """
+    given = window.messages_from(run.produced[0]) if run.produced else []
+    has_replied = any(each.facts.role == "assistant" for each in given)
+    given = [each for each in given if appending.answered_by([Body(each.raw, each.facts)])]
+    if has_replied or not given or run.failures >= change.store.config.max_attempts:
+        return False
+    blamed = {each.message.number for each in api_errors.suspects(error, window.sent)}
+    if api_errors.is_too_long(error):
+        is_theirs = 2 * sum(len(each.raw) for each in given) > window.size
+        blamed = {max(given, key=lambda each: len(each.raw)).number} if is_theirs else set()
+    if not blamed or not blamed <= {each.number for each in given}:
+        return False
+    branch = await change.window_at(given[0].parent)
+    for each in given:
+        body = Body(each.raw, each.facts)
+        if each.number in blamed:
+            body = _errors(sorted(appending.answered_by([body])), f"{_REFUSED} {error[:300]}")
+        origin: Origin = "closure" if each.number in blamed else "tool"
+        branch = await appending.append(change, branch, [body], origin, run=run.number)
+    change.move_head(branch)
+    run.produced = [each.number for each in branch.messages[-len(given) :]]
+    return True
+
+
+def _errors(calls: Sequence[str], reason: str) -> Body:
+    result = {"type": "tool_result", "is_error": True, "content": reason}
+    return appending.user_message([result | {"tool_use_id": call} for call in calls])
 
 
 def _may_move_head(change: Change) -> bool:

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from store.client import AsyncClient, Conflict, text_of, tool_call
+from store.context.platforms.base import Platform
 from store.simulator import Reply
 from tests.support.api import eventually
 from tests.support.messages import TOOLS, text, tool_use
@@ -84,7 +85,7 @@ async def test_a_killed_workers_claim_is_waited_out(client, world, tmp_path):
     process.kill()
     await process.wait()
 
-    run = await client.run_tools(conversation, tools={"lookup": lambda: tool_call.get()})
+    run = await client.run_tools(conversation, tools={"lookup": tool_call.get})
 
     assert text_of(run) == "Done."
     result = world.sent[-1].json["messages"][-1]["content"][0]["content"]
@@ -145,12 +146,13 @@ async def test_the_loop_stops_at_a_call_that_needs_approval(client, world):
     assert (text_of(await client.run_tools(conversation, tools=tools)), ran) == ("Done.", [1])
 
 
-async def test_a_worker_survives_a_bad_result_and_ends_an_endless_loop(world):
+async def test_a_worker_survives_huge_results_and_ends_an_endless_loop(world, monkeypatch):
+    monkeypatch.setattr(Platform, "max_body_bytes", 6_000_000)
     ran, stop = [], asyncio.Event()
 
     async def lookup():
         ran.append(tool_call.get().id)
-        return "x" * 33_000_000 if ran == ["a"] else "found"
+        return "x" * (7_000_000 if ran == ["a"] else 5_000_000)
 
     async def is_cancelled():
         return await runs(world, "cancelled")
@@ -164,4 +166,5 @@ async def test_a_worker_survives_a_bad_result_and_ends_an_endless_loop(world):
         stop.set()
         await serving
     assert ran == ["a", "b"]
-    assert "could not be stored" in world.sent[1].json["messages"][-1]["content"][0]["content"]
+    assert b"could not be stored" in world.sent[1].body
+    assert b"could not be given to you: prompt is too long" in world.sent[3].body
