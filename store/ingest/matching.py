@@ -5,6 +5,7 @@ Matching only decides where a message goes in the tree. What was sent is always 
 
 import hashlib
 import re
+from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
 import msgspec
@@ -18,6 +19,8 @@ DISTINCTIVE_CHARACTERS = 200
 
 # The API does not take a blank reply back, so clients send something like "(no content)" for it.
 _STAND_IN = re.compile(r"[\[(<](empty|no|blank)[a-z]{0,12}[\])>]", re.IGNORECASE)
+# What filters put in a secret's place: [REDACTED_EMAIL], <email_hash:1a2b>, ****-****.
+_REDACTION = re.compile(r"\[[^][]{1,40}\]|<[^<>]{1,40}>|\*[-.*]*")
 _SHORTEST_QUOTE, _QUOTE = 10, 40  # Characters.
 _WORDS = {"text": "text", "compaction": "content"}
 _NOT_CONTENT = frozenset({"cache_control", *HELPER_FIELDS})
@@ -91,9 +94,28 @@ def letters(raw: bytes) -> str:
 
 
 def is_excerpt(part: bytes, whole: bytes) -> bool:
-    """Whether the words of one message's text stand together in another's."""
+    """Whether one message's text is a stretch of another's, or all of it with some redacted."""
     words = _words(part)
-    return bool(words) and f" {words} " in f" {_words(whole)} "
+    return bool(words) and (f" {words} " in f" {_words(whole)} " or _is_redacted(part, whole))
+
+
+def _is_redacted(part: bytes, whole: bytes) -> bool:
+    first, *pieces = _REDACTION.split(letters(part))
+    said, at = letters(whole), len(first)
+    if not (pieces and (first or any(pieces)) and said.startswith(first)):
+        return False
+    *middle, last = pieces
+    for piece in middle:
+        if (found := said.find(piece, at)) < 0:
+            return False
+        at = found + len(piece)
+    return said[at:].endswith(last)
+
+
+def is_similar(one: bytes, other: bytes) -> bool:
+    """Whether two messages open with mostly the same words."""
+    first, second = (_words(raw).split()[:100] for raw in (one, other))
+    return SequenceMatcher(None, first, second).ratio() > 0.7
 
 
 def block_words(raw: bytes) -> list[str]:

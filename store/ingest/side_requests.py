@@ -18,6 +18,7 @@ from store.context import wire
 from store.context.blocks import tool_key
 from store.context.lenient import as_list, as_text, objects
 from store.context.message import Message
+from store.context.requests.recipe import CLIENT
 from store.context.wire import Json
 from store.ingest import lookup, matching
 from store.ingest.incoming import Incoming
@@ -58,7 +59,10 @@ async def role(
             return RequestRole(replace(overlap, parent=head))
     if await _is_side_request(change, incoming, overlap):
         return RequestRole(overlap, is_side=True)
-    return RequestRole(_after_own_summary(change, incoming, overlap) or overlap)
+    found = _after_own_summary(change, incoming, overlap) or _after_window(
+        change, incoming, overlap
+    )
+    return RequestRole(found or overlap)
 
 
 def marked(incoming: Incoming) -> Incoming:
@@ -165,6 +169,17 @@ def _after_own_summary(change: Change, incoming: Incoming, overlap: Overlap) -> 
     if path[1].facts.role == "assistant" and kinds == ["text", *opening]:
         return _after_summary(change, incoming, overlap, 0, 0)
     return None
+
+
+def _after_window(change: Change, incoming: Incoming, overlap: Overlap) -> Overlap | None:
+    """The overlap, if a client that trims sends a prompt alone, and it is no edit of the first."""
+    path, last = overlap.history.path, overlap.history.recipe
+    trims = last and any(each.reason == CLIENT for each in last.omitted)
+    is_alone = not overlap.known and lookup.newest_reply(incoming) < 0
+    if not (trims and is_alone and path and path[-1].number == change.row.head):
+        return None
+    is_edit = matching.is_similar(incoming.raws[0], path[0].raw)
+    return None if is_edit else replace(overlap, parent=change.row.head)
 
 
 def _after_summary(

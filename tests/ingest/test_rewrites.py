@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from store.simulator import Fault
 from tests.console.visiting import Visitor, cells
 from tests.evidence import stranger
@@ -343,3 +345,30 @@ async def test_a_tool_selector_that_is_sent_each_prompt_is_a_side_request(world)
     for prompt in (chat.history[0], user("What about Rome?")):
         await chat.send([prompt], **selecting)
     assert (await world.said(chat.conversation), await branches(chat)) == (said, [])
+
+
+@sqlite_only
+@pytest.mark.parametrize("stand_in", ["[REDACTED_EMAIL]", "<email_hash:1a2b>", "bob@****.com"])
+async def test_a_redacted_reply_is_no_branch(world, stand_in):
+    chat = Chat(world, name="trip")
+    chat.shape = lambda history: json.loads(json.dumps(history).replace("bob@inn.com", stand_in))
+    for city in ("Oslo", "Lima", "Baku"):
+        await chat.say(f"Who books {city}?", f"For {city}, write to bob@inn.com today.")
+    assert await world.said(chat.conversation) == list(map(text_of, chat.history))
+    assert await branches(chat) == []
+    assert (await ask(chat, "bob@inn.com"))["answer"] == "not_in_readable_text"
+    assert (await ask(chat, "For Lima, write to"))["answer"] == "seen"
+
+    await chat.send([*chat.history[:-1], assistant("Ask [somebody] else."), user("Who?")])
+    assert len(await branches(chat)) == 1
+
+
+@sqlite_only
+async def test_a_window_that_shrinks_to_the_prompt_is_no_branch(world):
+    chat = Chat(world, name="trip", shape=lambda history: history[-3:])
+    await three_turns(chat)
+    chat.shape = lambda history: history[-1:]
+    for city in ("Rome", "Graz"):
+        await chat.say(f"And what of {city}?", f"{city} is fine.")
+    assert await world.said(chat.conversation) == list(map(text_of, chat.history))
+    assert (await chat.view())["omitted"][0]["count"] == 8

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from store.simulator import Simulator
+from store.simulator import Fault, Simulator
 from tests.interop.environments import OFFLINE, npm_environment, python_environment
 from tests.support.commands import execute
 from tests.support.messages import text, text_of
@@ -33,9 +33,8 @@ CLEAR = "ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1, keep=2)])"
 CLEAR_INPUTS = CLEAR.replace("keep=2", "keep=2, clear_tool_inputs=True")
 CACHE = "AnthropicPromptCachingMiddleware()"
 MIDDLEWARE = """
-from langchain.agents.middleware import ClearToolUsesEdit, LLMToolSelectorMiddleware
-from langchain.agents.middleware import TodoListMiddleware, wrap_model_call
-from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
+from langchain.agents.middleware import *
+from langchain_anthropic.middleware import *
 from langchain_core.messages import trim_messages
 
 @wrap_model_call
@@ -179,6 +178,44 @@ async def test_a_chat_is_one_true_conversation(new_world, tmp_path, closed_port,
     last = world.sent[-1].passes[-1].text
     assert (RESULTS[0] not in last) == bool(changes)
     await assert_is_true_record(world)
+
+
+OTHER_MIDDLEWARE = {
+    "limits-and-errors": [
+        "ModelCallLimitMiddleware(run_limit=9), ToolCallLimitMiddleware(run_limit=9)",
+        "ToolRetryMiddleware(), ToolErrorMiddleware(lambda *_: None)",
+        "ModelRefusalMiddleware(), AnthropicPauseTurnMiddleware()",
+        "HumanInTheLoopMiddleware({'forecast': False})",
+    ],
+    "tools": [
+        "StateClaudeMemoryMiddleware(), StateClaudeTextEditorMiddleware()",
+        "StateFileSearchMiddleware()",
+    ],
+    "retry": ["ModelRetryMiddleware(initial_delay=0, retry_on=(Exception,))"],
+    "fallback": ["ModelFallbackMiddleware(model.model_copy(update={'model': 'claude-opus-5-5'}))"],
+    "redaction": ["PIIMiddleware('x', detector='fine|look', apply_to_output=True)"],
+    "emulator": ["LLMToolEmulator(model=model)"],
+}
+
+
+@pytest.mark.parametrize("naming", [{}, NO_NAME], ids=["named", "unnamed"])
+@pytest.mark.parametrize("kind", OTHER_MIDDLEWARE)
+async def test_other_middleware_makes_no_branch(new_world, tmp_path, closed_port, kind, naming):
+    world = await new_world(Simulator(responder=Forecaster()))
+    if kind in ("retry", "fallback"):
+        world.sim.script(Fault("400"))
+    heading, changes = with_middleware(*OTHER_MIDDLEWARE[kind])
+
+    await chat(world, tmp_path, closed_port, *recipe(heading, changes | naming))
+
+    found = await world.all("/v1/conversations")
+    (conversation,) = (each for each in found if each["message_count"] > 2)
+    assert await world.all(f"/v1/conversations/{conversation['id']}/branches") == []
+    said = [words for turn in zip(QUESTIONS, INTENTS, ANSWERS, strict=True) for words in turn]
+    assert list(filter(None, await world.said(conversation["id"]))) == said
+    # Without a name, nothing ties the emulator's prompt to the chat.
+    assert len(found) == (7 if kind == "emulator" and naming else 1)
+    assert await findings(world.store) == []
 
 
 async def test_a_helper_with_the_parent_header_stays_out_of_the_chat(
