@@ -1,7 +1,8 @@
 """Whatever a client does, every answering pass has each pin of its branch in view.
 
 The walk of tests/runs, with pins, removals and forks among its steps. The simulator's own log is
-the judge, and what a summary says does not count.
+the judge, and what a summary says does not count. Between steps come replays, which the API must
+take, and which must leave the next request as it was.
 """
 
 import os
@@ -9,8 +10,10 @@ import random
 
 import pytest
 
+from store.context.blocks import content_blocks
 from store.simulator import CLEARING_RULES, Reply, Simulator
 from tests.runs.test_any_sequence import THINKING, Walk
+from tests.support.api import code_of
 from tests.support.messages import TOOLS, text, tool_result, user
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
@@ -28,7 +31,8 @@ class PinningWalk(Walk):
         self.blocks = {}  # Pin id -> its words. It holds wherever the transcript has them.
         self.profiles = []  # The words of each result of the pinned tool.
         self.pins_tools = rng.random() < 0.75
-        self.checked = self.carried = 0
+        self.checked = self.carried = self.restored = 0
+        self.replaying = random.Random(str(rng.getstate()))  # Replays do not divert the walk.
 
     def reply(self, seen):
         if self.rng.random() < 0.25:
@@ -102,6 +106,51 @@ class PinningWalk(Walk):
         else:
             await super().step()
         await self.check(self.world.sent[start:])
+        if self.replaying.random() < 0.12:
+            await self.replay()
+
+    async def next_request(self):
+        body = {"messages": [user("And then?")]}
+        return await self.world.post(f"{self.path}/preview", body)
+
+    async def replay(self):
+        """Replay a recent call, with all that it had lost or with some of that."""
+        world, rng = self.world, self.replaying
+        calls = [each for each in await world.calls(self.conversation) if each["message_id"]]
+        if not calls:
+            return
+        path = f"/v1/calls/{rng.choice(calls[-4:])['id']}/replay"
+        planned = await world.request("POST", path, {"restore": "all", "dry_run": True})
+        if planned.status_code != 200:
+            assert code_of(planned.json()) == "not_replayable"
+            return
+        lost = [
+            {name: each[name] for name in ("message_id", "index")}
+            for each in planned.json()["original"]["blocks"]
+        ]
+        some = rng.sample(lost, min(len(lost), rng.choice([0, 1, 3])))
+        before, world.sim.responder = await self.next_request(), None
+        report = await world.post(path, {"restore": some or "all", "samples": 1})
+        world.sim.responder = self.reply
+        assert await self.next_request() == before
+        (as_was,), (restored,) = report["as_was"], report["restored"]
+        assert (as_was["error"], restored["error"]) == (None, None)
+        passes = {each.request_id: each.passes for each in world.sent}
+        (again,), (whole,) = (passes[each["request_id"]] for each in (as_was, restored))
+        if len(first := passes[report["original"]["request_id"]]) == 1:
+            assert again.text == first[0].text
+        said = {
+            each["id"]: each
+            for each in await world.messages(
+                self.conversation, head=report["original"]["parent_id"]
+            )
+        }
+        shown = "\n".join(each.text for each in whole.shown if each not in whole.removed)
+        for each in restored["blocks"]:
+            block = content_blocks(said[each["message_id"]])[each["index"]]
+            if said[each["message_id"]]["role"] != "system":
+                assert str(block.get("text") or block.get("content") or "")[:40] in shown, each
+        self.restored += len(restored["blocks"])
 
     async def check(self, received):
         assert [each.error for each in received if each.status == 400] == []
@@ -145,6 +194,7 @@ async def test_every_answering_pass_has_every_pin(new_world, seed):
     await walk.check(world.sent[start:])
     assert walk.checked
     assert walk.carried
+    assert walk.restored
     # OnRecord's own views agree, on a certain basis.
     assert not any(each["has_lost_pins"] for each in await world.all("/v1/conversations"))
     await world.assert_requests_rebuild(walk.conversation)
