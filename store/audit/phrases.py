@@ -49,7 +49,7 @@ class Match(NamedTuple):
 
 def fold(words: str) -> str:
     """Normalise case, spacing, quotation marks and Unicode spelling."""
-    return " ".join(_letters(words).split())
+    return " ".join(letters(words).split())
 
 
 class Phrase:
@@ -69,7 +69,7 @@ class Phrase:
         """The phrase with the words around it, if `words` holds it, with JSON escapes or not."""
         found = self._excerpt(words)
         if found is None and "\\" in words:
-            return self._excerpt(_ESCAPE.sub(_unescape, words))
+            return self._excerpt(unescaped(words))
         return found
 
     def in_blocks(self, blocks: Sequence[Json]) -> list[Match]:
@@ -102,7 +102,7 @@ class Phrase:
     def in_other_fields(self, raw: bytes) -> Match | None:
         """Search a message's ids and unknown fields, once `in_blocks` has found nothing."""
         # Most messages are ruled out unparsed.
-        if self._longest not in _letters(_ESCAPE.sub(_unescape, raw.decode())):
+        if self._longest not in letters(unescaped(raw.decode())):
             return None
         for index, block in enumerate(text.blocks_of(raw)):
             if excerpt := self.in_strings(_searchable(block) | {"type": None}):
@@ -167,10 +167,10 @@ class Phrase:
         return next(filter(None, map(self._in_nested, parts)), None)
 
     def _excerpt(self, words: str) -> str | None:
-        letters = _letters(words)
-        if self._longest not in letters:
+        spelt = letters(words)
+        if self._longest not in spelt:
             return None
-        folded = " ".join(letters.split())
+        folded = " ".join(spelt.split())
         if (at := folded.find(self.folded)) < 0:
             return None
         start, end = max(at - _CONTEXT, 0), at + len(self.folded) + _CONTEXT
@@ -194,7 +194,8 @@ def _without_opaque(value: Any) -> Any:
     return list(map(_without_opaque, value)) if isinstance(value, list) else value
 
 
-def _letters(words: str) -> str:
+def letters(words: str) -> str:
+    """Like `fold`, with the spacing left alone."""
     if words.isascii():
         return words.lower()
     words = unicodedata.normalize("NFKC", _INVISIBLE.sub("", words))
@@ -202,6 +203,11 @@ def _letters(words: str) -> str:
     for typographic, plain in _PLAIN:
         words = words.replace(typographic, plain)
     return words
+
+
+def unescaped(words: str) -> str:
+    """Text without one level of JSON escapes."""
+    return _ESCAPE.sub(_unescape, words)
 
 
 def _unescape(escape: re.Match[str]) -> str:

@@ -60,10 +60,15 @@ async def ask(
 
 async def scan(store: Store, tenant: str, query: ScanQuery, *, as_json: bool) -> None:
     caller = await operator_of(store, tenant)
-    pages = await _pages(partial(questions.scan, store, caller), query)
-    found = [each for page in pages for each in page.data]
-    read = sum(page.messages_read for page in pages)
-    _show(ScanPage(found, read, None, pages[0].not_searched), _scan_results, as_json)
+    found, read, query.limit = [], 0, _PAGE
+    line = "Scanning: {:,} of {:,} conversations".format
+    with terminal.progress("Scanning", line) as progress:
+        async for page in paging.pages(partial(questions.scan, store, caller), query):
+            found += page.data
+            read += page.messages_read
+            progress(page.conversations_done, page.conversations)
+    page.data, page.messages_read = found, read
+    _show(page, _scan_results, as_json)
 
 
 async def _pages(fetch: Callable[[Q], Awaitable[P]], query: Q) -> list[P]:

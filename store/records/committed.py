@@ -11,7 +11,7 @@ import msgspec
 from sqlmodel import SQLModel
 
 from store.context.wire import Json, encode
-from store.db.statements import new, values_of
+from store.db.statements import new
 from store.db.tables.conversations import Call, Conversation, SettingsVersion, Span
 from store.db.tables.ledger import Event, JournalEntry
 from store.db.tables.memory import MemoryText, MemoryVersion
@@ -19,7 +19,7 @@ from store.db.tables.tenants import Tenant
 from store.db.tables.usage import Amounts
 from store.ledger import chain
 from store.ledger.chain import Entry
-from store.records.spans import MAX_MESSAGES, Node, decode_note
+from store.records.spans import bodies, decode_note
 
 DETAILS = ("created_at", "source", "user", "name", "title", "hidden_at", "forked_from", "forked_at")
 _ALL_DETAILS = ("labels", "parent", "imported_at", *DETAILS)
@@ -64,8 +64,7 @@ def messages_by_digest(span: Span, digests: list[str]) -> bytes:
 
 
 def bodies_of(span: Span) -> list[int]:
-    numbers = range(span.first, span.last + 1)[:MAX_MESSAGES]
-    return [Node(number, span).body for number in numbers]
+    return bodies(span.body, span.last - span.first + 1, span.note)
 
 
 def request(call: Call, recipe: bytes) -> bytes:
@@ -135,8 +134,7 @@ def next_event(
 
 
 def _pick(row: SQLModel, names: tuple[str, ...]) -> Json:
-    values = values_of(row)
-    return {name: values[name] for name in names}
+    return {name: getattr(row, name) for name in names}
 
 
 def _nonempty_fields(struct: msgspec.Struct) -> Json:

@@ -43,6 +43,14 @@ def _offsets(note: bytes) -> tuple[int, ...]:
     return tuple(accumulate(steps, initial=0)) if steps else ()
 
 
+def bodies(first_body: int, count: int, note: bytes) -> list[int]:
+    """The body of each of a span's messages."""
+    count = min(count, MAX_MESSAGES)
+    if count > 1 and (offsets := _offsets(note)):
+        return [first_body + offsets[place] for place in range(count)]
+    return list(range(first_body, first_body + count))
+
+
 class Node(msgspec.Struct, frozen=True):
     """One message of a span."""
 

@@ -203,7 +203,7 @@ async def test_a_scan_is_paged_bounded_and_kept_to_its_scope(world, monkeypatch)
     exchange = [assistant([tool_use("t")]), user([tool_result("t", ALLERGY)])]
     for name in ("u1", "u1", "u2"):
         await world.create(messages=[user("Hi"), *exchange, assistant("Penicillin?")], user=name)
-    await world.get("/v1/scan", phrase="penicillin", status=400)
+    assert len(await world.all("/v1/scan", phrase="penicillin")) == 6
     assert len(await world.all("/v1/scan", phrase="penicillin", since="2020-01-01T00:00:00Z")) == 6
     period = {"since": "2020-01-01T00:00:00Z", "until": "2021-01-01T00:00:00Z"}
     assert await world.all("/v1/scan", phrase="penicillin", **period) == []

@@ -51,7 +51,7 @@ async def get_changes(ctx: RequestContext, call_id: str, query: ChangesQuery) ->
 
 @route("GET", "/v1/scan", READERS)
 async def scan(ctx: RequestContext, query: ScanQuery) -> ScanPage:
-    """Find a phrase in all that is stored for a user or a period."""
+    """Find a phrase in all that is stored for the tenant, a user or a period."""
     return await questions.scan(ctx.store, ctx.caller, query)
 
 

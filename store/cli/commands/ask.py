@@ -36,13 +36,13 @@ def ask(
 @app.command()
 def scan(
     phrase: Annotated[str, typer.Argument(help="The words to look for.")],
-    user: Annotated[str | None, typer.Option(help="Scan this user's conversations.")] = None,
+    user: Annotated[str | None, typer.Option(help="Scan only this user's conversations.")] = None,
     since: Since = None,
     until: Until = None,
     tenant: TenantName = "default",
     as_json: AsJson = False,
 ) -> None:
-    """Find a phrase in all that is stored for a user or a period."""
+    """Find a phrase in all that is stored for a tenant, a user or a period."""
     from store.audit.scans import ScanQuery
     from store.cli import answers
 

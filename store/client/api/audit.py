@@ -265,6 +265,8 @@ class ScanPage(TypedDict):
     messages_read: int
     next_page: str | None
     not_searched: list[str]
+    conversations_done: NotRequired[int]
+    conversations: NotRequired[int]
 
 
 class AuditApi(Operations):
@@ -352,5 +354,5 @@ class AuditApi(Operations):
 
     @operation
     async def scan(self, **fields: Unpack[ScanFields]) -> ScanPage:
-        """Find a phrase in all that is stored for a user or a period."""
+        """Find a phrase in all that is stored for the tenant, a user or a period."""
         return cast(ScanPage, await self._connection.json("GET", "/v1/scan", fields))

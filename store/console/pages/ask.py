@@ -1,7 +1,5 @@
 """Ask about a phrase: where it was written, which calls had it in view, and where it left."""
 
-from datetime import date
-
 import msgspec
 from starlette.responses import Response
 
@@ -46,12 +44,12 @@ async def ask_conversation(ctx: PageContext, conversation_id: str, query: AskQue
 @page("GET", "/ask", has_form=True)
 async def scan_phrase(ctx: PageContext, query: ScanFilters) -> Response:
     found = await scan(ctx, query) if query.phrase and not ctx.refused else None
-    return ctx.render("scan.html", query=query, found=found)
+    response = ctx.render("scan.html", query=query, found=found)
+    if found and found.next_page and not found.data:  # With nothing to show, it goes on by itself.
+        following = ctx.frame["address"].with_query(page=found.next_page)
+        response.headers["refresh"] = f"0; url={following}"
+    return response
 
 
 async def scan(ctx: PageContext, query: ScanFilters) -> ScanPage:
-    """A page of a scan. Its pages are short, so a person may scan without narrowing it."""
-    fields = msgspec.structs.asdict(query)
-    if not (query.user or query.since):
-        fields["since"] = date.min.isoformat()
-    return await questions.scan(ctx.store, ctx.caller, ScanQuery(**fields))
+    return await questions.scan(ctx.store, ctx.caller, ScanQuery(**msgspec.structs.asdict(query)))

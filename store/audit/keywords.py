@@ -1,0 +1,85 @@
+"""A quick test of stored bytes for a phrase's words, which spares most of them from being parsed.
+
+It may say yes wrongly, and never says no wrongly for a phrase that lies within one JSON string or
+value. A word that is split between two blocks is not seen: see `may_be_split`.
+"""
+
+import re
+from functools import lru_cache
+
+# Its searches take a tenth of the time of those of `bytes`.
+from stringzilla import contains, count, translate
+
+from store.audit.phrases import Phrase, letters, unescaped
+from store.context.message import Body
+
+_WORD = re.compile(r"[^\W_]+")
+_ASCII_WORD = re.compile(r"[a-z0-9]+")
+_CODE_POINTS = re.compile(rb"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
+_ESCAPE = b"\\u"
+_ASCII = bytes(range(128))
+_LOWER = bytes(range(256)).lower()
+_NESTING = 3  # A call's record holds JSON, whose strings may hold JSON again.
+_WITHOUT_INNER_TEXT = frozenset({"tool_use", "thinking", "redacted_thinking", "image"})
+
+
+class Keywords:
+    def __init__(self, phrase: Phrase) -> None:
+        self._words = _WORD.findall(phrase.folded)
+        plain = sorted(set(_ASCII_WORD.findall(phrase.folded)), key=len, reverse=True)
+        self._plain = [word.encode() for word in plain]
+        self._is_plain = all(map(str.isascii, self._words))
+
+    def may_be_in(self, data: bytes) -> bool:
+        lowered, has_plain_words = translate(data, _LOWER), True
+        for word in self._plain:
+            if not contains(lowered, word):
+                has_plain_words = False
+                break
+        if has_plain_words and self._is_plain:
+            return True
+        if data.isascii() and not contains(data, _ESCAPE):
+            return False
+        may_spell = has_plain_words or any(map(_can_spell, set(_unusual(data))))
+        return may_spell and self._is_in_folded(data)
+
+    def may_be_in_message(self, body: Body) -> bool:
+        return self.may_be_in(body.raw) or may_be_split(body)
+
+    def _is_in_folded(self, data: bytes) -> bool:
+        forms = [data.decode(errors="replace")]
+        while len(forms) <= _NESTING and (next_form := unescaped(forms[-1])) != forms[-1]:
+            forms.append(next_form)
+        folded = "\n".join(map(letters, forms))
+        return all(word in folded for word in self._words)
+
+
+def may_be_split(body: Body) -> bool:
+    """Whether a message may have several text blocks, at the top or within a result."""
+    texts = 0
+    for block in body.facts.blocks:
+        if block.type == "text":
+            texts += 1
+        elif block.type not in _WITHOUT_INNER_TEXT:
+            # A block has the word as its type and as a key. Either could be written with escapes.
+            return count(body.raw, b'"text"') > 2 or _escapes_letters(body.raw)
+    return texts > 1
+
+
+def _escapes_letters(data: bytes) -> bool:
+    return bool(contains(data, b"\\u006") or contains(data, b"\\u007"))
+
+
+def _unusual(data: bytes) -> str:
+    """The characters that are not written as plain ASCII."""
+    found = "" if data.isascii() else data.translate(None, _ASCII).decode(errors="replace")
+    if contains(data, _ESCAPE):
+        found += unescaped(b" ".join(set(_CODE_POINTS.findall(data))).decode())
+    return found
+
+
+@lru_cache(maxsize=1 << 16)
+def _can_spell(character: str) -> bool:
+    """Whether it can be part of an ASCII word, as a ligature, a soft hyphen or an escape can."""
+    folded = letters(character)
+    return not folded or "\\" in folded or _ASCII_WORD.search(folded) is not None
