@@ -198,6 +198,8 @@ async def give_up(change: Change, number: int) -> None:
         row.estimate, row.estimated_tokens = estimates.abandoned(change.store.prices, before)
         change.record("unknown", number, committed.response(row, None, None))
         _store_and_count(change, before, row, None)
+        if change.row.pin_versions and row.source == "gateway" and change.row.erased_at is None:
+            await watching.flag_unanswered(change, number, row.parent)
         if export := change.store.shared(Tracing).export:
             run = change.runs.get(row.run)
             change.afterwards.append(

@@ -11,7 +11,7 @@ from store.context.blocks import CALLS, FROM_CODE
 from store.context.history.window import Window
 from store.context.message import Message
 from store.context.pins import copies
-from store.context.pins.pin import Kind, Pin
+from store.context.pins.pin import Kind, Pin, Status
 from store.context.ranges import Ranges
 from store.context.settings import Settings
 from store.context.wire import Json
@@ -39,6 +39,12 @@ async def pinned_tools(snapshot: Snapshot, settings: Settings) -> frozenset[str]
     return names - settings.server_tools - {copies.TOOL}
 
 
+def status(pin: Pin, tools: frozenset[str]) -> Status:
+    """A pin's status. That of a result follows its tool, so it is in force again with the tool."""
+    is_released = pin.status == "active" and not pin.is_explicit and pin.tool not in tools
+    return "released" if is_released else pin.status
+
+
 async def collect(snapshot: Snapshot, window: Window, tools: frozenset[str]) -> BranchPins:
     """The pins of the window's branch. In a change, those of new results are stored."""
     key = zlib.crc32(wire.encode(sorted(tools))) if tools else 0
@@ -46,18 +52,8 @@ async def collect(snapshot: Snapshot, window: Window, tools: frozenset[str]) -> 
     after = state.pinned_through if state.pin_tools == key else 0
     results = [pin async for pin in _results(snapshot, window, tools, after)] if tools else []
     pins = await stored.active(snapshot, *[pin.places[0][0] for pin in results[:1]])
-    taken = {
-        place
-        for pin in pins
-        if pin.kind == "tool" and pin.status != "released"
-        for place in pin.places
-    }
-    found = []
-    for pin in pins:
-        if pin.status == "active" and (pin.is_explicit or pin.tool in tools):
-            found.append(pin)
-        elif pin.status == "active" and isinstance(snapshot, Change):
-            stored.end(snapshot, pin, "released")
+    taken = {place for pin in pins if pin.kind == "tool" for place in pin.places}
+    found = [pin for pin in pins if status(pin, tools) == "active"]
     found = await _on_branch(snapshot, window, found)
     fresh = [pin for pin in results if pin.places[0] not in taken]
     for number, pin in enumerate(fresh, stored.next_number(snapshot)):

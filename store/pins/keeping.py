@@ -6,6 +6,7 @@ transcript, once. Nothing that was sent before changes, so the cache and bound t
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -36,6 +37,7 @@ class Keeping(msgspec.Struct, frozen=True):
     pins: Sequence[Pin] = ()
     protection: Protection = NO_PROTECTION
     copies: Sequence[Body] = ()  # To be put after the window.
+    error: Conflict | None = None  # Why an explicit pin cannot be kept.
 
 
 async def plan(
@@ -48,7 +50,7 @@ async def plan(
 ) -> Keeping:
     """Work out what keeps the pins. `resumed` is that of a paused request that must be repeated.
 
-    In a change, new pins and lapses are stored. Raises Conflict if an explicit pin cannot be kept.
+    In a change, new pins and lapses are stored.
     """
     tools = await branch.pinned_tools(snapshot, settings)
     if not (tools or snapshot.row.pin_versions):
@@ -59,10 +61,11 @@ async def plan(
     is_unclear = edits.unknown or (edits.tools and not edits.tools.understood)
     for pin in pins:
         if pin.is_refused:
-            raise _not_kept(snapshot, pin.number, "the API refuses its content")
+            why = "the API refuses its content"
+            return Keeping(window, error=_not_kept(snapshot, pin.number, why))
         if pin.is_explicit and is_unclear:
             why = "`context_management` has an edit whose effect OnRecord does not know"
-            raise _not_kept(snapshot, pin.number, why)
+            return Keeping(window, error=_not_kept(snapshot, pin.number, why))
     has_results = any(pin.tool for pin in pins)
     excluded = tuple(sorted(tools | {copies.TOOL} if has_results else tools))
     bodies = await _copies(snapshot, window, settings, pins, excluded) if pins else []
@@ -108,17 +111,31 @@ def broken_by(snapshot: Snapshot, request: Request, exchange: Exchange) -> Confl
     return None
 
 
-def refused_copy(snapshot: Snapshot, request: Request, error: str) -> Conflict | None:
-    """The error for a refusal that names the copy of an explicit pin."""
-    copied = ranges.expand(request.recipe.adjustments.get("pin_copied", ()))
+async def withdraw_refused(change: Change, request: Request, error: str) -> Conflict | bool:
+    """Take back new copies, if the API's refusal names one. An automatic pin then lapses.
+
+    Gives the error for an explicit pin, or else whether there is another request to try.
+    """
+    if not (copied := ranges.expand(request.recipe.adjustments.get("pin_copied", ()))):
+        return False
     named = {each.message.number for each in api_errors.suspects(error, request.sent)}
-    for sighting in request.pins if named and named <= set(copied) else ():
-        places = (bisect_right(request.outline.starts, at) - 1 for at in sighting.positions)
-        if sighting.is_explicit and any(request.sent[at].number in named for at in places):
-            repair = f"POST /v1/conversations/{snapshot.public_id}/repair takes the copy out"
-            why = f"the API refused its copy ({error}). {repair}"
-            return _not_kept(snapshot, sighting.pin, why)
-    return None
+    said = (each for each in reversed(request.sent) if each.facts.role != "system")
+    latest = list(takewhile(lambda each: each.number in copied, said))
+    if not (named and named <= {each.number for each in latest}):
+        return False  # What the API took before is for a repair to mend.
+    refused = {
+        sighting.pin
+        for sighting in request.pins
+        for at in sighting.positions
+        if request.sent[bisect_right(request.outline.starts, at) - 1].number in named
+    }
+    pins = [pin for pin in await stored.active(change) if pin.number in refused]
+    change.move_head(await change.window_at(latest[-1].parent))
+    for pin in pins:
+        if pin.is_explicit:
+            return _not_kept(change, pin.number, f"the API refused its copy ({error})")
+        stored.end(change, stored.with_loss(change, pin, "refused", 0), "lapsed")
+    return bool(pins)
 
 
 def _not_kept(snapshot: Snapshot, number: int, why: str) -> Conflict:

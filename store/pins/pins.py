@@ -59,8 +59,16 @@ def report(conversation: int, pin: Pin) -> PinReport:
     )
 
 
+async def listed(snapshot: Snapshot, start: int, count: int) -> list[Pin]:
+    """Up to `count` pins from the number `start` on, each with the status that it has now."""
+    if not (pins := await stored.page(snapshot, start, count)):
+        return []
+    tools = await branch.pinned_tools(snapshot, await snapshot.settings())
+    return [replace(pin, status=branch.status(pin, tools)) for pin in pins]
+
+
 async def page(snapshot: Snapshot, query: Paging) -> Page[PinReport]:
-    pins = await stored.page(snapshot, query.position(paging.Number, 0), query.limit + 1)
+    pins = await listed(snapshot, query.position(paging.Number, 0), query.limit + 1)
     following = paging.token(pins[-1].number) if len(pins) > query.limit else None
     return Page([report(snapshot.id, pin) for pin in pins[: query.limit]], following)
 

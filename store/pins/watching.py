@@ -2,10 +2,12 @@
 
 from msgspec.structs import replace
 
+from store.context import ranges
 from store.context.history.window import Window
 from store.context.pins import presence
 from store.context.requests.request import Request
 from store.context.view import View
+from store.conversations import transcript
 from store.pins import branch, stored
 from store.records.change import Change
 
@@ -19,6 +21,16 @@ async def watch(change: Change, window: Window, request: Request) -> tuple[Windo
     window, pins = await branch.collect(change, window, tools)
     unflagged = [pin for pin in pins if not pin.loss or pin.loss.reason == "no_response"]
     return window, replace(request, pins=presence.sightings(request, unflagged))
+
+
+async def flag_unanswered(change: Change, call: int, parent: int) -> None:
+    """Flag the pins that a gateway call was sent after, when its process has been lost."""
+    tools = await branch.pinned_tools(change, await change.settings())
+    path = await transcript.path(change, parent)
+    for pin in await stored.active(change):
+        is_due = pin.kind == "text" or any(ranges.contains(path, at) for at, _ in pin.places)
+        if is_due and not pin.loss and branch.status(pin, tools) == "active":
+            stored.save(change, stored.with_loss(change, pin, "no_response", call))
 
 
 async def flag(change: Change, call: int, request: Request, seen: View, run: int) -> list[int]:

@@ -226,8 +226,11 @@ async def _retry_or_fail(
     is_refusal = exchange.http_status == 400 and _UNBOUND not in message
     if is_refusal and await tool_results.replace_refused(change, run, step.window, message):
         return
-    if is_refusal and (error := keeping.refused_copy(change, step.call.request, message)):
-        kind, message = error.code or error.kind, str(error)
+    withdrawn = is_refusal and await keeping.withdraw_refused(change, step.call.request, message)
+    if withdrawn is True:
+        return
+    if withdrawn:
+        kind, message = withdrawn.code or withdrawn.kind, str(withdrawn)
     elif is_refusal and _blames_input(run, step.window, message):
         # Left at the head, it would make every later request fail too.
         before = step.window.messages_from(run.inputs[0])[0].parent

@@ -60,6 +60,8 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
         await runs.check_answerable(snapshot, window)
     except OnRecordError as error:
         refusal = refusal or str(error)
+    for notice in await resume.pin_warnings(snapshot, window):
+        refusal = refusal or notice.message
     built = await resume.next_request(snapshot, window)
     warnings, tokens = await run_reports.size_warnings(snapshot, built.size), None
     if window.sent and not (problem or window.turn.pending):

@@ -69,8 +69,19 @@ async def context(snapshot: Snapshot) -> Context:
         head=ids.optional_message_id(snapshot.id, window.head),
         pending_tool_uses=pending_tool_uses(window),
         active_run=await active_run(snapshot),
-        warnings=await run_reports.size_warnings(snapshot, built.size),
+        warnings=[
+            *await run_reports.size_warnings(snapshot, built.size),
+            *await pin_warnings(snapshot, window),
+        ],
     )
+
+
+async def pin_warnings(snapshot: Snapshot, window: Window) -> list[Notice]:
+    """Why a run would fail for a pin that cannot be kept, if it would."""
+    if not snapshot.row.pin_versions:
+        return []
+    error = (await keeping.plan(snapshot, window, await snapshot.settings())).error
+    return [Notice(error.code or error.kind, str(error))] if error else []
 
 
 async def active_run(snapshot: Snapshot) -> RunReport | None:

@@ -220,6 +220,8 @@ async def _call(
         pinned = await keeping.plan(
             change, window, settings, may_compact=not run.summaries, resumed=resumed
         )
+        if pinned.error:
+            raise pinned.error
         if pinned.copies:
             window = await keeping.carry(change, pinned, run.number)
             return await _call(change, run, await change.settings(), window)

@@ -1,11 +1,16 @@
 """At the gateway a pin is a watch: the request stays as it is, and the first loss is flagged."""
 
+import asyncio
 from contextlib import suppress
 
 import httpx2
 
+from store.calls import calls
+from store.records import ids
+from store.records.callers import WORKER
 from store.simulator import Fault
 from tests.pins.support import ALLERGY, SETTINGS, losses, pin, pins
+from tests.support.api import eventually
 from tests.support.edits import clearing, edits
 from tests.support.gateway import Chat
 from tests.support.messages import tool_result, tool_use, user
@@ -37,6 +42,23 @@ async def test_the_first_call_that_lost_a_watched_result_is_flagged(world, quick
         {"conversation_id": chat.conversation, "pin_id": made["id"], "call_id": first}
     ]
     assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_a_call_whose_process_is_lost_cannot_be_shown_to_have_had_a_pin(world):
+    chat = Chat(world, name="chat")
+    await chat.say(ALLERGY, "Noted.")
+    await pin(world, chat.conversation, text=ALLERGY)
+    world.sim.script(Fault("stall", after=1, seconds=1))
+    body = chat.settings | {"messages": [*chat.history, user("Dinner?")], "stream": True}
+    sending = asyncio.create_task(world.request("POST", "/v1/messages", body, headers=chat.headers))
+    await eventually(lambda: len(world.sent) == 2)
+    conversation = ids.parse_conversation(chat.conversation)
+    await world.store.change(WORKER, conversation, lambda change: calls.give_up(change, 2))
+    (made,) = await pins(world, chat.conversation)
+    assert made["lost"] == {"reason": "no_response", "call_id": ids.call_id(conversation, 2)}
+    with suppress(httpx2.TransportError):
+        await sending
 
 
 @sqlite_only

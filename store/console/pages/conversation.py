@@ -23,7 +23,7 @@ from store.errors import Erased, NotFound
 from store.files import content as file_content
 from store.files import files, given
 from store.files.given import GivenFile
-from store.pins import stored as stored_pins
+from store.pins.pins import listed as listed_pins
 from store.pins.pins import report as pin_report
 from store.records import ids
 from store.records.paging import Number
@@ -54,7 +54,7 @@ async def show_map(ctx: PageContext, conversation_id: str, query: Zoom) -> Respo
     except Erased:
         return redirect(link("evidence", conversation=conversation_id))
     await ctx.log("read_view", snapshot, page="context map")
-    pins = await stored_pins.page(snapshot, 0, _MAX_PINS + 1)
+    pins = await listed_pins(snapshot, 0, _MAX_PINS + 1)
     return ctx.render(
         "map.html",
         conversation=summary(snapshot.row),
