@@ -17,7 +17,14 @@ from store.context.lenient import as_list, as_text, objects
 from store.context.settings import Options
 from store.context.wire import Json
 from store.db.statements import Query, Row, among, columns, lookup, param
-from store.db.tables.conversations import Call, EarlierDetails, RunInput, RunRow, SettingsVersion
+from store.db.tables.conversations import (
+    SIDE_SOURCES,
+    Call,
+    EarlierDetails,
+    RunInput,
+    RunRow,
+    SettingsVersion,
+)
 from store.db.tables.memory import MemoryText, MemoryVersion
 from store.db.tables.sessions import AgentSession
 from store.ingest.sessions import batches
@@ -56,9 +63,10 @@ NOT_SEARCHED = (
 
 _AT_ONCE = 128
 _call = columns(Call)
+_NOT_MADE_FOR_IT = [sa.literal_column(f"'{name}'") for name in ("import", *SIDE_SOURCES)]
 _OWN_CALL = Query(
     sa.select(_call.number)
-    .where(_call.conversation == param("id"), _call.source != sa.literal_column("'import'"))
+    .where(_call.conversation == param("id"), _call.source.not_in(_NOT_MADE_FOR_IT))
     .limit(1)
 )
 _NUMBERED_VERSIONS = Query(

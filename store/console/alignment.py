@@ -1,6 +1,7 @@
 """One pass of a call, message by message: the transcript beside what the model had of it."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from store.console import content, wording
 from store.console.content import ShownBlock
 from store.context import ranges
 from store.context.blocks import read_facts
-from store.context.requests.recipe import CLIENT
+from store.context.requests.recipe import CLIENT, Recipe, Source
 from store.conversations import transcript
 from store.files import given
 
@@ -108,6 +109,13 @@ def _counts(call_view: CallView, number: int | None, numbers: list[int]) -> list
     ]
 
 
+def _stand_in_author(recipe: Recipe, sources: Sequence[Source] | None, piece: ShownBlock) -> str:
+    """Who wrote a block that only the request has."""
+    source = sources[piece.index] if sources else Source()
+    is_clients = not source.blocks or recipe.remover(source.message, source.blocks[0]) == CLIENT
+    return CLIENT if is_clients else "onrecord"
+
+
 def _order(counted: tuple[Visibility, list[int]]) -> tuple[bool, Visibility]:
     return counted[0].state != "seen", counted[0]
 
@@ -182,12 +190,14 @@ class _Aligner:
             stored = (await self.snapshot.bodies([body]))[body] if body else None
             raw = stored.raw if stored else recipe.literals[position].encode()
             role, start = read_facts(raw).role, view.layout.start(position)
-            origin = "note" if self.call.row.run else ""  # A run's filler is OnRecord's own work.
+            origin = "note" if self.call.row.run or recipe.replay else ""  # A filler is OnRecord's.
             states = view.blocks_at(position, self.number) if stored else None
             pairs = [
                 Pair(
                     None,
-                    replace(piece, author=CLIENT) if stored else piece,
+                    replace(piece, author=_stand_in_author(recipe, sources, piece))
+                    if stored
+                    else piece,
                     states[piece.index] if states else view.at(start + piece.index, self.number),
                 )
                 for piece in content.shown_blocks(raw, self.tools, role, "" if stored else origin)

@@ -20,6 +20,7 @@ from store.console.content import ShownBlock
 from store.console.rendering import block_link, link
 from store.console.zoom import Zoom, named, split, widened, within
 from store.context.pins.pin import Pin
+from store.context.requests.recipe import REPLAY
 from store.conversations import branches
 from store.conversations.branches import BranchQuery
 from store.records import ids, spans
@@ -87,7 +88,7 @@ class ContextMap:
 
     @property
     def is_sampled(self) -> bool:
-        return len(self.columns) < len(self.calls)
+        return any(len(column.steps) > 1 for column in self.columns)
 
     @property
     def is_banded(self) -> bool:
@@ -122,28 +123,30 @@ async def draw(snapshot: Snapshot, zoom: Zoom, pins: Sequence[Pin] = ()) -> Cont
         return None
     steps = await timeline.read(snapshot)
     calls = within(zoom.first_call, zoom.last_call, row.calls)
-    groups = split(calls, MAX_COLUMNS)
+    turns = [step for step in steps if step.source != REPLAY]  # A replay changed no answer.
+    drawn = [step for step in turns if step.number in calls] or turns[-1:]
+    groups = [drawn[each.start : each.stop] for each in split(range(len(drawn)), MAX_COLUMNS)]
     reader = CallViewLoader(snapshot)
-    shown = await reader.calls([group[0] for group in groups])
+    shown = await reader.calls([group[0].number for group in groups])
     call_views = await reader.load(shown)
     first, last = zoom.first_message, zoom.last_message
     if len(calls) < row.calls:
-        (final,) = await reader.calls([calls[-1]])
+        (final,) = await reader.calls([drawn[-1].number])
         sent = [low for call in shown for low, high in call.recipe.messages if high]
         first = first or min(sent, default=1) - 2  # With a glimpse of what was not sent.
         last = last or max(n for c in (*shown, final) for n in (c.row.parent, c.row.reply))
     messages = within(first, last, row.messages)
     is_banded = len(messages) > MAX_ROWS
-    grid = _Grid(snapshot, calls, messages, is_banded or len(groups) < len(calls))
+    grid = _Grid(snapshot, calls, messages, is_banded or len(groups) < len(drawn))
     labels = grid.bands(split(messages, BANDS)) if is_banded else await _labels(snapshot, messages)
     rows = [label.messages for label in labels]
     columns = [
-        grid.column(steps[group[0] - 1 : group[-1]], call_view, rows)
+        grid.column(group, call_view, rows)
         for group, call_view in zip(groups, call_views, strict=True)
     ]
     losses = {pin.loss.call for pin in pins if pin.loss}
     columns = [
-        replace(column, lost_a_pin=not losses.isdisjoint(group))
+        replace(column, lost_a_pin=not losses.isdisjoint(step.number for step in group))
         for column, group in zip(columns, groups, strict=True)
     ]
     per_label = -(-len(rows) // MAX_LABELS) or 1

@@ -4,7 +4,7 @@ from store.audit.visibility import Visibility
 from store.context import authors
 from store.context.requests.adjustments import ADJUSTMENTS
 from store.context.requests.recipe import CLIENT, REPLAY
-from store.context.view import MARKS
+from store.context.view import MARKS, BlockRow
 
 STATES = {
     "seen": "In front of the model as sent.",
@@ -167,7 +167,7 @@ def ending(stop_reason: str | None) -> str:
     return authors.ending(stop_reason).capitalize()
 
 
-def label(visibility: Visibility) -> str:
+def label(visibility: Visibility | BlockRow) -> str:
     return qualified(_NAMES.get(visibility.state, visibility.state).capitalize(), visibility.basis)
 
 

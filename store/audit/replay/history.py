@@ -33,14 +33,14 @@ class Carrier(msgspec.Struct, eq=False):
     cut: Cut | None = None
     sources: tuple[Source, ...] | None = None  # If a client rewrote it.
 
-    def pieces(self, marks: Iterator[Mark] | None = None) -> list["Piece"]:
+    def pieces(self, marks: Iterator[Mark] | None = None) -> list["SentBlock"]:
         """One piece for each block, or a single one for a message without any."""
         blocks = self.sent.facts.blocks
         if not blocks:
-            return [Piece(self, None, b"", Source(self.number))]
+            return [SentBlock(self, None, b"", Source(self.number))]
         raws = raw_blocks(Sent("", self.sent.raw, self.sent.facts))
         return [
-            Piece(self, block, bytes(raw), self._source(block), next(marks) if marks else _SEEN)
+            SentBlock(self, block, bytes(raw), self._source(block), next(marks) if marks else _SEEN)
             for block, raw in zip(blocks, raws, strict=True)
         ]
 
@@ -50,7 +50,7 @@ class Carrier(msgspec.Struct, eq=False):
         return Source(self.number, (block.index,)) if self.number else Source()
 
 
-class Piece(msgspec.Struct, frozen=True):
+class SentBlock(msgspec.Struct, frozen=True):
     """One block of a request, with the blocks of the transcript that it stands for."""
 
     carrier: Carrier
@@ -87,14 +87,14 @@ class Piece(msgspec.Struct, frozen=True):
         is_in_doubt = self.mark.cause == CLEAR_TOOL_USES and self.mark.uncertain
         return self.mark.state in ("cleared", "compacted") or is_in_doubt
 
-    def changed(self, raw: bytes) -> "Piece":
+    def changed(self, raw: bytes) -> "SentBlock":
         """A stand-in for this piece."""
         source = replace(self.source, changed=True) if self.source.message else self.source
         return replace(self, raw=raw, source=source)
 
 
 def with_partners(
-    chosen: Iterable[BlockKey], said: Sequence[Piece], lost: set[BlockKey]
+    chosen: Iterable[BlockKey], said: Sequence[SentBlock], lost: set[BlockKey]
 ) -> set[BlockKey]:
     """The blocks with each one's lost call or result, since the API takes neither alone."""
     keys = set(chosen)
@@ -103,8 +103,8 @@ def with_partners(
 
 
 def restore(
-    sent: Sequence[Piece], said: Sequence[Piece], chosen: set[BlockKey], *, is_all: bool
-) -> list[Piece]:
+    sent: Sequence[SentBlock], said: Sequence[SentBlock], chosen: set[BlockKey], *, is_all: bool
+) -> list[SentBlock]:
     """The request's pieces with the chosen blocks of `said` in view.
 
     The API's clearing cannot spare single results, so those that stay cleared are blanked here.
@@ -125,7 +125,7 @@ def restore(
     return _acceptable(head[-1:] + merged, sent[-1])
 
 
-def open_server_calls(pieces: Sequence[Piece]) -> bool:
+def open_server_calls(pieces: Sequence[SentBlock]) -> bool:
     """Whether the last turn has a server tool's call that the API would go on to run."""
     turns = [
         list(turn) for role, turn in groupby(pieces, attrgetter("role")) if role == "assistant"
@@ -135,7 +135,7 @@ def open_server_calls(pieces: Sequence[Piece]) -> bool:
     return any(each.tool_use_id not in answered for each in calls)
 
 
-def bound_thinking(pieces: Sequence[Piece], original: Sequence[Piece]) -> Collection[int]:
+def bound_thinking(pieces: Sequence[SentBlock], original: Sequence[SentBlock]) -> Collection[int]:
     """The places of the thinking that no longer follows what it followed in `original`."""
     pairs = zip(pieces, original, strict=False)
     differing = (place for place, (one, other) in enumerate(pairs) if one.raw != other.raw)
@@ -143,7 +143,7 @@ def bound_thinking(pieces: Sequence[Piece], original: Sequence[Piece]) -> Collec
     return {place for place in range(start, len(pieces)) if pieces[place].type in THINKING}
 
 
-def _blanked(piece: Piece) -> Piece:
+def _blanked(piece: SentBlock) -> SentBlock:
     if (piece.mark.state, piece.mark.cause) != ("cleared", CLEAR_TOOL_USES):
         return piece
     if piece.type in CALLS:
@@ -153,7 +153,7 @@ def _blanked(piece: Piece) -> Piece:
     return piece
 
 
-def _merged(sent: Sequence[Piece], restored: Sequence[Piece]) -> list[Piece]:
+def _merged(sent: Sequence[SentBlock], restored: Sequence[SentBlock]) -> list[SentBlock]:
     """Both in the transcript's order. A client's own block stays with the rest of its message."""
     # A message is sent whole where it can be, so a restored block joins what is left of its own.
     carriers = {(each.source.message, each.role): each.carrier for each in sent}
@@ -172,13 +172,13 @@ def _merged(sent: Sequence[Piece], restored: Sequence[Piece]) -> list[Piece]:
     return found + waiting[::-1]
 
 
-def _acceptable(pieces: Sequence[Piece], last_sent: Piece) -> list[Piece]:
+def _acceptable(pieces: Sequence[SentBlock], last_sent: SentBlock) -> list[SentBlock]:
     """The pieces in an order that the API takes, with a filler wherever it wants a user's turn."""
     calls = {each.tool_use_id for each in pieces if each.type in CALLS}
     results = {each.tool_use_id for each in pieces if each.type not in CALLS}
     unpaired = (calls ^ results) - {""}
     paired = [each for each in pieces if each.tool_use_id not in unpaired]
-    found: list[Piece] = []
+    found: list[SentBlock] = []
     for is_reply, group in groupby(paired, lambda each: each.role == "assistant"):
         turn = list(group)
         if is_reply:
@@ -197,5 +197,5 @@ def _acceptable(pieces: Sequence[Piece], last_sent: Piece) -> list[Piece]:
     return found + _filler() if found[-1].role == "assistant" and not may_end else found
 
 
-def _filler() -> list[Piece]:
+def _filler() -> list[SentBlock]:
     return Carrier(_FILLER).pieces()

@@ -5,7 +5,7 @@ from itertools import chain, repeat
 from typing import Self
 
 from store.audit.replay import history
-from store.audit.replay.history import BlockKey, Carrier, Piece
+from store.audit.replay.history import BlockKey, Carrier, SentBlock
 from store.calls import view_versions
 from store.calls.call_reports import StoredCall
 from store.context import ranges
@@ -26,9 +26,9 @@ _OPENING_CALL = "Replay the call that began the turn."
 @dataclass(frozen=True, slots=True)
 class Original:
     call: StoredCall
-    sent: list[Piece]  # The request's blocks.
-    summary: list[Piece]  # If the call wrote one before it answered: its reply as far as that.
-    said: list[Piece]  # The transcript's blocks, less those that the API does not take back.
+    sent: list[SentBlock]  # The request's blocks.
+    summary: list[SentBlock]  # If the call wrote one before it answered: its reply as far as that.
+    said: list[SentBlock]  # The transcript's blocks, less those that the API does not take back.
     lost: set[BlockKey]  # Those of `said` that were, or may have been, cleared or compacted.
     path: list[int]  # The messages of the transcript that the request answered.
 
@@ -45,7 +45,7 @@ class Original:
             sent += carrier.pieces(marks)
         if dig(recipe.settings(), "resumption", "token") or history.open_server_calls(sent):
             raise _refusal(call, f"went on with work that the API had paused. {_OPENING_CALL}")
-        written: list[Piece] = []
+        written: list[SentBlock] = []
         if call.outcome and (reply := await call.reply()):
             written = Carrier(Body(reply.raw, reply.facts), row.reply, call.outcome.body).pieces(
                 marks
@@ -82,7 +82,7 @@ def _refusal(call: StoredCall, problem: str, code: str = "not_replayable") -> Co
     return Conflict(f"Call {call.public_id} {problem}", code=code)
 
 
-def _resendable(message: Message) -> list[Piece]:
+def _resendable(message: Message) -> list[SentBlock]:
     """The message's blocks as they can be sent again. Its cache markers had their use long ago."""
     withheld, blocks = resend.withheld(message), message.facts.blocks
     if len(withheld) == len(blocks) and message.facts.role != "system":
@@ -99,7 +99,7 @@ def _resendable(message: Message) -> list[Piece]:
     return Carrier(resend.cut_message(body, cut), message.number, message.body, cut).pieces()
 
 
-def _lost(call: StoredCall, sent: list[Piece], said: list[Piece]) -> set[BlockKey]:
+def _lost(call: StoredCall, sent: list[SentBlock], said: list[SentBlock]) -> set[BlockKey]:
     recipe = call.recipe
     found = {key for each in sent if each.may_be_cleared for key in each.keys}
     if not recipe.is_side_request:  # Otherwise it was never meant to have the transcript.

@@ -65,12 +65,12 @@ class Differences(msgspec.Struct):
 
 class ReplayReport(msgspec.Struct, kw_only=True):
     original: ComparedCall
-    as_was: list[ComparedCall] = []
-    restored: list[ComparedCall] = []
+    as_was: list[ComparedCall]  # Both are empty in a dry run.
+    restored: list[ComparedCall]
     differences: Differences
-    estimate: ReplayEstimate | None = None  # Given by a dry run.
-    cost_usd: str = "0"
-    lower_bound: bool = False
+    estimate: ReplayEstimate | None  # Given by a dry run.
+    cost_usd: str
+    lower_bound: bool
     caveats: list[str]
 
 
@@ -88,8 +88,12 @@ async def planned(
     (original,) = await _compared([call], link)
     return ReplayReport(
         original=original,
+        as_was=[],
+        restored=[],
         differences=Differences(*map(_differences, recipes)),
         estimate=estimate,
+        cost_usd=usd(0),
+        lower_bound=False,
         caveats=[EVIDENCE, *[_NOTHING_LOST] * (not link.chosen)],
     )
 
@@ -117,6 +121,7 @@ async def made(snapshot: Snapshot, link: ReplayLink) -> ReplayReport:
         as_was=as_was,
         restored=restored,
         differences=Differences(_differences(samples[0].recipe), _differences(samples[-1].recipe)),
+        estimate=None,
         cost_usd=usd(sum(each.row.cost for each in samples)),
         lower_bound=any(each.lower_bound for each in found),
         caveats=[caveat for caveat, holds in applies.items() if holds],

@@ -9,7 +9,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from store.audit.replay import history
-from store.audit.replay.history import BlockKey, Carrier, Piece
+from store.audit.replay.history import BlockKey, Carrier, SentBlock
 from store.audit.replay.original import Original
 from store.audit.replay.settings import ReplaySettings
 from store.context import ranges, wire
@@ -87,7 +87,9 @@ class ReplayRequest:
     def _note(self, adjustment: str) -> None:
         self.settings.adjustments.append(adjustment)
 
-    def _restore(self, pieces: list[Piece], chosen: set[BlockKey], is_all: bool) -> list[Piece]:
+    def _restore(
+        self, pieces: list[SentBlock], chosen: set[BlockKey], is_all: bool
+    ) -> list[SentBlock]:
         said = self.original.said
         found = history.restore(pieces, said, chosen, is_all=is_all)
         self._note("replay_restored")
@@ -108,7 +110,9 @@ class ReplayRequest:
         self.settings.stop_editing(found, self.traits, thinking=thinking)
         return found
 
-    def _unbind(self, pieces: list[Piece], before: list[Piece], account: Account) -> list[Piece]:
+    def _unbind(
+        self, pieces: list[SentBlock], before: list[SentBlock], account: Account
+    ) -> list[SentBlock]:
         binds, unbound = self.traits.binds_thinking, history.bound_thinking(pieces, before)
         if binds is False or not unbound:
             return pieces
@@ -207,11 +211,11 @@ class ReplayRequest:
         )
 
 
-def _by_message(pieces: Sequence[Piece]) -> list[list[Piece]]:
+def _by_message(pieces: Sequence[SentBlock]) -> list[list[SentBlock]]:
     return [list(group) for _, group in groupby(pieces, attrgetter("carrier"))]
 
 
-def _carrier(pieces: list[Piece]) -> Carrier:
+def _carrier(pieces: list[SentBlock]) -> Carrier:
     """The message that these pieces make: their own if they are all of it, or else a new one."""
     own = pieces[0].carrier
     if [each.raw for each in pieces] == [each.raw for each in own.pieces()]:

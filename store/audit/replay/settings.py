@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from store.audit.replay.history import Piece
+from store.audit.replay.history import SentBlock
 from store.context import wire
 from store.context.blocks import REFERS, SIGNED, TOOL_CHANGES, inline_definitions
 from store.context.lenient import as_object, as_text, dig, objects
@@ -33,7 +33,7 @@ class ReplaySettings:
             if name not in _FIELDS and value
         ]
 
-    def disarm(self, pieces: Sequence[Piece]) -> list[Piece]:
+    def disarm(self, pieces: Sequence[SentBlock]) -> list[SentBlock]:
         """Leave the API nothing to run. Gives the pieces, less those that need what has gone."""
         given = objects(self.values.get("tools"))
         # The API takes no advice in a history without the tool that gave it.
@@ -61,7 +61,7 @@ class ReplaySettings:
             self._set("replay_no_tool_use", tool_choice={"type": "none"})
         return remaining
 
-    def stop_editing(self, pieces: Sequence[Piece], traits: Traits, *, thinking: bool) -> None:
+    def stop_editing(self, pieces: Sequence[SentBlock], traits: Traits, *, thinking: bool) -> None:
         """Keep the API from removing what has been restored, which may include `thinking`."""
         given = objects(dig(self.values, "context_management", "edits"))
         edits = [edit for edit in given if edit.get("type") not in (CLEAR_TOOL_USES, COMPACT)]
@@ -98,7 +98,7 @@ def _runs_on_server(tool: Json) -> bool:
     return not as_text(tool.get("type") or "custom").startswith(_CLIENT_TOOLS)
 
 
-def _harmless(tool: Json, pieces: Sequence[Piece], kept: tuple[str, ...]) -> list[Json]:
+def _harmless(tool: Json, pieces: Sequence[SentBlock], kept: tuple[str, ...]) -> list[Json]:
     """The tool, or client tools in its place. The model can still ask for those; nobody answers."""
     if not _runs_on_server(tool):
         return [{name: value for name, value in tool.items() if name != "allowed_callers"}]
@@ -126,18 +126,18 @@ def _stand_in(name: str) -> Json:
     return {"name": name, "input_schema": {"type": "object"}}
 
 
-def _referred_to(pieces: Sequence[Piece]) -> set[str]:
+def _referred_to(pieces: Sequence[SentBlock]) -> set[str]:
     """The tools that a search has found, less those that a message defines."""
     entries = (entry for each in pieces if each.block for entry in each.block.tools)
     defined = {as_text(tool.get("name")) for tool in _defined_in(pieces)}
     return {entry[1:] for entry in entries if entry[0] == REFERS} - defined
 
 
-def _defined_in(pieces: Sequence[Piece]) -> list[Json]:
+def _defined_in(pieces: Sequence[SentBlock]) -> list[Json]:
     changes = (each for each in pieces if each.block and each.block.tools)
     return [tool for each in changes for tool in inline_definitions(wire.decode(each.raw, dict))]
 
 
-def _names_mcp_server(piece: Piece) -> bool:
+def _names_mcp_server(piece: SentBlock) -> bool:
     changes = piece.block.tools if piece.block and piece.type in TOOL_CHANGES else ()
     return piece.type == "mcp_tool_listing" or any(each[1:].startswith("mcp:") for each in changes)

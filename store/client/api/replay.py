@@ -81,12 +81,12 @@ class ReplayEstimate(TypedDict):
 
 class ReplayReport(TypedDict):
     original: ComparedCall
-    as_was: NotRequired[list[ComparedCall]]
-    restored: NotRequired[list[ComparedCall]]
+    as_was: list[ComparedCall]
+    restored: list[ComparedCall]
     differences: Differences
-    estimate: NotRequired[ReplayEstimate | None]
-    cost_usd: NotRequired[str]
-    lower_bound: NotRequired[bool]
+    estimate: ReplayEstimate | None
+    cost_usd: str
+    lower_bound: bool
     caveats: list[str]
 
 

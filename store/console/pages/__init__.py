@@ -12,6 +12,7 @@ def load() -> None:
         "family",
         "call",
         "measure",
+        "replay",
         "ask",
         "cost",
         "evidence",
