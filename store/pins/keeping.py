@@ -15,9 +15,10 @@ from store.context import ranges, view
 from store.context.history.window import Window
 from store.context.message import Body
 from store.context.pins import copies, presence
-from store.context.pins.pin import MAX_TOKENS, NO_PROTECTION, Pin, Protection, Sighting
+from store.context.pins.pin import MAX_TOKENS, Pin
 from store.context.pins.presence import BlockIndex
 from store.context.requests import api_errors
+from store.context.requests.pinning import NO_PROTECTION, Protection, Sighting
 from store.context.requests.request import Request
 from store.context.responses.exchange import Exchange
 from store.context.settings import Settings

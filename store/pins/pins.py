@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from store.context import ranges, text
 from store.context.blocks import EMPTY, THINKING
 from store.context.pins import copies
-from store.context.pins.pin import MAX_TOKENS, Kind, Pin, Reason, Status
+from store.context.pins.pin import MAX_TOKENS, Kind, Pin, Status
+from store.context.requests.pinning import LossReason
 from store.context.wire import Json
 from store.conversations import conversations, transcript
 from store.errors import Conflict, Forbidden, InvalidInput
@@ -20,7 +21,7 @@ from store.records.snapshot import Snapshot
 
 
 class PinLoss(msgspec.Struct):
-    reason: Reason
+    reason: LossReason
     call_id: str | None  # The first call that lost it. Null if it lapsed between calls.
 
 

@@ -7,7 +7,8 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from store.context import wire
-from store.context.pins.pin import Loss, Pin, Reason, Status
+from store.context.pins.pin import Loss, Pin, Status
+from store.context.requests.pinning import LossReason
 from store.db.statements import (
     Query,
     Write,
@@ -115,7 +116,7 @@ def end(change: Change, pin: Pin, status: Status) -> Pin:
     return save(change, replace(pin, status=status, ended_at=change.now))
 
 
-def with_loss(change: Change, pin: Pin, reason: Reason, call: int) -> Pin:
+def with_loss(change: Change, pin: Pin, reason: LossReason, call: int) -> Pin:
     """Raise `pin.lost`, and give the pin as it is to be saved."""
     change.row.lost_pins += pin.loss is None
     figures = {"call_id": ids.call_id(change.id, call)} if call else {}

@@ -6,7 +6,7 @@ from store.calls import call_reports
 from store.context import wire
 from store.context.history.window import Window
 from store.context.lenient import dig, objects
-from store.context.pins.pin import Protection
+from store.context.requests.pinning import Protection
 from store.context.responses.exchange import RESUMABLE_STOPS, resumption_token
 from store.context.settings import Settings
 from store.records.change import Change

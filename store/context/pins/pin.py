@@ -1,9 +1,10 @@
-"""A pin, and what keeping pins asks of a request."""
+"""A pin, as it is stored and committed to."""
 
 from typing import Literal
 
 import msgspec
 
+from store.context.requests.pinning import LossReason
 from store.context.wire import Json
 
 # Well under the lowest compaction trigger, so that a summary and the copies fit beneath it.
@@ -12,13 +13,10 @@ CHANGED = -1  # In place of a block's index, in a message where a repair has cha
 
 Kind = Literal["text", "block", "tool"]
 Status = Literal["active", "removed", "lapsed", "released"]
-Reason = Literal[
-    "limit", "refused", "client", "cleared", "compacted", "hidden", "unproven", "no_response"
-]
 
 
 class Loss(msgspec.Struct, frozen=True):
-    reason: Reason
+    reason: LossReason
     call: int  # 0 if a repair found it out.
 
 
@@ -43,23 +41,3 @@ class Pin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def is_explicit(self) -> bool:
         return self.kind != "tool"
-
-
-class Protection(msgspec.Struct, frozen=True):
-    """How the API's own edits are made to spare pins."""
-
-    excluded: tuple[str, ...] = ()  # Tools whose results are not to be cleared.
-    pauses: bool = False  # After a summary, so that copies can be put behind it.
-    defers: bool = False  # No copy could follow a summary now, or it would only set off another.
-
-
-NO_PROTECTION = Protection()
-
-
-class Sighting(msgspec.Struct, frozen=True):
-    """Where a request has a pin's content, as positions of blocks."""
-
-    pin: int
-    is_explicit: bool
-    positions: tuple[int, ...]
-    otherwise: Reason = "unproven"  # Why it has none.

@@ -9,7 +9,8 @@ from store.context.history.resend import Cut
 from store.context.history.window import Window
 from store.context.lenient import as_text, objects
 from store.context.pins import copies
-from store.context.pins.pin import Pin, Reason, Sighting
+from store.context.pins.pin import Pin
+from store.context.requests.pinning import LossReason, Sighting
 from store.context.requests.recipe import CLIENT, Source
 from store.context.requests.request import Request
 from store.context.view import Outline, View
@@ -17,7 +18,11 @@ from store.context.view import outline as doubt
 from store.context.view.edits import ToolEdit
 from store.context.view.marks import MARKS
 
-_BY_STATE: dict[str, Reason] = {"cleared": "cleared", "compacted": "compacted", "hidden": "hidden"}
+_BY_STATE: dict[str, LossReason] = {
+    "cleared": "cleared",
+    "compacted": "compacted",
+    "hidden": "hidden",
+}
 
 
 class BlockIndex:
@@ -108,7 +113,7 @@ def sightings(request: Request, pins: Iterable[Pin]) -> tuple[Sighting, ...]:
             for each in recipe.omitted
             for message, _ in pin.places
         )
-        reason: Reason = "compacted" if is_compacted else "client"
+        reason: LossReason = "compacted" if is_compacted else "client"
         found.append(Sighting(pin.number, pin.is_explicit, tuple(positions), reason))
     return tuple(found)
 
@@ -127,9 +132,9 @@ def _texts(request: Request) -> list[tuple[int, str]]:
     return found
 
 
-def missing(seen: View, expected: Iterable[Sighting]) -> dict[Sighting, Reason]:
+def missing(seen: View, expected: Iterable[Sighting]) -> dict[Sighting, LossReason]:
     """The pins that some answering pass did not certainly have in view, each with the reason."""
-    found: dict[Sighting, Reason] = {}
+    found: dict[Sighting, LossReason] = {}
     answering = [each for each in seen.passes if each.kind != "compaction"]
     for sighting in expected:
         for each in answering:

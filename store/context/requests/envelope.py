@@ -9,9 +9,9 @@ from store.context.history.markers import MAX_CACHE_MARKERS
 from store.context.history.summaries import DEFAULT_TRIGGER, compose_instructions
 from store.context.lenient import dig, objects
 from store.context.models import version
-from store.context.pins.pin import NO_PROTECTION, Protection
 from store.context.platforms.base import Address
 from store.context.requests import builtin_tools, platform_form
+from store.context.requests.pinning import NO_PROTECTION, Protection
 from store.context.settings import CLEAR_THINKING, CLEAR_TOOL_USES, COMPACT, Settings
 from store.context.wire import Json
 

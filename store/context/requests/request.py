@@ -16,8 +16,8 @@ from store.context.history.summaries import DEFAULT_TRIGGER
 from store.context.history.window import FILLER, OPENING, Window
 from store.context.lenient import as_text, dig
 from store.context.message import BranchState, Message
-from store.context.pins.pin import NO_PROTECTION, Protection, Sighting
 from store.context.requests.envelope import BETAS, CACHE_LAST_MESSAGE, Needs, envelope
+from store.context.requests.pinning import NO_PROTECTION, Protection, Sighting
 from store.context.requests.recipe import Omission, Recipe
 from store.context.settings import COMPACT, Settings
 from store.context.view import Outline
