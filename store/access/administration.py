@@ -46,9 +46,17 @@ async def report(store: Store, caller: Caller) -> TenantReport:
 
 
 async def configure(
-    store: Store, caller: Caller, policy: Json, upstream_key: str | UnsetType | None = UNSET
+    store: Store,
+    caller: Caller,
+    policy: Json,
+    upstream_key: str | UnsetType | None = UNSET,
+    *,
+    seen: Json | None = None,
 ) -> None:
-    """Change the fields of the policy that are given, and set or remove the upstream key."""
+    """Change the fields of the policy that are given, and set or remove the upstream key.
+
+    `seen` has fields as the caller last saw them. If they have changed since, it is a Conflict.
+    """
 
     async def work(change: TenantChange) -> None:
         before = wire.decode(change.row.policy, Policy)
@@ -57,6 +65,7 @@ async def configure(
             current["upstream"] = None  # One platform's region or URL is not another's.
         merged = _merge(current, policy)
         after = wire.decode(wire.encode(merged), Policy, "policy")
+        policy_changes.check_unchanged(seen, before, after)
         if after.upstream != before.upstream:
             store.tenants.endpoints.check(after.upstream)
             change.row.no_binding_report_until = None
@@ -81,7 +90,9 @@ async def user_limits(store: Store, caller: Caller, user: str) -> UserLimitsRepo
     return UserLimitsReport(user, (await report(store, caller)).policy.user_limits, False)
 
 
-async def set_user_limits(store: Store, caller: Caller, user: str, limits: Limits | None) -> None:
+async def set_user_limits(
+    store: Store, caller: Caller, user: str, limits: Limits | None, *, seen: Json | None = None
+) -> None:
     """Give one user limits in place of the policy's `user_limits`; None goes back to those."""
 
     async def work(change: TenantChange) -> None:
@@ -90,6 +101,9 @@ async def set_user_limits(store: Store, caller: Caller, user: str, limits: Limit
         data = wire.encode(limits)
         if (own.limits if own else b"null") == data:
             return
+        if seen:
+            now = await user_limits(store, caller, user)
+            policy_changes.check_unchanged(seen, now, {"limits": limits})
         if limits is None:
             change.writes.append(delete(UserLimits, **whose))
         elif own:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
+from store.context.lenient import dig
 from store.context.wire import Json
 from store.db import Database
 from store.db.statements import Query, columns, param
 from store.db.tables.ledger import JournalEntry
+from store.errors import Conflict
 from store.records import clock
 from store.records.policy import Policy, Retention
 
@@ -66,6 +68,21 @@ def describe(before: Json, after: Json) -> list[str]:
         for path, value in _fields(after)
         if old.get(path) != value
     ]
+
+
+def check_unchanged(seen: Json | None, now: object, wanted: object) -> None:
+    """Refuse to replace, unawares, a change to the fields that the caller has `seen`."""
+    current, result = (
+        {name: dig(msgspec.to_builtins(each), name) for name in seen or ()}
+        for each in (now, wanted)
+    )
+    if seen and current not in (seen, result):
+        lines = "; ".join(describe(seen, current)) or "it was removed"
+        raise Conflict(
+            f"Nothing was saved, since this has been changed meanwhile ({lines}). Check it, and"
+            " send it again to replace that.",
+            code="changed_meanwhile",
+        )
 
 
 def _length(retention: Retention) -> float:

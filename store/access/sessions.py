@@ -46,13 +46,18 @@ async def begin(store: Store, caller: Caller, replaced: str, rules: Sequence[str
     return secret
 
 
+def takes_keys(store: Store) -> bool:
+    return not store.config.oidc_issuer or store.config.oidc_allow_keys
+
+
 async def resume(store: Store, secret: str) -> SignedIn | None:
-    """Whose session this is. It lasts only while its key, or a rule that its person met, does."""
+    """Whose session this is. It lasts only while its key or its person could sign in again."""
     row = await store.database.get(ConsoleSession, digest=digest_of(secret))
     if row is None or row.expires_at <= clock.now():
         return None
     if not row.actor.startswith(people.PREFIX):
-        return SignedIn(await store.shared(ApiKeys).caller_of_key(row.actor))
+        keys = store.shared(ApiKeys)
+        return SignedIn(await keys.caller_of_key(row.actor)) if takes_keys(store) else None
     (person,) = await store.database.find(Person, id=row.actor)
     roles = people.roles(store, row.rules.split())
     rule = roles.get((await store.tenants.get(person.tenant)).name)

@@ -99,7 +99,7 @@ class FolderKey(NamedTuple):
     conversation: int = 0
 
 
-class Piece(NamedTuple):
+class TextPiece(NamedTuple):
     version: int  # 0 for ERASED.
     start: int
     text: str
@@ -108,7 +108,7 @@ class Piece(NamedTuple):
 class File(NamedTuple):
     row: MemoryVersion
     path: str
-    pieces: list[Piece]
+    pieces: list[TextPiece]
 
     @property
     def text(self) -> str:
@@ -202,7 +202,7 @@ class Folder:
     def splice(self, command: str, path: str, start: int, end: int, text: str) -> None:
         """Put `text` in place of a file's characters from `start` to `end`, creating the file."""
         old = self.files[path].pieces if path in self.files else []
-        added = [Piece(self._latest + 1, 0, text)] if text else []
+        added = [TextPiece(self._latest + 1, 0, text)] if text else []
         self._write(command, path, [*_slice(old, 0, start), *added, *_slice(old, end)], text)
 
     def remove(self, command: str, path: str) -> None:
@@ -224,7 +224,9 @@ class Folder:
         superseded = (row for row in self._stored if row.number not in standing)
         writes += [update(row, changed(row, is_current=0)) for row in superseded]
 
-    def _write(self, command: str, path: str, pieces: list[Piece] | None, text: str = "") -> None:
+    def _write(
+        self, command: str, path: str, pieces: list[TextPiece] | None, text: str = ""
+    ) -> None:
         self._latest += 1
         change, key, old = self._change, self._key, self.files.pop(path, None)
         shared = {
@@ -256,20 +258,20 @@ class Folder:
             self.files[path] = File(version, path, pieces)
 
 
-def pieces_of(layout: Sequence[Stretch], texts: Mapping[int, str]) -> list[Piece]:
-    pieces: list[Piece] = []
+def pieces_of(layout: Sequence[Stretch], texts: Mapping[int, str]) -> list[TextPiece]:
+    pieces: list[TextPiece] = []
     for is_kept, stretches in groupby(layout, lambda stretch: stretch[0] in texts):
         if is_kept:
-            pieces += [Piece(n, start, texts[n][start:end]) for n, start, end in stretches]
+            pieces += [TextPiece(n, start, texts[n][start:end]) for n, start, end in stretches]
         else:
-            pieces.append(Piece(0, 0, ERASED))
+            pieces.append(TextPiece(0, 0, ERASED))
     return pieces
 
 
-def _slice(pieces: Sequence[Piece], start: int, end: int | None = None) -> Iterable[Piece]:
+def _slice(pieces: Sequence[TextPiece], start: int, end: int | None = None) -> Iterable[TextPiece]:
     offset = 0
     for piece in pieces:
         low, high = max(start - offset, 0), None if end is None else max(end - offset, 0)
         if text := piece.text[low:high]:
-            yield Piece(piece.version, piece.start + low, text)
+            yield TextPiece(piece.version, piece.start + low, text)
         offset += len(piece.text)

@@ -271,9 +271,7 @@ async def _log_refusal(
 def _draft(caller: Caller, reason: str, dry_run: bool, user: str) -> Receipt:
     if not reason.strip():
         raise InvalidInput("reason: must say why, such as the number of the request.")
-    # The reason is kept for good. A number or a very short id is more likely something else.
-    if len(user) > 2 and not user.isdigit():
-        reason = re.sub(
-            rf"(?<![\w-]){re.escape(user)}(?![\w-])", "[user]", reason, flags=re.IGNORECASE
-        )
+    if user:  # The reason is kept for good.
+        as_word = rf"(?<![A-Za-z0-9]){re.escape(user)}(?![A-Za-z0-9])"
+        reason = re.sub(as_word, "[user]", reason, flags=re.IGNORECASE)
     return Receipt(dry_run=dry_run, reason=reason, at=clock.shown(clock.now()), actor=caller.actor)

@@ -80,7 +80,9 @@ async def report(store: Store, caller: Caller) -> RetentionReport:
     return await change(store, caller, RetentionChange())
 
 
-async def change(store: Store, caller: Caller, asked: RetentionChange) -> RetentionReport:
+async def change(
+    store: Store, caller: Caller, asked: RetentionChange, *, seen: Json | None = None
+) -> RetentionReport:
     """Set the periods that are given, or with `dry_run` only say what that would do."""
     given: Json = msgspec.to_builtins(asked)
     del given["dry_run"]
@@ -88,7 +90,7 @@ async def change(store: Store, caller: Caller, asked: RetentionChange) -> Retent
     before = obstacles.rules(tenant)
     after = msgspec.structs.replace(before, **given)
     if given and not asked.dry_run:
-        await administration.configure(store, caller, {"retention": given})
+        await administration.configure(store, caller, {"retention": given}, seen=seen)
     unsaved = before if asked.dry_run else None
     waiting = await policy_changes.waiting_period(store.database, tenant.id, after, unsaved)
     return RetentionReport(

@@ -1,6 +1,7 @@
 """Whatever shows a conversation's content is in the access log, and is found from it."""
 
 import re
+from collections import defaultdict
 
 import pytest
 
@@ -81,15 +82,19 @@ async def test_every_page_that_shows_content_is_found_from_the_conversation(worl
     values = {"conversation": conversation, "user": "ann", "since": today(), "text": "hello"}
     values |= {"group_by": "conversation", "tab": "request"}
     visitor, shown = await Visitor.signed_in(world), set()
+    asked = await visitor.post("/console/erase", 303, conversation=conversation, reason="Why")
+    names["request"] = asked.headers["location"].rpartition("/")[2]
+    names["receipt_id"] = (await world.erase(await world.create(title=SAID)))["id"]
+    names = defaultdict(lambda: "none", names)  # Keys, holds and the like are only changed by id.
     for page in PAGES:
-        if not page.roles or re.search("sign-out|holds|webhooks/|keys/|people/|receipts|erase/", page.path):
+        if not page.roles or "sign-out" in page.path:
             continue
         fields = getattr(page.form or page.query, "__struct_fields__", ())
         always = {k: v for k, v in {"phrase": "hello", "reason": "Why"}.items() if k in fields}
         chosen = [always | {name: values[name]} for name in fields if name in values]
         for given in [{}, always, *chosen]:
             path, before = (
-                page.path.replace(":path", "").format(**names),
+                page.path.replace(":path", "").format_map(names),
                 await reads(world, conversation),
             )
             if page.method == "GET":

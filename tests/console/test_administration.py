@@ -1,7 +1,9 @@
 """An admin's jobs in a browser, each with a double click, a reload and Back."""
 
+from contextlib import suppress
+
 import pytest
-from playwright.async_api import expect
+from playwright.async_api import Error, expect
 
 from store.config import Config
 from store.errors import Misconfigured
@@ -36,6 +38,13 @@ async def test_a_key_is_created_once_and_revoked(world, page):
     stored = b"".join(path.read_bytes() for path in world.config.data_dir.iterdir())
     assert app.key.encode() not in stored
     await page.get_by_role("link", name="Done").click()
+    for _ in ("the secret", "the refused form"):  # Each answered a post, which is sent again.
+        async with page.expect_event("load"):
+            with suppress(Error):  # The browser's own page asks whether to.
+                await page.go_back()
+        await page.reload()
+    await expect(page.get_by_role("alert")).to_contain_text("at least 1")
+    await page.goto(f"{world.url}/console/keys")
     assert app.key not in await page.content()
     assert [key["name"] for key in await world.all("/v1/keys")] == ["", "Support chat"]
 
@@ -55,8 +64,9 @@ async def test_limits_rules_and_the_upstream_key_are_set(world, page):
     await fill("Limits for the tenant", "Budget in dollars", "lots")
     await page.keyboard.press("Enter")
     await expect(page.locator("#limits .error")).to_have_text("Give an amount such as 25.50.")
+    await page.goto(f"{world.url}/console/policy")
     await fill("Limits for the tenant", "Budget in dollars", "25.50")
-    await click_twice(page, "Save tenant limits", "for the tenant Saved")
+    await change(page, "Save tenant limits", "for the tenant Saved")
     await fill("Limits for each user", "Runs and calls at once", "2")
     await change(page, "Save user limits", "for each user Saved")
     await fill("Limits for one user", "User", "u 1")
@@ -84,6 +94,39 @@ async def test_limits_rules_and_the_upstream_key_are_set(world, page):
     ]
     kinds = ("user_limits_changed", "upstream_key_set", "upstream_key_removed")
     assert [await logged(world, kind) for kind in kinds] == [2, 1, 1]
+
+
+@sqlite_only
+async def test_a_form_does_not_replace_another_admins_change_unawares(world, page):
+    async def save_twice(button, meanwhile, said):
+        await meanwhile
+        await page.get_by_role("button", name=button).click()
+        await expect(page.get_by_role("alert")).to_contain_text(said)
+        await page.get_by_role("button", name=button).click()
+        await expect(page.get_by_role("alert")).to_have_count(0)
+
+    await open_page(world, page, "Policy")
+    await page.locator("#limits").get_by_label("Budget in tokens").fill("7")
+    budget = world.set_policy(limits={"budget_usd": "5.50"})
+    await save_twice("Save tenant limits", budget, "budget usd: none → 5.50")
+    await save_twice("Save rules", world.set_policy(require_user=True), "require user: off → on")
+    await page.goto(f"{world.url}/console/policy?user=ann")
+    usual = world.set_policy(user_limits={"concurrency": 2})
+    await save_twice("Save their limits", usual, "concurrency: none → 2")
+    await page.goto(f"{world.url}/console/retention?preview=1&expire_after_days=10")
+    minimum = world.set_policy(retention={"minimum_days": 365})
+    await save_twice("Confirm the change", minimum, "keep at least: none → 365 days")
+    policy = (await world.get("/v1/tenant"))["policy"]
+    assert (policy["limits"]["budget_tokens"], policy["retention"]["expire_after_days"]) == (7, 10)
+
+
+@sqlite_only
+async def test_a_keys_session_ends_once_keys_no_longer_sign_in(world):
+    visitor = await Visitor.signed_in(world)
+    provider = {"oidc_issuer": world.url, "oidc_client_id": "console", "with_worker": False}
+    for allowed, status in ((True, 200), (False, 303)):
+        service = await world.serve(**provider, oidc_allow_keys=allowed)
+        await visitor.get(f"{service.url}/console/keys", status)
 
 
 @sqlite_only

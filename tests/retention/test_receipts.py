@@ -13,6 +13,19 @@ from tests.support.world import sqlite_only
 ANN = "ann@example.org"
 
 
+@sqlite_only
+async def test_no_kind_of_user_id_stays_in_the_reason(world):
+    for name, reason, kept in (
+        ("4711", "DSR-4711, ticket 47110", "DSR-[user], ticket 47110"),
+        ("jo", "Jo asked, by John", "[user] asked, by John"),
+        ("ann", "user_ann", "user_[user]"),
+        ("김민", "김민의 요청", "[user]의 요청"),
+    ):
+        await world.create(user=name)
+        receipt = await world.erase_user(name, reason)
+        assert (await world.get(f"/v1/receipts/{receipt['id']}"))["reason"] == kept
+
+
 async def test_a_users_receipt_is_given_again_and_nothing_stored_names_the_user(world):
     held, gone = [await world.create(user=ANN, messages=[user("Hi")]) for _ in range(2)]
     placed = await hold(world, f"{ANN} v. Us", conversation_id=held)

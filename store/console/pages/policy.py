@@ -15,6 +15,7 @@ from store.api.routing import ADMINS
 from store.config import PlatformName
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
+from store.context import wire
 from store.context.platforms import PLATFORMS
 from store.context.wire import Json
 from store.errors import InvalidInput
@@ -28,7 +29,17 @@ class PolicyQuery(msgspec.Struct):
     saved: Literal["limits", "user_limits", "user", "rules", "upstream"] | None = None
 
 
-class LimitsForm(msgspec.Struct, kw_only=True):
+class PolicyForm(msgspec.Struct, kw_only=True):
+    seen: str = "{}"  # See `ui.seen`.
+
+    def stored_then(self) -> Json:
+        return wire.decode(self.seen.encode(), Json)
+
+    def typed(self) -> Json:
+        return {name: getattr(self, name) for name in self.__struct_fields__ if name != "seen"}
+
+
+class LimitsForm(PolicyForm, kw_only=True):
     """A field that is left blank sets no limit."""
 
     budget_usd: str | None = None
@@ -54,7 +65,7 @@ class UserLimitsForm(LimitsForm, kw_only=True):
     user: User
 
 
-class RulesForm(msgspec.Struct):
+class RulesForm(PolicyForm):
     require_user: bool = False
     measure_in_background: bool = False
     gateway_binding_report: bool = False
@@ -62,7 +73,7 @@ class RulesForm(msgspec.Struct):
     pin_tools: str = ""
 
 
-class UpstreamForm(msgspec.Struct):
+class UpstreamForm(PolicyForm):
     platform: PlatformName | None = None
     region: HostLabel | None = None
     project: PathSegment | None = None
@@ -76,9 +87,11 @@ class UpstreamForm(msgspec.Struct):
 @page("GET", "/policy", has_form=True)
 async def show_policy(ctx: PageContext, query: PolicyQuery) -> Response:
     store, caller = ctx.store, ctx.caller
+    report = await administration.report(store, caller)
     return ctx.render(
         "policy.html",
-        report=await administration.report(store, caller),
+        report=report,
+        rules={name: getattr(report.policy, name) for name in RulesForm().typed()},
         own=query.user and await administration.user_limits(store, caller, query.user),
         saved=None if ctx.refused else query.saved,
         platforms={
@@ -89,17 +102,21 @@ async def show_policy(ctx: PageContext, query: PolicyQuery) -> Response:
 
 @page("POST", "/policy/limits", ADMINS)
 async def set_tenant_limits(ctx: PageContext, form: LimitsForm) -> Response:
-    return await _save(ctx, "limits", {"limits": msgspec.to_builtins(form.limits())})
+    return await _save(ctx, form, "limits", {"limits": msgspec.to_builtins(form.limits())})
 
 
 @page("POST", "/policy/user-limits", ADMINS)
 async def set_default_user_limits(ctx: PageContext, form: LimitsForm) -> Response:
-    return await _save(ctx, "user_limits", {"user_limits": msgspec.to_builtins(form.limits())})
+    return await _save(
+        ctx, form, "user_limits", {"user_limits": msgspec.to_builtins(form.limits())}
+    )
 
 
 @page("POST", "/policy/user", ADMINS)
 async def set_own_limits(ctx: PageContext, form: UserLimitsForm) -> Response:
-    await administration.set_user_limits(ctx.store, ctx.caller, form.user, form.limits())
+    await administration.set_user_limits(
+        ctx.store, ctx.caller, form.user, form.limits(), seen=form.stored_then()
+    )
     return _saved("user", form.user)
 
 
@@ -116,12 +133,12 @@ async def set_rules(ctx: PageContext, form: RulesForm) -> Response:
     except msgspec.ValidationError:
         raise InvalidInput("workspaces: give ids such as wrkspc_01, between spaces.") from None
     lists = {"workspaces": workspaces, "pin_tools": form.pin_tools.replace(",", " ").split()}
-    return await _save(ctx, "rules", msgspec.structs.asdict(form) | lists)
+    return await _save(ctx, form, "rules", form.typed() | lists)
 
 
 @page("POST", "/policy/upstream", ADMINS)
 async def set_upstream(ctx: PageContext, form: UpstreamForm) -> Response:
-    choice = msgspec.structs.asdict(form) | {"models": _models(form.models)}
+    choice = form.typed() | {"models": _models(form.models)}
     del choice["upstream_key"]
     if form.platform is None and any(choice.values()):
         raise InvalidInput("platform: choose one, or empty the fields that say where on it.")
@@ -130,7 +147,9 @@ async def set_upstream(ctx: PageContext, form: UpstreamForm) -> Response:
         choice["models"] = dict.fromkeys(before.models) | choice["models"]
     try:
         patch = {"upstream": choice if form.platform else None}
-        await administration.configure(ctx.store, ctx.caller, patch, form.upstream_key or UNSET)
+        await administration.configure(
+            ctx.store, ctx.caller, patch, form.upstream_key or UNSET, seen=form.stored_then()
+        )
     except InvalidInput as error:
         raise InvalidInput(str(error).removeprefix("policy.upstream."), code=error.code) from None
     return _saved("upstream")
@@ -150,8 +169,8 @@ def _models(typed: str) -> dict[str, str]:
         raise InvalidInput("models: give pairs such as support-chat=claude-sonnet-5-5.") from None
 
 
-async def _save(ctx: PageContext, part: str, patch: Json) -> Response:
-    await administration.configure(ctx.store, ctx.caller, patch)
+async def _save(ctx: PageContext, form: PolicyForm, part: str, patch: Json) -> Response:
+    await administration.configure(ctx.store, ctx.caller, patch, seen=form.stored_then())
     return _saved(part)
 
 

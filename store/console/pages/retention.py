@@ -6,6 +6,8 @@ from starlette.responses import Response
 from store.api.routing import ADMINS, check_role
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
+from store.context import wire
+from store.context.wire import Json
 from store.records.policy import Days
 from store.retention import retention_periods
 from store.retention.retention_periods import RetentionChange
@@ -16,6 +18,10 @@ class PeriodsForm(msgspec.Struct):
 
     minimum_days: Days | None = None
     expire_after_days: Days | None = None
+
+
+class ConfirmedPeriods(PeriodsForm):
+    seen: str = "{}"
 
 
 class RetentionQuery(PeriodsForm):
@@ -34,9 +40,11 @@ async def show_retention(ctx: PageContext, query: RetentionQuery) -> Response:
 
 
 @page("POST", "/retention", ADMINS)
-async def set_retention(ctx: PageContext, form: PeriodsForm) -> Response:
+async def set_retention(ctx: PageContext, form: ConfirmedPeriods) -> Response:
     asked = RetentionChange(form.minimum_days, form.expire_after_days)
-    await retention_periods.change(ctx.store, ctx.caller, asked)
+    await retention_periods.change(
+        ctx.store, ctx.caller, asked, seen=wire.decode(form.seen.encode(), Json)
+    )
     return redirect(link("retention"))
 
 

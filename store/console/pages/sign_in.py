@@ -8,7 +8,7 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from store.access import people, refusal_log
+from store.access import people, refusal_log, sessions
 from store.access.keys import ApiKeys
 from store.access.openid import OpenIdProvider, SignInAttempt
 from store.api.routing import AUDITORS, PUBLIC, check_role
@@ -53,7 +53,7 @@ async def show_sign_in(request: Request, query: SignInQuery) -> Response:
 
 @page("POST", "/sign-in", PUBLIC)
 async def sign_in(request: Request, form: SignIn) -> Response:
-    if not _takes_keys(_store(request)):
+    if not sessions.takes_keys(_store(request)):
         return _form(request, form.next, "Keys do not sign in here. Use single sign-on.", 403)
     return await _sign_in(request, form.next, key=form.key)
 
@@ -159,10 +159,6 @@ def _store(request: Request) -> Store:
     return store
 
 
-def _takes_keys(store: Store) -> bool:
-    return not store.config.oidc_issuer or store.config.oidc_allow_keys
-
-
 def _onward(address: str) -> str:
     """Where to go once signed in, which is never outside the console."""
     return address if re.fullmatch(re.escape(link()) + _WITHIN, address) else link()
@@ -170,5 +166,8 @@ def _onward(address: str) -> str:
 
 def _form(request: Request, onward: str, problem: str = "", status: int = 200) -> Response:
     store = _store(request)
-    ways = {"has_provider": bool(store.config.oidc_issuer), "takes_keys": _takes_keys(store)}
+    ways = {
+        "has_provider": bool(store.config.oidc_issuer),
+        "takes_keys": sessions.takes_keys(store),
+    }
     return rendering.render("sign_in.html", {"next": onward, "problem": problem, **ways}, status)
