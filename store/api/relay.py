@@ -21,7 +21,8 @@ from store.context.responses.exchange import Exchange, error_body
 from store.context.responses.sse import frame
 from store.errors import Unavailable
 from store.ingest import recording
-from store.ingest.recording import IngestRequest, StartedCall
+from store.ingest.ingest_request import IngestRequest
+from store.ingest.recording import StartedCall
 from store.records import ids
 from store.records.callers import Caller
 from store.upstream import http

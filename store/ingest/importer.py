@@ -24,7 +24,8 @@ from store.ingest import checks, entries, older_logs, recording, sender_headers
 from store.ingest.destination import Destination
 from store.ingest.entries import Collector, Note, Position
 from store.ingest.incoming import Incoming
-from store.ingest.older_logs import LoggedCall
+from store.ingest.ingest_request import IngestRequest
+from store.ingest.older_logs import LogEntry
 from store.ingest.placement import Placement
 from store.ingest.readers.formats import READERS
 from store.ingest.readers.reader import (
@@ -35,7 +36,6 @@ from store.ingest.readers.reader import (
     LoggedRequest,
     Written,
 )
-from store.ingest.recording import IngestRequest
 from store.ingest.spool import Spool
 from store.ingest.unpacking import PlainFile
 from store.records import clock, ids, offload
@@ -178,16 +178,12 @@ class Importer:
             await offload.for_messages(incoming.raws, lambda: checks.check_history(incoming))
         started_at = _stored(entry.started_at)
         needs_finding = entry.is_call and request.user and not request.conversation
-        if entry.is_call:
-            said = (
-                exchange.reply.body.raw
-                if exchange.reply and exchange.outcome == "complete"
-                else None
-            )
-            found = 0
-            if needs_finding and prompt and said:
-                found = await older_logs.conversation_with(into, request.user, prompt, said)
-            request = replace(request, logged_call=LoggedCall(started_at, said, found))
+        said = exchange.reply.body.raw if exchange.reply and exchange.outcome == "complete" else b""
+        found = 0
+        if needs_finding and prompt and said:
+            found = await older_logs.conversation_with(into, request.user, prompt, said)
+        part_from = _stored(entry.message_times[0]) if entry.is_partial else None
+        request = replace(request, log_entry=LogEntry(started_at, part_from, said, found))
         tries = 0
 
         async def work(change: Change, placed: Placement) -> Change:
@@ -195,9 +191,7 @@ class Importer:
             if (tries := tries + 1) > 1:  # Another import of the same file may have got here first.
                 await check_new()
             if exchange.reply and "unreadable_messages" in placed.request.recipe.adjustments:
-                checks.check_history(
-                    incoming
-                )  # The API would not have answered, so the log is wrong.
+                checks.check_history(incoming)  # The API would not have answered it.
             if not change.before.revision and not change.row.imported_at:
                 change.row.imported_at = change.row.created_at
             if started_at:

@@ -1,7 +1,7 @@
-"""Logged calls that are imported after later ones of the same chat.
+"""One chat's logs in several imports, in any order.
 
-The later request has brought their messages already. So such a call takes its place in the
-transcript, adds no message, and leaves the head where it is.
+An older entry leaves the head where it is. If a later request has brought a call's messages
+already, the call takes its place among them and adds none.
 """
 
 from itertools import pairwise
@@ -19,9 +19,12 @@ from store.records import spans
 from store.records.change import Change
 
 
-class LoggedCall(msgspec.Struct, frozen=True):
-    started_at: int | None
-    reply: bytes | None
+class LogEntry(msgspec.Struct, frozen=True):
+    """What a log knows beside the request."""
+
+    at: int | None
+    part_from: int | None = None  # When its first message was said, if more may precede that.
+    reply: bytes = b""
     repeated_in: int = 0  # A conversation that may have the reply, from a later request.
 
 
@@ -45,26 +48,37 @@ async def conversation_with(into: Destination, user: str, prompt: bytes, reply: 
 
 
 async def repeated_reply(
-    change: Change, incoming: Incoming, overlap: Overlap, call: LoggedCall
+    change: Change, incoming: Incoming, overlap: Overlap, entry: LogEntry
 ) -> Message | None:
     """The call's reply, if the transcript has it without a call, just after the whole request."""
-    if not call.reply or overlap.new or not 0 < len(overlap.known) == len(incoming.raws):
+    if not entry.reply or overlap.new or not 0 < len(overlap.known) == len(incoming.raws):
         return None
     said = next((each for each in overlap.history.path if each.parent == overlap.parent), None)
     if not said or said.facts.role != "assistant":
         return None
     (node,) = await change.nodes([said.number])
-    is_same = matching.reply_key(said.raw).digest == matching.reply_key(call.reply).digest
+    is_same = matching.reply_key(said.raw).digest == matching.reply_key(entry.reply).digest
     return said if is_same and not node.span.call else None
 
 
-async def is_before_head(change: Change, overlap: Overlap, call: LoggedCall) -> bool:
-    """Whether the call leads elsewhere than the head, and was made before the head was said."""
-    if not call.started_at or change.row.head in (0, overlap.parent):
+async def is_before_head(change: Change, overlap: Overlap, entry: LogEntry) -> bool:
+    """Whether the entry leads elsewhere than the head, and is older."""
+    if not entry.at or change.row.head in (0, overlap.parent):
         return False
+    return entry.at < await _head_time(change)
+
+
+async def after_head(change: Change, overlap: Overlap, entry: LogEntry) -> Overlap:
+    """The overlap, in which all is new if the entry is a later part of the conversation."""
+    if entry.part_from and change.row.head and entry.part_from > await _head_time(change):
+        return Overlap(overlap.history, [], change.row.head)
+    return overlap
+
+
+async def _head_time(change: Change) -> int:
     (node,) = await change.nodes([change.row.head])
-    wrote = await change.database.get(Call, conversation=change.id, number=node.span.call)
-    return call.started_at < (wrote.started_at if wrote else spans.said_at(node.span))
+    call = await change.database.get(Call, conversation=change.id, number=node.span.call)
+    return call.started_at if call else spans.said_at(node.span)
 
 
 def _turn(user: str, prompt: bytes, reply: bytes) -> tuple[object, ...]:

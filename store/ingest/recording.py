@@ -1,27 +1,22 @@
 """Recording a gateway or imported call, in the conversation that it belongs to or a new one."""
 
 import logging
-import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from itertools import product
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from store.calls import calls
 from store.calls.calls import OpenCall
-from store.context import claude_code
-from store.context.lenient import as_text, dig
 from store.context.message import Message, Origin
 from store.context.responses.exchange import Exchange
 from store.conversations import appending, conversations, family
-from store.conversations.conversations import Metadata
 from store.db import Stale, retry_stale
 from store.db.tables.conversations import Conversation
-from store.errors import Erased, InvalidInput, NotFound, OnRecordError, Unavailable
+from store.errors import Erased, NotFound, OnRecordError, Unavailable
 from store.ingest import (
     grouping,
     histories,
@@ -34,63 +29,22 @@ from store.ingest import (
 )
 from store.ingest.adoption import adopt
 from store.ingest.incoming import Incoming, UnreadableMessages
+from store.ingest.ingest_request import IngestRequest, Source
 from store.ingest.lookup import Anchor, ConversationFinder
-from store.ingest.older_logs import LoggedCall
 from store.ingest.overlap import Overlap
 from store.ingest.placement import Placement
 from store.ingest.side_requests import RequestRole
 from store.pins import watching
 from store.records import ids
 from store.records.callers import WORKER, Caller
-from store.records.change import Change, LoggedTime
+from store.records.change import Change
 from store.records.store import Store
 from store.runs import conclusions
 from store.runs.steps import Send
 
 T = TypeVar("T")
-Source = Literal["gateway", "import"]
 
 logger = logging.getLogger("onrecord.service")
-
-_MAX_NAME = 256
-_CONTROL = re.compile(r"[\x00-\x1f]")
-
-
-class IngestRequest(msgspec.Struct, frozen=True):
-    """A request, and what its sender says about it."""
-
-    incoming: Incoming
-    source: Source
-    user: str = ""
-    conversation: str = ""  # An id, or the sender's own name for it.
-    parents: tuple[str, ...] = ()  # Ids or names, from the highest down to its direct parent.
-    metadata: Metadata = {}  # Keys to set.
-    is_call: bool = True  # False for a history that no call on record was sent.
-    is_side: bool = False  # Its sender says that it is beside the conversation, as for a title.
-    has_summary: bool = False  # Its sender says that its first block stands for the history.
-    logged_at: LoggedTime | None = None  # When an imported message was said.
-    logged_call: LoggedCall | None = None
-
-    @classmethod
-    def of(
-        cls,
-        incoming: Incoming,
-        source: Source,
-        user: str,
-        conversation: str,
-        parents: tuple[str, ...] = (),
-    ) -> "IngestRequest":
-        user = user or as_text(dig(incoming.settings, "metadata", "user_id"))
-        user = user if (account := claude_code.account(user)) is None else account
-        names = [("user", user), ("conversation", conversation), *product(["parent"], parents)]
-        for where, value in names:
-            if len(value) > _MAX_NAME or _CONTROL.search(value):
-                raise InvalidInput(
-                    f"The name of a {where} has up to {_MAX_NAME} characters, and no control ones."
-                )
-        if conversation in parents:
-            raise InvalidInput("A conversation cannot be its own parent.")
-        return cls(incoming, source, user, conversation, parents)
 
 
 class StartedCall(msgspec.Struct, frozen=True):
@@ -254,7 +208,7 @@ class _Recorder:
             return await self._join(conversation, None, work)
         if not self.incoming.raws:
             return await self.create(work)
-        if (logged := self.request.logged_call) and logged.repeated_in:
+        if (logged := self.request.log_entry) and logged.repeated_in:
             with suppress(_UncertainMatch, Erased, NotFound):
                 return await self._join(
                     logged.repeated_in, Anchor(logged.repeated_in, 0, -1), work, self._has_reply
@@ -270,7 +224,7 @@ class _Recorder:
         return bool(await self._repeated_reply(change, overlap))
 
     async def _repeated_reply(self, change: Change, overlap: Overlap) -> Message | None:
-        logged = self.request.logged_call
+        logged = self.request.log_entry
         return logged and await older_logs.repeated_reply(change, self.incoming, overlap, logged)
 
     async def _named(self) -> int | None:
@@ -346,12 +300,14 @@ class _Recorder:
             conversations.add_metadata(change, self.request.metadata)
 
     async def _place(self, change: Change, overlap: Overlap, anchor: Anchor | None) -> Placement:
-        request, incoming = self.request, self.incoming
+        request, incoming, logged = self.request, self.incoming, self.request.log_entry
         change.logged_at = request.logged_at
         if said := await self._repeated_reply(change, overlap):
             placed = await placement.place(change, incoming, overlap, request.source)
             return replace(placed, said=said)
         if not request.is_call:
+            if logged:
+                overlap = await older_logs.after_head(change, overlap, logged)
             role = RequestRole(side_requests.whole_messages(overlap))
         elif request.is_side and incoming.raws:
             role = RequestRole(overlap, is_side=True)
@@ -359,7 +315,6 @@ class _Recorder:
             role = await side_requests.role(change, incoming, overlap, anchor, request.has_summary)
         if role.is_side and anchor and not request.user:
             raise _UncertainMatch("It would leave the head for somebody else to go on from.")
-        logged = request.logged_call
         is_late = logged and await older_logs.is_before_head(change, role.overlap, logged)
         placed = await placement.place(
             change,

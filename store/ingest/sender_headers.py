@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from store.context import wire
 from store.conversations.conversations import Metadata
 from store.ingest.incoming import Incoming
-from store.ingest.recording import IngestRequest, Source
+from store.ingest.ingest_request import IngestRequest, Source
 
 DESCRIBED = {
     "onrecord-conversation": "The id of a conversation, or your own name for it.",

@@ -187,3 +187,22 @@ async def test_an_older_log_that_the_transcript_lacks_leaves_the_head(world):
     for pair in (second, first):
         await world.post("/v1/imports", lines([pair]))
     assert await stored(world) == [("", said(2, "rent")[2:])]
+
+
+@sqlite_only
+async def test_monthly_exports_of_a_table_make_one_transcript(world):
+    def rows(month):
+        turn = [user("Hi"), assistant(f"Month {month}.")]
+        return [each | {"conversation": "c", "ts": f"2026-0{month}-01"} for each in turn]
+
+    for export in (rows(2), rows(3), rows(4), [{**rows(2)[0], "id": 1}]):
+        await world.post("/v1/imports", lines(export))
+    assert await stored(world) == [("", ["Hi", "Month 2.", "Hi", "Month 3.", "Hi", "Month 4."])]
+
+
+@sqlite_only
+async def test_an_older_copy_of_a_history_leaves_the_transcript_whole(world):
+    for pair in chat(2)[::-1]:
+        history = pair["request"] | {"conversation": "c", "timestamp": pair["timestamp"]}
+        await world.post("/v1/imports", lines([history]))
+    assert await stored(world) == [("", said(2, "rent")[:3])]

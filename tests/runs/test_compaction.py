@@ -113,7 +113,8 @@ async def test_an_on_demand_summary_covers_a_prefix_and_keeps_what_arrives_meanw
     assert shape(world.sent[-1]) == ["summary", "meanwhile"]
     assert "compaction_edit_removed" in await world.adjustments(answered)
     (omitted,) = (await world.get(f"/v1/calls/{answered['call_ids'][0]}/view"))["omitted"]
-    assert omitted == covers | {"count": 4, "reason": "compacted", "summary_id": messages[-1]["id"]}
+    why = {"reason": "compacted", "summary_id": messages[-1]["id"], "cause": None}
+    assert omitted == covers | {"count": 4} | why
 
 
 @sqlite_only

@@ -72,6 +72,7 @@ class LoggedRequest(msgspec.Struct, frozen=True, kw_only=True):
     body: bytes
     is_call: bool = False
     is_in_recording: bool = False
+    is_partial: bool = False  # Its messages need not start where the conversation does.
     is_rebuilt: bool = False  # The log does not hold what was sent, so the view is unknown.
     headers: dict[str, str] = {}
     address: Address | None = None  # Where it went, if that was a cloud's platform.

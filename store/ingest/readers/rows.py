@@ -92,6 +92,7 @@ def _read(records: Iterable[Record]) -> Iterator[Item]:
             file=file,
             line=line,
             body=wire.encode({"messages": wire.array(row.message for row in rows)}),
+            is_partial=True,
             user=user,
             conversation=rows[0].conversation,
             started_at=max((row.at for row in rows if row.at), default=None),
