@@ -55,6 +55,11 @@ async def find(snapshot: Snapshot, window: Window) -> PendingCalls:
     return PendingCalls(min(pending.values()), names, unapproved, list(results.values()))
 
 
+async def answered_elsewhere(snapshot: Snapshot, window: Window) -> set[str]:
+    spent = (await find(snapshot, window)).spent
+    return {result["tool_use_id"] for result in spent if result.get("content") != _COPIED}
+
+
 async def repeat_results(change: Change, window: Window) -> Window:
     """Give the spent calls at the head their earlier results."""
     if spent := (await find(change, window)).spent:

@@ -14,7 +14,7 @@ from store.conversations import appending, conversations
 from store.pins import keeping
 from store.records import clock, ids
 from store.records.snapshot import Snapshot
-from store.runs import client_history, paused_turns, run_reports, served_models
+from store.runs import client_history, paused_turns, pending_calls, run_reports, served_models
 from store.runs.run_reports import RunReport
 from store.upstream.accounts import Accounts
 
@@ -25,7 +25,7 @@ class Context(msgspec.Struct, kw_only=True):
     headers: dict[str, str]  # The others that it is sent with.
     adjustments: list[Adjustment]
     head: str | None
-    pending_tool_uses: list[Json]
+    pending_tool_uses: list[Json]  # Without those that have a result on another branch.
     active_run: RunReport | None
     warnings: list[Notice]
 
@@ -61,13 +61,14 @@ async def context(snapshot: Snapshot) -> Context:
         fields = address.settings(wire.fields(b"{" + built.recipe.after.encode()[2:]))
         fields.pop("stream")
         after = "]," + wire.encode(fields)[1:].decode()
+    answered = await pending_calls.answered_elsewhere(snapshot, window)
     return Context(
         request=msgspec.Raw(msgspec.structs.replace(built.recipe, after=after).join(built.raws)),
         betas=list(built.recipe.betas),
         headers=built.recipe.headers,
         adjustments=call_reports.adjustments(snapshot, built.recipe),
         head=ids.optional_message_id(snapshot.id, window.head),
-        pending_tool_uses=pending_tool_uses(window),
+        pending_tool_uses=[use for use in pending_tool_uses(window) if use["id"] not in answered],
         active_run=await active_run(snapshot),
         warnings=[
             *await run_reports.size_warnings(snapshot, built.size),

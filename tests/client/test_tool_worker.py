@@ -121,6 +121,7 @@ async def test_a_fork_or_a_moved_head_gets_the_earlier_result(client, world):
 
     assert await runs(world, "requires_action") == []
     for each, answer in ((fork, "Forked."), (conversation, "Moved.")):
+        assert (await client.get_context(each))["pending_tool_uses"] == []
         assert text_of(await client.run_tools(each, tools=tools)) == answer
         assert world.sent[-1].json["messages"][-1]["content"][0]["content"] == "Refund 1"
     assert next(refunds) == 2

@@ -150,3 +150,10 @@ async def test_denying_the_only_call_has_the_model_go_on(world):
     assert (await browser.ended({"id": following["run_id"]}))["status"] == "completed"
     assert b"The user declined" in world.sent[-1].body
     assert await waiting(world) == []
+
+
+@sqlite_only
+async def test_a_call_is_claimable_once_its_tool_needs_no_approval(world):
+    _, path, run = await at_calls(world, tool_use("a"), approve_tools=["lookup"])
+    await world.patch(path, {"options": {}})
+    assert await waiting(world, claimable=True) == [run["id"]]

@@ -27,7 +27,7 @@ from store.records import ids
 from store.records.callers import User
 from store.records.change import Change
 from store.records.paging import Page
-from store.runs import resume, runs
+from store.runs import pending_calls, resume, runs
 from store.runs.resume import Context
 
 
@@ -141,7 +141,9 @@ async def update_conversation(
             await conversations.switch(change, ids.parse_message(change.id, body.head))
             await runs.schedule(change)  # A run may have been waiting for this.
         if body.settings or body.options:
-            return await conversations.configure(change, bytes(body.settings), body.options)
+            notices = await conversations.configure(change, bytes(body.settings), body.options)
+            await pending_calls.note_waiting(change)  # Other tools may need approval now.
+            return notices
         return []
 
     notices = await ctx.change(conversation_id, update)
