@@ -224,8 +224,9 @@ class _Recorder:
         return bool(await self._repeated_reply(change, overlap))
 
     async def _repeated_reply(self, change: Change, overlap: Overlap) -> Message | None:
-        logged = self.request.log_entry
-        return logged and await older_logs.repeated_reply(change, self.incoming, overlap, logged)
+        if (logged := self.request.log_entry) is None:
+            return None
+        return await older_logs.repeated_reply(change, self.incoming, overlap, logged)
 
     async def _named(self) -> int | None:
         with suppress(NotFound):
