@@ -20,6 +20,7 @@ PARTS = {
     "scale": "scale",
     "streams": "streams",
     "events": "events",
+    "pins": "pin_costs",
 }
 
 for name in list(os.environ):

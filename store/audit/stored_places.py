@@ -26,10 +26,12 @@ from store.db.tables.conversations import (
     SettingsVersion,
 )
 from store.db.tables.memory import MemoryText, MemoryVersion
+from store.db.tables.pins import PinVersion
 from store.db.tables.sessions import AgentSession
 from store.ingest.sessions import batches
 from store.ingest.sessions.entries import SessionEntry
 from store.memory import memory
+from store.pins import stored as stored_pins
 from store.records import clock, committed, compression, ids, packs, spans
 from store.records.periods import Period
 from store.records.run_state import decode_run
@@ -49,6 +51,7 @@ Where = Literal[
     "reply",
     "response",
     "entry",
+    "pin",
 ]
 
 NOT_SEARCHED = (
@@ -103,7 +106,7 @@ async def find(snapshot: Snapshot, phrase: Phrase, period: Period) -> list[Store
     search = _Search(snapshot, phrase, period)
     found: dict[object, StoredPlace] = {}
     kinds = (search.details, search.settings, search.runs, search.memory, search.calls)
-    for places in (*kinds, search.entries):
+    for places in (*kinds, search.entries, search.pins):
         async for place in places():
             own = place.run_id or (place.role and place.call_id)
             found.setdefault((place.where, place.name, place.excerpt, own), place)
@@ -144,6 +147,14 @@ class _Search:
                     place.imported_at = clock.shown(row.created_at) if at < row.created_at else None
                     place.settings_version = row.version
                     yield place
+
+    async def pins(self) -> AsyncIterator[StoredPlace]:
+        for row in await self._rows(PinVersion) if self.snapshot.row.pin_versions else ():
+            pin = stored_pins.decode(row.data)
+            is_in_period = self.period.overlaps(pin.created_at, pin.ended_at)
+            words = pin.content["text"] if pin.kind == "text" and pin.content else ""
+            if is_in_period and (excerpt := self.phrase.excerpt(words)):
+                yield _place("pin", "A pinned text", excerpt, pin.created_at)
 
     async def runs(self) -> AsyncIterator[StoredPlace]:
         if not self.snapshot.row.runs:

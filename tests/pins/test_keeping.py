@@ -268,3 +268,5 @@ async def test_questions_find_a_pin_in_its_copy_and_before_it_has_one(world):
     path = f"/v1/conversations/{conversation}/ask"
     answer = await world.get(path, phrase="Severe peanut")
     assert answer["headline"] == "It stayed in view from call 2 to call 4."
+    answer = await world.get(path, phrase="No shellfish")
+    assert [each["where"] for each in answer["elsewhere"]] == ["pin"]
