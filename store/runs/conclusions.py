@@ -19,7 +19,7 @@ from store.conversations import appending
 from store.pins import keeping
 from store.records import clock
 from store.records.change import Change
-from store.records.run_state import Run, Summarising
+from store.records.run_state import SET_ASIDE, Run, Summarising
 from store.runs import tool_results
 from store.runs.steps import Send
 from store.upstream.accounts import Accounts
@@ -235,7 +235,7 @@ async def _retry_or_fail(
         # Left at the head, it would make every later request fail too.
         before = step.window.messages_from(run.inputs[0])[0].parent
         change.move_head(await change.window_at(before))
-        message += " (This run's input was moved to a branch of its own. Send it again, mended.)"
+        message += SET_ASIDE
     elif exchange.http_status in (400, 413):
         message += f" (GET /v1/conversations/{change.public_id}/repair may offer a repair.)"
     run.fail(kind, message)
