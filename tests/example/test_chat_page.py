@@ -3,12 +3,14 @@ import threading
 import pytest
 from playwright.async_api import expect
 
+from scripts import bundle_client, generate_typescript
 from store import example
 from store.simulator import Fault, Reply
 from tests.support.api import eventually
 from tests.support.messages import text, text_of
+from tests.support.world import sqlite_only
 
-ANSWER = "<img src=x onerror=alert(1)> & 한글\n\n" + " ".join(f"word{n}" for n in range(80))
+ANSWER = "<img src=x onerror=alert(1)> & 한글\n" + " ".join(f"word{n}" for n in range(80))
 
 
 @pytest.fixture
@@ -125,4 +127,82 @@ async def test_compacting_is_shown_and_its_summary_is_not(world, chat):
     assert "Private" not in await chat.content()
 
     await chat.goto(chat.url.partition("#")[0] + "#token=wrong")
-    await expect(chat.get_by_role("alert")).to_contain_text("no longer valid")
+    await expect(chat.get_by_role("alert")).to_contain_text("Sign in again")
+
+
+MARKDOWN = """# Plan
+**Bold**, *slanted*, `a<b` and snake_case_name. [Docs](https://example.com/a_(b))
+
+- one
+  1. inner
+- two
+
+| A | B |
+| - | - |
+| 1 | 2 |
+
+```html
+<script>alert(1)</script>
+```
+[Run](javascript:alert(1)) ![Pixel](https://example.com/leak.png) <iframe src=x>
+"""
+
+
+@sqlite_only
+async def test_markdown_is_rendered_and_can_neither_run_nor_load_anything(world, chat):
+    world.sim.script(MARKDOWN + "\n" + "> " * 5000 + "\n\n" + "**[`_ " * 5000)
+    await say(chat, "**As typed**")
+    await expect(chat.get_by_role("button", name="Regenerate")).to_be_visible()
+    reply = chat.locator(".assistant .text")
+    expected = {"h2": "Plan", "strong": "Bold", "em": "slanted", "ul ol li": "inner", "td": "1"}
+    for selector, words in (expected | {"pre": "<script>alert(1)</script>"}).items():
+        await expect(reply.locator(selector).first).to_have_text(words)
+    await expect(reply).to_contain_text("snake_case_name")
+    await expect(reply.locator("img, script, iframe")).to_have_count(0)
+    links = await reply.locator("a").evaluate_all("links => links.map(link => link.href)")
+    assert links == ["https://example.com/a_(b)", "https://example.com/leak.png"]
+    await expect(chat.locator(".user .text")).to_have_text("**As typed**")
+
+
+@sqlite_only
+async def test_on_a_phone_a_user_attaches_rates_switches_names_and_removes(world, chat):
+    await chat.set_viewport_size({"width": 360, "height": 700})
+    files = [
+        {"name": "한.csv", "mimeType": "application/vnd.ms-excel", "buffer": "a,é\n".encode()},
+        {"name": "a.zip", "mimeType": "application/zip", "buffer": b"PK"},
+    ]
+    await chat.locator("#picker").set_input_files(files)
+    await expect(chat.get_by_role("alert")).to_contain_text("a.zip cannot be attached")
+    world.sim.script("One.", "Two.", "Sales figures")
+    await say(chat, "Read it")
+    await click(chat, "Regenerate")
+    await expect(chat.locator(".switcher")).to_contain_text("2 / 2")
+    await expect(chat.locator(".file")).to_have_text(["한.csv"])
+    assert world.sent[0].json["messages"][0]["content"][0]["source"]["data"] == "a,é\n"
+
+    arrow = chat.get_by_role("button", name="Previous version")
+    box = await arrow.bounding_box()
+    assert min(box["width"], box["height"]) >= 44
+    await arrow.press("Enter")
+    await expect(chat.locator(".assistant .text")).to_have_text("One.")
+    await expect(arrow).to_be_focused()
+
+    await click(chat, "Helpful")
+    await expect(chat.get_by_role("button", pressed=True)).to_have_text("Helpful")
+    assert [each["rating"] for each in await world.all("/v1/feedback")] == ["up"]
+    await click(chat, "Suggest title")
+    await expect(chat.locator("h1")).to_have_text("Sales figures")
+    assert await chat.evaluate("document.documentElement.scrollWidth") == 360
+
+    chat.on("dialog", lambda dialog: dialog.accept())
+    await click(chat, "Chats")
+    await click(chat, "Remove Sales figures")
+    await expect(chat.locator("nav a, article")).to_have_count(0)
+
+
+def test_the_types_and_the_bundle_of_the_client_are_current():
+    assert generate_typescript.FILE.read_text() == generate_typescript.source(), (
+        "Run `make client`."
+    )
+    is_current = bundle_client.BUNDLE.read_text().startswith(bundle_client.heading())
+    assert is_current, "Run `python -m scripts.bundle_client`."

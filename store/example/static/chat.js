@@ -1,191 +1,166 @@
-// The page keeps no history of its own. After anything happens it reads the chat from the store
-// and follows the active run, so a reload or a second tab needs no code of its own.
+// The page draws a `Chat` of the TypeScript client, which does all the talking to the service.
 
-import { all, call, follow, fragment } from "./api.js";
-import { bubble, button, editor, element, submitOnEnter, switcher } from "./view.js";
+import { $, button, element, setChildren, submitOnEnter } from "./elements.js";
+import { attach, Chat, Client, isBusy, statusText, textOf } from "./onrecord.js";
+import { clearChats, fragment, linkTo, listChats } from "./sidebar.js";
+import { attachment, bubble, editor, ratings, switcher } from "./view.js";
 
-const TITLE_LENGTH = 60;
-const NO_TOKEN = "Open this page as /chat#token=… with a token from POST /v1/tokens.";
-const COMPACTING = "Compacting: summarising the earlier messages…";
+const NO_TOKEN = "This link is not complete. Open the one that you were given, which ends in #token=…";
+const DOUBLE_CLICK_MS = 600;
 
-const $ = (id) => document.getElementById(id);
 const otherTabs = new BroadcastChannel("onrecord-chat");
-const openChat = () => fragment().get("chat");
-const openPath = () => `conversations/${encodeURIComponent(openChat())}`;
-const linkTo = (chat) =>
-  `#${new URLSearchParams({ token: fragment().get("token"), ...(chat && { chat }) })}`;
-const complain = (error) => ($("problem").textContent = error.message);
+const complain = (error) => chat.setError(error);
 
-let showing = new AbortController();
-let chatsListed = 50;
-let isBusy = false;
+let token, client, chat, close;
+let drawn; // The state that is on the page.
+let articles = new WeakMap(); // By message: its element, and what that was drawn for.
+let form; // The open editor.
 
-async function listChats() {
-  const page = await call("GET", `conversations?limit=${chatsListed}`);
-  const links = page.data.map(({ id, title }) => {
-    const ariaCurrent = id === openChat() ? "page" : null;
-    return element("a", { href: linkTo(id), dir: "auto", ariaCurrent }, title ?? "Untitled");
-  });
-  const listMore = () => {
-    chatsListed = Math.min(chatsListed * 2, 1000);
-    listChats().catch(complain);
-  };
-  if (page.next_page && chatsListed < 1000) links.push(button("Show more", listMore));
-  $("chats").replaceChildren(...links);
-}
-
-async function read() {
-  if (!openChat()) return { chat: { title: "New chat" }, messages: [], branches: [] };
-  const path = openPath();
-  const chat = await call("GET", path);
-  const list = (name) => (chat.head ? all(`${path}/${name}`, { head: chat.head }) : []);
-  const [messages, branches, run] = await Promise.all([
-    list("messages"),
-    list("branches"),
-    chat.active_run && call("GET", `runs/${chat.active_run}`),
-  ]);
-  // A run that started between these reads has added messages beyond that head.
-  const isBehind = run?.input_message_ids.length && !messages.some((m) => m.run_id === run.id);
-  const hasMoved = isBehind && (await call("GET", path)).head !== chat.head;
-  return hasMoved ? read() : { chat, messages, branches, run };
-}
-
-// `started` is a run that this tab has just started, which may have failed already.
-async function show(started) {
-  showing.abort();
-  const { signal } = (showing = new AbortController());
-  try {
-    const [state] = await Promise.all([read(), listChats()]);
-    if (signal.aborted) return;
-    keepingToTheEnd(() => draw(state));
-    if (state.run) return await stream(state, signal);
-    const failure = started && (await call("GET", `runs/${started.id}`)).error;
-    if (failure && !signal.aborted) complain(failure);
-  } catch (error) {
-    if (signal.aborted) return;
-    complain(error);
-    setBusy(false);
+function draw() {
+  const { state } = chat;
+  const before = drawn ?? {};
+  const busy = isBusy(state);
+  drawn = state;
+  if (state.id && !fragment().get("chat")) history.pushState(null, "", linkTo(state.id));
+  if (state.id !== before.id || state.title !== before.title || (!busy && before.status && isBusy(before))) {
+    listChats(client, complain);
   }
+  document.title = $("title").textContent = state.title ?? (state.id ? "Chat" : "New chat");
+  if ($("draft").value !== state.draft) $("draft").value = state.draft;
+  if (state.files !== before.files) $("files").replaceChildren(...state.files.map(attached));
+  // A screen reader says these again whenever they are set.
+  for (const [id, text] of [["status", statusText(state)], ["problem", state.error?.message ?? ""]]) {
+    if ($(id).textContent !== text) $(id).textContent = text;
+  }
+  $("welcome").hidden = Boolean(state.id) || busy;
+  $("name").hidden = !state.messages.length || busy;
+  $("messages").ariaBusy = $("send").hidden = busy;
+  $("stop").hidden = !busy;
+  keepingPlace(() => drawMessages(state, busy));
 }
 
-function draw({ chat, messages, branches, run }) {
-  document.title = $("title").textContent = chat.title ?? "Untitled";
-  const drawn = messages.map((message, place) => {
-    const before = messages[place - 1]?.id ?? null;
-    // The branch may begin with a message that has nothing to show, such as a tool call.
-    const fork = branches.find(
-      ({ current, parent_id }) => current && (current === message.id || parent_id === before),
-    );
-    const choose = (head) => act(async () => void (await call("PATCH", openPath(), { head })));
-    const actions = run ? [] : [fork && switcher(fork, choose), ...actionsFor(messages, place)];
-    return bubble(message, ...actions);
+function drawMessages({ messages, editing }, busy) {
+  const results = new Map(messages.flatMap(({ role, content }) => (role === "tool" ? content : [])).map((r) => [r.tool_use_id, r]));
+  if (form?.dataset.id !== editing?.id) {
+    form = editing && editor(chat, (id, text) => ask(() => chat.edit(id, text)));
+    if (form) form.dataset.id = editing.id;
+  }
+  const shown = messages.filter(({ role }) => role !== "tool");
+  const children = shown.map((message, place) => {
+    if (message.id === editing?.id) return form;
+    const endsTurn = shown[place + 1]?.role !== "assistant";
+    const key = [busy, endsTurn, place === shown.length - 1, results.size].join();
+    if (articles.get(message)?.key !== key) {
+      const actions = busy ? [] : actionsFor(message, endsTurn, place === shown.length - 1);
+      articles.set(message, { key, article: bubble(chat, message, results, actions) });
+    }
+    return articles.get(message).article;
   });
-  const waiting = run?.waiting_input.map((message) => bubble(message)) ?? [];
-  $("messages").replaceChildren(...drawn, ...waiting);
-  $("welcome").hidden = Boolean(drawn.length || run);
-  $("stop").onclick = () => call("POST", `runs/${run.id}/cancel`, {}).catch(complain);
-  setBusy(Boolean(run));
+  // An edit whose message another device has switched away from stays in sight.
+  setChildren($("messages"), form && shown.length && !children.includes(form) ? [...children, form] : children);
 }
 
-function actionsFor(messages, place) {
-  const message = messages[place];
-  const question = messages.findLast((each, at) => at <= place && each.role === "user");
-  const answer = (label) => button(label, () => act(() => startRun({ parent_id: question.id })));
-  if (message.role !== "user") return [question && answer("Regenerate")];
-  const edit = ({ target }) => {
-    const article = target.closest("article");
-    const parent_id = message.parent_id ?? "root";
-    const save = (content) => act(() => startRun({ parent_id, messages: [{ role: "user", content }] }));
-    const form = editor(message, save, () => form.replaceWith(article));
-    article.replaceWith(form);
+function actionsFor(message, endsTurn, isLast) {
+  const versions = message.versions && switcher(message.versions, (head) => chat.switchTo(head).then(tellOtherTabs));
+  const again = (label) => button(label, () => ask(() => chat.regenerate(message.id)));
+  if (message.role !== "user") return [versions, ...(endsTurn ? [again("Regenerate"), ...ratings(chat, message)] : [])];
+  const edit = () => {
+    chat.setEditing({ id: message.id, text: textOf(message) });
     form.querySelector("textarea").focus();
   };
-  return [button("Edit", edit), place === messages.length - 1 && answer("Try again")];
+  // A second editor would take the place of the first, and of what was typed there.
+  const open = () => (form ? form.querySelector("textarea").focus() : edit());
+  return [versions, button("Edit", open), isLast && again("Try again")];
 }
 
-async function stream({ messages, run }, signal) {
-  const known = new Set(messages.map((message) => message.id));
-  let reply = null; // The text of the reply in progress, unless it is on the page already.
-  for await (const event of follow(run.id, signal)) {
-    if (event.type === "run_end") {
-      if (event.run.error) complain(event.run.error);
-      return show();
-    }
-    keepingToTheEnd(() => {
-      if (event.type === "compacting") {
-        $("status").textContent = COMPACTING;
-      } else if (event.type === "reply_start") {
-        const article = bubble({ role: "assistant", content: [] });
-        reply = known.has(event.message_id) ? null : article.querySelector(".text");
-        if (reply) $("messages").append(article);
-      } else if (event.type === "content_block_delta" && reply) {
-        reply.append(event.delta.text);
-        $("status").textContent = "";
-      } else if (event.type === "reset") {
-        reply?.parentElement.remove();
-        setBusy(true);
-      }
-    });
-  }
+function attached(file) {
+  const remove = () => chat.setFiles(chat.state.files.filter((each) => each !== file));
+  return element("span", {}, attachment(file), button("×", remove, { ariaLabel: `Remove ${file.title ?? "image"}` }));
 }
 
-function setBusy(busy) {
-  isBusy = busy;
-  $("status").textContent = busy ? "Thinking…" : "";
-  $("messages").ariaBusy = busy;
-  $("send").hidden = busy;
-  $("stop").hidden = !busy;
-}
-
-// Someone who has scrolled up to read is left there.
-function keepingToTheEnd(change) {
-  const box = $("scroller");
+// Someone who has scrolled up to read is left there. Focus goes to the same button, drawn anew.
+function keepingPlace(change) {
+  const [box, list, focused] = [$("scroller"), $("messages"), document.activeElement];
   const isAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 80;
+  const place = [...list.children].findIndex((child) => child.contains(focused));
   change();
-  if (isAtEnd) box.scrollTop = box.scrollHeight;
-}
-
-const startRun = (fields) => call("POST", `${openPath()}/runs`, { ...fields, background: true });
-
-// `write` gives the run that it started, if any.
-async function act(write) {
-  if (isBusy) return;
-  isBusy = true;
-  $("problem").textContent = "";
-  const started = await write().catch((error) => void complain(error));
-  otherTabs.postMessage("changed");
-  await show(started);
-}
-
-async function say(content) {
-  if (!openChat()) {
-    const title = [...content.trim().split("\n")[0]].slice(0, TITLE_LENGTH).join("");
-    history.pushState(null, "", linkTo((await call("POST", "conversations", { title })).id));
+  if (place >= 0 && !focused.isConnected) {
+    const nameOf = (each) => each.ariaLabel ?? each.textContent;
+    const buttons = [...(list.children[place]?.querySelectorAll("button") ?? [])];
+    (buttons.find((each) => nameOf(each) === nameOf(focused)) ?? buttons[0] ?? $("draft")).focus();
+  } else if (isAtEnd) {
+    box.scrollTop = box.scrollHeight;
   }
-  // This page runs no tools, so a call that was left unanswered must not hold the chat up.
-  const run = await startRun({ messages: [{ role: "user", content }], close_tool_calls: true });
-  if ($("draft").value === content) $("draft").value = "";
-  $("scroller").scrollTop = $("scroller").scrollHeight;
-  return run;
+}
+
+const tellOtherTabs = () => otherTabs.postMessage("changed");
+
+async function ask(start) {
+  if (isBusy(chat.state)) return;
+  // Stop takes the place of Send, where the second half of a double click would land on it.
+  $("stop").disabled = true;
+  setTimeout(() => ($("stop").disabled = false), DOUBLE_CLICK_MS);
+  if (await start()) $("scroller").scrollTop = $("scroller").scrollHeight;
+  tellOtherTabs();
+}
+
+async function addFiles(files) {
+  const into = chat;
+  into.setError(null);
+  for (const file of files) {
+    await attach(file).then((block) => into.setFiles([...into.state.files, block]), into.setError);
+  }
 }
 
 function start() {
+  close?.();
+  close = drawn = form = undefined;
+  if (token !== fragment().get("token")) {
+    clearChats();
+    token = fragment().get("token");
+    client = token && new Client({ url: new URL(".", location.href).href, token });
+  }
   $("menu").ariaExpanded = "false";
   $("messages").replaceChildren();
-  $("composer").hidden = $("new").hidden = !fragment().get("token");
-  $("problem").textContent = $("composer").hidden ? NO_TOKEN : "";
+  $("composer").hidden = $("new").hidden = $("name").hidden = !token;
+  if (!token) {
+    chat = undefined;
+    $("files").replaceChildren();
+    $("status").textContent = "";
+    document.title = $("title").textContent = "Chat";
+    $("problem").textContent = NO_TOKEN;
+    return;
+  }
   $("new").href = linkTo();
-  if (!openChat()) $("draft").focus();
-  if (!$("composer").hidden) show();
+  chat = new Chat(client, fragment().get("chat"));
+  close = chat.subscribe(draw);
+  draw();
+  if (!chat.state.id) $("draft").focus();
 }
 
 $("composer").onsubmit = (event) => {
   event.preventDefault();
-  if ($("draft").value.trim()) act(() => say($("draft").value));
+  $("draft").focus();
+  if (chat.state.draft.trim() || chat.state.files.length) ask(() => chat.send());
 };
+$("draft").oninput = () => chat.setDraft($("draft").value);
+$("draft").onpaste = ({ clipboardData }) => void (clipboardData.getData("text") || addFiles([...clipboardData.files]));
+$("attach").onclick = () => $("picker").click();
+$("picker").onchange = () => {
+  addFiles([...$("picker").files]);
+  $("picker").value = "";
+};
+$("stop").onclick = ({ detail }) => {
+  if (detail < 2) chat.stop();
+  $("draft").focus();
+};
+$("name").onclick = () => chat.writeTitle().then(tellOtherTabs);
 $("menu").onclick = () => ($("menu").ariaExpanded = $("menu").ariaExpanded !== "true");
 $("scroller").onclick = () => ($("menu").ariaExpanded = "false");
-otherTabs.onmessage = () => isBusy || document.querySelector(".editor") || show();
+otherTabs.onmessage = () => {
+  chat?.refresh();
+  if (chat) listChats(client, complain);
+};
 submitOnEnter($("draft"));
 addEventListener("hashchange", start);
 start();

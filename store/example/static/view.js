@@ -1,63 +1,79 @@
-// The page's elements. What anyone wrote only ever becomes a text node.
+// A message, its buttons and its editor.
 
-export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter(Boolean));
-  return made;
-}
+import { button, element, submitOnEnter } from "./elements.js";
+import { link, markdown } from "./markdown.js";
+import { noteOn, textOf } from "./onrecord.js";
 
-export const button = (label, onclick, properties) =>
-  element("button", { type: "button", onclick, ...properties }, label);
-
-export const textOf = (message) => message.content.map((block) => block.text ?? "").join("");
-
-export function submitOnEnter(textarea) {
-  textarea.onkeydown = (event) => {
-    // While Korean, Chinese or Japanese is being composed, Enter only confirms the characters.
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    textarea.form.requestSubmit();
-  };
-}
-
-export function bubble(message, ...actions) {
-  const note = message.cancelled && element("span", {}, "Stopped");
+// `results` has each tool call's result by its id.
+export function bubble(chat, message, results, actions) {
+  const isUser = message.role === "user";
+  const of = (...types) => message.content.filter(({ type }) => types.includes(type));
+  const text = textOf(message);
+  const cited = new Map(of("text").flatMap(({ citations = [] }) => citations.map((each) => [each.url, each.title])));
+  const note = noteOn(message);
   return element(
     "article",
-    { className: message.role, ariaLabel: message.role === "user" ? "You" : "Assistant" },
-    ...message.content.filter((block) => block.type !== "text").map(attachment),
-    element("div", { className: "text", dir: "auto" }, textOf(message)),
-    element("div", { className: "actions" }, note, ...actions),
+    { className: message.role, ariaLabel: isUser ? "You" : "Assistant" },
+    of("image", "document").map(attachment),
+    text && element("div", { className: "text", dir: "auto" }, isUser ? text : markdown(text)),
+    cited.size && element("div", { className: "sources" }, [...cited].map(([url, title]) => link(url, title || url))),
+    of("tool_use").map((call) => tool(chat, call, results.get(call.id))),
+    note && element("p", { className: "note" }, note),
+    element("div", { className: "actions" }, actions),
   );
 }
 
-function attachment({ type, source }) {
-  if (type !== "image") return element("span", { className: "file" }, "PDF");
-  return element("img", { alt: "Image", src: `data:${source.media_type};base64,${source.data}` });
+export function attachment({ type, source, title }) {
+  if (type !== "image") return element("span", { className: "file" }, title ?? "Document");
+  return element("img", { alt: "Attached image", src: `data:${source.media_type};base64,${source.data}` });
 }
 
-// "2 / 3" between arrows. `choose` gets the last message of the branch that was chosen.
-export function switcher({ children, current }, choose) {
-  const place = children.findIndex((child) => child.id === current);
-  const arrow = (sign, ariaLabel, child) =>
-    button(sign, () => choose(child.leaf_id), { ariaLabel, disabled: !child });
+function tool(chat, { id, name, input, approval }, result) {
+  const isAsking = approval === "required" && !result;
+  const outcome = isAsking ? "needs your approval" : result ? (result.is_error ? "failed" : "done") : (approval ?? "called");
+  const shown = (value) => element("pre", {}, typeof value === "string" ? value : JSON.stringify(value, null, 2));
+  const summary = element("summary", {}, `${name}: ${approval === "denied" ? approval : outcome}`);
+  const choices = [
+    button("Approve", () => chat.approve(id, true), { className: "primary" }),
+    button("Deny", () => chat.approve(id, false)),
+  ];
+  return element(
+    "div",
+    { className: "tool" },
+    element("details", { open: isAsking }, summary, shown(input), result?.output && shown(result.output)),
+    isAsking && element("div", { className: "choices" }, choices),
+  );
+}
+
+// "2 / 3" between arrows. The arrow at an end stays focusable, so a keyboard user keeps their place.
+export function switcher({ index, heads }, choose) {
+  const arrow = (sign, ariaLabel, head) =>
+    button(sign, () => head && choose(head), { ariaLabel, ariaDisabled: String(!head) });
   return element(
     "span",
     { className: "switcher" },
-    arrow("‹", "Previous version", children[place - 1]),
-    `${place + 1} / ${children.length}`,
-    arrow("›", "Next version", children[place + 1]),
+    arrow("‹", "Previous version", heads[index - 1]),
+    `${index + 1} / ${heads.length}`,
+    arrow("›", "Next version", heads[index + 1]),
   );
 }
 
-export function editor(message, save, cancel) {
-  const draft = element("textarea", { value: textOf(message), ariaLabel: "Edit message", dir: "auto" });
+export function ratings(chat, { id, feedback }) {
+  return Object.entries({ up: "Helpful", down: "Not helpful" }).map(([rating, label]) => {
+    const isChosen = feedback?.rating === rating;
+    return button(label, () => chat.rate(id, isChosen ? null : rating), { ariaPressed: String(isChosen) });
+  });
+}
+
+export function editor(chat, save) {
+  const { id, text } = chat.state.editing;
+  const oninput = () => chat.setEditing({ id, text: draft.value });
+  const draft = element("textarea", { value: text, ariaLabel: "Edit message", dir: "auto", oninput });
   const onsubmit = (event) => {
     event.preventDefault();
-    const files = message.content.filter((block) => block.type !== "text");
-    if (draft.value.trim()) save([...files, { type: "text", text: draft.value }]);
+    save(id, draft.value);
   };
   submitOnEnter(draft);
-  const buttons = [button("Cancel", cancel), element("button", { className: "primary" }, "Save")];
-  return element("form", { className: "editor", onsubmit }, draft, element("div", {}, ...buttons));
+  const buttons = [button("Cancel", () => chat.setEditing(null)), element("button", { className: "primary" }, "Save")];
+  return element("form", { className: "editor", onsubmit }, draft, element("div", { className: "choices" }, buttons));
 }

@@ -1,0 +1,80 @@
+// Built from store/typescript (be626adae1fa433d) by `python -m scripts.bundle_client`.
+var T="The service cannot be reached. Try again shortly.",u=class extends Error{constructor(e,s=0,n,i){super(e);this.status=s;this.code=n;this.retryAfter=i}status;code;retryAfter;name="OnRecordError"},
+E=()=>new u("This session is not valid. Sign in again.",401,"token_expired"),x=class{#e;#n;constructor(t){if(typeof t?.url!="string")throw new TypeError("url: give the service's address.");if(!t.token)
+throw new TypeError("token: give a user token, a key, or a function that fetches one.");this.#e=t}call(t,...[e,s]){return this.request(t,e,s)}async request(t,e={},s={}){let{method:n,path:i,body:o}=D(t,
+e),a=s.idempotencyKey??crypto.getRandomValues(new Uint32Array(4)).join("-"),c=n==="GET"?void 0:{"content-type":"application/json","idempotency-key":a},l=s.maxRetries??this.#e.maxRetries??5;for(let d=0;;d++){
+let f=n==="GET"?I(s.signal,AbortSignal.timeout(6e4)):s.signal;try{let g=await(await this.#r(i,{method:n,headers:c,body:o,signal:f})).json();return s.onConnection?.(!0),g}catch(g){await $(g,d,{...s,maxRetries:l})}}}async*list(t,...[
+e,s]){for(let n=e;;){let{data:i,next_page:o}=await this.request(t,n,s);if(yield*i,!o)return;n={...n,page:o}}}async*follow(t,e={}){let{after:s}=e;for(let n=0,i=!1;;n++){let o=new AbortController,a=I(e.
+signal,o.signal);try{let{path:c}=D("GET /v1/runs/{run_id}/events",{run_id:t,after:s}),l=await j(this.#r(c,{signal:a}),6e4),d=this.#n;e.onConnection?.(!0);for await(let{id:f,data:g}of J(l)){e.signal?.throwIfAborted();
+let p=JSON.parse(g);if(p.type==="error"){if(p.error.type!=="authentication_error")throw R(p.error,400);if(i||!this.#s(d))throw R(p.error,401);i=!0;break}if([s,n,i]=[f,0,!1],yield{...p,id:f},p.type==="\
+run_end")return}if(s==="end")return;if(!i)throw new u(T)}catch(c){await $(c,n,{...e,maxRetries:e.maxRetries??1/0})}finally{o.abort()}}}async*snapshots(t,e){let[s,n]=["",""];for await(let i of this.follow(
+t,e))if(i.type==="content_block_delta"&&i.delta.type==="text_delta")yield s+(n+=i.delta.text);else if(i.type==="reset")yield s+(n="");else if(i.type==="message_stored")[s,n]=[s+n,""];else if(i.type===
+"run_end"&&i.run.error)throw new u(i.run.error.message,502,i.run.error.type)}async#r(t,e,s=!1){let{url:n,token:i,fetch:o=fetch}=this.#e,a=this.#n??=(async()=>typeof i=="string"?i:i())(),c=await a.catch(
+g=>{throw this.#s(a),Object.assign(new u("You could not be signed in.",401,"token_unavailable"),{cause:g})});if(!/^[!-~]+$/.test(c??""))throw this.#s(a),E();let l={...e.headers,authorization:`Bearer ${c}`},
+d=await o(n.replace(/\/$/,"")+t,{...e,headers:l});if(d.ok)return d;let f=await d.json().catch(()=>null);if(d.status===401&&!s&&this.#s(a))return this.#r(t,e,!0);throw R(f?.error,d.status,d.headers.get(
+"retry-after"))}#s(t){return this.#n===t&&(this.#n=void 0),typeof this.#e.token!="string"}};function D(r,{body:t,...e}){let[s,n]=r.split(" ");if(!n?.startsWith("/"))throw new TypeError(`route: write i\
+t as "GET /v1/\u2026", not "${r}".`);let i=n.replace(/{(\w+)}/g,(c,l)=>{let d=String(e[l]??"");if(/^\.{0,2}$/.test(d))throw new TypeError(`${l}: give an id.`);return delete e[l],encodeURIComponent(d)}),
+o=Object.entries(e).filter(([,c])=>c!=null),a=String(new URLSearchParams(o.map(([c,l])=>[c,String(l)])));return{method:s,path:a?`${i}?${a}`:i,body:JSON.stringify(t)}}function R(r,t,e){let s=t===413?"T\
+hat is too large to send.":T,n=r?.details?.error_code??r?.type;return new u(r?.message??s,t,n,Number(e)||void 0)}async function $(r,t,e){e.signal?.throwIfAborted();let s=r instanceof u?r:Object.assign(
+new u(T),{cause:r}),n=s.status===0||s.status>=502,i=s.status===429&&(s.retryAfter??1/0)<=10;if(!(n||i)||t>=e.maxRetries)throw s;n&&e.onConnection?.(!1);let o=Math.min(250*2**t,5e3)*(.5+Math.random()/2);
+await k(i?s.retryAfter*1e3:o,e.signal)}function k(r,t){return new Promise((e,s)=>{t?.throwIfAborted();let n=()=>{clearTimeout(i),t?.removeEventListener("abort",n),t?.aborted?s(t.reason):e()},i=setTimeout(
+n,r);t?.addEventListener("abort",n)})}var I=(r,t)=>r?AbortSignal.any([r,t]):t;function j(r,t){return new Promise((e,s)=>{let n=setTimeout(()=>s(new u(T)),t);r.then(e,s).finally(()=>clearTimeout(n))})}
+async function*J(r){let t=r.body.pipeThrough(new TextDecoderStream).getReader();for(let e="";;){let{done:s,value:n}=await j(t.read(),8e3);if(s)return;let i=(e+n).split(`
+
+`);e=i.pop();for(let o of i){let a=o.split(`
+`),c=d=>a.filter(f=>f.startsWith(d)).map(f=>f.slice(d.length)),l=c("data: ").join(`
+`);l&&(yield{id:c("id: ")[0],data:l})}}}var V=20<<20,N=["image/jpeg","image/png","image/gif","image/webp"];async function X(r){let t=r.name||"File",e=o=>new u(`${t} ${o}`,400,"unsupported_file");if(!r.size)throw e("is empty.");if(r.size>V)throw e(
+"is larger than 20 MB.");let s=new Uint8Array(await r.arrayBuffer()),n=r.type.split(";")[0];if(N.includes(n)||n==="application/pdf"){let o={type:"base64",media_type:n,data:Y(s)};return N.includes(n)?{
+type:"image",source:o}:{type:"document",title:t,source:o}}let i=n==="text/csv"||/\.csv$/i.test(t);if(!(i||n.startsWith("text/")||/\.(txt|md|log|json)$/i.test(t)))throw e("cannot be attached. Choose an\
+ image, a PDF, or a text or CSV file.");try{let o=new TextDecoder("utf-8",{fatal:!0}).decode(s);return{type:"document",title:t,source:{type:"text",media_type:i?"text/csv":"text/plain",data:o}}}catch{throw e(
+"is not UTF-8 text. Save it as UTF-8, and attach it again.")}}function Y(r){let t="";for(let e=0;e<r.length;e+=8192)t+=String.fromCharCode(...r.subarray(e,e+8192));return btoa(t)}function _(r,t,e){let s=`onrecord:${r}:${t}`;try{sessionStorage.removeItem(s),(Array.isArray(e)?e.length:e)&&sessionStorage.setItem(s,JSON.stringify(e))}catch{}}function w(r,t){try{return JSON.parse(sessionStorage.
+getItem(`onrecord:${r}:${t}`)??"null")}catch{return null}}var C=(r,t)=>r===t?r:[r,t].filter(Boolean).join(`
+
+`);var F="GET /v1/conversations/{conversation_id}/messages";async function O(r,t,e,s){let n={conversation_id:t},i=()=>r.call("GET /v1/conversations/{conversation_id}",n,s),o=({active_run:h,last_run:m})=>h??
+m,a=await i(),c=o(a),l=c?await r.call("GET /v1/runs/{run_id}",{run_id:c},s):null;if(a.active_run&&(a=await i()),o(a)!==c)return O(r,t,e,s);let{head:d}=a,f={...n,head:d??"root"},[g,p]=await Promise.all(
+[d?z(r,t,d,e,s):[],K(r.list("GET /v1/conversations/{conversation_id}/branches",f,s))]),S=H(g,p).map((h,m)=>h===e[m]||JSON.stringify(h)===JSON.stringify(e[m])?e[m]:h);if(!l||g.some(h=>h.run_id===l.id))
+return{conversation:a,run:l,messages:S,unsent:[]};if(!l.ended_at){let h=l.waiting_input.map((m,U)=>({...m,id:`${l.id}/${U}`,pending:!0}));return{conversation:a,run:l,messages:[...S,...h],unsent:[]}}let B=l.
+waiting_input;if(l.error&&l.input_message_ids.length&&P(l,a)){let h={...n,head:l.input_message_ids.at(-1),order:"desc",limit:l.input_message_ids.length};B=(await r.call(F,h,s)).data.reverse()}let q=B.
+filter(({role:h})=>h==="user").flatMap(({content:h})=>h);return{conversation:a,run:l,messages:S,unsent:q}}var P=(r,{updated_at:t})=>Date.parse(r.ended_at??"")>=Date.parse(t);async function z(r,t,e,s,n){
+let i=new Map(s.map((c,l)=>[c.pending?"":c.id,l])),o={conversation_id:t,head:e,order:"desc",limit:s.length?30:1e3},a=[];for await(let c of r.list(F,o,n)){let l=a.length<10?void 0:i.get(c.id);if(l!==void 0)
+return[...s.slice(0,l+1),...a.reverse()];a.push(c)}return a.reverse()}function H(r,t){let e=r.map(n=>n.versions?{...n,versions:void 0}:n),s=new Map(r.map((n,i)=>[n.id,i]));for(let{parent_id:n,children:i,
+current:o}of t){if(!o)continue;let a=s.get(o)??Math.min((s.get(n??"")??-1)+1,r.length-1);if(a<0||!s.has(o)&&n&&!s.has(n))continue;let c={index:i.findIndex(({id:l})=>l===o),heads:i.map(l=>l.leaf_id)};e[a]=
+{...e[a],versions:c}}return e}async function K(r){let t=[];for await(let e of r)t.push(e);return t}var Q={idle:"",loading:"Loading\u2026",sending:"Sending\u2026",queued:"Waiting for its turn\u2026",thinking:"Thinking\u2026",writing:"",stalled:"The answer has paused. Waiting for it to go on\u2026",compacting:"\
+Compacting: summarising the earlier messages\u2026",retrying:"The model did not answer. Trying again\u2026",tools:"Using a tool\u2026",approval:"Waiting for your approval."},v=({status:r})=>!["idle","\
+loading","tools","approval"].includes(r);function Z({status:r,isConnected:t,retryIn:e}){return t?r!=="retrying"||!e?Q[r]:`The model did not answer. Trying again in ${e<120?`${e} s`:`${Math.round(e/60)}\
+ min`}\u2026`:"Connection lost. Reconnecting\u2026"}var tt={cancelled:"Stopped",max_tokens:"Cut off at the length limit",model_context_window_exceeded:"Cut off: this conversation is too long",server_timeout:"\
+Cut off at the time limit",refusal:"The assistant declined to answer this"},et=r=>tt[r.stop_reason??""]??"",b=({content:r})=>r.map(t=>t.type==="text"?t.text:"").join(""),A=({content:r})=>r.filter(t=>t.
+type==="image"||t.type==="document");var st=60,nt=500,it=5e3,rt=5e3,L=["draft","files","editing"],y="/v1/conversations/{conversation_id}",M=class{state;#e;#n=new Set;#r;#s;#i;#m=Promise.resolve();#y=Promise.resolve(!0);#a=0;#u=0;#l=null;#w=null;#T;#c;constructor(t,e=null){
+this.#e=t;let s={draft:"",files:[],editing:null};this.state={id:e||null,title:null,messages:[],status:"loading",isConnected:!0,retryIn:0,error:null,...s}}subscribe=t=>{if(this.#n.add(t),!this.#i){this.#p();
+for(let e of["focus","visibilitychange"])globalThis.addEventListener?.(e,this.refresh)}return()=>{if(this.#n.delete(t),!this.#n.size){for(let e of["focus","visibilitychange"])globalThis.removeEventListener?.(
+e,this.refresh);clearTimeout(this.#c),this.#i?.abort(),this.#i=void 0}}};refresh=()=>{this.#i&&!this.#a&&!v(this.state)&&this.#p()};setDraft=t=>this.#t({draft:t});setFiles=t=>this.#t({files:t});setEditing=t=>this.#t(
+{editing:t});setError=t=>this.#t({error:this.#w=t});async send(t=this.state.draft,e=this.state.files){let s=await this.#f(async()=>{await this.#g({messages:[G(t,e)],close_tool_calls:!0},t||"Attachment");
+let{draft:n}=this.state,i=this.state.files.filter(o=>!e.includes(o));this.#t({draft:n.startsWith(t)?n.slice(t.length).trimStart():n,files:i})});return s||this.#S(t,e),s}async edit(t,e,s=[]){let n=this.
+state.messages.find(o=>o.id===t),i=await this.#f(async()=>{if(n?.role!=="user"||n.pending)throw new u("That message cannot be edited.",400);await this.#g({messages:[G(e,[...A(n),...s])],parent_id:n.parent_id??
+"root"}),this.#t({editing:null})});return i||this.#t({editing:{id:t,text:e}}),i}regenerate(t){return this.#f(()=>{let{messages:e}=this.state,n=(t?e.slice(0,e.findIndex(i=>i.id===t)+1):e).findLast(({role:i})=>i===
+"user");if(!n)throw new u("There is nothing to answer.",400,"nothing_to_answer");return this.#g({parent_id:n.id})})}async stop(){this.#u++;let t=await this.#o(async e=>{this.#l&&await this.#e.call("PO\
+ST /v1/runs/{run_id}/cancel",{run_id:this.#l},e)});return this.#u--,t}switchTo(t){return this.#o(e=>this.#e.call(`PATCH ${y}`,this.#d({head:t}),e))}approve(t,e){return this.#o(s=>this.#e.call(`POST ${y}\
+/approvals`,this.#d({tool_use_id:t,approved:e}),s))}rate(t,e,s){return this.#o(async n=>{await this.#e.call(`POST ${y}/feedback`,this.#d({message_id:t,rating:e,comment:s}),n);let i=e&&{rating:e,comment:s??
+null};this.#t({messages:this.state.messages.map(o=>o.id===t?{...o,feedback:i}:o)})})}writeTitle(){return this.#o(t=>this.#e.call(`POST ${y}/title`,this.#d({}),t))}#d(t){return{conversation_id:this.state.
+id??"",body:t}}#h(t){return{signal:t,onConnection:e=>e===this.state.isConnected||this.#t({isConnected:e})}}async#f(t){return v(this.state)&&!this.#u?(this.setError(new u("An answer is being written. W\
+ait for it, or stop it.",409,"busy")),!1):(this.#t({status:"sending"}),this.#o(async()=>{this.#r||await this.#m,this.#i?.abort(),this.#t({status:"sending"}),await t()}))}async#g(t,e=""){let[s,n]=[this.#e,
+this.#h()],i=[...e.trim().split(`
+`)[0]].slice(0,st).join(""),o=this.state.id??(await s.call("POST /v1/conversations",{body:{title:i}},n)).id,a={...t,expected_head:this.#r?.conversation.head??"root",background:!0};try{this.#l=(await s.
+call(`POST ${y}/runs`,{conversation_id:o,body:a},n)).id}catch(c){throw this.state.id||await s.call(`DELETE ${y}`,{conversation_id:o},{maxRetries:0}).catch(()=>{}),c}if(!this.state.id){for(let c of L)this.#s&&
+_(this.#s,c,null);this.#s=o,this.#t({id:o})}}#o(t){return this.#a++,this.setError(null),this.#y=this.#y.then(async()=>{let e=await t(this.#h()).then(()=>null,W);this.#a--,e&&this.setError(e);let s=this.#p();
+return e?.status!==0&&await s,!e})}#p(){this.#i?.abort();let t=new AbortController,{signal:e}=t;this.#n.size&&(this.#i=t);let s={...this.#h(e),maxRetries:this.#i?1/0:void 0},n=this.#_(s);return(async()=>{
+for(let i=await n;i&&this.#i===t&&await this.#R(i,s);)i=await this.#_(s)})().catch(i=>{e.aborted||this.#t({status:"idle",isConnected:!0,error:W(i)})}),this.#m=n.catch(()=>{})}async#_(t){let{id:e}=this.
+state;if(!e)return this.#b(this.#s??`user:${(await this.#e.call("GET /v1/tokens/current",{},t)).user}`),void(this.#a||this.#t({status:"idle"}));let s=await O(this.#e,e,this.state.messages,t);t.signal?.
+throwIfAborted();let{conversation:n,run:i,messages:o,unsent:a}=this.#r=s;this.#l=i&&!i.ended_at?i.id:null,this.#b(e),i&&a.length&&(this.#T??w(e,"returned"))!==i.id&&(_(e,"returned",this.#T=i.id),this.#S(
+b({content:a}),A({content:a})));let c=i?.error&&P(i,n)?i.error:null,l=this.#w??(c&&new u(c.message,502,c.type));return this.#t({title:n.title,messages:o,status:ot(s),error:l}),s}async#R({conversation:t,
+run:e},s){if(e&&!e.ended_at){let n=new Set(this.state.messages.map(({id:i})=>i));for await(let i of this.#e.follow(e.id,s)){if(e.status==="queued"&&i.type!=="run_start"||i.type==="run_end")break;this.#x(
+i,n)}return!0}if(!t.waiting_run)return!1;for(let n=nt;;n=Math.min(n*1.2,it)){await k(n,s.signal);let i=await this.#e.call(`GET ${y}`,{conversation_id:t.id},s);if(JSON.stringify(i)!==JSON.stringify(t))
+return!0}}#x(t,e){let s=this.state.messages.at(-1),n=s?.pending&&s.role==="assistant"?s:void 0,i=n?this.state.messages.slice(0,-1):this.state.messages,o=(a,...c)=>this.#t({status:a,messages:[...i,...c]});
+t.type==="reply_start"&&!e.has(t.message_id)?o("thinking",{id:t.message_id,role:"assistant",content:[],pending:!0}):t.type==="content_block_delta"&&n?(o("writing",{...n,content:[{type:"text",text:b(n)+
+t.delta.text}]}),this.#c=setTimeout(()=>this.#t({status:"stalled"}),rt)):t.type==="message_stored"&&!e.has(t.message.id)?o("thinking",t.message):t.type==="reset"?o("thinking"):t.type==="compacting"?this.#t(
+{status:"compacting"}):t.type==="retrying"&&this.#v(Date.now()+t.seconds*1e3)}#v(t){let e=Math.max(0,Math.ceil((t-Date.now())/1e3));this.#t({status:"retrying",retryIn:e}),e&&(this.#c=setTimeout(()=>this.#v(
+t),1e3))}#b(t){if(this.#s)return;let{draft:e,files:s,editing:n}=this.state,i={draft:C(w(t,"draft")??"",e),files:[...w(t,"files")??[],...s],editing:n??w(t,"editing")};this.#s=t,this.#t(i)}#S(t,e){let{draft:s,
+files:n}=this.state;this.#t({draft:s.startsWith(t)?s:C(t,s),files:[...new Set([...e,...n])]})}#t(t){t.status&&clearTimeout(this.#c),this.state={...this.state,...t};for(let e of L)this.#s&&e in t&&_(this.#s,
+e,t[e]);for(let e of[...this.#n])e()}};function G(r,t){if(!r.trim()&&!t.length)throw new u("Write a message first.",400,"empty_content");return{role:"user",content:t.length?[...t,...r.trim()?[{type:"t\
+ext",text:r}]:[]]:r}}function ot({conversation:r,run:t,messages:e}){return t&&!t.ended_at?t.status==="queued"?"queued":"thinking":r.waiting_run?(e.at(-1)?.content??[]).some(n=>n.type==="tool_use"&&n.approval===
+"required")?"approval":"tools":"idle"}function W(r){return r instanceof u?r.code==="authentication_error"?E():r:new u(String(r),400)}export{M as Chat,x as Client,u as OnRecordError,X as attach,v as isBusy,et as noteOn,Z as statusText,b as textOf};

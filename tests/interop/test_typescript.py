@@ -1,0 +1,48 @@
+"""The TypeScript client in Node, its types, and the copy that the chat page is served."""
+
+import re
+from pathlib import Path
+
+from scripts import bundle_client
+from store.simulator import Fault, Reply
+from tests.interop.typescript import PACKAGE, project, run, tool  # noqa: F401
+from tests.support.commands import execute
+from tests.support.world import sqlite_only
+
+# ruff: noqa: F811
+
+PAGES = ("guides/build-a-chat-page.md", "reference/typescript.md")
+DOCS = "".join((PACKAGE.parents[1] / "docs" / page).read_text() for page in PAGES)
+SCRIPT = Path(__file__).with_name("client.mjs").read_text()
+
+
+def example(language):
+    return re.search(rf"```{language}\n(.*?)```", DOCS, re.DOTALL)[1]
+
+
+@sqlite_only
+async def test_in_node_it_retries_pages_renews_its_token_and_starts_again_after_a_reset(
+    world, project
+):
+    cut = Fault("cut", after=30, reply=Reply("Approved: you will " * 50, delay=0.1))
+    world.sim.script(cut, "Sorry, that is declined.", "Fine.", "Good morning")
+    variables = {"ONRECORD_URL": world.url, "ONRECORD_API_KEY": world.key}
+    node = ("node", "--input-type=module", "--eval")
+    await execute(*node, SCRIPT, cwd=project, variables=variables)
+    printed, _ = await execute(*node, example("js"), cwd=project, variables=variables)
+    assert printed.splitlines()[-1] == "Good morning"
+
+
+def test_the_package_and_the_example_pass_the_type_checker(project):
+    run(tool(project, "tsc"), "--noEmit", cwd=project.parent / "source")
+    options = ("--noEmit", "--strict", "--skipLibCheck", "--jsx", "react-jsx")
+    run(tool(project, "tsc"), *options, "--module", "nodenext", "App.tsx", cwd=project)
+
+
+def test_the_guide_shows_the_tested_example_in_under_twenty_lines():
+    assert example("tsx") in (PACKAGE / "example/App.tsx").read_text()
+    assert len(example("tsx").splitlines()) < 20
+
+
+def test_the_chat_page_has_the_bundle_that_the_sources_give(project):
+    assert bundle_client.bundle([tool(project, "esbuild")]) == bundle_client.BUNDLE.read_text()
