@@ -79,6 +79,14 @@ async def plan(
     return Keeping(window, pins, protection, bodies)
 
 
+async def ahead_of(snapshot: Snapshot, window: Window, said: Sequence[Body]) -> Sequence[Body]:
+    """The copies to put before a user's new message, so that it stays the last that is read."""
+    opens_turn = said and said[0].facts.role == "user" and window.turn.is_settled
+    if not (snapshot.row.pin_versions and opens_turn) or appending.answered_by(said):
+        return ()
+    return (await plan(snapshot, window, await snapshot.settings())).copies
+
+
 async def carry(change: Change, keeping: Keeping, run: int) -> Window:
     """Add the copies to the transcript, and give the window that ends in them."""
     window = await appending.append(change, keeping.window, keeping.copies, "pin", run=run)
@@ -122,8 +130,8 @@ async def withdraw_refused(change: Change, request: Request, error: str) -> Conf
     named = {each.message.number for each in api_errors.suspects(error, request.sent)}
     said = (each for each in reversed(request.sent) if each.facts.role != "system")
     latest = list(takewhile(lambda each: each.number in copied, said))
-    if not (named and named <= {each.number for each in latest}):
-        return False  # What the API took before is for a repair to mend.
+    if not (named and named <= set(copied)):
+        return False
     refused = {
         sighting.pin
         for sighting in request.pins
@@ -131,12 +139,16 @@ async def withdraw_refused(change: Change, request: Request, error: str) -> Conf
         if request.sent[bisect_right(request.outline.starts, at) - 1].number in named
     }
     pins = [pin for pin in await stored.active(change) if pin.number in refused]
-    change.move_head(await change.window_at(latest[-1].parent))
+    why = f"the API refused its copy ({error})"
+    if is_last := named <= {each.number for each in latest}:
+        change.move_head(await change.window_at(latest[-1].parent))
+    else:  # Other messages follow it, so only a branch can do without it.
+        why += f". GET /v1/conversations/{change.public_id}/repair may offer a repair"
     for pin in pins:
         if pin.is_explicit:
-            return _not_kept(change, pin.number, f"the API refused its copy ({error})")
+            return _not_kept(change, pin.number, why)
         stored.end(change, stored.with_loss(change, pin, "refused", 0), "lapsed")
-    return bool(pins)
+    return is_last and bool(pins)
 
 
 def _not_kept(snapshot: Snapshot, number: int, why: str) -> Conflict:

@@ -13,6 +13,7 @@ from store.context.requests import refusals, request
 from store.context.settings import Notice
 from store.conversations import appending
 from store.errors import OnRecordError, UpstreamError
+from store.pins import keeping
 from store.records.snapshot import Snapshot
 from store.runs import client_history, resume, run_reports, runs, served_models
 from store.upstream import counting
@@ -52,6 +53,8 @@ async def preview(upstream: Upstream, snapshot: Snapshot, bodies: Sequence[Body]
     window = await client_history.restore(snapshot, window)
     tenant = snapshot.row.tenant
     await upstream.learn_about(tenant, settings.model)
+    if copies := await keeping.ahead_of(snapshot, window, bodies):
+        window = window.extended(appending.unstored_messages(copies, window), window.branch_state)
     added = appending.unstored_messages(bodies, window)
     problem = refusals.find(settings, window, added)
     window = window.extended(added, window.branch_state)

@@ -164,6 +164,9 @@ async def _start(change: Change, run: Run) -> None:
         window = await (change.window() if run.parent is None else change.window_at(run.parent))
         window = await client_history.restore(change, window)
         bodies = await _input(change, run)
+        if run.parent is None and (copies := await keeping.ahead_of(change, window, bodies)):
+            await appending.check_input(change, window, bodies)
+            window = await appending.append(change, window, copies, "pin", run=run.number)
         before = change.row.messages
         window = await appending.append_input(
             change, window, bodies, close=run.closes, run=run.number

@@ -79,6 +79,7 @@ async def test_a_new_pin_changes_nothing_that_was_sent_before(world):
         before, after = world.sent[-2:]
         assert after.response["usage"]["cache_read_input_tokens"] == before.passes[0].tokens
         assert after.response["input_transformations"] == []
+        assert after.json["messages"][-1] == user("Next.")
         assert holders(world) == ["text"]
     assert preview["request_sha256"] == world.sent[1].sha256
 
@@ -234,8 +235,9 @@ async def test_a_copy_that_the_api_refuses_is_taken_back(world):
 
     conversation = await world.create()
     made = await pin(world, conversation, text=ALLERGY)
+    await world.append(conversation, user("Dinner?"))
     world.sim.script(Fault("400", message="messages.1.content.1: Refused"))
-    assert (await world.run(conversation, "Dinner?"))["error"]["type"] == "pin_not_kept"
+    assert (await world.run(conversation))["error"]["type"] == "pin_not_kept"
     await world.delete(f"/v1/pins/{made['id']}")
     assert (await world.run(conversation))["status"] == "completed"
     assert holders(world) == []

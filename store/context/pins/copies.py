@@ -27,7 +27,7 @@ _SOURCES = {
     "assistant": "You wrote this earlier",
     "system": "A system message said this earlier",
 }
-_NO_ANSWER = "It is not a new message from the user, and needs no answer of its own."
+_NO_ANSWER = "It is not a new message from the user, and needs no answer. Go on with the task."
 _ABOUT = "OnRecord repeats an earlier result of this tool to keep it in view. Go on with the task."
 GO_ON = Body.of(
     wire.encode({"role": "user", "content": "[OnRecord] Your turn was interrupted. Go on with it."})
