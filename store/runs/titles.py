@@ -75,7 +75,7 @@ async def _begin(change: Change) -> OpenCall:
     adjustments = built.recipe.adjustments | {"side_request": ()}
     built = replace(built, recipe=replace(built.recipe, adjustments=adjustments))
     await limits.reserve(change, built)
-    return await calls.begin(change, built, source="title", parent=change.row.head)
+    return await calls.begin(change, built, source="title", parent=0)
 
 
 def _model(settings: Settings) -> str:

@@ -48,7 +48,8 @@ async def test_a_title_is_a_recorded_and_billed_call_beside_the_transcript(world
     assert b"invoice" in world.sent[-1].body
     assert b"SECRET" not in world.sent[-1].body
     assert len((await world.get(f"/v1/calls/{call['id']}/view"))["blocks"]) == 1
-    await (await Visitor.signed_in(world)).get(f"/console/calls/{call['id']}")
+    shown = await (await Visitor.signed_in(world)).read(f"/console/calls/{call['id']}")
+    assert "cannot be known" not in shown
     await browser.run(conversation, "And my receipt?")
     assert len(world.sent[-1].json["messages"]) == 3
     await world.assert_requests_rebuild(conversation)
