@@ -187,8 +187,8 @@ async def test_on_a_phone_a_user_attaches_rates_switches_names_and_removes(world
     await expect(chat.locator(".assistant .text")).to_have_text("One.")
     await expect(arrow).to_be_focused()
 
-    await click(chat, "Helpful")
-    await expect(chat.get_by_role("button", pressed=True)).to_have_text("Helpful")
+    await click(chat, "Good answer")
+    await expect(chat.get_by_role("button", pressed=True)).to_have_text("Good")
     assert [each["rating"] for each in await world.all("/v1/feedback")] == ["up"]
     await click(chat, "Suggest title")
     await expect(chat.locator("h1")).to_have_text("Sales figures")

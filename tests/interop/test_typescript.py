@@ -7,13 +7,18 @@ from scripts import bundle_client
 from store.simulator import Fault, Reply
 from tests.interop.typescript import PACKAGE, project, run, tool  # noqa: F401
 from tests.support.commands import execute
+from tests.support.messages import tool_use
 from tests.support.world import sqlite_only
 
 # ruff: noqa: F811
 
 PAGES = ("guides/build-a-chat-page.md", "reference/typescript.md")
 DOCS = "".join((PACKAGE.parents[1] / "docs" / page).read_text() for page in PAGES)
-SCRIPT = Path(__file__).with_name("client.mjs").read_text()
+NODE = ("node", "--input-type=module", "--eval")
+
+
+def script(name):
+    return Path(__file__).with_name(name).read_text()
 
 
 def example(language):
@@ -27,10 +32,24 @@ async def test_in_node_it_retries_pages_renews_its_token_and_starts_again_after_
     cut = Fault("cut", after=30, reply=Reply("Approved: you will " * 50, delay=0.1))
     world.sim.script(cut, "Sorry, that is declined.", "Fine.", "Good morning")
     variables = {"ONRECORD_URL": world.url, "ONRECORD_API_KEY": world.key}
-    node = ("node", "--input-type=module", "--eval")
-    await execute(*node, SCRIPT, cwd=project, variables=variables)
-    printed, _ = await execute(*node, example("js"), cwd=project, variables=variables)
+    await execute(*NODE, script("client.mjs"), cwd=project, variables=variables)
+    printed, _ = await execute(*NODE, example("js"), cwd=project, variables=variables)
     assert printed.splitlines()[-1] == "Good morning"
+
+
+@sqlite_only
+async def test_the_transport_streams_resumes_attaches_and_passes_on_an_approval(world, project):
+    world.sim.script(
+        Fault("cut", after=8, reply=Reply("Approved: you will " * 50, delay=0.05)),
+        Reply("Sorry, that is", "max_tokens"),
+        Reply("word " * 60, delay=0.02),
+        [tool_use("toolu_1", "refund")],
+        "Not refunded.",
+    )
+    tools = [{"name": "refund", "input_schema": {"type": "object"}}]
+    ann = await world.mint(settings={"tools": tools}, options={"approve_tools": ["refund"]})
+    variables = {"ONRECORD_URL": world.url, "ONRECORD_API_KEY": ann.key}
+    await execute("timeout", "40", *NODE, script("transport.mjs"), cwd=project, variables=variables)
 
 
 def test_the_package_and_the_example_pass_the_type_checker(project):

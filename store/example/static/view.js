@@ -59,9 +59,9 @@ export function switcher({ index, heads }, choose) {
 }
 
 export function ratings(chat, { id, feedback }) {
-  return Object.entries({ up: "Helpful", down: "Not helpful" }).map(([rating, label]) => {
+  return Object.entries({ up: "Good", down: "Bad" }).map(([rating, label]) => {
     const isChosen = feedback?.rating === rating;
-    return button(label, () => chat.rate(id, isChosen ? null : rating), { ariaPressed: String(isChosen) });
+    return button(label, () => chat.rate(id, isChosen ? null : rating), { ariaLabel: `${label} answer`, ariaPressed: String(isChosen) });
   });
 }
 
