@@ -107,6 +107,7 @@ async def test_each_route_works_for_its_roles_and_refuses_the_others(world):
 
         for role in roles if route.roles else ():
             is_allowed, owner = role in route.roles, shared[role]
+            is_allowed &= (name, role) != ("replay_call", "auditor")  # That takes a policy.
             if is_allowed and uses_up(route):
                 owner = await Holdings.of(world, world, role)
             path = f"/v1/conversations/{owner.ids['conversation']}"

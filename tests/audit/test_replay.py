@@ -12,7 +12,7 @@ from tests.support import logs
 from tests.support.api import code_of, eventually
 from tests.support.edits import COMPACTING, edits
 from tests.support.gateway import Chat
-from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
+from tests.support.messages import MODEL, TOOLS, assistant, text, tool_result, tool_use, user
 from tests.support.platforms import each_platform, model_on, world_on
 from tests.support.travel import travel
 from tests.support.verified import findings
@@ -133,6 +133,12 @@ async def test_compacted_content_comes_back_and_no_new_summary_is_written(world,
     assert carrier.type == "tool_result"
     assert len(one["caveats"]) == 1
 
+    last = await replay(world, call, [block(conversation, 7)])
+    summary = "They asked for things." if is_threshold else "Simulated summary"
+    for phrase in (summary, "What can they take?")[: 1 + (kind == "earlier")]:
+        view = await world.get(f"/v1/calls/{last['restored'][0]['id']}/ask", phrase=phrase)
+        assert view["answer"] in ("seen", "summary_only")
+
     whole = await replay(world, call)
     _, restored = await received(world, whole)
     assert not any(each.is_summary for each in restored.passes[0].blocks)
@@ -204,6 +210,31 @@ async def test_every_platform_replays_in_its_own_form(new_world, platform):
     assert ALLERGY in restored.passes[-1].text
     assert report["restored"][0]["platform"] == platform
     assert float(report["restored"][0]["cost_usd"]) > 0
+
+
+@sqlite_only
+@pytest.mark.parametrize("platform", ["anthropic", "vertex"])
+async def test_a_call_from_another_platform_goes_to_the_tenants_own(new_world, platform):
+    world = await (new_world() if platform == "anthropic" else world_on(new_world, platform))
+    request = logs.request(user("Hello")) | {"model": model_on("bedrock")}
+    pair = {"request": request | {"anthropic_version": "bedrock-2023-05-31"}}
+    imported = await world.post("/v1/imports", logs.lines([pair | {"response": logs.reply("Hi")}]))
+    report = await replay(world, part("call", imported["conversation_ids"][0], 1))
+    assert await read(world, report) == ["Hello"] * 2
+    assert (report["as_was"][0]["platform"], report["as_was"][0]["model"]) == (platform, MODEL)
+    assert "replay_platform" in differences(report, "as_was")
+
+
+@sqlite_only
+async def test_a_call_whose_request_is_not_on_record_is_refused(world):
+    entries = [
+        {"type": "user", "uuid": "a", "parentUuid": None, "message": user("Hello")},
+        {"type": "assistant", "uuid": "b", "parentUuid": "a", "message": logs.reply("Hi")},
+    ]
+    session = {"sessionId": "s", "timestamp": "2026-03-01T10:00:00Z"}
+    imported = await world.post("/v1/imports", logs.lines([each | session for each in entries]))
+    refused = await replay(world, part("call", imported["conversation_ids"][0], 1), status=409)
+    assert (code_of(refused), world.sent) == ("request_unrecorded", [])
 
 
 @sqlite_only

@@ -74,7 +74,8 @@ async def test_the_page_says_why_a_replay_cannot_be_made(world, quick_changes):
     path = f"/console/calls/{call}/replay"
     assert "An admin can let auditors make one" in await auditor.read(path)
     await auditor.post(path, 403)
-    await world.set_policy(auditors_may_replay=True)
+    admin = await Visitor.signed_in(world)
+    await admin.post("/console/policy/rules", 303, auditors_may_replay="1")
     world.sim.script(Fault("400"))
     await world.run(conversation, "Again")
     failed = await auditor.read(f"/console/calls/{call_id(conversation, 5)}/replay")

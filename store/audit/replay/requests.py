@@ -1,7 +1,7 @@
 """The two requests of a replay, in the form of the tenant's platform."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
@@ -22,6 +22,7 @@ from store.context.models import first_party_id, traits
 from store.context.platforms import implied_address
 from store.context.platforms.base import Platform
 from store.context.platforms.endpoint import Endpoint
+from store.context.ranges import Ranges
 from store.context.requests import platform_form, unsupported
 from store.context.requests.envelope import Needs, envelope
 from store.context.requests.recipe import REPLAY, Omission, Recipe, ReplayLink
@@ -72,7 +73,7 @@ class ReplayRequest:
         raws = [each.sent.raw for each in sent]
         recipe = replace(
             self.frame,
-            messages=ranges.extend((), [each.number for each in sent]),
+            messages=_disjoint_ranges([each.number for each in sent]),
             bodies=ranges.extend((), [each.body for each in sent]),
             cuts={place: each.cut for place, each in enumerate(sent) if each.cut},
             literals={n: each.sent.raw.decode() for n, each in enumerate(sent) if not each.body},
@@ -222,7 +223,16 @@ def _carrier(pieces: list[SentBlock]) -> Carrier:
         return own
     content = wire.array(each.raw for each in pieces)
     body = Body.of(wire.encode(wire.fields(own.sent.raw) | {"content": content}))
-    return Carrier(body, own.number, sources=tuple(each.source for each in pieces))
+    sources = tuple(each.source for each in pieces)
+    number = next((each.message for each in sources if each.message), own.number)
+    return Carrier(body, number, sources=sources)
+
+
+def _disjoint_ranges(numbers: list[int]) -> Ranges:
+    """A message that is sent in parts gets ranges of its own, so that the others can be found."""
+    counts = Counter(numbers)
+    runs = groupby(numbers, lambda number: number if counts[number] > 1 else None)
+    return tuple(each for _, run in runs for each in ranges.extend((), run))
 
 
 def _length(message: Carrier | None) -> int:

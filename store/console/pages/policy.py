@@ -69,6 +69,7 @@ class RulesForm(PolicyForm):
     require_user: bool = False
     measure_in_background: bool = False
     gateway_binding_report: bool = False
+    auditors_may_replay: bool = False
     workspaces: str = ""
     pin_tools: str = ""
 
