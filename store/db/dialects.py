@@ -12,9 +12,9 @@ def one_of(dialect: str, column: sa.ColumnElement[Any], values: sa.Select[Any]) 
     return column.in_(values)
 
 
-def number_rows(dialect: str, name: str, *columns: str) -> sa.Subquery:
+def number_rows(dialect: str, name: str, *columns: str, given: str = "") -> sa.Subquery:
     """A table read from the parameter `name`, which is the text of a JSON array of arrays."""
-    text = sa.bindparam(name, type_=sa.Text)
+    text = sa.bindparam(name, given, sa.Text, required=not given)
     values: list[Any]
     if dialect == "postgresql":
         row = sa.func.json_array_elements(sa.cast(text, sa.JSON)).table_valued("value").c.value

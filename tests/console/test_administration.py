@@ -24,6 +24,14 @@ async def change(page, button, then):
     await expect(page.locator("main")).to_contain_text(then)
 
 
+async def back_to_a_post(page):
+    """Go back to the answer to a form. The browser offers to send it again; do so."""
+    with suppress(Error):
+        await page.go_back()
+    await expect(page.locator("body")).to_contain_text("ERR_CACHE_MISS")
+    await page.reload()
+
+
 @sqlite_only
 async def test_a_key_is_created_once_and_revoked(world, page):
     await open_page(world, page, "People and keys")
@@ -38,12 +46,8 @@ async def test_a_key_is_created_once_and_revoked(world, page):
     stored = b"".join(path.read_bytes() for path in world.config.data_dir.iterdir())
     assert app.key.encode() not in stored
     await page.get_by_role("link", name="Done").click()
-    for _ in ("the secret", "the refused form"):  # Each answered a post, which is sent again.
-        async with page.expect_event("load"):
-            with suppress(Error):  # The browser's own page asks whether to.
-                await page.go_back()
-        await page.reload()
-    await expect(page.get_by_role("alert")).to_contain_text("at least 1")
+    await back_to_a_post(page)
+    await expect(page.get_by_label("Secret")).to_have_value(app.key)
     await page.goto(f"{world.url}/console/keys")
     assert app.key not in await page.content()
     assert [key["name"] for key in await world.all("/v1/keys")] == ["", "Support chat"]
@@ -64,9 +68,11 @@ async def test_limits_rules_and_the_upstream_key_are_set(world, page):
     await fill("Limits for the tenant", "Budget in dollars", "lots")
     await page.keyboard.press("Enter")
     await expect(page.locator("#limits .error")).to_have_text("Give an amount such as 25.50.")
-    await page.goto(f"{world.url}/console/policy")
     await fill("Limits for the tenant", "Budget in dollars", "25.50")
-    await change(page, "Save tenant limits", "for the tenant Saved")
+    await click_twice(page, "Save tenant limits", "for the tenant Saved")
+    await back_to_a_post(page)
+    await expect(page.locator("#limits .error")).to_be_visible()
+    await page.go_forward()
     await fill("Limits for each user", "Runs and calls at once", "2")
     await change(page, "Save user limits", "for each user Saved")
     await fill("Limits for one user", "User", "u 1")

@@ -6,6 +6,7 @@ import random
 from collections import defaultdict
 from datetime import date, timedelta
 from decimal import Decimal
+from itertools import product
 from typing import NamedTuple
 
 import pytest
@@ -144,6 +145,27 @@ async def test_every_grouping_adds_up_in_order_for_any_filter(world):
     await imported(await world.caller("app", "other"), [logged("c0", "ann", DAYS[1], OPUS, 5)])
     await check(world, shares, rng, 15)
     assert await findings(world.store) == []
+
+
+async def test_a_second_models_share_is_its_own_between_two_times(world):
+    day, lines = DAYS[0], []
+    for hour, (model, tokens) in enumerate(((OPUS, 1000), (FABLE, 200_000), (OPUS, 30)), 10):
+        line = logged("c", "ann", day, SONNET, 10, ("advisor_message", model, tokens), hour)
+        lines.append(line.replace(b"23:59:59", b"%d:00:00" % hour))
+    chat = await imported(world, lines)
+    gone = await imported(world, [logged("d", "bob", day, SONNET, 5, ("advisor_message", OPUS, 7))])
+    await world.erase(gone)
+    shares = [
+        Share(chat, "ann", str(day), SONNET, 2, 20),
+        Share(chat, "ann", str(day), FABLE, 0, 200_000),
+        Share(chat, "ann", str(day), OPUS, 0, 30),
+        Share(gone, None, str(day), SONNET, 1, 5),
+        Share(gone, None, str(day), OPUS, 0, 7),
+    ]
+    for by, wanted in product(Share._fields[:4], ({}, {"model": OPUS}, {"user": "ann"})):
+        report = await world.get("/v1/usage", since=f"{day}T10:30:00Z", group_by=by, **wanted)
+        rows = [(row["key"], shown(row)) for row in report["data"]]
+        assert (shown(report["total"]), rows) == expected(shares, by, **wanted), (by, wanted)
 
 
 async def test_what_the_first_release_stored_adds_up_too(released, new_world):

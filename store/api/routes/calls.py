@@ -11,12 +11,12 @@ from starlette.responses import Response
 
 from store.access import access_log
 from store.api.routing import READERS, RequestContext, json_response, route
+from store.audit import usage_report
 from store.calls import call_reports, views
 from store.calls.call_reports import CallReport, StoredCall
 from store.calls.views import ClearedReport, ViewReport
 from store.context.wire import Json
 from store.records.paging import Number, Page, Paging
-from store.usage import totals
 from store.usage.totals import UsageQuery, UsageReport
 
 
@@ -74,7 +74,7 @@ async def get_cleared(ctx: RequestContext, call_id: str, query: PassQuery) -> Cl
 @route("GET", "/v1/usage", READERS)
 async def get_usage(ctx: RequestContext, query: UsageQuery) -> UsageReport:
     """Read true usage and cost by day, user, model or conversation."""
-    return await totals.report(ctx.store, ctx.caller, query)
+    return await usage_report.report(ctx.store, ctx.caller, query)
 
 
 @asynccontextmanager

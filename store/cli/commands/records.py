@@ -78,6 +78,7 @@ def usage(
     as_json: AsJson = False,
 ) -> None:
     """Print true usage and cost, and how much of it the API's top-level figures leave out."""
+    from store.audit import usage_report
     from store.cli import rendering, terminal
     from store.usage import totals
 
@@ -90,7 +91,7 @@ def usage(
         conversation=conversation,
         limit=limit,
     )
-    report = as_operator(tenant, lambda store, caller: totals.report(store, caller, query))
+    report = as_operator(tenant, lambda store, caller: usage_report.report(store, caller, query))
     if as_json:
         print_json(report)
         return

@@ -13,6 +13,7 @@ from rich.text import Text
 from store import console as audit_console
 from store import example
 from store.access.keys import ApiKeys
+from store.audit import usage_report
 from store.calls import call_reports, views
 from store.calls.call_reports import StoredCall
 from store.cli import processes, rendering, terminal, transcripts
@@ -95,7 +96,7 @@ async def _narrate(console: Console, store: Store, caller: Caller, conversation:
 
     _heading(console, "3. The cost that top-level usage hides")
     query = totals.UsageQuery(group_by="model", conversation=conversation)
-    total = (await totals.report(store, caller, query)).total
+    total = (await usage_report.report(store, caller, query)).total
     true, shown = Decimal(total.cost_usd), Decimal(total.top_level_cost_usd)
     compacting = ", ".join(str(call.row.number) for call in calls if call.row.compacted)
     console.print(f"Adding up each response's `usage`  ${shown:.4f}")

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from store.access import access_log
+from store.audit import usage_report
 from store.console import charts, clearings, formats, spreadsheet
 from store.console.charts import Bar, Chart
 from store.console.rendering import link
@@ -21,7 +22,6 @@ from store.context.billing.prices import PICODOLLARS, dollars
 from store.conversations import listing
 from store.records import clock, ids, paging
 from store.records.periods import Period
-from store.usage import totals
 from store.usage.totals import Total, Usage, UsageQuery
 
 _CHARTED_DAYS = 60
@@ -54,7 +54,7 @@ _CLEARINGS_HEADER = (
 
 @page("GET", "/cost", has_form=True)
 async def show_totals(ctx: PageContext, query: UsageQuery) -> Response:
-    report = await totals.report(ctx.store, ctx.caller, query)
+    report = await usage_report.report(ctx.store, ctx.caller, query)
     titles = {}
     if query.group_by == "conversation":
         keys = [row.key for row in report.data if row.key]
@@ -93,7 +93,7 @@ async def show_clearings(ctx: PageContext, query: UsageQuery) -> Response:
         "cost/clearings.html",
         conversation=await ctx.scope(query.conversation),
         query=query,
-        report=await totals.report(ctx.store, ctx.caller, replace(query, limit=1, page=None)),
+        report=await usage_report.report(ctx.store, ctx.caller, replace(query, limit=1, page=None)),
         months=_months(),
         clearings=found,
         next_page=next_page,
@@ -132,7 +132,7 @@ async def export_clearings(ctx: PageContext, query: UsageQuery) -> Response:
 
 
 async def _totals(ctx: PageContext, query: UsageQuery) -> AsyncIterator[Total]:
-    fetch = partial(totals.report, ctx.store, ctx.caller)
+    fetch = partial(usage_report.report, ctx.store, ctx.caller)
     async for report in paging.pages(fetch, replace(query, limit=1000, page=None)):
         for row in report.data:
             yield row
