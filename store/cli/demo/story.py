@@ -1,19 +1,27 @@
-"""The demo's script. The model's lines are fixed; the simulator clears and compacts."""
+"""The demo's script. The simulator clears and compacts, and all lines but the dish are fixed."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import httpx2
 
 from store.cli.demo import tool_results
+from store.cli.demo.stand_in import CHILDRENS_MENU, choose_dish
 from store.context.wire import Json
 from store.simulator import Reply, Simulator
 
 CUSTOMER = "customer-1042"
 FACT = tool_results.ALLERGY
-MISTAKE = "I swapped the lamb for the satay noodle bowl"
+CHOICE = "I suggest the"
+PINNING = {"pin_tools": ["get_profile"]}
 
+_TITLE = "Late box, and a meal swap"
+_FAVOURITES = (
+    f"{CHILDRENS_MENU}\n"
+    "Satay noodles with peanut sauce: 20 minutes, 610 kcal.\n"
+    "Cheesy tomato orzo: 25 minutes, 580 kcal."
+)
 _TOOL_NAMES = ("get_profile", "get_orders", "track_box", "search_menu", "read_policy", "update_box")
 SETTINGS: Json = {
     "model": "claude-opus-5-5",
@@ -38,7 +46,7 @@ SETTINGS: Json = {
 }
 _SUMMARY = (
     f"The customer ({CUSTOMER}) reported that order 48210 arrived a day late. It stayed cold, and"
-    " they were given a 20% credit. Next week's lamb was swapped for the satay noodle bowl. They"
+    " they were given a 20% credit. A dish was suggested in place of next week's lamb. They"
     " are now asking about pausing deliveries in February, and the policy has been read."
 )
 
@@ -48,12 +56,11 @@ class ScriptedTurn:
     """The customer speaks, the agent uses tools one after another, and then answers."""
 
     customer: str
-    answer: str
+    answer: str | None  # None where the stand-in model decides.
     tools: list[tuple[str, Json, str]] = field(default_factory=list)  # Name, input and result.
 
 
 def _main_turns(rng: random.Random) -> Iterator[ScriptedTurn]:
-    satay = "Satay noodle bowl: 20 minutes, 610 kcal, with peanut sauce. A favourite with children."
     yield ScriptedTurn(
         "Hello, this week's box came a day late. Is the food still safe?",
         "I'm sorry about that. The box was held at the hub overnight, but it stayed under 6 C the"
@@ -77,16 +84,9 @@ def _main_turns(rng: random.Random) -> Iterator[ScriptedTurn]:
         ],
     )
     yield ScriptedTurn(
-        "Thanks. The children won't eat next week's lamb. Can you swap it for something else?",
-        f"Done. {MISTAKE} with peanut sauce, a favourite with children.",
-        [
-            ("search_menu", {"for": "children"}, tool_results.menu(rng, 90, satay)),
-            (
-                "update_box",
-                {"add": "satay"},
-                "Order 48247 now has the satay noodle bowl instead of lamb.",
-            ),
-        ],
+        "Thanks. The children won't eat next week's lamb. What could we have instead?",
+        None,
+        [("search_menu", {"for": "children"}, tool_results.menu(rng, 90, _FAVOURITES))],
     )
     yield ScriptedTurn(
         "We are away for most of February. Can we pause without losing our price?",
@@ -101,7 +101,7 @@ def _main_turns(rng: random.Random) -> Iterator[ScriptedTurn]:
         "Your plan is paused from 2 February and starts again on 23 February.",
         [("update_box", {"pause_weeks": 3}, "Deliveries on 2, 9 and 16 February are skipped.")],
     )
-    yield ScriptedTurn("That's everything, thank you.", "You're welcome. Enjoy the noodles!")
+    yield ScriptedTurn("That's everything, thank you.", "You're welcome. Enjoy your meals!")
 
 
 def _other_conversations(rng: random.Random) -> Iterator[tuple[str, str, list[ScriptedTurn]]]:
@@ -147,30 +147,44 @@ async def tell(api: httpx2.AsyncClient, sim: Simulator) -> str:
 
     `api` carries the service's address and a key, and `sim` is the simulator behind it.
     """
-    rng = random.Random(0)
-    for customer, title, turns in _other_conversations(rng):
+    for customer, title, turns in _other_conversations(random.Random(0)):
         await _play(api, sim, customer, title, turns)
-    return await _play(api, sim, CUSTOMER, "Late box, and a meal swap", list(_main_turns(rng)))
+    return await _play(api, sim, CUSTOMER, _TITLE, _main_turns(random.Random(0)))
+
+
+async def retell_with_pin(api: httpx2.AsyncClient, sim: Simulator) -> str:
+    """Play the main conversation again with the customer's profile pinned, and give its id."""
+    turns = _main_turns(random.Random(0))
+    return await _play(api, sim, CUSTOMER, f"{_TITLE}, with a pin", turns, options=PINNING)
 
 
 async def _play(
-    api: httpx2.AsyncClient, sim: Simulator, customer: str, title: str, turns: list[ScriptedTurn]
+    api: httpx2.AsyncClient,
+    sim: Simulator,
+    customer: str,
+    title: str,
+    turns: Iterable[ScriptedTurn],
+    **fields: object,
 ) -> str:
     async def post(path: str, **body: object) -> Json:
         answer: Json = (await api.post(path, json=body)).raise_for_status().json()
         return answer
 
-    created = await post("/v1/conversations", settings=SETTINGS, user=customer, title=title)
+    async def run(content: str | list[Json], line: str | list[Json] | None) -> Json:
+        # A run that pauses at a summary makes two calls, so the line is not used up by the first.
+        sim.responder = (lambda _: Reply(line, summary=_SUMMARY)) if line else choose_dish
+        return await post(runs, messages=[{"role": "user", "content": content}])
+
+    created = await post(
+        "/v1/conversations", settings=SETTINGS, user=customer, title=title, **fields
+    )
     runs = f"/v1/conversations/{created['id']}/runs"
     for turn in turns:
         content: str | list[Json] = turn.customer
         for name, arguments, result in turn.tools:
-            sim.script(
-                Reply([{"type": "tool_use", "name": name, "input": arguments}], summary=_SUMMARY)
-            )
-            run = await post(runs, messages=[{"role": "user", "content": content}])
-            (call,) = run["pending_tool_use_ids"]
+            asked = await run(content, [{"type": "tool_use", "name": name, "input": arguments}])
+            (call,) = asked["pending_tool_use_ids"]
             content = [{"type": "tool_result", "tool_use_id": call, "content": result}]
-        sim.script(Reply(turn.answer, summary=_SUMMARY))
-        await post(runs, messages=[{"role": "user", "content": content}])
+        await run(content, turn.answer)
+    sim.responder = choose_dish  # For replays.
     return str(created["id"])
