@@ -53,7 +53,7 @@ class SearchQuery(Paging, kw_only=True):
     metadata: MetadataFilter | None = None
     conversation_id: str | None = None
     distinct: Annotated[bool, msgspec.Meta(description="One hit for each conversation.")] = False
-    titles: Annotated[bool, msgspec.Meta(description="Also find titles.")] = False
+    titles: Annotated[bool, msgspec.Meta(description="Whether titles are found too.")] = True
 
 
 class Hit(msgspec.Struct):

@@ -47,7 +47,7 @@ async def test_a_key_is_created_once_and_revoked(world, page):
     assert app.key.encode() not in stored
     await page.get_by_role("link", name="Done").click()
     await back_to_a_post(page)
-    await expect(page.get_by_label("Secret")).to_have_value(app.key)
+    await expect(page.get_by_role("alert")).to_contain_text("at least 1")
     await page.goto(f"{world.url}/console/keys")
     assert app.key not in await page.content()
     assert [key["name"] for key in await world.all("/v1/keys")] == ["", "Support chat"]

@@ -3,10 +3,15 @@
 from decimal import Decimal
 
 import pytest
+import sqlalchemy as sa
 
+from store.db.statements import table
+from store.db.tables.conversations import Conversation
 from store.errors import Unavailable
 from store.evidence.bundles import verifier
 from store.retention import deletion, expiry
+from tests.evidence.meddling import execute
+from tests.retention.actions import release
 from tests.support import bundles
 from tests.support.api import code_of
 from tests.support.messages import SETTINGS
@@ -83,6 +88,17 @@ async def test_a_hold_on_a_parent_covers_its_children_and_later_ones(world):
         assert code_of(await world.erase(each, status=409)) == "legal_hold"
     assert [h["id"] for h in await world.all("/v1/holds", conversation_id=grandchild)] == [placed]
     assert len(await listed(world)) == 3
+
+
+@sqlite_only
+async def test_no_hold_or_erasure_relies_on_the_unaudited_has_children(world):
+    parent, child, grandchild = await three_generations(world)
+    await execute(world, sa.update(table(Conversation)).values(has_children=0))
+    elsewhere, placed = await world.another(with_worker=False), await hold(world, parent)
+    assert code_of(await elsewhere.erase(grandchild, status=409)) == "legal_hold"
+    await release(world, {"id": placed})
+    erased = (await elsewhere.erase(parent))["erased"]
+    assert {each["conversation_id"] for each in erased} == {parent, child, grandchild}
 
 
 async def test_erasing_a_parent_erases_its_children_but_no_sibling_or_parent(world):

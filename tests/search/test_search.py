@@ -135,8 +135,8 @@ async def test_conversations_are_found_by_their_present_title(world):
     for _ in ("loose", "packed"):
         assert await titled("lisb") == [fork, both, trip]
         assert (await titled("스본"), await titled("trip hello")) == ([both], [])
-        assert len(await found(world, "lisbon")) == 1
-        hits = await world.all("/v1/search", q="lisbon", titles=True)
+        assert len(await found(world, "lisbon", titles=False)) == 1
+        hits = await world.all("/v1/search", q="lisbon")
         assert [(hit["snippet"], bool(hit["message_id"])) for hit in hits] == [
             ("Lisbon trip", False),
             ("To Lisbon", True),
