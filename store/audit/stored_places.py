@@ -66,7 +66,7 @@ NOT_SEARCHED = (
 
 _AT_ONCE = 128
 _call = columns(Call)
-_NOT_MADE_FOR_IT = [sa.literal_column(f"'{name}'") for name in ("import", *SIDE_SOURCES)]
+_NOT_MADE_FOR_IT = [sa.literal_column(f"'{name}'", sa.String) for name in ("import", *SIDE_SOURCES)]
 _OWN_CALL = Query(
     sa.select(_call.number)
     .where(_call.conversation == param("id"), _call.source.not_in(_NOT_MADE_FOR_IT))

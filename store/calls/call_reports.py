@@ -179,6 +179,7 @@ class StoredCall:
     def report(self) -> CallReport:
         row, outcome, conversation = self.row, self.outcome, self.snapshot.id
         response: Json = {}
+        replay = self.recipe.replay
         error, address = None, self.recipe.address or implied_address(row.model)
         usual = None if row.source == "import" else Platform.name
         if outcome and outcome.body:
@@ -190,7 +191,7 @@ class StoredCall:
             conversation_id=self.snapshot.public_id,
             run_id=ids.run_id(conversation, row.run) if row.run else None,
             source=row.source,
-            replay_of=self.recipe.replay and ids.call_id(conversation, self.recipe.replay.of),
+            replay_of=ids.call_id(conversation, replay.of) if replay else None,
             status=row.status,
             simulated=bool(row.simulated),
             http_status=outcome.http_status if outcome else None,

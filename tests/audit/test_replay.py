@@ -277,6 +277,42 @@ async def test_the_api_is_left_nothing_to_run_and_no_tool_is_run_here(world):
 
 
 @sqlite_only
+async def test_all_tool_use_is_forbidden_where_a_message_defines_a_server_tool(world):
+    fetch = {"type": "web_fetch_20250910", "name": "web_fetch"}
+    adding = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": fetch}}
+    run = await world.run(await world.create(), "Hello", {"role": "system", "content": [adding]})
+    for each in await received(world, await replay(world, run["call_ids"][0])):
+        assert each.json["tool_choice"] == {"type": "none"}
+
+
+@sqlite_only
+async def test_what_the_tenants_platform_lacks_is_refused(new_world):
+    world = await world_on(new_world, "bedrock")
+    pair = {
+        "request": logs.request(user("Hello")) | {"speed": "fast"},
+        "response": logs.reply("Hi"),
+    }
+    imported = await world.post("/v1/imports", logs.lines([pair]))
+    refused = await replay(world, part("call", imported["conversation_ids"][0], 1), status=400)
+    assert code_of(refused) == "unsupported_on_platform"
+
+
+@sqlite_only
+async def test_samples_that_end_after_an_erasure_are_billed_and_not_kept(world):
+    conversation, call = await forgetful(world)
+    release = threading.Event()
+    world.sim.script(Reply(hold=release), Reply(hold=release))
+    replaying = asyncio.create_task(replay(world, call, status=410))
+    await eventually(lambda: len(world.sent) == 6)
+    await world.erase(conversation)
+    release.set()
+    await replaying
+    total = (await world.get("/v1/usage"))["total"]
+    assert (total["calls"], total["lower_bound"]) == (6, False)
+    assert await findings(world.store) == []
+
+
+@sqlite_only
 async def test_a_thread_is_replayed_with_what_the_api_had_held(world):
     chat = Chat(world, betas="message-threads-2026-08-12")
     first = await chat.send([user(ALLERGY)], thread={"type": "create"}, system="Be brief.")

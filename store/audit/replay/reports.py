@@ -27,9 +27,12 @@ EVIDENCE = (
 )
 _NOTHING_LOST = "Nothing was cleared or compacted in this call, so both requests are the same."
 _NOT_AS_IT_WAS = (
-    "An as-was sample had some of the chosen content in view, which the original call had not."
+    "An as-was sample wrote a new summary, or seems to have had chosen content that the original"
+    " call had not. See its view."
 )
-_NOT_RESTORED = "A restored sample did not have all of the chosen content in view. See its blocks."
+_NOT_RESTORED = (
+    "A restored sample cannot be shown to have had all the chosen content. See its view."
+)
 _UNANSWERED = "Not every sample was answered. Each says why."
 _OTHER_MODEL = "A sample was answered by another model than the original call was."
 
@@ -109,7 +112,9 @@ async def made(snapshot: Snapshot, link: ReplayLink) -> ReplayReport:
         EVIDENCE: True,
         _NOTHING_LOST: not link.chosen,
         _UNANSWERED: any(each.status not in ("completed", "running") for each in found),
-        _NOT_AS_IT_WAS: any(_in_view(each) - _in_view(original) for each in as_was),
+        _NOT_AS_IT_WAS: any(
+            each.compacted or _in_view(each) - _in_view(original) for each in as_was
+        ),
         _NOT_RESTORED: any(
             each.status == "completed" and len(_in_view(each)) < len(each.blocks)
             for each in restored

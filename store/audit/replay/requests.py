@@ -136,7 +136,7 @@ class ReplayRequest:
         elif went_to and went_to.region not in ("", endpoint.region):
             self._note("replay_platform")
         if problem := unsupported.in_settings(endpoint.platform, model, values):
-            raise InvalidInput(f"{problem.field}: {problem.message}", code=unsupported.CODE)
+            raise InvalidInput(f"{problem.field}: {problem.reason}", code=unsupported.CODE)
         betas = self._betas(() if is_moved else was.betas)
         is_alike = values == self.given and betas == was.betas and not (is_moved or was.inherited)
         # Untouched fields keep their own bytes, so that no number is rounded on the way.

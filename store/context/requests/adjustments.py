@@ -64,7 +64,7 @@ ADJUSTMENTS = {
     # Replays
     "replay": "Made for a replay, from the request of an earlier call.",
     "replay_restored": "Put back the chosen content, which was cleared or compacted.",
-    "replay_edits": "Turned off tool-result clearing and new compaction, which would undo that.",
+    "replay_edits": "Turned off the API's tool-result clearing, and any new compaction.",
     "replay_blanked": (
         "Blanked what stays cleared. The placeholder is OnRecord's, since the API's is not known."
     ),
