@@ -44,11 +44,14 @@ async def to_repair(
         for digest, places in copies.find([message.raw for message in old])
         if old[places[-1]].number in removed
     }
+    # The pin of a message that is gone altogether holds from the start of the new branch.
+    start = min((number for each in new.values() for number, _ in each), default=change.row.head)
     for before in pins:
         pin = replace(before, is_refused=before.is_refused or before.digest in refused)
         for number, index in before.places:
             if number in new:
-                pin = await _moved(change, pin, new[number], index, number in removed)
+                has_removal = number in removed and index != CHANGED
+                pin = await _moved(change, pin, new[number], start, has_removal)
         if pin.is_refused and not pin.is_explicit:
             stored.end(change, stored.with_loss(change, pin, "refused", 0), "lapsed")
         elif pin != before:
@@ -56,13 +59,12 @@ async def to_repair(
 
 
 async def _moved(
-    change: Change, pin: Pin, new: Sequence[tuple[int, Body]], index: int, has_removal: bool
+    change: Change, pin: Pin, new: Sequence[tuple[int, Body]], start: int, has_removal: bool
 ) -> Pin:
     block = await branch.content(change, pin)
     for number, body in new:
         if block in (blocks := text.blocks_of(body.raw)):
             return replace(pin, places=(*pin.places, (number, blocks.index(block))))
-    is_refused = pin.is_refused or (has_removal and index != CHANGED)
-    # A message that is gone altogether leaves the pin to the branch's last.
-    place = (new[0][0] if new else change.row.head, CHANGED)
+    is_refused = pin.is_refused or has_removal
+    place = (new[0][0] if new else start, CHANGED)
     return replace(pin, places=(*pin.places, place), content=block, is_refused=is_refused)
