@@ -3,7 +3,7 @@
 import asyncio
 from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Generic, NamedTuple, TypeVar
 
@@ -21,7 +21,7 @@ from store.context.ranges import Ranges
 from store.db.statements import Query, among, columns, param, table
 from store.db.tables.conversations import Call, Span
 from store.files import given
-from store.records import ids, paging, spans
+from store.records import ids, offload, paging, spans
 from store.records.paging import Paging
 from store.records.snapshot import Snapshot
 
@@ -104,7 +104,8 @@ class CallViewLoader:
             for number in numbers:
                 self._counts.add(number, bodies[number].facts)
                 if self._on_body:
-                    self._on_body(number, await given.with_texts(self.snapshot, bodies[number]))
+                    body = await given.with_texts(self.snapshot, bodies[number])
+                    await offload.for_bodies([body], partial(self._on_body, number, body))
 
     async def _read_tree(self) -> "_Paths":
         database, conversation = self.snapshot.database, self.snapshot.id

@@ -15,7 +15,7 @@ from store.context.message import Body
 
 _WORD = re.compile(r"[^\W_]+")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
-_CODE_POINTS = re.compile(rb"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
+_CODE_POINTS = re.compile(r"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
 _ESCAPE = b"\\u"
 _ASCII = bytes(range(128))
 _LOWER = bytes(range(256)).lower()
@@ -48,9 +48,11 @@ class Keywords:
 
     def _is_in_folded(self, data: bytes) -> bool:
         forms = [data.decode(errors="replace")]
-        while len(forms) <= _NESTING and (next_form := unescaped(forms[-1])) != forms[-1]:
-            forms.append(next_form)
-        folded = "\n".join(map(letters, forms))
+        while len(forms) <= _NESTING and "\\u" in forms[-1]:
+            # Other escapes stand for no letter, and are too many to replace one by one.
+            parts = forms[-1].split("\\\\")
+            forms.append("\\".join([_CODE_POINTS.sub(_characters, part) for part in parts]))
+        folded = "\n".join(map(letters, set(forms)))
         return all(word in folded for word in self._words)
 
 
@@ -66,6 +68,10 @@ def may_be_split(body: Body) -> bool:
     return texts > 1
 
 
+def _characters(escapes: re.Match[str]) -> str:
+    return unescaped(escapes[0])
+
+
 def _escapes_letters(data: bytes) -> bool:
     return bool(contains(data, b"\\u006") or contains(data, b"\\u007"))
 
@@ -74,7 +80,7 @@ def _unusual(data: bytes) -> str:
     """The characters that are not written as plain ASCII."""
     found = "" if data.isascii() else data.translate(None, _ASCII).decode(errors="replace")
     if contains(data, _ESCAPE):
-        found += unescaped(b" ".join(set(_CODE_POINTS.findall(data))).decode())
+        found += unescaped(" ".join(set(_CODE_POINTS.findall(data.decode("latin-1")))))
     return found
 
 

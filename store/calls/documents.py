@@ -97,10 +97,7 @@ def expand(stored: bytes, earlier: bytes | None) -> bytes:
         return compression.decompress(stored[1:])
     if stored[:1] == _FROM_USUAL:
         earlier = _USUAL
-    try:
-        return zstandard.ZstdDecompressor(_dictionary(earlier or b"")).decompress(stored[1:])
-    except zstandard.ZstdError as error:
-        raise Corrupt(f"A call's record is damaged ({error}). Run `onrecord verify`.") from None
+    return compression.decompress_difference(stored[1:], earlier or b"")
 
 
 async def _rows(snapshot: Snapshot, numbers: Iterable[int]) -> dict[int, Call]:
@@ -115,7 +112,7 @@ async def _read(
     if missing := sorted(wanted - rows.keys()):
         rows = rows | await _rows(snapshot, missing)
     found = dict(known)
-    for number in sorted(rows):
+    for number in sorted(wanted & rows.keys()):
         for kind, data in (("request", rows[number].request), ("outcome", rows[number].outcome)):
             if data is not None and (kind, number) not in found:
                 try:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,7 @@ def first_party_id(model: str) -> str:
     return model
 
 
+@lru_cache(maxsize=256)
 def base_name(model: str) -> str:
     """A model's name, without its snapshot date or anything that a platform adds."""
     return _SNAPSHOT.sub("", first_party_id(model))

@@ -54,6 +54,8 @@ class Verification(msgspec.Struct):
     not_checked: list[str] = []
     events: int = 0
     conversations: int = 0
+    events_not_reread: int = 0  # These two: what `only_new` left out.
+    conversations_not_reread: int = 0
     masked_records: int = 0  # Those from which an upgrade removed credentials.
     checkpoints: list[CheckedTree] = []
     complete_up_to: int | None = None  # Of a bundle: it has every event of this kept checkpoint.
@@ -85,10 +87,14 @@ class Verification(msgspec.Struct):
         """Turn any error but Unavailable into a finding: altered data can fail in any way."""
         try:
             yield
-        except Unavailable:
-            raise
         except Exception as error:
-            self.fail("unreadable", subject, f"{what} cannot be read: {reason(error)}")
+            self.fail_to_read(subject, what, error)
+
+    def fail_to_read(self, subject: str, what: str, error: Exception) -> None:
+        """What `guard` does with an error, for loops in which a `with` costs too much."""
+        if isinstance(error, Unavailable):
+            raise error
+        self.fail("unreadable", subject, f"{what} cannot be read: {reason(error)}")
 
 
 def reason(error: Exception) -> str:

@@ -11,7 +11,7 @@ from store.db.tables.ledger import Event, Tile, TreeHead
 from store.errors import Corrupt, InvalidInput
 from store.ledger import checkpoints, merkle
 from store.ledger.checkpoints import Checkpoint, VerifierKey
-from store.ledger.merkle import TILE_WIDTH, TileId
+from store.ledger.merkle import HASH_BYTES, TILE_HEIGHT, TILE_WIDTH, TileId
 
 _event = columns(Event)
 _LEAVES = Query(
@@ -60,6 +60,13 @@ class Prover:
         if self._tree.root() != self._head.checkpoint.root:
             raise Corrupt("The ledger's tree does not match its checkpoint. Run `onrecord verify`.")
         return self._tiles
+
+    async def earlier_edge(self, size: int) -> dict[TileId, bytes]:
+        """The tiles that the tree grew from at an earlier size, as they are stored. Unchecked."""
+        names = merkle.edge_tiles(size)
+        await self._load(names)
+        widths = {name: (size >> name[0] * TILE_HEIGHT) % TILE_WIDTH for name in names}
+        return {name: self._tiles[name][: width * HASH_BYTES] for name, width in widths.items()}
 
     def _forget(self) -> None:
         self._tiles = {(0, self._size // TILE_WIDTH): self._head.row.edge}

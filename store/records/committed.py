@@ -74,7 +74,11 @@ def request(call: Call, recipe: bytes) -> bytes:
 
 def response(call: Call, outcome: bytes | None, body: bytes | None) -> bytes:
     """A call's response record. `outcome` is None if it was given up, or ended after erasure."""
-    parts = {"sha256": body and sha256(body), "outcome": outcome and msgspec.Raw(outcome)}
+    return response_by_digest(call, outcome, sha256(body) if body else None)
+
+
+def response_by_digest(call: Call, outcome: bytes | None, digest: str | None) -> bytes:
+    parts = {"sha256": digest, "outcome": outcome and msgspec.Raw(outcome)}
     return encode(_pick(call, _RESPONSE) | parts)
 
 

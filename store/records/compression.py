@@ -13,6 +13,8 @@ class _Contexts(threading.local):
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         self.decompressor = zstandard.ZstdDecompressor()
+        self.wrapper = zstandard.ZstdCompressor(level=-100)  # It does little more than copy.
+        self.chain_decompressor = zstandard.ZstdDecompressor()
 
 
 _contexts = _Contexts()
@@ -27,3 +29,16 @@ def decompress(data: bytes) -> bytes:
         return _contexts.decompressor.decompress(data)
     except zstandard.ZstdError as error:
         raise Corrupt(f"Stored content is damaged ({error}). Run `onrecord verify`.") from None
+
+
+def decompress_difference(data: bytes, earlier: bytes) -> bytes:
+    """Decompress what was compressed with `earlier` as its dictionary.
+
+    A dictionary needs a context of its own, which costs ten times the work. A chain does not.
+    """
+    frames = [_contexts.wrapper.compress(earlier), data]
+    try:
+        return _contexts.chain_decompressor.decompress_content_dict_chain(frames)
+    except (zstandard.ZstdError, ValueError) as error:
+        _contexts.chain_decompressor = zstandard.ZstdDecompressor()  # It may point into `earlier`.
+        raise Corrupt(f"A call's record is damaged ({error}). Run `onrecord verify`.") from None

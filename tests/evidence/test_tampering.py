@@ -56,7 +56,10 @@ OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, ConversationTally, Tenant, Tree
 # What schedules work or spreads writes, and says nothing of what happened.
 # See docs/reference/evidence.md.
 UNAUDITED = {
-    Conversation: {"revision", "due_at", "lease", "lapses", "runs", "messages", "has_children"},
+    Conversation: {
+        *("revision", "due_at", "lease", "lapses", "runs", "messages", "has_children"),
+        *("waiting_run", "needs_approval"),
+    },
     JournalEntry: {"key_id"},
     Pack: {"loose_since"},
     Call: {"max_tokens", "deadline"},

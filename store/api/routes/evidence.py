@@ -25,6 +25,7 @@ _CHUNK = 1 << 20
 
 class VerifyTenant(msgspec.Struct, forbid_unknown_fields=True):
     checkpoint: str | None = None  # A kept `note`.
+    only_new: bool = False  # Check only what is new since that checkpoint.
 
 
 class ExportQuery(Scope, kw_only=True):
@@ -43,8 +44,10 @@ async def get_checkpoint(ctx: RequestContext) -> CheckpointReport:
 
 @route("POST", "/v1/verify", AUDITORS, repeatable=False)
 async def verify_tenant(ctx: RequestContext, body: VerifyTenant) -> Verification:
-    """Check all of the tenant's records against its ledger. Findings are still a 200."""
-    return await verification.verify_tenant(ctx.store, ctx.caller.tenant, body.checkpoint)
+    """Check the tenant's records against its ledger. Findings are still a 200."""
+    return await verification.verify_tenant(
+        ctx.store, ctx.caller.tenant, body.checkpoint, only_new=body.only_new
+    )
 
 
 @route(

@@ -57,6 +57,9 @@ def verify(
         list[Path] | None,
         typer.Option("--checkpoint", help="A file with a kept checkpoint. May be repeated."),
     ] = None,
+    only_new: Annotated[
+        bool, typer.Option("--only-new", help="Only what is new since the kept checkpoint.")
+    ] = False,
     key: Annotated[str | None, typer.Option(help="The key to pin, or a file with it.")] = None,
     tenant: Annotated[str | None, typer.Option(help="Only this tenant of the store.")] = None,
     as_json: AsJson = False,
@@ -66,8 +69,9 @@ def verify(
     from store.evidence import bundles, verification
     from store.ledger.checkpoints import VerifierKey
 
-    if bundle and tenant:
-        raise InvalidInput("--tenant is for the store. A bundle is verified whole.")
+    if bundle and (tenant or only_new):
+        option = "--tenant" if tenant else "--only-new"
+        raise InvalidInput(f"{option} is for the store. A bundle is verified whole.")
     notes = [_read(path) for path in kept or ()]
     pinned = None
     if key is not None:
@@ -76,7 +80,9 @@ def verify(
 
     async def of_store(store: "Store") -> "Verification":
         only = None if tenant is None else (await store.tenants.named(tenant)).id
-        return await verification.verify_store(store, notes, pinned, progress, only)
+        return await verification.verify_store(
+            store, notes, pinned, progress, only, only_new=only_new
+        )
 
     with terminal.progress("Verifying", lambda done, of: f"Verifying: {done / of:.0%}") as progress:
         if bundle:

@@ -49,6 +49,8 @@ class Verification(TypedDict):
     not_checked: NotRequired[list[str]]
     events: NotRequired[int]
     conversations: NotRequired[int]
+    events_not_reread: NotRequired[int]
+    conversations_not_reread: NotRequired[int]
     masked_records: NotRequired[int]
     checkpoints: NotRequired[list[CheckedTree]]
     complete_up_to: NotRequired[int | None]
@@ -68,6 +70,7 @@ class ExportUserFields(TypedDict):
 
 class VerifyTenantFields(TypedDict):
     checkpoint: NotRequired[str | None]
+    only_new: NotRequired[bool]
 
 
 class EvidenceApi(Operations):
@@ -100,5 +103,5 @@ class EvidenceApi(Operations):
 
     @operation
     async def verify_tenant(self, **fields: Unpack[VerifyTenantFields]) -> Verification:
-        """Check all of the tenant's records against its ledger. Findings are still a 200."""
+        """Check the tenant's records against its ledger. Findings are still a 200."""
         return cast(Verification, await self._connection.json("POST", "/v1/verify", fields))

@@ -37,6 +37,7 @@ class EvidenceQuery(Paging, kw_only=True):
 class VerifyForm(msgspec.Struct):
     conversation: str | None = None
     checkpoint: str | None = None
+    only_new: bool = False
 
 
 class ReleaseForm(msgspec.Struct):
@@ -168,7 +169,8 @@ async def _evidence(ctx: PageContext, query: EvidenceQuery, check: VerifyForm | 
             values["names"] = await ctx.actor_names()
     elif check or is_small:
         kept = _note(check.checkpoint) if check and check.checkpoint else None
-        verified = await verification.verify_tenant(store, caller.tenant, kept)
+        only_new = bool(check and check.only_new)
+        verified = await verification.verify_tenant(store, caller.tenant, kept, only_new=only_new)
     asked = HoldQuery(conversation_id=query.conversation, released=query.released, page=query.page)
     return ctx.render(
         "evidence/overview.html",

@@ -44,7 +44,7 @@ from store.evidence.history import stored
 from store.evidence.history.replay import HistoryCheck, check_journal_event
 from store.evidence.trees import Prover
 from store.ledger import chain, checkpoints
-from store.records import clock, ids, journal, periods
+from store.records import clock, ids, journal, offload, periods
 from store.records.callers import Caller
 from store.records.store import Store
 
@@ -180,6 +180,11 @@ class _Member:
     def line(self, value: object) -> None:
         self.write(wire.encode(value) + b"\n")
 
+    async def long_line(self, value: object) -> None:
+        """Write a line that may be too long to compress while others wait."""
+        data = wire.encode(value) + b"\n"
+        await offload.for_size(len(data), lambda: self.write(data))
+
 
 class _Writer:
     def __init__(
@@ -221,7 +226,8 @@ class _Writer:
     async def _add_conversation(self, conversation: int, records: _Member) -> None:
         (row,) = await self._database.find(Conversation, id=conversation)
         history = stored.StoredHistory(self._store, row, self._result)
-        replay = HistoryCheck(row.id, row.salt, history.bodies.get, self._result)
+        bodies = history.bodies
+        replay = HistoryCheck(row.id, row.salt, bodies.get, self._result, bodies.hashed)
         records.line(ConversationLine(f"{row.id:016x}", row.salt.hex()))
         self._report.begin_conversation(row.id, history.bodies.get)
         written = 0
@@ -233,8 +239,8 @@ class _Writer:
             while written < min(history.bodies.highest, row.bodies):
                 written += 1
                 if (raw := await history.bodies.get(written)) is not None:
-                    records.line(BodyLine(written, raw.decode(errors="replace")))
-            records.line(event)
+                    await records.long_line(BodyLine(written, raw.decode(errors="replace")))
+            await records.long_line(event)
             await self._report.add(event, found)
         replay.finish()
         self._report.end_conversation()

@@ -6,6 +6,7 @@ the page loads nothing and runs nothing.
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from importlib import resources
 from typing import IO, Any, NamedTuple
 
@@ -28,7 +29,7 @@ from store.evidence.history import structs
 from store.evidence.history.structs import BodyReader, LoggedEvent, MemoryWrite, Record
 from store.files import files
 from store.memory import memory
-from store.records import clock, ids
+from store.records import clock, ids, offload
 
 # Up to this many blocks are listed for each call. Past it, only what changed: a long conversation
 # would otherwise repeat thousands of rows for every call.
@@ -36,6 +37,9 @@ _MAX_REPEATED = 40
 _SURELY_SEEN = marks.codes(lambda mark: mark.state == "seen" and mark.certain)
 # For a memory file whose writer was exported before it wrote.
 _ABSENT = "[not in this bundle]"
+_READING_COST = 16  # A byte of many small blocks takes this much longer than one of a long text.
+
+Blocks = list[tuple[str, str]]  # The type and the text of each.
 
 
 class BlockReference(NamedTuple):
@@ -128,9 +132,9 @@ class ReportPage:
                     self._write("measured", event, record)
                     await self._add_view(record.call, record.view)
                 case structs.InputRecord():
-                    given = [wire.decode(bytes(each), dict) for each in record.messages]
-                    shown = [(each.get("role"), _readable_blocks(each)) for each in given]
-                    self._write("input", event, record.run, shown)
+                    shown = [await _readable_message(bytes(each)) for each in record.messages]
+                    blocks = [block for _, own in shown for block in own]
+                    await self._write_blocks(blocks, "input", event, record.run, shown)
                 case structs.ReactionRecord():
                     self._write("reaction", event, record)
                 case structs.EntriesRecord():
@@ -176,11 +180,11 @@ class ReportPage:
 
     async def _add_messages(self, span: structs.MessagesRecord, tip: int) -> None:
         for offset, body in enumerate(span.bodies):
-            message = await self._message(body)
+            role, blocks = await self._message(body)
             branch = span.parent if not offset and span.parent != tip else None
-            number, role = span.first + offset, message.get("role")
-            self._write(
-                "message", self._name, number, span, branch, role, _readable_blocks(message)
+            number = span.first + offset
+            await self._write_blocks(
+                blocks, "message", self._name, number, span, branch, role, blocks
             )
 
     async def _add_request(self, record: structs.RequestRecord) -> None:
@@ -209,18 +213,20 @@ class ReportPage:
         (was_lost, was_own), self._rewrites = self._rewrites, (lost, own)
         added = []
         for body, index in sorted(own - was_own):
-            blocks = _readable_blocks(await self._message(body))
+            _, blocks = await self._message(body)
             added += blocks if index < 0 else blocks[index : index + 1]
         if lost or own:
             changes = sorted(lost - was_lost), sorted(was_lost - lost)
-            self._write("rewrites", self._name, len(lost), *changes, bool(own & was_own), added)
+            await self._write_blocks(
+                added, "rewrites", self._name, len(lost), *changes, bool(own & was_own), added
+            )
 
     async def _add_response(self, event: LoggedEvent, record: structs.ResponseRecord) -> None:
         outcome = record.outcome
         # A reply that joined the transcript has been shown there.
         is_apart = outcome and outcome.body and not record.reply
-        blocks = _readable_blocks(await self._message(outcome.body)) if outcome and is_apart else []
-        self._write("response", self._name, event, record, blocks)
+        blocks = (await self._message(outcome.body))[1] if outcome and is_apart else []
+        await self._write_blocks(blocks, "response", self._name, event, record, blocks)
         if outcome:
             await self._add_view(record.number, outcome.view)
 
@@ -240,7 +246,9 @@ class ReportPage:
                 listed |= dict.fromkeys(sorted(before.keys() - rows.keys()))
             notes = [caveats.word(each)["message"] for each in (*view.caveats, *one.caveats)]
             since = since if is_difference else ""
-            self._write("view", self._name, label, one, len(rows), since, listed, notes)
+            shown = (self._name, label, one, len(rows), since, listed, notes)
+            size = len(listed) * offload.BYTES_PER_BLOCK
+            await offload.for_size(size, partial(self._write, "view", *shown))
 
     async def _sent_blocks(self, call: int) -> list[BlockReference]:
         """Each block that the call sent, in order."""
@@ -252,7 +260,7 @@ class ReportPage:
             elif (known := self._types.get(body)) is not None:
                 types = known
             else:
-                types = self._types[body] = _types(await self._message(body))
+                types = self._types[body] = [kind for kind, _ in (await self._message(body))[1]]
             cut = recipe.cuts[position].blocks if position in recipe.cuts else ()
             said = [(message, n) for n in range(len(types))]
             if sources := recipe.sources.get(body):
@@ -264,9 +272,13 @@ class ReportPage:
             ]
         return places
 
-    async def _message(self, body: int) -> wire.Json:
-        message: wire.Json = wire.decode(await self._body(body) or b"{}", dict)
-        return message
+    async def _message(self, body: int) -> tuple[object, Blocks]:
+        return await _readable_message(await self._body(body) or b"{}")
+
+    async def _write_blocks(self, blocks: Blocks, macro: str, *arguments: object) -> None:
+        """Write a part that shows these blocks, in a thread if that would hold up others."""
+        size = sum(len(words) + offload.BYTES_PER_BLOCK for _, words in blocks)
+        await offload.for_size(size, partial(self._write, macro, *arguments))
 
     def _write(self, macro: str, *arguments: object) -> None:
         self._file.write(str(getattr(self._macros, macro)(*arguments)).encode())
@@ -276,7 +288,17 @@ def _types(message: wire.Json) -> list[str]:
     return [block["type"] for block in content_blocks(message)]
 
 
-def _readable_blocks(message: wire.Json) -> list[tuple[str, str]]:
+async def _readable_message(raw: bytes) -> tuple[object, Blocks]:
+    """A message's role and blocks."""
+
+    def read() -> tuple[object, Blocks]:
+        message = wire.decode(raw, dict)
+        return message.get("role"), _readable_blocks(message)
+
+    return await offload.for_size(len(raw) * _READING_COST, read)
+
+
+def _readable_blocks(message: wire.Json) -> Blocks:
     return [
         (kind, as_text(block.get("thinking")) if kind in THINKING else _readable(block))
         for kind, block in zip(_types(message), content_blocks(message), strict=True)

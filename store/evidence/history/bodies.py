@@ -1,20 +1,24 @@
 """A conversation's message bodies, read past every cache and checked as they are unpacked."""
 
 import asyncio
+import hashlib
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import sqlalchemy as sa
 
 from store.context.blocks import read_facts
+from store.context.message import Body
 from store.db import Database
 from store.db.statements import Query, columns, param, table
 from store.db.tables.conversations import Pack
 from store.evidence.findings import Verification
-from store.records import ids, packs
+from store.records import ids, offload, packs
 from store.records.shared import SharedReader
 
 _KEPT_BYTES = 8 << 20
 _BYTES_PER_BODY = 200
+_EXPANSION = 32  # Many small blocks compress well, and are slow to decode.
 _pack = columns(Pack)
 _FROM = Query(
     sa.select(table(Pack))
@@ -25,20 +29,28 @@ _FROM = Query(
 
 
 class StoredBodies:
-    def __init__(self, database: Database, conversation: int, result: Verification) -> None:
+    def __init__(
+        self,
+        database: Database,
+        conversation: int,
+        result: Verification,
+        ahead: Sequence[Pack] = (),
+    ) -> None:
         self._database = database
         self._conversation = conversation
         self._name = ids.conversation_id(conversation)
         self._result = result
-        self._ahead: list[Pack] = []
+        self._ahead = ahead
         self._kept: OrderedDict[int, bytes] = OrderedDict()
         self._kept_bytes = 0
-        self._checked = bytearray()  # By number: its facts have been compared with its bytes.
+        self._checked: set[int] = set()  # Their facts have been compared with their bytes.
+        self.hashed: dict[int, str] = {}  # The SHA-256 of each body that is kept.
         self._damaged: set[int] = set()
         self.highest = 0  # The highest body number that was asked for.
 
     async def get(self, number: int) -> bytes | None:
-        self.highest = max(self.highest, number)
+        if number > self.highest:
+            self.highest = number
         if number not in self._kept:
             if not any(pack.first <= number <= pack.last for pack in self._ahead):
                 params = {"conversation": self._conversation, "number": number}
@@ -54,9 +66,13 @@ class StoredBodies:
 
     async def _unpack(self, pack: Pack) -> None:
         while self._kept_bytes > _KEPT_BYTES:
-            self._kept_bytes -= len(self._kept.popitem(last=False)[1]) + _BYTES_PER_BODY
+            number, raw = self._kept.popitem(last=False)
+            self._kept_bytes -= len(raw) + _BYTES_PER_BODY
+            del self.hashed[number]
         reader = SharedReader(self._database, self._conversation)
-        stored = packs.decode_bodies(pack.data)
+        stored = await offload.for_size(
+            len(pack.data) * _EXPANSION, lambda: packs.decode_bodies(pack.data)
+        )
         bodies = await packs.expand(reader, stored)
         if pack.shared_bytes != packs.shared_bytes(bodies, stored):
             message = f"The pack of bodies {pack.first} to {pack.last} misstates its size."
@@ -65,17 +81,16 @@ class StoredBodies:
             message = f"The pack of bodies {pack.first} to {pack.last} holds {len(bodies)}."
             self._result.fail("altered", self._name, message)
             return
-        for number, body in enumerate(bodies, pack.first):
+        await offload.for_bodies(bodies, lambda: self._keep(pack.first, bodies))
+
+    def _keep(self, first: int, bodies: list[Body]) -> None:
+        for number, body in enumerate(bodies, first):
             if number not in self._kept:
                 self._kept[number] = body.raw
                 self._kept_bytes += len(body.raw) + _BYTES_PER_BODY
-            if self._is_new(number) and read_facts(body.raw) != body.facts:
-                message = f"The facts stored with body {number} are not those of its bytes."
-                self._result.fail("facts", self._name, message)
-
-    def _is_new(self, number: int) -> bool:
-        place, bit = divmod(number, 8)
-        self._checked.extend(bytes(max(0, place + 1 - len(self._checked))))
-        is_new = not self._checked[place] >> bit & 1
-        self._checked[place] |= 1 << bit
-        return is_new
+                self.hashed[number] = hashlib.sha256(body.raw).hexdigest()
+            if number not in self._checked:
+                self._checked.add(number)
+                if read_facts(body.raw) != body.facts:
+                    message = f"The facts stored with body {number} are not those of its bytes."
+                    self._result.fail("facts", self._name, message)

@@ -11,6 +11,7 @@ from store.context import ranges, wire
 from store.context.blocks import Facts
 from store.context.history import resend
 from store.context.message import Message
+from store.context.ranges import Ranges
 from store.context.requests.recipe import Recipe
 from store.errors import Corrupt
 from store.evidence.history.structs import BodyReader
@@ -25,18 +26,26 @@ class Digests:
     def __init__(self, body: BodyReader) -> None:
         self._body = body
         self._opening: tuple[str, str] | None = None
+        self._plain: Ranges = ()  # The last request's bodies, if it sent just those.
         self._parts: list[object] = []
         self._states: list[tuple[hashlib._Hash, int]] = []  # The hash and size before each part.
 
     async def of(self, recipe: Recipe) -> str:
         if sum(max(last - first + 1, 0) for first, last in recipe.bodies) > _MAX_MESSAGES:
             raise Corrupt("It lists more messages than a request can have.")
-        bodies = ranges.expand(recipe.bodies)
-        parts = _parts(recipe, bodies)
-        self._rewind(recipe, parts)
-        for place in range(len(self._parts), len(parts)):
-            position = recipe.held + place
-            raw = await self._message(recipe, position, bodies[position])
+        is_plain = not (recipe.cuts or recipe.literals or recipe.separators or recipe.held)
+        added = self._added(recipe) if is_plain else None
+        self._plain = ()
+        if added is None:
+            bodies = ranges.expand(recipe.bodies)
+            parts = _parts(recipe, bodies)
+            self._rewind(recipe, parts)
+            known = len(self._parts)
+            new = zip(parts[known:], bodies[recipe.held :][known:], strict=True)
+        else:
+            new = zip(added, added, strict=True)
+        for place, (part, body) in enumerate(new, len(self._parts)):
+            raw = await self._message(recipe, recipe.held + place, body)
             separator = recipe.separators.get(place - 1, recipe.separator) if place else ""
             state, size = self._states[-1]
             size += len(separator) + len(raw)
@@ -45,11 +54,23 @@ class Digests:
             state = state.copy()
             state.update(separator.encode())
             state.update(raw)
-            self._parts.append(parts[place])
+            self._parts.append(part)
             self._states.append((state, size))
+        self._plain = recipe.bodies if is_plain else ()
         whole = self._states[-1][0].copy()
         whole.update(recipe.after.encode())
         return whole.hexdigest()
+
+    def _added(self, recipe: Recipe) -> list[int] | None:
+        """The bodies that follow the last request's, if this one begins with all of those."""
+        old, new, count = self._plain, recipe.bodies, len(self._plain)
+        if not 0 < count <= len(new) or self._opening != (recipe.before, recipe.separator):
+            return None
+        (first, last), (new_first, new_last) = old[-1], new[count - 1]
+        if old[:-1] != new[: count - 1] or not new_first == first <= last <= new_last:
+            return None
+        added = list(range(last + 1, new_last + 1))
+        return added + ranges.expand(new[count:]) if len(new) > count else added
 
     def _rewind(self, recipe: Recipe, parts: list[object]) -> None:
         if self._opening != (recipe.before, recipe.separator):

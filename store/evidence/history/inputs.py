@@ -9,7 +9,7 @@ from store.db import Database
 from store.db.statements import Query, among, columns, param, table
 from store.db.tables.conversations import Conversation, RunInput, Span
 from store.evidence.findings import Verification
-from store.records import committed, ids, packs
+from store.records import committed, ids, offload, packs
 
 _input, _span = columns(RunInput), columns(Span)
 _JOINED_SINCE = (
@@ -48,7 +48,8 @@ class StoredInputs:
             return None
         if row := await self._database.get(RunInput, conversation=self._id, run=run):
             bodies = await packs.waiting_input(self._database, row)
-            if any(read_facts(body.raw) != body.facts for body in bodies):
+            differ = (read_facts(body.raw) != body.facts for body in bodies)
+            if await offload.for_bodies(bodies, lambda: any(differ)):
                 message = "The facts stored with its input are not those of its bytes."
                 self._result.fail("facts", ids.run_id(self._id, run), message)
         else:

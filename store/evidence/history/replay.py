@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -20,7 +21,7 @@ from store.evidence.history.structs import (
     RequestRecord,
     ResponseRecord,
 )
-from store.ledger.chain import GENESIS, Entry
+from store.ledger.chain import GENESIS, Committer, Entry
 from store.records import committed, ids
 
 _GONE = "Its content is gone, and no erasure was logged."
@@ -71,10 +72,18 @@ class LinkCheck:
 
 
 class HistoryCheck:
-    """Checks a conversation's events in order. With no salt, they must show its erasure."""
+    """Checks a conversation's events in order. With no salt, they must show its erasure.
+
+    `hashed` has the SHA-256 of any bodies that `body` has hashed as it read them.
+    """
 
     def __init__(
-        self, conversation: int, salt: bytes, body: BodyReader, result: Verification
+        self,
+        conversation: int,
+        salt: bytes,
+        body: BodyReader,
+        result: Verification,
+        hashed: Mapping[int, str] | None = None,
     ) -> None:
         self.id = conversation
         self.name = ids.conversation_id(conversation)
@@ -86,6 +95,8 @@ class HistoryCheck:
         self._joining: dict[int, Item] = {}  # By run: input that must turn up as messages.
         self._awaited: dict[Entry, Item] = {}  # The entries that must vouch for masked records.
         self._salt = salt
+        self._salted = Committer(salt)
+        self._hashed = {} if hashed is None else hashed
         self._body = body
         self._result = result
         self._digests = Digests(body)
@@ -97,24 +108,25 @@ class HistoryCheck:
         records = []
         for item in event.entries:
             self._count(item)
-            subject = self._subject(item)
-            what = _NOUNS.get(item.kind, "A record").format(item.subject)
-            if item.matches(self._salt) or self._takes_mask(item):
-                with self._result.guard(subject, what):
+            if item.matches(self._salted) or self._takes_mask(item):
+                try:
                     record = DECODERS[item.kind].decode(item.record or item.masked or "")
                     await self._check_content(record)
                     records.append(record)
+                except Exception as error:
+                    self._result.fail_to_read(self._subject(item), _noun(item), error)
             elif item.record is not None or item.masked is not None:
-                message = f"{what} differs from what event {event.seq} recorded."
-                self._result.fail("altered", subject, message)
+                message = f"{_noun(item)} differs from what event {event.seq} recorded."
+                self._result.fail("altered", self._subject(item), message)
             elif self._salt and item.kind == "input":
                 self._joining[item.subject] = item
             elif self._salt and item.kind in masking.KINDS.values():
                 self._check_masking(event, item)
             elif self._must_have_record(item):
-                message = f"{what} is missing or damaged, and no erasure was logged."
-                self._result.fail("missing", subject, message)
-        await self._check_joined([each for each in records if isinstance(each, MessagesRecord)])
+                message = f"{_noun(item)} is missing or damaged, and no erasure was logged."
+                self._result.fail("missing", self._subject(item), message)
+        if self._joining:
+            await self._check_joined([r for r in records if isinstance(r, MessagesRecord)])
         return records
 
     def finish(self) -> None:
@@ -122,8 +134,7 @@ class HistoryCheck:
             message = "Its input is missing or damaged, and never joined the transcript."
             self._result.fail("missing", self._subject(item), message)
         for item in self._awaited.values():
-            what = _NOUNS[item.kind].format(item.subject)
-            message = f"{what} is masked, and no event accounts for it as it now is."
+            message = f"{_noun(item)} is masked, and no event accounts for it as it now is."
             self._result.fail("altered", self._subject(item), message)
         if not self._salt and not self.kinds["erasure"]:
             self._result.fail("missing", self.name, _GONE)
@@ -170,7 +181,7 @@ class HistoryCheck:
             own = (span for span in spans if (span.run, span.origin) == (run, "caller"))
             raws = [await self._body(body) or b"" for span in own for body in span.bodies]
             record = committed.run_input(run, raws).decode(errors="replace")
-            if not replace(item, record=record).matches(self._salt):
+            if not replace(item, record=record).matches(self._salted):
                 message = "The messages that its input became differ from that input."
                 self._result.fail("altered", self._subject(item), message)
 
@@ -183,16 +194,20 @@ class HistoryCheck:
         return ids.call_id(self.id, item.subject) if is_call else self.name
 
     async def _check_content(self, record: Record) -> None:
-        match record:
-            case MessagesRecord():
-                pairs = zip(record.bodies, record.sha256, strict=True)
-                for number, (body, digest) in enumerate(pairs, record.first):
+        if type(record) is MessagesRecord:
+            pairs = zip(record.bodies, record.sha256, strict=True)
+            for number, (body, digest) in enumerate(pairs, record.first):
+                if self._hashed.get(body) != digest:
                     await self._check_body(ids.message_id(self.id, number), body, digest)
-            case ResponseRecord(outcome=outcome, sha256=str(digest)) if outcome:
-                await self._check_body(ids.call_id(self.id, record.number), outcome.body, digest)
-            case RequestRecord() if await self._digests.of(record.recipe) != record.sha256:
-                message = "Rebuilt, its request differs from the digest taken when it was sent."
-                self._result.fail("request", ids.call_id(self.id, record.number), message)
+        elif type(record) is ResponseRecord:
+            outcome, sha256 = record.outcome, record.sha256
+            if outcome and sha256 is not None and self._hashed.get(outcome.body) != sha256:
+                await self._check_body(ids.call_id(self.id, record.number), outcome.body, sha256)
+        elif (
+            type(record) is RequestRecord and await self._digests.of(record.recipe) != record.sha256
+        ):
+            message = "Rebuilt, its request differs from the digest taken when it was sent."
+            self._result.fail("request", ids.call_id(self.id, record.number), message)
 
     async def _check_body(self, subject: str, number: int, digest: str) -> None:
         raw = await self._body(number)
@@ -202,11 +217,15 @@ class HistoryCheck:
             self._result.fail("altered", subject, "Its content differs from what was recorded.")
 
 
+def _noun(item: Item) -> str:
+    return _NOUNS.get(item.kind, "A record").format(item.subject)
+
+
 def check_journal_event(event: JournalEvent, result: Verification) -> bool:
     """Check one journal event without the rest of its chain. Returns whether it is sound."""
     result.events += 1
-    salt = bytes.fromhex(event.salt)
-    is_sound = event.is_intact() and all(item.matches(salt) for item in event.entries)
+    salted = Committer(bytes.fromhex(event.salt))
+    is_sound = event.is_intact() and all(item.matches(salted) for item in event.entries)
     if not is_sound:
         result.fail("altered", f"journal entry {event.seq}", "It differs from what was recorded.")
     return is_sound

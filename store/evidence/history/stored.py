@@ -4,6 +4,7 @@ A conversation is read up to the last event that its given row names. What those
 does not change afterwards, so writers may carry on meanwhile.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
@@ -21,10 +22,13 @@ from store.db.tables.chat import Reaction
 from store.db.tables.conversations import Call, Conversation, SettingsVersion, Span
 from store.db.tables.ledger import Event, JournalEntry
 from store.errors import Corrupt, InvalidInput
+from store.evidence import masking
 from store.evidence.findings import Verification
+from store.evidence.history import prefetch
 from store.evidence.history.bodies import StoredBodies
 from store.evidence.history.inputs import StoredInputs
 from store.evidence.history.masks import StoredMasks
+from store.evidence.history.prefetch import OwnRows
 from store.evidence.history.structs import Item, JournalEvent, LoggedEvent
 from store.ingest.sessions import batches
 from store.ledger import chain
@@ -65,9 +69,8 @@ _VIEWS = Query(
 
 
 async def event_pages(
-    database: Database, chain_id: int, last: int = 2**63 - 1
+    database: Database, chain_id: int, last: int = 2**63 - 1, after: int = 0
 ) -> AsyncIterator[list[Event]]:
-    after = 0
     while after < last and (
         page := await database.rows(Event, _EVENTS, chain=chain_id, after=after, last=last)
     ):
@@ -85,9 +88,13 @@ def journal_event(event: Event, previous: bytes, row: JournalEntry | None) -> Jo
 
 
 class StoredHistory:
-    def __init__(self, store: Store, row: Conversation, result: Verification) -> None:
+    def __init__(
+        self, store: Store, row: Conversation, result: Verification, own: OwnRows | None = None
+    ) -> None:
+        """With `own`, which has been read ahead, a short conversation needs no read of its own."""
         self.row = row
-        self.bodies = StoredBodies(store.database, row.id, result)
+        self._own = own
+        self.bodies = StoredBodies(store.database, row.id, result, own.packs if own else ())
         # What calls that several models answered moved from one model's tally to another's.
         self.shifts = Tallies()
         self._snapshot = Snapshot(store, CachedConversation(), row)
@@ -106,18 +113,53 @@ class StoredHistory:
 
     async def events(self) -> AsyncIterator[LoggedEvent]:
         previous = chain.GENESIS
-        async for page in event_pages(self._database, self.row.id, self.row.events):
+        own, prompts = self._own, self._snapshot.cached.prompts
+        if own:  # It may use only the shared values that it has a reference to.
+            prompts.update({each: own.texts[each] for each in own.references if each in own.texts})
+        async for page in self._pages():
             entries = [self._entries(event) for event in page]
             await self._load(entry for each in entries for entry in each)
-            for event, own in zip(page, entries, strict=True):
-                items = [await self._item(event.seq, entry) for entry in own]
+            for event, listed in zip(page, entries, strict=True):
+                items = []
+                for entry in listed:
+                    self._is_past_erasure |= entry.kind == "erasure"
+                    try:
+                        is_there = self._has_content or self._is_past_erasure
+                        record = await self._build(event.seq, entry) if is_there else None
+                    except (Corrupt, InvalidInput, LookupError, msgspec.DecodeError):
+                        record = None
+                    items.append(item := _item(entry, record))
+                    if (
+                        record
+                        and entry.kind in masking.KINDS
+                        and await self._masks.covers(entry, record)
+                    ):
+                        item.record, item.masked = None, item.record
                 yield LoggedEvent(*_fields(event, previous), items)
                 previous = event.hash
+            await asyncio.sleep(0)  # With rows read ahead, nothing else gives others a turn.
+
+    async def _pages(self) -> AsyncIterator[list[Event]]:
+        if self._own:
+            for start in range(0, len(self._own.events), _PAGE):
+                yield self._own.events[start : start + _PAGE]
+        else:
+            async for page in event_pages(self._database, self.row.id, self.row.events):
+                yield page
+
+    async def node(self, number: int) -> spans.Node | None:
+        if self._own:
+            return spans.node(self._own.spans, number)
+        return spans.node(
+            await spans.overlapping(self._database, self.row.id, number, number), number
+        )
 
     def _entries(self, event: Event) -> list[Entry]:
-        with self._result.guard(self._snapshot.public_id, f"Event {event.seq}"):
+        try:
             return committed.decode_entries(event.entries)
-        return []
+        except Exception as error:
+            self._result.fail_to_read(self._snapshot.public_id, f"Event {event.seq}", error)
+            return []
 
     async def _load(self, entries: Iterable[Entry]) -> None:
         """Fetch the rows that a page of events names."""
@@ -125,7 +167,10 @@ class StoredHistory:
         for entry in entries:
             subjects["call" if entry.kind in _CALL_KINDS else entry.kind].add(entry.subject)
         self._spans, self._calls, self._documents, self._views = {}, {}, {}, {}
-        if numbers := sorted(subjects["call"]):
+        own = self._own
+        if own:
+            self._calls = {n: own.calls[n] for n in subjects["call"] if n in own.calls}
+        elif numbers := sorted(subjects["call"]):
             rows = await self._database.rows(
                 Call, _CALLS, conversation=self.row.id, numbers=numbers
             )
@@ -136,48 +181,29 @@ class StoredHistory:
             return
         await self._inputs.load(subjects["input"])
         try:
-            self._documents = await documents.load(self._snapshot, self._calls.values())
+            bases = own.calls if own else {}
+            self._documents = await documents.load(self._snapshot, self._calls.values(), bases)
         except Corrupt:
             for call in self._calls.values():  # So that only the damaged ones are named.
                 with suppress(Corrupt):
                     self._documents |= await documents.load(self._snapshot, [call])
-        for low, high in packs.clusters(subjects["messages"], spans.MAX_MESSAGES):
-            found = await spans.overlapping(self._database, self.row.id, low, high)
-            self._spans |= {span.first: span for span in found}
+        if own:
+            self._spans = {span.first: span for span in own.spans}
+        else:
+            for low, high in packs.clusters(subjects["messages"], spans.MAX_MESSAGES):
+                found = await spans.overlapping(self._database, self.row.id, low, high)
+                self._spans |= {span.first: span for span in found}
         if numbers := sorted(subjects["view"]):
             scope = {"conversation": self.row.id, "numbers": numbers}
             views = await self._database.rows(ViewVersion, _VIEWS, **scope)
             self._views = {row.event: row for row in views}
 
-    async def _item(self, seq: int, entry: Entry) -> Item:
-        record = await self._record(seq, entry)
-        item = _item(entry, record)
-        if record and await self._masks.covers(entry, record):
-            item.record, item.masked = None, item.record
-        return item
-
-    async def _record(self, seq: int, entry: Entry) -> bytes | None:
-        self._is_past_erasure |= entry.kind == "erasure"
-        if self._has_content or self._is_past_erasure:
-            with suppress(Corrupt, InvalidInput, LookupError, msgspec.DecodeError):
-                return await self._build(seq, entry)
-        return None
-
     async def _build(self, seq: int, entry: Entry) -> bytes | None:
         row, number = self.row, entry.subject
         match entry.kind:
-            case "details":
-                return await details.after(self._database, row, seq)
-            case "settings":
-                found = await self._database.get(
-                    SettingsVersion, conversation=row.id, version=number
-                )
-                if found:
-                    raw = await self._snapshot.expand(compression.decompress(found.data))
-                    return committed.settings(found, raw)
             case "messages":
                 span = self._spans[number]
-                digests = [committed.sha256(await self._body(n)) for n in committed.bodies_of(span)]
+                digests = [await self._digest(body) for body in committed.bodies_of(span)]
                 return committed.messages_by_digest(span, digests)
             case "request":
                 self._check_running(self._calls[number])
@@ -186,6 +212,12 @@ class StoredHistory:
                 return await self._response(self._calls[number])
             case "unknown" if calls.was_given_up(self._calls[number]):
                 return committed.response(self._calls[number], None, None)
+            case "details":
+                if self._own and not self._own.has_earlier_details:
+                    return committed.details(row)
+                return await details.after(self._database, row, seq)
+            case "settings":
+                return await self._settings(number)
             case "view":
                 return view_versions.committed(self._views[number])
             case "reaction":
@@ -205,10 +237,27 @@ class StoredHistory:
                 return committed.erasure(row)
         return None
 
-    async def _body(self, number: int) -> bytes:
-        if (raw := await self.bodies.get(number)) is None:
+    async def _settings(self, version: int) -> bytes | None:
+        own, snapshot = self._own, self._snapshot
+        if own:
+            row = own.settings.get(version)
+        else:
+            row = await self._database.get(
+                SettingsVersion, conversation=self.row.id, version=version
+            )
+        if row is None:
+            return None
+        reader = snapshot.shared_reader()
+        raw = await snapshot.expand(compression.decompress(row.data), reader)
+        snapshot.cached.keep_prompts(reader.texts)
+        if own and sum(len(text.data) for text in own.texts.values()) < prefetch.MAX_BYTES:
+            own.texts.update(reader.texts)
+        return committed.settings(row, raw)
+
+    async def _digest(self, number: int) -> str:
+        if await self.bodies.get(number) is None:
             raise LookupError(number)
-        return raw
+        return self.bodies.hashed[number]
 
     async def _response(self, call: Call) -> bytes:
         if not self._has_content:
@@ -218,8 +267,8 @@ class StoredHistory:
         if any(charge.model != base_name(call.model) for charge in outcome.bill.charges):
             self.shifts.add(self.row, call, outcome.bill)
             self.shifts.add(self.row, call, None, -1)
-        body = await self._body(outcome.body) if outcome.body else None
-        return committed.response(call, document, body)
+        digest = await self._digest(outcome.body) if outcome.body else None
+        return committed.response_by_digest(call, document, digest)
 
     def _check_running(self, call: Call) -> None:
         """Check that an unended call has no outcome or usage, which no commitment would cover."""

@@ -34,11 +34,11 @@ class Item(msgspec.Struct, gc=False, forbid_unknown_fields=True, omit_defaults=T
     def entry(self) -> chain.Entry:
         return chain.Entry(self.kind, self.subject, bytes.fromhex(self.commitment))
 
-    def matches(self, salt: bytes) -> bool:
+    def matches(self, salted: chain.Committer) -> bool:
         if self.record is None:
             return False
-        entry = chain.commit(salt, self.kind, self.subject, self.record.encode())
-        return entry.commitment.hex() == self.commitment
+        made = salted.commitment(self.kind, self.subject, self.record.encode())
+        return made.hex() == self.commitment
 
 
 class LoggedEvent(msgspec.Struct, tag="event", forbid_unknown_fields=True):
@@ -52,13 +52,12 @@ class LoggedEvent(msgspec.Struct, tag="event", forbid_unknown_fields=True):
     entries: list[Item]
 
     def is_intact(self) -> bool:
-        entries = [each.entry for each in self.entries]
-        previous = bytes.fromhex(self.previous)
-        text = chain.event_text(
-            int(self.chain, 16), self.seq, self.at, self.actor, self.head, previous, entries
+        lines = [f"{each.kind} {each.subject} {each.commitment}\n" for each in self.entries]
+        text = chain.text_of(
+            self.chain, self.seq, self.at, self.actor, self.head, self.previous, lines
         )
         # A newline inside a field could pass one entry off as part of another.
-        is_plain = text.count(b"\n") == _LINES_BEFORE_ENTRIES + len(entries)
+        is_plain = text.count(b"\n") == _LINES_BEFORE_ENTRIES + len(lines)
         return is_plain and chain.event_hash(text).hex() == self.hash
 
 

@@ -4,7 +4,8 @@ The row and the counts come from one statement, so they belong to the same momen
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -37,6 +38,8 @@ from store.db.tables.retention import Sweep
 from store.db.tables.sessions import AgentSession, EntryBatch
 from store.db.tables.shared import SharedReference
 from store.evidence.findings import Code, Verification
+from store.evidence.history import prefetch
+from store.evidence.history.prefetch import OwnRows
 from store.evidence.history.replay import HistoryCheck
 from store.evidence.history.stored import StoredHistory
 from store.evidence.history.structs import (
@@ -45,11 +48,13 @@ from store.evidence.history.structs import (
     MemoryWrite,
     MessagesRecord,
     Record,
+    RequestRecord,
+    ResponseRecord,
     SettingsRecord,
 )
 from store.memory import memory
 from store.pins import stored as stored_pins
-from store.records import ids, journal, spans
+from store.records import ids, journal
 from store.records.store import Store
 from store.usage.tallies import Tallies
 
@@ -118,6 +123,10 @@ _COUNTS = {
     ),
     "unfinished erasures": _count(Sweep, columns(Sweep).stage == sa.literal_column("0")),
     "references to shared values": _count(SharedReference),
+    "bytes of messages": _count(Pack, of=sa.func.sum(sa.func.length(_pack.data))),
+    "bytes of calls": _count(
+        Call, of=sa.func.sum(sa.func.length(_call.request) + sa.func.length(_call.outcome))
+    ),
     "labels": _count(Label),
     "label sum": _count(Label, of=sa.func.sum(columns(Label).digest.op("&")(_LOW_BITS))),
 }
@@ -144,12 +153,40 @@ async def count_rows(database: Database, conversations: Sequence[int]) -> list[R
     return found
 
 
+async def with_own_rows(
+    database: Database, batch: Sequence[RowCounts]
+) -> AsyncIterator[tuple[RowCounts, OwnRows | None]]:
+    """Each conversation with its rows, unless it is too long to hold, or they cannot be read."""
+    groups: list[list[RowCounts]] = []
+    room = 0.0
+    for each in batch:
+        if (share := _share_of_a_read(each.counts)) > room:
+            groups.append([])
+            room = 1
+        groups[-1].append(each)
+        room -= share
+    for group in groups:
+        found: dict[int, OwnRows] = {}
+        if _share_of_a_read(group[0].counts) <= 1:
+            with suppress(Exception):  # Read alone, the damaged one is named.
+                found = await prefetch.read(database, [each.row for each in group])
+        for each in group:
+            if own := found.pop(each.row.id, None):
+                own.has_earlier_details = each.counts["earlier titles and metadata"] > 0
+            yield each, own
+
+
+def _share_of_a_read(counts: dict[str, int]) -> float:
+    size = counts["bytes of messages"] + counts["bytes of calls"]
+    return max(counts["events"] / prefetch.MAX_EVENTS, size / prefetch.MAX_BYTES, 1e-6)
+
+
 async def check(
-    store: Store, counted: RowCounts, tick: Callable[[], object]
+    store: Store, counted: RowCounts, tick: Callable[[], object], own: OwnRows | None = None
 ) -> tuple[Verification, Tallies]:
     """Verify a conversation. Also returns what its calls moved between models' tallies."""
     result = Verification()
-    history = StoredHistory(store, counted.row, result)
+    history = StoredHistory(store, counted.row, result, own)
     with result.guard(ids.conversation_id(counted.row.id), "The conversation"):
         await _ConversationCheck(store.database, history, counted, result).run(tick)
     if not result.ok and counted.row.erased_at is None:
@@ -167,7 +204,8 @@ class _ConversationCheck:
         self.history = history
         self.row, self.sums, self.counts = counted
         self.result = result
-        self.replay = HistoryCheck(self.row.id, self.row.salt, history.bodies.get, result)
+        bodies = history.bodies
+        self.replay = HistoryCheck(self.row.id, self.row.salt, bodies.get, result, bodies.hashed)
         self.expected: dict[str, object] = {"head": 0}
         self.last_message = 0
         self.memory_writes = 0
@@ -176,7 +214,8 @@ class _ConversationCheck:
     async def run(self, tick: Callable[[], object]) -> None:
         async for event in self.history.events():
             for record in await self.replay.take(event):
-                self._note(record)
+                if type(record) not in (RequestRecord, ResponseRecord):
+                    self._note(record)
             if event.head != self.expected["head"]:
                 self.expected["head"] = event.head
                 # One that begins with messages, as a fork does, may count from its creation.
@@ -250,8 +289,7 @@ class _ConversationCheck:
                 self.result.fail(code, self.replay.name, message)
 
     async def _check_content(self) -> None:
-        head = self.row.head
-        node = spans.node(await spans.overlapping(self.database, self.row.id, head, head), head)
+        node = await self.history.node(self.row.head)
         self.expected |= {
             "length": node.depth + 1 if node else 0,
             "bodies": self.history.bodies.highest,

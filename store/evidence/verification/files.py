@@ -17,6 +17,7 @@ _STORED = (_file.tenant == param("tenant"), _file.state == FileState.STORED)
 _PAGE = Query(
     sa.select(table(FileRow))
     .where(*_STORED, _file.key_id > param("after"))
+    .where((_file.seq > param("since")) | (sa.cast(param("since"), sa.BigInteger) == 0))
     .order_by(_file.key_id)
     .limit(200)
 )
@@ -28,12 +29,15 @@ _WITHOUT_ROW = Query(
 )
 
 
-async def check_tenant(database: Database, tenant: int, subject: str, result: Verification) -> None:
+async def check_tenant(
+    database: Database, tenant: int, subject: str, result: Verification, since: int = 0
+) -> None:
+    """Check the files of the journal's entries after `since`, and that no other is gone."""
     for (seq,) in await database.fetch(_WITHOUT_ROW, tenant=tenant):
         message = f"The file of journal entry {seq} is gone, and no erasure was logged."
         result.fail("missing", subject, message)
     after = -(2**63)
-    while rows := await database.rows(FileRow, _PAGE, tenant=tenant, after=after):
+    while rows := await database.rows(FileRow, _PAGE, tenant=tenant, after=after, since=since):
         await check(database, rows, result)
         after = rows[-1].key_id
 

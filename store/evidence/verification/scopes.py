@@ -1,6 +1,6 @@
 """What is checked for one conversation, for a tenant, and for the whole store."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import sqlalchemy as sa
@@ -14,45 +14,32 @@ from store.db.tables.memory import MemoryVersion
 from store.db.tables.retention import Hold
 from store.db.tables.tenants import Tenant
 from store.db.tables.usage import Tally
-from store.errors import Misconfigured
+from store.errors import InvalidInput, Misconfigured
 from store.evidence import sealing, trust
 from store.evidence.findings import Progress, Verification, reason
 from store.evidence.trees import Prover
 from store.evidence.verification import conversation, tree
 from store.evidence.verification import files as file_checks
-from store.evidence.verification.aliases import AliasCheck
-from store.evidence.verification.conversation import RowCounts
-from store.evidence.verification.tenant_chain import ChainCheck
-from store.evidence.verification.totals import TotalsCheck
+from store.evidence.verification.tenant import MAX_STRAYS, TenantCheck
 from store.files import files
 from store.ledger import merkle, signers
-from store.ledger.checkpoints import Checkpoint, VerifierKey
+from store.ledger.checkpoints import VerifierKey
 from store.ledger.signers import Signer
 from store.records import ids
 from store.records.callers import Caller
 from store.records.store import Store
 
-_BATCH = 100
-_MAX_STRAYS = 100
-_row, _event, _tenant = columns(Conversation), columns(Event), columns(Tenant)
-_IDS = Query(
-    sa.select(_row.id)
-    .where(_row.tenant == param("tenant"), _row.id > param("after"))
-    .order_by(_row.id)
-    .limit(10_000)
+_NOT_REREAD = (
+    "Only what is new since the kept checkpoint was checked. Not reread, so damage there would not"
+    " show: conversations without a new event ({1:,}), their events and the journal's earlier ones"
+    " ({0:,}), and earlier files. Usage totals and ownerless rows were not checked either."
 )
+_row, _event, _tenant = columns(Conversation), columns(Event), columns(Tenant)
 _EVENT_COUNT = Query(
     sa.select(
         sa.select(sa.func.sum(_tenant.events)).where(among(_tenant.id, "ids")).scalar_subquery(),
         sa.select(sa.func.sum(_row.events)).where(among(_row.tenant, "ids")).scalar_subquery(),
     )
-)
-_STRAY_CHAINS = Query(
-    sa.select(_event.chain)
-    .distinct()
-    .where(_event.tenant == param("tenant"), _event.chain != _event.tenant)
-    .where(~sa.exists().where(_row.id == _event.chain, _row.tenant == _event.tenant))
-    .limit(_MAX_STRAYS)
 )
 _LAST_SEALED = Query(
     sa.select(table(Event))
@@ -70,8 +57,14 @@ async def verify_store(
     tenant: int | None = None,
     *,
     can_pin: bool = True,
+    only_new: bool = False,
 ) -> Verification:
-    """Check every tenant, or just one. `checkpoints` are notes that were kept elsewhere."""
+    """Check every tenant, or just one. `checkpoints` are notes that were kept elsewhere.
+
+    With `only_new`, a tenant is checked from the oldest of its checkpoints on, if it has one.
+    """
+    if only_new and not checkpoints:
+        raise InvalidInput("checkpoint: give a kept one, to check only what is new since then.")
     result = Verification()
     with _guard_all(result):
         database = store.database
@@ -88,22 +81,35 @@ async def verify_store(
             result.fail("missing", "store", "It has no tenants. Is this the right database?")
         (counts,) = await database.fetch(_EVENT_COUNT, ids=[row.id for row in tenants])
         tick = _ticker(progress, sum(int(count or 0) for count in counts))
-        unsealed, unanchored = 0, []
+        unsealed, unanchored, is_partial = 0, [], False
         for row in tenants:
             own = [each for each in kept if each.origin == signer.origin(row.name)]
-            unsealed += await _check_tenant(store, row, own, tick, result)
+            check = TenantCheck(store, row, result)
+            await check.run(lambda: _signer(store, Verification()), own, only_new, tick)
+            unsealed += check.tree.unsealed
+            is_partial |= check.tree.skipped > 0
             unanchored += [] if own else [row.name]
-        if tenant is None:
+        if is_partial:
+            amounts = result.events_not_reread, result.conversations_not_reread
+            result.not_checked.append(_NOT_REREAD.format(*amounts))
+        elif tenant is None:
             await _find_strays(database, result)
         _add_not_checked(result, unanchored, bool(kept), unsealed)
     return result
 
 
 async def verify_tenant(
-    store: Store, tenant: int, checkpoint: str | None = None, progress: Progress | None = None
+    store: Store,
+    tenant: int,
+    checkpoint: str | None = None,
+    progress: Progress | None = None,
+    *,
+    only_new: bool = False,
 ) -> Verification:
     kept = [] if checkpoint is None else [checkpoint]
-    return await verify_store(store, kept, progress=progress, tenant=tenant, can_pin=False)
+    return await verify_store(
+        store, kept, progress=progress, tenant=tenant, can_pin=False, only_new=only_new
+    )
 
 
 async def verify_conversation(store: Store, caller: Caller, conversation_id: int) -> Verification:
@@ -123,51 +129,6 @@ async def verify_conversation(store: Store, caller: Caller, conversation_id: int
         sealed = await _check_inclusion(store, counted.row, result)
         _add_not_checked(result, [], False, counted.row.events - sealed)
     return result
-
-
-async def _check_tenant(
-    store: Store,
-    tenant: Tenant,
-    kept: list[Checkpoint],
-    tick: Callable[[], object],
-    result: Verification,
-) -> int:
-    """Verify a tenant. Returns the number of its events that are not yet sealed."""
-    database, subject = store.database, f"tenant {tenant.name}"
-    parts = (database, tenant.id, subject, result)
-    ledger, totals = tree.TreeCheck(*parts), TotalsCheck(*parts)
-    with result.guard(subject, "Its tree"):
-        await ledger.run(lambda: _signer(store, Verification()), tenant.name, kept)
-    with result.guard(subject, "Its journal"):
-        await ChainCheck(*parts).run(tick)
-    with result.guard(subject, "Its files"):
-        await file_checks.check_tenant(*parts)
-    with result.guard(subject, "Its tallies"):
-        await totals.start()
-    aliases = AliasCheck(database, tenant.id, result)
-    with result.guard(subject, "Its aliases"):
-        await aliases.start()
-    async for counted in _row_counts(database, tenant.id):
-        aliases.check(counted.row)
-        found, shifts = await conversation.check(store, counted, tick)
-        result.merge(found)
-        totals.add(shifts)
-    with result.guard(subject, "Its tallies"):
-        await totals.finish()
-    for (chain,) in await database.fetch(_STRAY_CHAINS, tenant=tenant.id):
-        message = f"It has events in {subject}, and its row is gone."
-        result.fail("missing", ids.conversation_id(chain), message)
-    return ledger.unsealed
-
-
-async def _row_counts(database: Database, tenant: int) -> AsyncIterator[RowCounts]:
-    after = -(2**63)
-    while page := [row[0] for row in await database.fetch(_IDS, tenant=tenant, after=after)]:
-        for start in range(0, len(page), _BATCH):
-            batch = page[start : start + _BATCH]
-            for counted in await conversation.count_rows(database, batch):
-                yield counted
-        after = page[-1]
 
 
 async def _check_inclusion(store: Store, row: Conversation, result: Verification) -> int:
@@ -198,7 +159,7 @@ async def _find_strays(database: Database, result: Verification) -> None:
         for model in models:
             named = columns(model)[column]
             strays = sa.select(named).distinct().where(~sa.exists().where(owner == named))
-            for (stray,) in await database.fetch(Query(strays.limit(_MAX_STRAYS))):
+            for (stray,) in await database.fetch(Query(strays.limit(MAX_STRAYS))):
                 message = f"It has no row of its own, yet has rows in `{table(model).name}`."
                 result.fail("unaccounted", name(stray), message)
 
@@ -217,12 +178,12 @@ def _note_change_of_signer(signer: Signer, result: Verification) -> None:
         result.not_checked.append(trust.SIGNER_CHANGED.format(recovered))
 
 
-def _ticker(progress: Progress | None, total: int) -> Callable[[], object]:
+def _ticker(progress: Progress | None, total: int) -> Callable[..., object]:
     done = 0
 
-    def tick() -> None:
+    def tick(events: int = 1) -> None:
         nonlocal done
-        done += 1
+        done += events
         if progress and (done % 256 == 0 or done == total):
             progress(done, max(done, total))
 

@@ -19,6 +19,7 @@ from store.evidence.findings import Code, Verification
 from store.evidence.history import stored
 from store.evidence.history.replay import LinkCheck
 from store.evidence.history.structs import JournalEvent
+from store.ledger.chain import Committer
 from store.records import clock, journal
 from store.records.policy import Policy
 from store.retention import holds
@@ -64,7 +65,8 @@ class ChainCheck:
         self._result = result
         self._unexplained: set[int] = set()  # Erased entries that no erasure has listed yet.
 
-    async def run(self, tick: Callable[[], object]) -> None:
+    async def run(self, tick: Callable[[], object], after: int = 0) -> None:
+        """Check the chain's events after this one, and the tables against the whole journal."""
         ((last, last_hash, *counts),) = await self._database.fetch(_STATE, tenant=self._tenant)
         for name, count in zip(("events", "journal entries"), counts, strict=True):
             if count != last:
@@ -72,7 +74,9 @@ class ChainCheck:
                 code: Code = "unaccounted" if count > last else "missing"
                 self._result.fail(code, self._subject, message)
         links = LinkCheck(self._subject, self._result)
-        async for page in stored.event_pages(self._database, self._tenant):
+        if after and (old := await self._database.get(Event, chain=self._tenant, seq=after)):
+            links.seq, links.hash = old.seq, old.hash.hex()
+        async for page in stored.event_pages(self._database, self._tenant, after=after):
             bounds = {"tenant": self._tenant, "first": page[0].seq, "last": page[-1].seq}
             rows = await self._database.rows(JournalEntry, _BETWEEN, **bounds)
             entries = {row.seq: row for row in rows}
@@ -91,7 +95,7 @@ class ChainCheck:
             # An erasure that came after the start may be what emptied an entry just read.
             if links.seq >= last and not self._unexplained:
                 break
-        if links.seq < last:
+        if links.seq < last or links.seq == after:
             links.end_at(last, last_hash)
         for seq in sorted(self._unexplained):
             message = f"Journal entry {seq} has lost its content, and no erasure lists it."
@@ -106,7 +110,7 @@ class ChainCheck:
         (item,) = event.entries
         if row is None:
             self._result.fail("missing", self._subject, f"Journal entry {event.seq} is missing.")
-        elif item.matches(row.salt) and self._database.encryption.is_digest_of(
+        elif item.matches(Committer(row.salt)) and self._database.encryption.is_digest_of(
             row.user_hash, row.user
         ):
             detail = msgspec.json.decode(row.detail)

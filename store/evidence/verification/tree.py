@@ -1,6 +1,7 @@
 """A tenant's Merkle tree, grown again from its events and compared with what was signed."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 
 import sqlalchemy as sa
 
@@ -8,6 +9,7 @@ from store.db import Database
 from store.db.statements import Query, columns, param, row_type, table
 from store.db.tables.ledger import Event, Tile, TreeHead
 from store.db.tables.tenants import Tenant
+from store.errors import Corrupt
 from store.evidence import trees
 from store.evidence.findings import CheckedTree, Verification
 from store.evidence.trees import Head
@@ -61,9 +63,14 @@ class TreeCheck:
         self._edge: dict[TileId, bytes] = {}
         self.size = 0
         self.unsealed = 0
+        self.skipped = 0  # The leaves that a kept checkpoint vouches for, and that are not reread.
 
     async def run(
-        self, signer: Callable[[], Awaitable[Signer]], tenant_name: str, kept: Sequence[Checkpoint]
+        self,
+        signer: Callable[[], Awaitable[Signer]],
+        tenant_name: str,
+        kept: Sequence[Checkpoint],
+        only_new: bool = False,
     ) -> None:
         """Check the tree. The signer is fetched after the head, so no rotation can overtake it."""
         (state,) = await self._database.fetch(_STATE, tenant=self._tenant)
@@ -73,6 +80,8 @@ class TreeCheck:
             row = row_type(TreeHead)(*values)
             head = check_signature(row, await signer(), tenant_name, self._result)
             signed, edge = head.checkpoint, row.edge
+            if only_new and kept:
+                await self._resume(head, min(kept, key=lambda each: each.size))
         if sealed != signed.size:
             self._fail(f"Its checkpoint covers {signed.size} events, and {sealed} are sealed.")
         heights = range(TILE_HEIGHT, 64, TILE_HEIGHT)
@@ -97,10 +106,18 @@ class TreeCheck:
             message = f"The kept checkpoint covers {each.size} events. {problem}"
             self._result.fail("checkpoint", self._subject, message)
 
+    async def _resume(self, head: Head, kept: Checkpoint) -> None:
+        """Start from a kept checkpoint, if the stored tree gives its root."""
+        if kept.size <= head.checkpoint.size:
+            edge = await trees.Prover(self._database, head).earlier_edge(kept.size)
+            with suppress(Corrupt):
+                if merkle.Tree(kept.size, edge).root() == kept.root:
+                    self._edge, self.size, self.skipped = edge, kept.size, kept.size
+
     async def _roots(self, sizes: list[int]) -> dict[int, bytes]:
         """The root at each of these sizes, as far as no leaf is missing."""
         roots = {}
-        start = 0
+        start = self.size
         for size in sizes:
             async for first, leaves in self._leaves(start, size):
                 if first == self.size:
