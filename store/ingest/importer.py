@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime
 from typing import NoReturn
 
@@ -20,7 +21,7 @@ from store.context import wire
 from store.context.message import Message
 from store.conversations import details
 from store.errors import InvalidInput, NotFound, OnRecordError, Unavailable
-from store.ingest import checks, entries, older_logs, recording, sender_headers
+from store.ingest import checks, entries, matching, older_logs, recording, sender_headers
 from store.ingest.destination import Destination
 from store.ingest.entries import Collector, Note, Position
 from store.ingest.incoming import Incoming
@@ -149,6 +150,7 @@ class Importer:
     async def _store_entry(self, entry: LoggedRequest) -> Change:
         into = self._into
         incoming = await offload.for_messages([entry.body], lambda: _incoming(entry))
+        await offload.for_size(len(entry.body), lambda: _read_long_messages(incoming))
         name = "" if entry.headers.get("x-claude-code-session-id") else into.conversation
         sent = entry.headers | {
             "onrecord-user": entry.user or into.user,
@@ -292,6 +294,14 @@ def _next_few(notes: Iterator[Note]) -> list[Note]:
         if time.monotonic() > deadline:
             break
     return batch
+
+
+def _read_long_messages(incoming: Incoming) -> None:
+    """Parse them ahead, so that the later steps, which cannot use a thread, need not."""
+    for position, raw in enumerate(incoming.raws):
+        if len(raw) >= matching.LONG_BYTES:
+            with suppress(InvalidInput):
+                incoming.identity(position)
 
 
 def _incoming(entry: LoggedRequest) -> Incoming:

@@ -35,6 +35,10 @@ def _number(text: str) -> float:
 
 
 _decode = msgspec.json.Decoder(Json, float_hook=_number).decode
+# A long message's identity is remembered, so that it can be worked out ahead, in a thread.
+LONG_BYTES = 256 << 10
+_KEPT_IDENTITIES = 256
+_long_identities: dict[bytes, bytes] = {}  # By the SHA-256 of its bytes.
 
 
 class ReplyKey(NamedTuple):
@@ -47,7 +51,14 @@ class ReplyKey(NamedTuple):
 
 def identity(raw: bytes) -> bytes:
     """A digest of a message's content: not of its cache markers, key order, nulls or form."""
-    return _digest(_plain(_decode(raw)))
+    if len(raw) < LONG_BYTES:
+        return _digest(_plain(_decode(raw)))
+    key = hashlib.sha256(raw).digest()
+    if (known := _long_identities.get(key)) is None:
+        if len(_long_identities) >= _KEPT_IDENTITIES:
+            _long_identities.clear()
+        known = _long_identities[key] = _digest(_plain(_decode(raw)))
+    return known
 
 
 def block_digests(raw: bytes) -> list[bytes]:

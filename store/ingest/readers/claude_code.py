@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from pathlib import PurePosixPath
 
@@ -15,6 +16,7 @@ from store.context import wire
 from store.context.lenient import as_text
 from store.db.tables.sessions import AgentSession
 from store.errors import InvalidInput, OnRecordError, Unavailable
+from store.ingest import matching
 from store.ingest.destination import Destination
 from store.ingest.readers import values
 from store.ingest.readers.reader import AlreadyImported, BadRecord, LeftOut, Reader, Record, Written
@@ -23,6 +25,7 @@ from store.ingest.sessions.entries import SessionEntry, readable
 from store.ingest.sessions.keys import SessionFinder, SessionKey
 from store.ingest.sessions.marks import EntryMarks
 from store.ingest.sessions.placing import More
+from store.records import offload
 from store.records.change import Change
 
 _ENTRIES_AT_A_TIME = 200
@@ -188,7 +191,8 @@ async def _write_file(
         for record in records:
             line = record.line
             try:
-                entry = SessionEntry.of(_line(record), "record")
+                data = _line(record)
+                entry = await offload.for_size(len(data), partial(_entry, data))
             except InvalidInput as error:
                 yield BadRecord(file.name, line, str(error))
                 continue
@@ -212,6 +216,13 @@ async def _write_file(
         raise
     except OnRecordError as error:
         yield BadRecord(file.name, line, f"{error} The rest of the file was not imported.")
+
+
+def _entry(line: bytes) -> SessionEntry:
+    entry = SessionEntry.of(line, "record")
+    if entry.body and len(entry.body.raw) >= matching.LONG_BYTES:
+        matching.identity(entry.body.raw)
+    return entry
 
 
 def _line(record: Record) -> bytes:
