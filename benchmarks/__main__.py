@@ -21,6 +21,7 @@ PARTS = {
     "streams": "streams",
     "events": "events",
     "pins": "pin_costs",
+    "audit": "audit",
 }
 
 for name in list(os.environ):

@@ -58,7 +58,7 @@ OF_TENANTS = (JournalEntry, Hold, ApiKey, Tally, ConversationTally, Tenant, Tree
 UNAUDITED = {
     Conversation: {
         *("revision", "due_at", "lease", "lapses", "runs", "messages", "has_children"),
-        *("waiting_run", "needs_approval"),
+        *("waiting_run", "needs_approval", "lost_pins"),
     },
     JournalEntry: {"key_id"},
     Pack: {"loose_since"},
