@@ -36,9 +36,9 @@ def decompress_difference(data: bytes, earlier: bytes) -> bytes:
 
     A dictionary needs a context of its own, which costs ten times the work. A chain does not.
     """
-    frames = [_contexts.wrapper.compress(earlier), data]
+    first = _contexts.wrapper.compress(earlier)
     try:
-        return _contexts.chain_decompressor.decompress_content_dict_chain(frames)
+        return _contexts.chain_decompressor.decompress_content_dict_chain([first, data])
     except (zstandard.ZstdError, ValueError) as error:
         _contexts.chain_decompressor = zstandard.ZstdDecompressor()  # It may point into `earlier`.
         raise Corrupt(f"A call's record is damaged ({error}). Run `onrecord verify`.") from None
