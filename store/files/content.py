@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from store.context import wire
 from store.db import Database, Stale, encryption
 from store.db.key_destruction import destroy_keys
 from store.db.statements import Write, changed, delete, insert, new
 from store.db.tables.files import FileRow, FileState
-from store.errors import Corrupt, Erased
+from store.errors import Corrupt, Erased, Unavailable
 from store.files import files
 from store.files.files import FileDetail, FileOwner
 from store.records import clock, ids, shared
@@ -24,7 +25,18 @@ _PLACEHOLDER_BYTES = 1 + 2 * shared.DIGEST_BYTES
 
 
 def erased_meanwhile() -> Erased:
-    return Erased("The file was erased, or given up as stalled, before it was complete.")
+    return Erased("The file was erased before it was complete.")
+
+
+@asynccontextmanager
+async def repeatable_unless_erased(database: Database, row: FileRow) -> AsyncIterator[None]:
+    """Ask for an upload again if it was given up as stalled, or lost in a failover."""
+    try:
+        yield
+    except Erased:
+        if await database.find(FileRow, key_id=row.key_id, state=FileState.ERASED):
+            raise
+        raise Unavailable("The upload was interrupted. Send it again.") from None
 
 
 class FileWriter:

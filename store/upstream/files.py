@@ -1,5 +1,6 @@
 """What OnRecord itself asks of the Files API: uploading, copying a tool's output, and deleting."""
 
+import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
@@ -14,10 +15,10 @@ from store.context.headers import API_VERSION, VERSION, WORKSPACE
 from store.context.lenient import as_text
 from store.context.requests import unsupported
 from store.context.wire import Json
-from store.db import Stale
+from store.db import Database, KeyTaken, Stale
 from store.db.statements import changed, update
 from store.db.tables.files import FileRow, FileState
-from store.errors import Erased, InvalidInput, OnRecordError, UpstreamError
+from store.errors import Erased, InvalidInput, OnRecordError, Unavailable, UpstreamError
 from store.files import content, files
 from store.files.content import FileWriter
 from store.records import clock
@@ -31,6 +32,7 @@ logger = logging.getLogger("onrecord.files")
 FILES = "/v1/files"
 RETRY_SECONDS = 60
 _SHORT_SECONDS = 10
+_OUTAGE_SECONDS = 0.2  # Between tries while the database is away.
 _AFTER_EXPIRY_SECONDS = 6 * 3600  # Between looks at an expired file that is still described.
 _UNANSWERED = (502, 504)  # A proxy's statuses, which do not say what the API did.
 
@@ -96,7 +98,7 @@ async def upload(
         raise
     if not metadata and response.status not in _UNANSWERED:
         await content.discard(database, row)
-    elif not await files.put_on_record(database, caller, row, metadata) and metadata:
+    elif not await _keep_answer(database, caller, row, metadata) and metadata:
         await _delete_late(upstream, row, metadata["id"])
         raise content.erased_meanwhile()
     return response, answer
@@ -181,6 +183,19 @@ def faults() -> Iterator[None]:
         raise UpstreamError(f"The Files API gave no usable answer: {error}") from None
 
 
+async def _keep_answer(
+    database: Database, caller: Caller, row: FileRow, metadata: Json
+) -> FileRow | None:
+    """Put an upload on record, waiting out an outage: without its id, nobody could delete it."""
+    while True:
+        try:
+            return await files.put_on_record(database, caller, row, metadata)
+        except Unavailable as error:
+            if isinstance(error.__cause__, KeyTaken):  # No outage, so waiting would not end.
+                raise
+        await asyncio.sleep(_OUTAGE_SECONDS)
+
+
 async def _note_expiry(upstream: Upstream, row: FileRow) -> None:
     database = upstream.store.database
     if await describe(upstream, row) is None:
@@ -192,7 +207,7 @@ async def _note_expiry(upstream: Upstream, row: FileRow) -> None:
 async def _delete_late(upstream: Upstream, sent: FileRow, file_id: str) -> None:
     """Delete a file whose id arrived after it was erased or given up."""
     database = upstream.store.database
-    (row,) = await database.find(FileRow, key_id=sent.key_id)
+    row = await database.get(FileRow, key_id=sent.key_id) or sent  # A failover may have lost it.
     named = changed(row, file_id=file_id, upstream="present", due_at=clock.now())
     if row.state == FileState.ERASED:
         await database.commit([update(row, named)])  # So that a worker goes on trying.

@@ -11,6 +11,7 @@ import pytest
 from store.api import multipart
 from store.db.tables.files import FileRow, FileUse
 from store.db.tables.shared import SharedValue
+from store.errors import Unavailable
 from store.files import content, files
 from store.upstream import files as upstream_files
 from tests.files.support import WORDS, ask, creating, document, on_record, request, sdk, upload
@@ -169,6 +170,38 @@ async def test_an_upload_whose_answer_was_lost_is_on_record_without_an_id(world,
     receipt = await world.erase_user("ann")
     assert receipt["files"] == [{"file_id": None, "outcome": "erased", "upstream": "unknown"}]
     assert any("could not be deleted" in each for each in receipt["may_remain"])
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    ("owner", "step"), [(content.FileWriter, "finish"), (files, "put_on_record")]
+)
+async def test_an_upload_that_was_given_up_can_be_sent_again(world, monkeypatch, owner, step):
+    original = getattr(owner, step)
+
+    async def suspended(*arguments):
+        monkeypatch.setattr(owner, step, original)
+        travel(monkeypatch, seconds=world.config.gateway_deadline_seconds)
+        await upstream_files.attend_to_due(world.service.upstream)
+        return await original(*arguments)
+
+    monkeypatch.setattr(owner, step, suspended)
+    file = await sdk(world).with_options(max_retries=1).files.upload(file=WORDS)
+    assert list(world.sim.files.stored) == [file.id]
+    assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_an_uploads_id_outlasts_an_outage_of_the_database(world, monkeypatch):
+    put_on_record = files.put_on_record
+
+    async def away(*_):
+        monkeypatch.setattr(files, "put_on_record", put_on_record)
+        raise Unavailable("The database is away.")
+
+    monkeypatch.setattr(files, "put_on_record", away)
+    file = await sdk(world).with_options(max_retries=0).files.upload(file=WORDS)
+    assert await on_record(world, file.id) == WORDS
 
 
 @sqlite_only

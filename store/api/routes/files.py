@@ -54,16 +54,15 @@ async def upload_file(ctx: RequestContext) -> Response:
         (await ctx.store.tenants.get(ctx.caller.tenant)).policy.check_user(owner.user or "")
     reader = FormReader(ctx.request)
     writer = await FileWriter.begin(ctx.store, ctx.caller.tenant, owner, headers.get(WORKSPACE, ""))
-    try:
-        form = await reader.read(writer)
-    except Exception:
-        await content.discard(ctx.store.database, writer.row)
-        raise
     request = Outgoing(gateway.with_query(ctx, FILES), None, headers)
-    upstream = ctx.service.upstream
-    return relay.unstreamed(
-        *await upstream_files.upload(upstream, ctx.caller, writer, form, request)
-    )
+    async with content.repeatable_unless_erased(ctx.store.database, writer.row):
+        try:
+            form = await reader.read(writer)
+        except Exception:
+            await content.discard(ctx.store.database, writer.row)
+            raise
+        sent = await upstream_files.upload(ctx.service.upstream, ctx.caller, writer, form, request)
+    return relay.unstreamed(*sent)
 
 
 @_passed_route("GET", FILES, WRITERS, answer=FileList)
