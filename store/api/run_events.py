@@ -16,6 +16,7 @@ import msgspec
 
 from store.access.revocation import RevocationWatcher
 from store.api import display_form, errors
+from store.bus.base import RETIRED_SECONDS
 from store.calls import call_reports
 from store.context import display, wire
 from store.context.responses.exchange import content_of
@@ -37,7 +38,7 @@ from store.runs.run_reports import POLL_SECONDS
 _ID = re.compile(r"([0-9]{1,9})-([0-9]{1,9})(?:\.([0-9]{1,9}))?-([0-9]{1,9})")
 _KEEP_ALIVE = b": waiting\n\n"
 _COMPACTING = frame("compacting", {"type": "compacting"})
-# A reply is stored a moment before the last of its live events reach the bus.
+# A stored reply's last live events may still be with their writer, who has to be asked for them.
 _STRAGGLER_SECONDS = 1.0
 _NOTICEABLE_SECONDS = 0.2  # A shorter wait for a retry is not worth an event.
 
@@ -163,8 +164,9 @@ class EventReader:
             call = node.span.call
             is_live = call and self._has_part_of(node.number, call)
             if is_live:
-                age = max(0, clock.now() - node.span.created_at) / clock.SECOND
-                async for events in self._follow(self._at, _STRAGGLER_SECONDS - age):
+                age = (clock.now() - node.span.created_at) / clock.SECOND
+                patience = _STRAGGLER_SECONDS if age < RETIRED_SECONDS else 0
+                async for events in self._follow(self._at, patience):
                     yield events
             if not (is_live and self._log == "ended"):
                 yield await self._replay(snapshot, node, message.raw)

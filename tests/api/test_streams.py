@@ -2,9 +2,11 @@
 
 import threading
 
+import pytest
 from redis.asyncio import Redis
 
 from store.api.run_events import EventReader
+from store.bus.redis import RedisBus
 from store.records import ids
 from store.records.callers import WORKER
 from store.records.change import run_topic
@@ -13,6 +15,7 @@ from store.simulator import Fault, Reply
 from tests.support.api import eventually, parse_events
 from tests.support.messages import TOOLS, text, tool_result, tool_use
 from tests.support.streams import STORY, events_of, following, held, names, streamed_text
+from tests.support.travel import travel
 from tests.support.world import sqlite_only
 
 
@@ -77,6 +80,21 @@ async def test_readers_join_anywhere_and_resume_from_any_event(world, backend):
     reset, *afresh = await events_of(other, run, begun[-1][0])
     assert (reset[1], afresh) == ("reset", replayed[1:])
     await assert_resumes_from_every_event(other, run, events)
+
+
+@pytest.mark.parametrize("backend", ["postgres"])
+async def test_a_reader_resumes_elsewhere_before_a_busy_writer_has_saved(new_world, monkeypatch):
+    monkeypatch.setattr(RedisBus, "_save_pause", lambda _: 3600)
+    world = await new_world()
+    other = await world.another(with_worker=False)
+    with held(world, STORY) as release:
+        run = await world.run(await world.create(), "Count.", background=True)
+        async with following(world, run) as steady:
+            begun = await steady.until_text()
+            release.set()
+            events = await steady.until("run_end")
+    travel(monkeypatch, seconds=3)
+    assert begun + await events_of(other, run, begun[-1][0]) == events
 
 
 async def test_a_retried_attempt_sends_a_reset(world):
