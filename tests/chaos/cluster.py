@@ -46,9 +46,11 @@ class Cluster:
             ("PostgreSQL killed", [self.postgres], self._crash),
         ]
         async with asyncio.TaskGroup() as group:
-            while not done.is_set():
+            while True:
                 for name, victims, harm in rng.sample(harms, len(harms)):
                     await asyncio.sleep(rng.uniform(0.4, 1.6))
+                    if done.is_set():
+                        return
                     victim = rng.choice(victims)
                     while victim in self._broken:
                         await asyncio.sleep(0.1)

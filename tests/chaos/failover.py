@@ -35,7 +35,7 @@ class Failovers:
         while True:
             moves, marker = self.moves, f"<{caller.name}:failover:{len(sent)}>"
             body = {"messages": [user(marker)], "close_tool_calls": True}
-            run = await caller.ask("POST", path, body, may_be_lost=True)
+            run = await caller.ask("POST", path, body, may_fail_as="run_lost")
             sent[marker] = moves == self.moves and moves % 2 == 0
             assert "id" in run or not sent[marker], run
             counts["turns around failovers"] += 1

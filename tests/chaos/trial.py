@@ -1,7 +1,6 @@
-"""The callers of a chaos run, and what must be true when it is over."""
+"""A chaos run from start to end, and what must be true of the whole store when it is over."""
 
 import asyncio
-import itertools
 import random
 from collections import Counter
 
@@ -13,100 +12,31 @@ from store.records.callers import COMMAND_LINE
 from store.simulator import Reply, Simulator
 from store.startup import open_store
 from tests.chaos import failover
+from tests.chaos.caller import Caller
 from tests.chaos.cluster import LEASE_SECONDS, Cluster
-from tests.support.api import Api
+from tests.chaos.features import Agent, OnBedrock, Pinner, Rewriter, ToolUser, Uploader
+from tests.chaos.feed import Subscriber
+from tests.support.api import Api, eventually
 from tests.support.commands import variables_for
-from tests.support.messages import SETTINGS, TOOLS, tool_result, user
 from tests.support.servers import Postgres, Redis
 from tests.support.verified import findings
+from tests.support.webhooks import receiving
 
-CALLERS = 20
-PATIENCE_SECONDS = 120
-
-
-class Caller:
-    """One conversation. It repeats each request, through either API, until it is acknowledged."""
-
-    def __init__(self, name, apis, rng):
-        self.name, self.apis, self.rng = name, apis, rng
-        self.keys = itertools.count()
-        self.acknowledged = []
-
-    async def ask(self, method, path, body=None, may_be_lost=False):
-        headers = {"idempotency-key": f"{self.name}-{next(self.keys)}"}
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while True:
-                try:
-                    answer = await self.rng.choice(self.apis).request(
-                        method, path, body, headers=headers
-                    )
-                    if answer.status_code != 503:
-                        is_lost = may_be_lost and "run_lost" in answer.text
-                        assert answer.status_code == 200 or is_lost, answer.text
-                        return answer.json()
-                except httpx2.TransportError:
-                    pass
-                await asyncio.sleep(0.1)
-
-    async def converse(self, is_wanted):
-        created = await self.ask(
-            "POST", "/v1/conversations", {"settings": SETTINGS | {"tools": TOOLS}}
-        )
-        self.conversation, pending = created["id"], []
-        while is_wanted():
-            run = await self.say(pending, background=self.rng.random() < 0.3)
-            pending = run["pending_tool_use_ids"]
-
-    async def say(self, pending, background=False):
-        marker = f"<{self.name}:{len(self.acknowledged)}>"
-        content = [tool_result(call, marker) for call in pending] or marker
-        body = {"messages": [user(content)], "background": background, "close_tool_calls": True}
-        run = await self.ask("POST", f"/v1/conversations/{self.conversation}/runs", body)
-        self.acknowledged.append(marker)
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while not run["ended_at"]:
-                await asyncio.sleep(0.1)
-                run = await self.ask("GET", f"/v1/runs/{run['id']}")
-        return run
-
-    async def audit(self, counts):
-        """What is wrong with the conversation, and the digests of its calls."""
-        api = self.apis[0]
-        runs = await api.all(f"/v1/conversations/{self.conversation}/runs")
-        messages, calls = await api.messages(self.conversation), await api.calls(self.conversation)
-        counts.update(f"runs {run['status']}" for run in runs)
-        counts.update(f"calls {call['status']}" for call in calls)
-        inputs = [str(message["content"]) for message in messages if message["origin"] == "caller"]
-        faults = []
-        if len(inputs) != len(self.acknowledged) or not all(
-            map(str.count, inputs, self.acknowledged)
-        ):
-            faults.append(f"{self.conversation}: acknowledged messages were lost or repeated")
-        for run in runs:
-            replies = [m for m in messages if m["run_id"] == run["id"] and m["origin"] == "model"]
-            answers = sum(reply["stop_reason"] != "pause_turn" for reply in replies)
-            if not run["ended_at"] or answers != (run["status"] != "failed"):
-                faults.append(f"{run['id']}: {run['status']} with {answers} replies")
-        by_id = {call["id"]: call for call in calls}
-        faults += [
-            f"{message['id']}: follows a message that its model was not sent"
-            for message in messages
-            if message["call_id"] and by_id[message["call_id"]]["parent_id"] != message["parent_id"]
-        ]
-        faults += [f"{call['id']}: never ended" for call in calls if call["status"] == "running"]
-        if (await self.say([]))["status"] == "failed":
-            faults.append(f"{self.conversation}: takes no more input")
-        return faults, [call["request_sha256"] for call in calls]
+USERS = [Caller] * 10 + [OnBedrock] * 2 + [Pinner, ToolUser, Rewriter, Rewriter, Uploader, Agent]
+# What the server logs when the gateway passes on a break in a stream.
+BROKEN = "returned without completing response"
 
 
 def model(rng):
     def respond(seen):
         roll = rng.random()
-        if roll < 0.2:
+        if "refund" in seen.tools and roll < 0.5:
+            return [{"type": "tool_use", "name": "refund", "input": {}} for _ in range(2)]
+        if "lookup" in seen.tools and roll < 0.2:
             return [{"type": "tool_use", "name": "lookup", "input": {}}]
-        return (
-            Reply("One moment.", "pause_turn") if roll < 0.25 else "Here is a short answer for you."
-        )
+        if "lookup" in seen.tools and roll < 0.25:
+            return Reply("One moment.", "pause_turn")
+        return f"Here is short answer {rng.randrange(3)} for you."
 
     return respond
 
@@ -132,46 +62,93 @@ async def trial(folder, runs, seed):
             "stall_seconds": 2,
             "drain_seconds": 0.1,
             "pack_after_seconds": 1,
+            "webhook_timeout_seconds": 1,
+            "upstream_origins": upstream,
         }
         variables = variables_for(settings | {"upstream_api_key": "dummy"})
         with (folder / "log").open("w+") as log:
             async with (
                 open_store(Config.load(**settings)) as store,
-                Cluster(postgres, redis, variables, log) as cluster,
+                receiving() as receiver,
+                Cluster(
+                    postgres, redis, variables | {"ONRECORD_WEBHOOK_ORIGINS": receiver.url}, log
+                ) as cluster,
                 httpx2.AsyncClient(base_url=cluster.urls[0], timeout=10, trust_env=False) as one,
                 httpx2.AsyncClient(base_url=cluster.urls[1], timeout=10, trust_env=False) as two,
             ):
-                tenant, _ = await store.tenants.ensure(COMMAND_LINE, "chaos")
-                _, key = await store.shared(ApiKeys).create(COMMAND_LINE, tenant.id, "admin")
-                apis = [Api(one, key), Api(two, key)]
-                callers = [Caller(n, apis, random.Random(rng.random())) for n in range(CALLERS)]
+                apis, bedrock = [await admins(store, name, one, two) for name in ("main", "aws")]
+                place = {"platform": "bedrock", "region": "us-east-1", "url": upstream}
+                body = {"policy": {"upstream": place}, "upstream_key": "dummy"}
+                await bedrock[0].patch("/v1/tenant", body)
+                users = [
+                    kind(
+                        f"{kind.__name__}{number}",
+                        bedrock if kind is OnBedrock else apis,
+                        rng.random(),
+                        counts,
+                    )
+                    for number, kind in enumerate(USERS)
+                ]
+                subscriber = Subscriber("Subscriber", apis, rng.random(), counts)
+                await subscriber.subscribe(receiver)
 
                 def is_wanted():
-                    made = sum(len(caller.acknowledged) for caller in callers)
-                    return made < runs or not counts["rounds of harm"]
+                    return counts["inputs acknowledged"] < runs or not counts["rounds of harm"]
 
+                is_reading = True
+                reading = asyncio.create_task(subscriber.work(lambda: is_reading))
                 done = asyncio.Event()
                 async with asyncio.TaskGroup() as group:
                     group.create_task(cluster.wreak(rng, done, counts))
-                    await asyncio.gather(*(caller.converse(is_wanted) for caller in callers))
+                    await asyncio.gather(*(user.work(is_wanted) for user in users))
                     done.set()
-                faults = await audit(callers, sim, counts)
+                faults = await audit(users, [apis[0], bedrock[0]], sim, counts)
+                callers = [user for user in users if isinstance(user, Caller)]
                 faults += await failover.trial(postgres, callers, sim, rng, counts)
+                is_reading = False
+                await reading
+                await subscriber.audit(*await records(apis[0]))
+                faults += [fault for user in (*users, subscriber) for fault in user.faults]
                 faults += map(str, await findings(store))
             log.seek(0)
             faults += [
-                line for line in log if '"error"' in line.lower()[:80] or "Traceback" in line
+                line
+                for line in log
+                if ('"error"' in line.lower()[:80] or "Traceback" in line) and BROKEN not in line
             ]
     return counts, faults
 
 
-async def audit(callers, sim, counts):
+async def admins(store, name, *connections):
+    """A new tenant's admin, once for each API process."""
+    tenant, _ = await store.tenants.ensure(COMMAND_LINE, name)
+    _, key = await store.shared(ApiKeys).create(COMMAND_LINE, tenant.id, "admin")
+    return [Api(http, key) for http in connections]
+
+
+async def records(api):
+    """A tenant's runs and calls, once every call has ended."""
+    runs, calls = [], []
+    for conversation in await api.all("/v1/conversations"):
+
+        async def ended(here=conversation["id"]):
+            found = await api.calls(here)
+            return all(call["status"] != "running" for call in found) and [found]
+
+        calls += (await eventually(ended))[0]
+        runs += await api.all(f"/v1/conversations/{conversation['id']}/runs")
+    return runs, calls
+
+
+async def audit(users, tenants, sim, counts):
     sim.fault_rate = 0
-    received = Counter(each.sha256 for each in sim.requests)
+    received = Counter(each.sha256 for each in sim.requests if "count_tokens" not in each.path)
     counts["requests received"] = received.total()
     counts["upstream faults"] = sum(bool(each.fault) for each in sim.requests)
-    faults = []
-    for found, digests in await asyncio.gather(*(caller.audit(counts) for caller in callers)):
-        faults += found
-        received -= Counter(digests)
-    return faults + [f"No call records the request {digest}" for digest in received]
+    for runs, calls in await asyncio.gather(*map(records, tenants)):
+        counts.update(f"runs {run['status']}" for run in runs)
+        counts.update(f"calls {call['status']}" for call in calls)
+        counts["calls on Bedrock"] += sum(call["platform"] == "bedrock" for call in calls)
+        received -= Counter(call["request_sha256"] for call in calls)
+    await asyncio.gather(*(user.audit() for user in users))
+    return [f"No call records the request {digest}" for digest in received]
