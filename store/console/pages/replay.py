@@ -113,7 +113,7 @@ async def _show_answers(ctx: PageContext, call: StoredCall, sample: ReplayLink) 
         },
     )
     if is_running:
-        response.headers["refresh"] = str(_REFRESH_SECONDS)
+        response.headers["refresh"] = f"{_REFRESH_SECONDS}; url={ctx.frame['address']}"
     return response
 
 
