@@ -26,7 +26,7 @@ from store.ingest.destination import Destination
 from store.ingest.entries import Collector, Note, Position
 from store.ingest.incoming import Incoming
 from store.ingest.ingest_request import IngestRequest
-from store.ingest.older_logs import LogEntry
+from store.ingest.older_logs import OlderLogEntry
 from store.ingest.placement import Placement
 from store.ingest.readers.formats import READERS
 from store.ingest.readers.reader import (
@@ -185,7 +185,7 @@ class Importer:
         if needs_finding and prompt and said:
             found = await older_logs.conversation_with(into, request.user, prompt, said)
         part_from = _stored(entry.message_times[0]) if entry.is_partial else None
-        request = replace(request, log_entry=LogEntry(started_at, part_from, said, found))
+        request = replace(request, log_entry=OlderLogEntry(started_at, part_from, said, found))
         tries = 0
 
         async def work(change: Change, placed: Placement) -> Change:

@@ -11,7 +11,7 @@ from store.context.lenient import as_text, dig
 from store.conversations.conversations import Metadata
 from store.errors import InvalidInput
 from store.ingest.incoming import Incoming
-from store.ingest.older_logs import LogEntry
+from store.ingest.older_logs import OlderLogEntry
 from store.records.change import LoggedTime
 
 Source = Literal["gateway", "import"]
@@ -33,7 +33,7 @@ class IngestRequest(msgspec.Struct, frozen=True):
     is_side: bool = False  # Its sender says that it is beside the conversation, as for a title.
     has_summary: bool = False  # Its sender says that its first block stands for the history.
     logged_at: LoggedTime | None = None  # When an imported message was said.
-    log_entry: LogEntry | None = None
+    log_entry: OlderLogEntry | None = None
 
     @classmethod
     def of(

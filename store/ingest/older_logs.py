@@ -19,7 +19,7 @@ from store.records import spans
 from store.records.change import Change
 
 
-class LogEntry(msgspec.Struct, frozen=True):
+class OlderLogEntry(msgspec.Struct, frozen=True):
     """What a log knows beside the request."""
 
     at: int | None
@@ -48,7 +48,7 @@ async def conversation_with(into: Destination, user: str, prompt: bytes, reply: 
 
 
 async def repeated_reply(
-    change: Change, incoming: Incoming, overlap: Overlap, entry: LogEntry
+    change: Change, incoming: Incoming, overlap: Overlap, entry: OlderLogEntry
 ) -> Message | None:
     """The call's reply, if the transcript has it without a call, just after the whole request."""
     if not entry.reply or overlap.new or not 0 < len(overlap.known) == len(incoming.raws):
@@ -61,14 +61,14 @@ async def repeated_reply(
     return said if is_same and not node.span.call else None
 
 
-async def is_before_head(change: Change, overlap: Overlap, entry: LogEntry) -> bool:
+async def is_before_head(change: Change, overlap: Overlap, entry: OlderLogEntry) -> bool:
     """Whether the entry leads elsewhere than the head, and is older."""
     if not entry.at or change.row.head in (0, overlap.parent):
         return False
     return entry.at < await _head_time(change)
 
 
-async def after_head(change: Change, overlap: Overlap, entry: LogEntry) -> Overlap:
+async def after_head(change: Change, overlap: Overlap, entry: OlderLogEntry) -> Overlap:
     """The overlap, in which all is new if the entry is a later part of the conversation."""
     if entry.part_from and change.row.head and entry.part_from > await _head_time(change):
         return Overlap(overlap.history, [], change.row.head)
