@@ -124,10 +124,11 @@ class Postgres(Server):
         newest = max(debian, key=lambda path: float(path.parts[-3]), default=None)
         return shutil.which("postgres") or newest
 
-    def create_database(self):
-        """The URL of a new, empty database."""
+    def create_database(self, like="template1"):
+        """The URL of a new database: an empty one, or a copy of the one with that name or URL."""
         name = f"test_{next(self._numbers)}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", name)
+        address = ("-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres")
+        self._run("createdb", *address, "--template", like.rpartition("/")[2], name)
         return self._url(name)
 
     def copy_to_replica(self):

@@ -1,14 +1,17 @@
 """The real service on a real database, with the simulator behind it, over HTTP."""
 
 import asyncio
+import shutil
 from contextlib import AsyncExitStack
 
 import httpx2
 import pytest
 
+from store import db
 from store.access.keys import ApiKeys
 from store.cli import processes
 from store.config import Config
+from store.db import schema
 from store.records import tenants
 from store.records.callers import COMMAND_LINE
 from store.simulator import Simulator
@@ -81,7 +84,7 @@ def backend(request):
 
 
 @pytest.fixture
-async def new_world(backend, request, tmp_path):
+async def new_world(backend, request, tmp_path, tmp_path_factory):
     """`await new_world(sim, with_worker=..., **config)` starts the service."""
     environment = {
         "data_dir": tmp_path / "data",
@@ -89,12 +92,34 @@ async def new_world(backend, request, tmp_path):
         "retry_seconds": 0.005,
         "drain_seconds": 0,
     }
+    # Migrating takes longer than most tests. Only the released code has to start from nothing.
+    is_empty = "released" in request.fixturenames
     if backend == "postgres":
         postgres = request.getfixturevalue("postgres")
-        environment["database_url"] = await asyncio.to_thread(postgres.create_database)
+        like = () if is_empty else [await _template(postgres, postgres.create_database)]
+        environment["database_url"] = await asyncio.to_thread(postgres.create_database, *like)
         environment["redis_url"] = request.getfixturevalue("redis_server").url
+    elif not is_empty:
+        template = tmp_path_factory.getbasetemp() / "template.db"
+        await _template(template, lambda: f"sqlite:///{template}")
+        environment["data_dir"].mkdir(mode=0o700)
+        shutil.copy(template, environment["data_dir"] / "onrecord.db")
     async with AsyncExitStack() as stack:
         yield World(stack, environment).start
+
+
+_templates = {}
+
+
+async def _template(place, create):
+    """The URL of a database that has the schema and nothing else, made once for each place."""
+    if place not in _templates:
+        url = create()
+        database = await db.connect(url, 1)
+        await schema.migrate(database)
+        await database.close()
+        _templates[place] = url
+    return _templates[place]
 
 
 @pytest.fixture
