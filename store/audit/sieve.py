@@ -36,6 +36,7 @@ from store.db.tables.conversations import (
     Span,
 )
 from store.db.tables.memory import MemoryText
+from store.db.tables.pins import PinVersion
 from store.db.tables.sessions import AgentSession
 from store.errors import Corrupt, InvalidInput
 from store.records import packs, shared, spans
@@ -81,6 +82,7 @@ class Sieve:
             self._sift(row.id, _details, row.title, row.name, row.labels)
         for sift in (self._sift_details, self._sift_settings, self._sift_messages):
             await sift(ids)
+        await self._sift_pins([row.id for row in rows if row.pin_versions])
         await self._sift_runs([row.id for row in rows if row.runs])
         await self._sift_calls([row.id for row in rows if row.calls])
         counts = await self._sift_neighbours(ids)
@@ -95,6 +97,11 @@ class Sieve:
         async for rows in self._pages(ids, EarlierDetails, "event", "data"):
             for conversation, _, data in rows:
                 self._sift(conversation, decompress, data)
+
+    async def _sift_pins(self, ids: list[int]) -> None:
+        async for rows in self._pages(ids, PinVersion, "version", "data"):
+            for conversation, _, data in rows:
+                self._sift(conversation, intact, data)
 
     async def _sift_runs(self, ids: list[int]) -> None:
         async for rows in self._pages(ids, RunRow, "number", "state"):

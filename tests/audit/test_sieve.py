@@ -54,6 +54,8 @@ async def test_only_conversations_that_may_hold_the_phrase_are_searched_closely(
         await world.create({"system": texts(f"{long} zep", "pelin")}),
         await world.create(messages=[user("Hi"), assistant("Ho")] * 200 + [user("zeppelin")]),
     ]
+    holders.append(await world.create())
+    await world.post(f"/v1/conversations/{holders[-1]}/pins", {"text": "A zeppelin"})
     for _ in range(3):
         other = await world.create({"system": long}, messages=[user(long), assistant("It’s so.")])
         for _ in range(3):
@@ -64,7 +66,8 @@ async def test_only_conversations_that_may_hold_the_phrase_are_searched_closely(
     page = await world.get("/v1/scan", phrase="zeppelin")
     assert {each["conversation_id"] for each in page["data"]} == set(holders)
     assert len(searched) == len(holders)
-    assert (page["messages_read"], page["conversations_done"], page["conversations"]) == (432, 9, 9)
+    assert page["messages_read"] == 432
+    assert (page["conversations_done"], page["conversations"]) == (10, 10)
 
 
 @sqlite_only
