@@ -38,7 +38,7 @@ class User:
                 await asyncio.sleep(0.1)
 
     def client(self, api):
-        return AsyncClient(base_url=str(api.http.base_url), api_key=api.key, max_retries=20)
+        return AsyncClient(base_url=str(api.http.base_url), api_key=api.key, max_retries=2)
 
     def check(self, holds, fault):
         if not holds:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from decimal import Decimal
 
 import httpx2
-from onrecord import AgentSessionStore, tool_call
+from onrecord import AgentSessionStore, ConnectionFailed, ServerError, tool_call
 
 from tests.chaos.caller import PATIENCE_SECONDS, Caller, User
 from tests.chaos.cluster import LEASE_SECONDS
@@ -201,10 +201,16 @@ class Agent(User):
                 self.said += [f"<ask:{len(self.said)}>", f"<answer:{len(self.said)}>"]
                 self.transcript.prompt(self.said[-2])
                 self.transcript.reply(self.said[-1])
-                store = AgentSessionStore(self.rng.choice((one, two)), self.name)
-                await store.append(sessions.KEY, self.transcript.entries[start:])
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await self._append((one, two), self.transcript.entries[start:])
                 self.counts["session entries"] += 2
                 await asyncio.sleep(0.3)
+
+    async def _append(self, clients, entries):
+        while True:
+            with suppress(ConnectionFailed, ServerError):
+                store = AgentSessionStore(self.rng.choice(clients), self.name)
+                return await store.append(sessions.KEY, entries)
 
     async def audit(self):
         api = self.apis[0]
