@@ -24,9 +24,9 @@ KeyName = Annotated[str, msgspec.Meta(pattern=ONE_LINE, max_length=200)]
 
 _token = columns(UserToken)
 _TOKEN = Query(
-    sa.select(_token.api_key, _token.user, _token.expires_at).where(
-        _token.digest == param("digest")
-    )
+    sa.select(
+        _token.api_key, _token.user, _token.expires_at, _token.options, _token.keeps_settings
+    ).where(_token.digest == param("digest"))
 )
 
 
@@ -53,7 +53,7 @@ class ApiKeys:
     def __init__(self, store: Resources) -> None:
         self._database = store.database
         self._callers: RecentValues[Caller] = RecentValues()
-        self._tokens: RecentValues[tuple[str, str, int]] = RecentValues()
+        self._tokens: RecentValues[tuple[str, str, int, tuple[str, ...] | None]] = RecentValues()
 
     async def authenticate(self, secret: str) -> Caller:
         if secret.startswith(TOKEN_PREFIX):
@@ -111,13 +111,21 @@ class ApiKeys:
             found = await self._database.fetch(_TOKEN, digest=digest)
             if not found:
                 raise invalid_token()
-            recent[digest] = tuple(found[0])
-        key_id, user, expires_at = recent[digest]
+            key_id, user, expires_at, options, keeps_settings = found[0]
+            named = tuple(msgspec.json.decode(options).get("show_tools", ()))
+            recent[digest] = (key_id, user, expires_at, None if keeps_settings else named)
+        key_id, user, expires_at, shown = recent[digest]
         if expires_at <= clock.now():
             raise invalid_token()
         minter = await self.caller_of_key(key_id)
         return Caller(
-            minter.tenant, "user", f"{key_id}/token", user, token=digest, expires_at=expires_at
+            minter.tenant,
+            "user",
+            f"{key_id}/token",
+            user,
+            token=digest,
+            expires_at=expires_at,
+            show_tools=shown,
         )
 
     async def _key(self, caller: Caller, key_id: str) -> ApiKey:

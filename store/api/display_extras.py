@@ -14,6 +14,7 @@ from store.conversations import reactions
 from store.conversations.reactions import Feedback
 from store.conversations.transcript import MessageReport
 from store.records import ids
+from store.records.callers import Caller
 from store.records.snapshot import Snapshot
 from store.runs import pending_calls
 
@@ -61,8 +62,10 @@ class Extras:
         return DisplayToolResult(call, is_error, words if name in shown and not is_error else None)
 
 
-async def load(snapshot: Snapshot, messages: Sequence[MessageReport]) -> Extras:
+async def load(snapshot: Snapshot, reader: Caller, messages: Sequence[MessageReport]) -> Extras:
     options = (await snapshot.settings()).options
+    if reader.show_tools is not None:
+        options = msgspec.structs.replace(options, show_tools=list(reader.show_tools))
     extras = Extras(options, await reactions.feedback(snapshot))
     if options.show_tools or options.approve_tools:
         await _name_calls(snapshot, messages, extras.names)

@@ -15,6 +15,7 @@ from store.conversations.conversations import ConversationReport, ConversationSu
 from store.conversations.reactions import Rating
 from store.conversations.transcript import MessageReport
 from store.errors import LimitReached, OnRecordError
+from store.records.callers import Caller
 from store.records.run_state import SET_ASIDE, RunError, Status
 from store.records.snapshot import Snapshot
 from store.runs.run_reports import RunReport
@@ -138,12 +139,14 @@ def _message(full: MessageReport, extras: Extras) -> DisplayMessage | None:
     )
 
 
-async def messages(snapshot: Snapshot, full: Sequence[MessageReport]) -> list[DisplayMessage]:
-    extras = await display_extras.load(snapshot, full)
+async def messages(
+    snapshot: Snapshot, reader: Caller, full: Sequence[MessageReport]
+) -> list[DisplayMessage]:
+    extras = await display_extras.load(snapshot, reader, full)
     return [shown for each in full if (shown := _message(each, extras))]
 
 
-async def run(snapshot: Snapshot, full: RunReport) -> DisplayRun:
+async def run(snapshot: Snapshot, reader: Caller, full: RunReport) -> DisplayRun:
     waiting = [
         DisplayInput(each["role"], content)
         for each in map(wire.decode_object, full.waiting_input)
@@ -153,7 +156,7 @@ async def run(snapshot: Snapshot, full: RunReport) -> DisplayRun:
         id=full.id,
         conversation_id=full.conversation_id,
         status=full.status,
-        messages=await messages(snapshot, full.messages),
+        messages=await messages(snapshot, reader, full.messages),
         input_message_ids=full.input_message_ids,
         waiting_input=waiting,
         message_id=full.message_id,

@@ -129,7 +129,11 @@ class EventReader:
                     yield events
                 if not run.is_open:
                     report, self._at = await run_reports.report(snapshot, row), _END
-                    shown = await display_form.run(snapshot, report) if self._is_display else report
+                    shown = (
+                        await display_form.run(snapshot, self._caller, report)
+                        if self._is_display
+                        else report
+                    )
                     yield self._event("run_end", run=shown)
                     return
                 if run.call and not run.summarising:
@@ -155,7 +159,9 @@ class EventReader:
             (message,) = await snapshot.messages([node], keep=False)
             report = transcript.report(snapshot, node, message)
             shown = (
-                await display_form.messages(snapshot, [report]) if self._is_display else [report]
+                await display_form.messages(snapshot, self._caller, [report])
+                if self._is_display
+                else [report]
             )
             if not shown:  # A page need not keep an empty reply for a tool call.
                 yield self._reset()

@@ -27,6 +27,7 @@ class Caller(msgspec.Struct, frozen=True):
     token: bytes | None = None  # The digest of that user token.
     expires_at: int | None = None  # When its key or token ends.
     traceparent: str = ""  # Its request's header, where spans are exported.
+    show_tools: tuple[str, ...] | None = None  # A token's own. None: each conversation's.
 
     @property
     def key_id(self) -> str:

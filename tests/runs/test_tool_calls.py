@@ -157,3 +157,15 @@ async def test_a_call_is_claimable_once_its_tool_needs_no_approval(world):
     _, path, run = await at_calls(world, tool_use("a"), approve_tools=["lookup"])
     await world.patch(path, {"options": {}})
     assert await waiting(world, claimable=True) == [run["id"]]
+
+
+@sqlite_only
+async def test_the_token_that_reads_decides_which_tools_are_shown(world):
+    _, path, run = await at_calls(world, tool_use("a"), show_tools=["lookup"])
+    following = await answer(world, path, await world.post(f"{path}/claim"), "a")
+    run = await world.ended({"id": following["run_id"]})
+    for keep_settings in (False, True):
+        reader = await world.mint("ann", keep_settings=keep_settings)
+        history = await reader.messages(run["conversation_id"])
+        for shown in (history, await events_of(reader, run), await reader.get(f"{path}/runs")):
+            assert ("RESULT-a" in str(shown)) == keep_settings

@@ -197,7 +197,7 @@ async def list_messages(
     snapshot = await ctx.conversation(conversation_id)
     page = await transcript.page(snapshot, query)
     if ctx.is_display(query.form):
-        return Page(await display_form.messages(snapshot, page.data), page.next_page)
+        return Page(await display_form.messages(snapshot, ctx.caller, page.data), page.next_page)
     return page
 
 

@@ -125,7 +125,8 @@ async def list_runs(
     snapshot = await ctx.conversation(conversation_id)
     page = await run_reports.page(snapshot, query)
     if ctx.is_display(query.form):
-        return Page([await display_form.run(snapshot, each) for each in page.data], page.next_page)
+        shown = [await display_form.run(snapshot, ctx.caller, each) for each in page.data]
+        return Page(shown, page.next_page)
     return page
 
 
@@ -204,7 +205,8 @@ async def _in_form(ctx: RequestContext, report: RunReport, form: Form) -> RunRep
     if not ctx.is_display(form):
         return report
     cached = ctx.store.read_cached(ctx.caller, ids.parse_conversation(report.conversation_id))
-    return await display_form.run(cached or await ctx.conversation(report.conversation_id), report)
+    snapshot = cached or await ctx.conversation(report.conversation_id)
+    return await display_form.run(snapshot, ctx.caller, report)
 
 
 def _stream(
