@@ -3,6 +3,7 @@
 Each is a new row with a ledger entry. A reply's feedback is its newest row.
 """
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, cast
 
@@ -13,10 +14,12 @@ from store.context import wire
 from store.db.statements import Query, columns, insert, new, param, table, values_of
 from store.db.tables.chat import Reaction
 from store.db.tables.conversations import Conversation
-from store.errors import InvalidInput, LimitReached
+from store.errors import Erased, InvalidInput, LimitReached, NotFound
 from store.records import clock, ids
+from store.records.callers import WORKER
 from store.records.change import Change
 from store.records.snapshot import Snapshot
+from store.records.store import Store
 
 Rating = Literal["up", "down"]
 Comment = Annotated[str, msgspec.Meta(max_length=4000)]
@@ -40,7 +43,7 @@ _OF_KIND = Query(
 class Feedback(msgspec.Struct, kw_only=True):
     conversation_id: str
     message_id: str
-    call_id: str | None  # Null for a reply that no call of this conversation wrote.
+    call_id: str | None  # For a reply that a fork copied, the origin's. Null if none is known.
     rating: Rating | None
     comment: str | None
     actor: str
@@ -67,7 +70,10 @@ async def give_feedback(
         raise InvalidInput("comment: needs a `rating`.")
     if change.row.reactions >= MAX_REACTIONS:
         raise LimitReached("This conversation takes no more feedback.", code="feedback_limit")
-    return await _add(change, message.number, "feedback", rating or "", comment=comment or None)
+    data = {"comment": comment or None}
+    if call_id := await _call_in_origin(change, message.number):
+        data["call_id"] = call_id
+    return await _add(change, message.number, "feedback", rating or "", **data)
 
 
 async def decide(change: Change, message: int, tool_use_id: str, approved: bool) -> int:
@@ -100,13 +106,13 @@ def has_feedback(rating: Rating | Literal["any"]) -> Any:
 
 
 def as_feedback(row: Reaction) -> Feedback:
+    own_call = {"call_id": ids.call_id(row.conversation, row.call) if row.call else None}
     return Feedback(
         conversation_id=ids.conversation_id(row.conversation),
         message_id=ids.message_id(row.conversation, row.message),
-        call_id=ids.call_id(row.conversation, row.call) if row.call else None,
         rating=cast(Rating | None, row.verdict or None),
         created_at=clock.shown(row.created_at),
-        **wire.decode(row.data, dict),
+        **own_call | wire.decode(row.data, dict),
     )
 
 
@@ -123,6 +129,17 @@ def _as_approval(row: Reaction) -> Approval:
         created_at=clock.shown(row.created_at),
         **wire.decode(row.data, dict),
     )
+
+
+async def _call_in_origin(snapshot: Snapshot, message: int) -> str | None:
+    """The call that wrote a reply which a fork has copied, unless its origin is erased."""
+    with suppress(Erased, NotFound):
+        while message <= snapshot.row.forked_at:
+            snapshot = await cast(Store, snapshot.store).read(WORKER, snapshot.row.forked_from)
+            (node,) = await snapshot.nodes([message])
+            if node.span.call:
+                return ids.call_id(snapshot.id, node.span.call)
+    return None
 
 
 async def _rows(snapshot: Snapshot, kind: str) -> list[Reaction]:

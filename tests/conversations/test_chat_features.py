@@ -3,9 +3,11 @@
 import asyncio
 import base64
 import io
+import json
 import zipfile
 from decimal import Decimal
 
+import pytest
 import sqlalchemy as sa
 
 from store.simulator import Fault
@@ -13,6 +15,7 @@ from tests.console.visiting import Visitor, links, words
 from tests.support.api import code_of, eventually
 from tests.support.commands import onrecord
 from tests.support.messages import text, user
+from tests.support.platforms import world_on
 from tests.support.streams import held
 from tests.support.world import sqlite_only
 
@@ -72,6 +75,36 @@ async def test_a_title_yields_to_a_rename_a_failure_and_a_budget(world, quick_ch
     await world.set_policy(user_limits={"budget_tokens": 1})
     assert code_of(await browser.post(f"{path}/title", status=429)) == "budget_exceeded"
     assert (await browser.get(path))["title"] == "Mine"
+
+
+@sqlite_only
+@pytest.mark.parametrize("small", ["", "small-one"])
+async def test_on_a_platform_a_title_goes_to_a_model_that_is_there(new_world, small):
+    mapping = {"upstream_models": f"{small}=claude-haiku-5-5"} if small else {}
+    world = await world_on(new_world, "foundry", **mapping)
+    world.sim.deployments["small-one"] = "claude-haiku-5-5"
+    conversation = await world.create({"model": "support-chat"})
+    world.sim.script("Here.", "Invoice")
+    await world.run(conversation, "Where is my invoice?")
+    assert (await world.post(f"/v1/conversations/{conversation}/title"))["title"] == "Invoice"
+    assert json.loads(world.sent[-1].body)["model"] == (small or "support-chat")
+
+
+@sqlite_only
+async def test_feedback_in_a_fork_leads_to_the_call_that_wrote_the_reply(world):
+    browser, conversation, _ = await chat(world)
+    (call,) = await world.calls(conversation)
+    for _ in range(2):
+        origin = conversation
+        conversation = (await browser.post(f"/v1/conversations/{origin}/fork"))["id"]
+    reply = (await browser.messages(conversation))[1]["id"]
+    path, body = f"/v1/conversations/{conversation}/feedback", {"message_id": reply}
+    await browser.post(path, body | {"rating": "down"})
+    assert [each["call_id"] for each in await world.all("/v1/feedback")] == [call["id"]]
+    await world.erase(origin)
+    await browser.post(path, body | {"rating": "up"})
+    assert [each["call_id"] for each in await world.all("/v1/feedback")] == [None]
+    await onrecord(world.variables, "verify")
 
 
 async def test_an_auditor_follows_feedback_to_its_call(world):
