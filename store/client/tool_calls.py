@@ -29,6 +29,7 @@ LEASE_SECONDS = 30
 # Far more often than the lease needs: a renewal is how a rival learns that the holder is alive.
 _RENEW_SECONDS = 2.0
 _STORE_ATTEMPTS = 10  # Each with the connection's own retries.
+_STORE_PAUSE_SECONDS = 0.5
 _RESULT_BLOCKS = ("text", "image", "document", "search_result", "tool_reference")
 
 
@@ -54,6 +55,8 @@ class ToolRunner:
         self._connection = connection
         self._tools = tools
         self._seconds = lease_seconds
+        # While this is true, a result is held until the service is back, however long that takes.
+        self.waits_out_outages: Callable[[], bool] = lambda: False
 
     async def claim(self, path: str) -> Claim:
         """Claim the calls of the run or conversation at `path`."""
@@ -126,9 +129,12 @@ class ToolRunner:
         while True:
             try:
                 answer = await self._connection.json("POST", f"{_path(claim)}/tool_results", body)
-            except (ConnectionFailed, ServerError):
-                if (failures := failures + 1) == _STORE_ATTEMPTS:
+            except (ConnectionFailed, ServerError) as error:
+                is_outage = isinstance(error, ConnectionFailed) or error.status > 500
+                failures += not (is_outage and self.waits_out_outages())
+                if failures == _STORE_ATTEMPTS:
                     raise
+                await self._connection.io.sleep(_STORE_PAUSE_SECONDS)
             except LimitReached:  # Too many runs are under way for the next to start.
                 await self._connection.io.sleep(1)
             else:

@@ -1,10 +1,12 @@
 """Serving the tool calls of a whole tenant, by the list of runs that wait for results."""
 
 import logging
+import time
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Protocol
 
-from .connection import Connection, Json
+from .connection import MAX_DELAY, Connection, Json
 from .errors import Conflict, ConnectionFailed, Erased, OnRecordError, ServerError
 from .sync_async import BackgroundTask
 from .tool_calls import ToolRunner
@@ -34,11 +36,20 @@ class ToolWorker:
         self._tasks: dict[str, BackgroundTask] = {}  # By the id of the run.
 
     async def serve(self, filters: Json, poll_seconds: float, stop: StopSignal | None) -> None:
+        def is_serving() -> bool:
+            return not (stop and stop.is_set())
+
+        self._runner.waits_out_outages = is_serving
+        heard_at, was_away = time.monotonic(), False
         try:
-            while not (stop and stop.is_set()):
+            while is_serving():
                 try:
-                    await self._start_waiting(filters, stop)
+                    if was_away:
+                        await self._let_holders_return(heard_at)
+                    await self._start_waiting(filters, is_serving)
+                    heard_at, was_away = time.monotonic(), False
                 except (ConnectionFailed, ServerError) as error:
+                    was_away = True
                     logger.warning("Looking for tool calls has to wait: %s", error)
                 await self._connection.io.sleep(poll_seconds)
         except self._connection.io.cancellations:
@@ -46,14 +57,20 @@ class ToolWorker:
                 task.cancel()
             raise
         finally:  # Even after Ctrl-C, since a tool that is cut off would be run again.
+            self._runner.waits_out_outages = lambda: False
             await self._wait_until_at_most(0)
 
-    async def _start_waiting(self, filters: Json, stop: StopSignal | None) -> None:
+    async def _let_holders_return(self, heard_at: float) -> None:
+        """Once the service is back, leave time to renew the claims that lapsed without it."""
+        await self._connection.json("GET", "/v1/runs", {"status": "requires_action", "limit": 1})
+        await self._connection.io.sleep(min(time.monotonic() - heard_at, MAX_DELAY + 2))
+
+    async def _start_waiting(self, filters: Json, is_serving: Callable[[], bool]) -> None:
         query = {"status": "requires_action", "claimable": True, **filters}
         async with aclosing(self._connection.items("GET", "/v1/runs", query)) as runs:
             async for run in runs:
                 await self._wait_until_at_most(self._concurrency - 1)
-                if stop and stop.is_set():
+                if not is_serving():
                     return
                 if run["id"] not in self._tasks:
                     self._tasks[run["id"]] = self._connection.io.start(self._answer(run["id"]))

@@ -12,7 +12,9 @@ from store.client import AsyncClient, Conflict, text_of, tool_call
 from store.context.platforms.base import Platform
 from store.simulator import Reply
 from tests.support.api import eventually
+from tests.support.balancer import Balancer
 from tests.support.messages import TOOLS, text, tool_use
+from tests.support.world import sqlite_only
 
 WORKER = """
 import os, sys, time
@@ -90,6 +92,34 @@ async def test_a_killed_workers_claim_is_waited_out(client, world, tmp_path):
     assert text_of(run) == "Done."
     result = world.sent[-1].json["messages"][-1]["content"][0]["content"]
     assert result == f'["a","{conversation}",null,true]'
+
+
+@sqlite_only
+async def test_an_outage_longer_than_the_lease_runs_no_call_twice(world):
+    ran, stop = [], asyncio.Event()
+
+    async def lookup():
+        ran.append(1)
+        if len(ran) == 1:
+            balancer.use()
+        return "Refunded"
+
+    world.sim.script([tool_use("a")], "Done.")
+    await world.run(await world.create({"tools": TOOLS}), "Go")
+    options = {"poll_seconds": 0.01, "lease_seconds": 1, "stop": stop}
+    async with (
+        Balancer(world.url) as balancer,
+        AsyncClient(balancer.url, world.key, max_retries=0) as client,
+    ):
+        both = [client.serve_tools({"lookup": lookup}, **options) for _ in range(2)]
+        serving = asyncio.gather(*both)
+        await eventually(lambda: ran)
+        await asyncio.sleep(2)
+        balancer.use(world.url)
+        await eventually(lambda: len(world.sent) == 2)
+        stop.set()
+        await serving
+    assert ran == [1]
 
 
 async def test_the_loser_gets_conflict_while_a_slow_tool_keeps_its_claim(client, world):
