@@ -1,7 +1,4 @@
-"""Writes the TypeScript client's types from the OpenAPI document. `generate_client` runs it.
-
-They cover the routes that a user token may call, and those that mint and end tokens.
-"""
+"""Writes the TypeScript client's types from the OpenAPI document. `generate_client` runs it."""
 
 import json
 import re
@@ -12,11 +9,6 @@ from store.api import openapi, routes
 FILE = Path(__file__).resolve().parents[1] / "store" / "typescript" / "src" / "api.ts"
 NOTICE = "// Written by `python -m scripts.generate_client`. Do not edit."
 SCALARS = {"integer": "number"} | {each: each for each in ("string", "number", "boolean", "null")}
-
-
-def is_covered(path, operation):
-    roles = re.findall(r"\w+", operation["description"].rpartition("Roles:")[2])
-    return path == "/v1/tokens" or (operation["security"] and "user" in roles)
 
 
 class Types:
@@ -53,14 +45,16 @@ class Types:
         return SCALARS.get(schema.get("type"), "unknown")
 
     def route(self, operation):
-        """What a route takes, and its answer in each form."""
+        """What a route takes, and its answer in each form. None unless both are JSON."""
         given = [each for each in operation["parameters"] if each["in"] != "header"]
         fields = {each["name"]: each["schema"] for each in given}
         required = [each["name"] for each in given if each["required"]]
         if body := operation.get("requestBody"):
+            if "application/json" not in body["content"]:
+                return None
             fields["body"] = body["content"]["application/json"]["schema"]
             required += ["body"] * body["required"]
-        answer = operation["responses"]["200"]["content"].get("application/json")
+        answer = operation["responses"].get("200", {}).get("content", {}).get("application/json")
         if answer is None:
             return None
         forms = answer["schema"].get("anyOf", [answer["schema"]])
@@ -74,7 +68,7 @@ def source():
     types, lines = Types(document["components"]["schemas"]), []
     for path, methods in sorted(document["paths"].items()):
         for method, operation in sorted(methods.items()):
-            if is_covered(path, operation) and (route := types.route(operation)):
+            if route := types.route(operation):
                 lines += [f"  /** {' '.join(operation['summary'].split())} */"]
                 lines += [f'  "{method.upper()} {path}": {route};']
     for name in openapi.EVENTS:

@@ -7,7 +7,7 @@ from scripts import bundle_client, generate_typescript
 from store import example
 from store.simulator import Fault, Reply
 from tests.support.api import eventually
-from tests.support.messages import text, text_of
+from tests.support.messages import TOOLS, text, text_of, tool_result, tool_use
 from tests.support.world import sqlite_only
 
 ANSWER = "<img src=x onerror=alert(1)> & 한글\n" + " ".join(f"word{n}" for n in range(80))
@@ -46,7 +46,7 @@ async def ends_with(world, page, texts):
         return shown == texts and await page.locator("#send").is_visible()
 
     await eventually(is_shown)
-    stored = await world.messages(page.url.partition("&chat=")[2])
+    stored = await world.messages(page.url.partition("chat=")[2])
     assert list(filter(None, map(text_of, stored))) == texts
 
 
@@ -59,7 +59,7 @@ async def test_a_reload_in_mid_answer_and_a_second_tab_end_with_the_stored_text(
 
     await chat.reload()
     second = await chat.context.new_page()
-    await second.goto(chat.url)
+    await second.goto(await chat.locator("nav a").evaluate("link => link.href"))
     for tab in (chat, second):
         await expect(tab.locator(".assistant .text")).to_contain_text("<img")
         await expect(tab.locator("#stop")).to_be_visible()
@@ -128,6 +128,40 @@ async def test_compacting_is_shown_and_its_summary_is_not(world, chat):
 
     await chat.goto(chat.url.partition("#")[0] + "#token=wrong")
     await expect(chat.get_by_role("alert")).to_contain_text("Sign in again")
+
+
+@sqlite_only
+async def test_back_does_not_reach_the_user_who_had_the_tab_before(world, chat):
+    world.sim.script("Private.")
+    await say(chat, "Mine")
+    await ends_with(world, chat, ["Mine", "Private."])
+    await chat.get_by_role("link", name="New chat").click()
+    await expect(chat.locator("#welcome")).to_be_visible()
+    await chat.goto(f"{chat.url.partition('#')[0]}#token={(await world.mint('bob')).key}")
+    await expect(chat.locator("nav a")).to_have_count(0)
+    for alert in ("", "no conv", ""):
+        await chat.go_back()
+        assert "token" not in chat.url
+        await expect(chat.get_by_role("alert", include_hidden=True)).to_contain_text(alert)
+        await expect(chat.locator("nav a, article")).to_have_count(0)
+
+
+@sqlite_only
+async def test_trying_again_after_a_tool_has_run_goes_on_from_its_result(world, chat):
+    token = (await world.mint("ada", {"tools": TOOLS})).key
+    await chat.goto(f"{chat.url.partition('#')[0]}#token={token}")
+    await chat.reload()
+    world.sim.script([tool_use("a")], Fault("400"), "Refunded.")
+    await say(chat, "Refund")
+    await expect(chat.get_by_role("status")).to_have_text("Using a tool…")
+    await expect(chat.get_by_role("button", name="Try again")).to_have_count(0)
+    path = f"/v1/conversations/{chat.url.partition('chat=')[2]}"
+    claim = await world.post(f"{path}/claim")
+    results = {"claim_id": claim["id"], "results": [tool_result("a", "RESULT")]}
+    await world.post(f"{path}/tool_results", results)
+    await click(chat, "Try again")
+    await expect(chat.locator("article .text")).to_have_text(["Refund", "Refunded."])
+    assert b"RESULT" in world.sent[-1].body
 
 
 MARKDOWN = """# Plan

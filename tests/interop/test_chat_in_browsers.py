@@ -66,7 +66,9 @@ class Screen:
 
     async def open(self, chat=""):
         start = "/app#" if self.is_react else f"/chat/#token={self.api.key}&"
-        if "/chat#" in self.page.url:  # Stay in the same document, as a link would.
+        if self.page.url.partition("#")[0].endswith(
+            "/chat"
+        ):  # Stay in the same document, as a link would.
             start = start.replace("/#", "#")
         await self.page.goto(f"{self.world.balancer.url}{start}chat={chat}")
 

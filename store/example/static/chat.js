@@ -1,8 +1,9 @@
 // The page draws a `Chat` of the TypeScript client, which does all the talking to the service.
 
+import { addressOf, linkTo, openChat, takeToken } from "./address.js";
 import { $, button, element, setChildren, submitOnEnter } from "./elements.js";
 import { attach, Chat, Client, isBusy, statusText, textOf } from "./onrecord.js";
-import { clearChats, fragment, linkTo, listChats } from "./sidebar.js";
+import { clearChats, listChats } from "./sidebar.js";
 import { attachment, bubble, editor, ratings, switcher } from "./view.js";
 
 const NO_TOKEN = "This link is not complete. Open the one that you were given, which ends in #token=…";
@@ -21,7 +22,7 @@ function draw() {
   const before = drawn ?? {};
   const busy = isBusy(state);
   drawn = state;
-  if (state.id && !fragment().get("chat")) history.pushState(null, "", linkTo(state.id));
+  if (state.id && !openChat()) history.pushState(null, "", addressOf(state.id));
   if (state.id !== before.id || state.title !== before.title || (!busy && before.status && isBusy(before))) {
     listChats(client, complain);
   }
@@ -39,7 +40,7 @@ function draw() {
   keepingPlace(() => drawMessages(state, busy));
 }
 
-function drawMessages({ messages, editing }, busy) {
+function drawMessages({ messages, editing, status }, busy) {
   const results = new Map(messages.flatMap(({ role, content }) => (role === "tool" ? content : [])).map((r) => [r.tool_use_id, r]));
   if (form?.dataset.id !== editing?.id) {
     form = editing && editor(chat, (id, text) => ask(() => chat.edit(id, text)));
@@ -49,9 +50,10 @@ function drawMessages({ messages, editing }, busy) {
   const children = shown.map((message, place) => {
     if (message.id === editing?.id) return form;
     const endsTurn = shown[place + 1]?.role !== "assistant";
-    const key = [busy, endsTurn, place === shown.length - 1, results.size].join();
+    const hasActions = !busy && status !== "tools";
+    const key = [hasActions, endsTurn, place === shown.length - 1, results.size].join();
     if (articles.get(message)?.key !== key) {
-      const actions = busy ? [] : actionsFor(message, endsTurn, place === shown.length - 1);
+      const actions = hasActions ? actionsFor(message, endsTurn, place === shown.length - 1) : [];
       articles.set(message, { key, article: bubble(chat, message, results, actions) });
     }
     return articles.get(message).article;
@@ -115,9 +117,10 @@ async function addFiles(files) {
 function start() {
   close?.();
   close = drawn = form = undefined;
-  if (token !== fragment().get("token")) {
+  const taken = takeToken();
+  if (token !== taken) {
     clearChats();
-    token = fragment().get("token");
+    token = taken;
     client = token && new Client({ url: new URL(".", location.href).href, token });
   }
   $("menu").ariaExpanded = "false";
@@ -132,7 +135,7 @@ function start() {
     return;
   }
   $("new").href = linkTo();
-  chat = new Chat(client, fragment().get("chat"));
+  chat = new Chat(client, openChat());
   close = chat.subscribe(draw);
   draw();
   if (!chat.state.id) $("draft").focus();
@@ -163,4 +166,5 @@ otherTabs.onmessage = () => {
 };
 submitOnEnter($("draft"));
 addEventListener("hashchange", start);
+addEventListener("pageshow", ({ persisted }) => persisted && start()); // Back can revive an earlier user's page.
 start();

@@ -1,12 +1,9 @@
-// The list of chats. The token and the open chat are in the URL's fragment, which no server is sent.
+// The list of chats.
 
+import { linkTo, openChat } from "./address.js";
 import { $, button, element } from "./elements.js";
 
 const PAGE = 50;
-
-export const fragment = () => new URLSearchParams(location.hash.slice(1));
-
-export const linkTo = (chat) => `#${new URLSearchParams({ token: fragment().get("token"), ...(chat && { chat }) })}`;
 
 let listing = new AbortController();
 
@@ -37,7 +34,7 @@ export async function listChats(client, complain, count = Math.max(PAGE, $("chat
 
 function row(client, { id, title }, complain) {
   const name = title ?? "Untitled";
-  const isOpen = id === fragment().get("chat");
+  const isOpen = id === openChat();
   const remove = async () => {
     if (!confirm(`Remove “${name}” from your chats?`)) return;
     await client.call("DELETE /v1/conversations/{conversation_id}", { conversation_id: id });

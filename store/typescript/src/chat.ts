@@ -93,14 +93,26 @@ export class Chat {
     return isSent;
   }
 
-  /** Answer again the question at or before this message: by default, the last. */
+  /** Answer again the question at or before this message: by default, the last. A turn that broke off goes on from its tools' results. */
   regenerate(id?: string): Promise<boolean> {
-    return this.#answer(() => {
+    return this.#answer(async () => {
       const { messages } = this.state;
       const upTo = id ? messages.slice(0, messages.findIndex((message) => message.id === id) + 1) : messages;
       const question = upTo.findLast(({ role }) => role === "user");
       if (!question) throw new OnRecordError("There is nothing to answer.", 400, "nothing_to_answer");
-      return this.#start({ parent_id: question.id });
+      // Starting over would have the model call its tools a second time.
+      const seen = this.#seen;
+      if (seen && question === messages.findLast(({ role }) => role === "user")) {
+        if (statusOf(seen) === "tools") throw new OnRecordError("A tool is at work. Wait for it, or send a message.", 409, "busy");
+        if (seen.run?.status === "failed" || seen.run?.status === "cancelled") {
+          try {
+            return await this.#start({});
+          } catch (error) {
+            if (!["nothing_to_answer", "tool_calls_pending"].includes(asError(error).code ?? "")) throw error;
+          }
+        }
+      }
+      await this.#start({ parent_id: question.id });
     });
   }
 
