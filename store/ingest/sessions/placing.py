@@ -4,9 +4,7 @@ Entries name their parents, so nothing is matched by its text. A response that i
 already is not billed again, and one that the gateway recorded in this conversation adds nothing.
 """
 
-import hashlib
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Literal
 
 from msgspec.structs import replace
@@ -15,17 +13,15 @@ from store.calls import calls
 from store.context import ranges, wire
 from store.context.history.window import Window
 from store.context.message import Body
-from store.context.requests.recipe import CLIENT, Omission, Recipe, Source
-from store.context.requests.request import Request
 from store.context.responses.exchange import Exchange, Reply
 from store.context.settings import Settings
-from store.context.view import Outline
 from store.conversations import appending, conversations
 from store.db.tables.sessions import AgentSession
 from store.ingest.destination import Destination
 from store.ingest.sessions import batches, entries, gateway_calls, marks
 from store.ingest.sessions.entries import SessionEntry, SplitReply, Step
 from store.ingest.sessions.marks import EntryMarks, EntryPosition
+from store.ingest.sessions.requests import SessionRequests
 from store.records import clock
 from store.records.change import Change
 
@@ -44,6 +40,7 @@ class Placer:
         self._session = session
         self._marks = change.part(EntryMarks)
         self._tip = marks.decode(session.tip)
+        self._requests = SessionRequests(change)
         self._windows: dict[int, Window] = {}
         self._waiting: dict[int, SessionEntry] = {}  # By number.
         self._is_gateway_busy = False
@@ -171,7 +168,7 @@ class Placer:
         change, entry = self._change, reply.parts[0]
         await self._use_model(reply.model)
         position = await self._with_summary(position)
-        request = await self._request(reply.model, position)
+        request = await self._requests.at(position, reply.model)
         window = await self._window(position.head)
         started_at = self._date(entry)
         call = await calls.begin(
@@ -196,31 +193,6 @@ class Placer:
         await calls.end(change, call, exchange, window.messages[-1])
         await self._into.mark(change, parsed, None)
         return self._advanced(position, window)
-
-    async def _request(self, model: str, position: EntryPosition) -> Request:
-        """What stands for a request that the session does not hold: its messages and model."""
-        carried = set(ranges.expand(position.messages))
-        stretches = groupby(ranges.expand(position.path), key=carried.__contains__)
-        gaps = [list(numbers) for is_carried, numbers in stretches if not is_carried]
-        bodies = await self._change.bodies(ranges.expand(position.bodies))
-        recipe = Recipe(
-            before='{"messages":[',
-            after=f'],"model":{wire.encode(model).decode()}}}',
-            messages=position.messages,
-            bodies=position.bodies,
-            adjustments={"request_unrecorded": ()},
-            omitted=tuple(Omission(gap[0], gap[-1], len(gap), CLIENT) for gap in gaps),
-            sources={
-                body: (Source(),) * len(bodies[body].facts.blocks)
-                for number, body in marks.pairs_of(position)
-                if not number
-            },
-        )
-        sent = recipe.contents(bodies)
-        raws = [each.raw for each in sent]
-        body, outline = recipe.join(raws), Outline().extended([each.facts for each in sent], raws)
-        digest = hashlib.sha256(body).digest()
-        return Request(recipe, raws, digest, len(body), {"model": model}, outline)
 
     async def _say(self, entry: SessionEntry, body: Body, position: EntryPosition) -> EntryPosition:
         position, change = await gateway_calls.resolved(self._change, position), self._change
