@@ -32,14 +32,16 @@ async def page(
     store: Store, caller: Caller, query: FeedbackQuery, within: Sequence[str] | None = None
 ) -> Page[Feedback]:
     """A page of the present feedback, in all conversations or those that `within` names."""
-    order = (_reaction.created_at, _reaction.conversation, _reaction.number)
+    wanted = ListQuery(user=query.user, hidden=None)
+    is_named = query.conversation_id is not None or within is not None
+    walks = not is_named and await listing.is_wide(store, caller, wanted)
+    time = _reaction.created_at if walks else listing.unindexed(_reaction.created_at)
+    order = (time, _reaction.conversation, _reaction.number)
     statement = sa.select(table(Reaction)).where(
         columns(Conversation).id == _reaction.conversation,
-        *await listing.conditions(
-            store, caller, ListQuery(user=query.user, hidden=None), by_id=True
-        ),
+        *await listing.conditions(store, caller, wanted, by_id=walks or is_named),
         *reactions.is_feedback(query.rating or "any"),
-        *periods.read(query.since, query.until).conditions(_reaction.created_at),
+        *periods.read(query.since, query.until).conditions(time),
     )
     named = {}
     if query.conversation_id is not None:

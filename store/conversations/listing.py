@@ -21,6 +21,7 @@ from store.records.paging import Page, Paging
 from store.records.periods import DateOrTime
 from store.records.store import Store
 
+_FEW = 1000
 _conversation, _share = columns(Conversation), columns(ConversationTally)
 
 
@@ -67,7 +68,7 @@ async def conditions(
     `by_id` says that a further condition names the ids. SQLite would rather walk the tenant's whole
     list than look them up, so the tenant is then tested in a way that no index serves.
     """
-    tenant = _conversation.tenant + sa.literal_column("0") if by_id else _conversation.tenant
+    tenant = unindexed(_conversation.tenant) if by_id else _conversation.tenant
     found = [tenant == caller.tenant]
     if query.user and await store.shared(Aliases).exist_for(caller.tenant, query.user):
         found.append(access_log.of_user(Conversation, caller.tenant, query.user))
@@ -96,7 +97,7 @@ async def conditions(
         query.was_cleared and (_conversation.cleared_calls > 0,),
         query.was_compacted and (_conversation.compacted_calls > 0,),
         query.has_uncertain_blocks and (_conversation.uncertain_calls > 0,),
-        query.has_lost_pins and (_conversation.lost_pins > 0,),
+        query.has_lost_pins and (_conversation.lost_pins > sa.literal_column("0"),),
     )
     return [*found, _conversation.erased_at.is_(None), *(each[0] for each in optional if each)]
 
@@ -156,6 +157,16 @@ async def page(
 async def has_more_than(store: Store, caller: Caller, query: ListQuery, count: int) -> bool:
     listed = sa.select(_conversation.id).where(*await conditions(store, caller, query))
     return bool(await store.database.fetch(Query(listed.limit(1).offset(count))))
+
+
+async def is_wide(store: Store, caller: Caller, query: ListQuery) -> bool:
+    """Whether so many match that a list of their rows should walk an index instead of sorting."""
+    return await has_more_than(store, caller, query, _FEW)
+
+
+def unindexed(column: Any) -> Any:
+    """A number column in a form that keeps the planner from using an index on it."""
+    return column + sa.literal_column("0")
 
 
 def _summaries(rows: list[Conversation]) -> list[ConversationSummary]:

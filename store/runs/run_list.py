@@ -40,9 +40,13 @@ async def page(store: Store, caller: Caller, query: RunListQuery) -> Page[RunRep
     hidden = False if query.claimable else None
     wanted = ListQuery(user=query.user, metadata=query.metadata, hidden=hidden)
     order = (_run.created_at, _run.conversation, _run.number)
+    is_common = query.status in (None, "completed")
+    walks = is_common and await listing.is_wide(store, caller, wanted)
+    if not walks:
+        order = (listing.unindexed(order[0]), *order[1:])
     statement = sa.select(table(RunRow)).where(
         _conversation.id == _run.conversation,
-        *await listing.conditions(store, caller, wanted, by_id=query.status in OPEN),
+        *await listing.conditions(store, caller, wanted, by_id=walks or query.status in OPEN),
         *_conditions(query),
     )
     if after := query.position(tuple[paging.Big, paging.Big, paging.Number], ()):

@@ -2,7 +2,7 @@
 
 import json
 
-from store.conversations import labels
+from store.conversations import labels, listing
 from tests.support.messages import user
 
 
@@ -40,3 +40,28 @@ async def test_lists_follow_user_recency_metadata_and_hiding(world, monkeypatch)
     assert (await listed(), await listed(hidden=True)) == ([third, second], [first])
     await world.patch(f"/v1/conversations/{first}", {"hidden": False})
     assert await listed() == [first, third, second]
+
+
+async def test_runs_and_feedback_are_listed_alike_for_few_conversations_and_many(
+    world, monkeypatch
+):
+    async def rated_run(caller, **fields):
+        conversation = await caller.create(**fields)
+        run, path = await caller.run(conversation, "Hi"), f"/v1/conversations/{conversation}"
+        reply = run["messages"][0]["id"]
+        await caller.post(f"{path}/feedback", {"message_id": reply, "rating": "up"})
+        return run["id"], reply
+
+    async def in_two_pages(path, **filters):
+        first = await world.get(path, limit=1, **filters)
+        return first["data"] + (await world.get(path, page=first["next_page"], **filters))["data"]
+
+    await rated_run(await world.caller("app", "other"), user="ann")
+    made = [await rated_run(world, user=name) for name in ("ann", "bob", "ann")]
+    for few in (1000, 0):
+        monkeypatch.setattr(listing, "_FEW", few)
+        for filters, wanted in (({}, made), ({"user": "ann"}, made[::2])):
+            runs = await in_two_pages("/v1/runs", **filters)
+            given = await in_two_pages("/v1/feedback", **filters)
+            pairs = zip(runs, reversed(given), strict=True)
+            assert [(run["id"], each["message_id"]) for run, each in pairs] == wanted

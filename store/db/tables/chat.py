@@ -1,5 +1,6 @@
 """Claims on tool calls, and what people answer to replies."""
 
+import sqlalchemy as sa
 from sqlmodel import SQLModel
 
 from store.db.erasure_rules import ErasureRule
@@ -25,6 +26,9 @@ class Reaction(SQLModel, table=True):
 
     __tablename__ = "reactions"
     __erasure__ = ErasureRule(conversation="conversation", plain="kind verdict")
+    __table_args__ = (
+        sa.Index("reactions_by_time", "created_at", "conversation", "number", "kind", "verdict"),
+    )
 
     conversation: int = big(key=True)
     created_at: int = big()

@@ -61,6 +61,9 @@ class Conversation(SQLModel, table=True):
         partial_index("conversations_by_origin", "forked_from", where="forked_from <> 0"),
         partial_index("conversations_by_parent", "parent", where="parent <> 0"),
         partial_index("conversations_waiting", "tenant", where="waiting_run <> 0"),
+        partial_index(
+            "conversations_with_lost_pins", "tenant", "updated_at", "id", where="lost_pins > 0"
+        ),
         partial_index("conversations_due", "due_at", where="due_at IS NOT NULL"),
     )
 
@@ -196,6 +199,7 @@ class RunRow(SQLModel, table=True):
     __table_args__ = (
         check("runs_open_until_ended", "(ended_at IS NULL) = (status IN ('queued', 'running'))"),
         partial_index("runs_open", "conversation", "number", where="ended_at IS NULL"),
+        sa.Index("runs_by_time", "created_at", "conversation", "number"),
     )
 
     conversation: int = big(key=True)
