@@ -29,7 +29,7 @@ TARGET_MS = 50
 _ORIGINALS = 20
 _SPREAD, _SCALE = 2654435761, 1000003  # They make an id of a clone's number.
 _MODELS = ("claude-sonnet-5-5", "claude-haiku-4-5")
-_CLONED = ("settings", "spans", "packs", "runs", "calls", "labels", "search_terms")
+_CLONED = ("settings", "spans", "packs", "runs", "calls", "labels", "search_terms", "reactions")
 
 
 async def scale(arena):
@@ -79,7 +79,9 @@ def _converse(arena, ask, writer, number, metadata, word="the"):
     for _ in range(2):
         arena.next_reply({"content": [{"type": "text", "text": writer.prose(100)}]})
         message = {"role": "user", "content": writer.prose(60)}
-        ask("POST", f"/v1/conversations/{conversation}/runs", {"messages": [message]})
+        run = ask("POST", f"/v1/conversations/{conversation}/runs", {"messages": [message]})
+    rated = {"message_id": run.json()["messages"][-1]["id"], "rating": "up"}
+    ask("POST", f"/v1/conversations/{conversation}/feedback", rated)
 
 
 def _clone(connection):
@@ -168,6 +170,26 @@ def _paths(ask):
         "list, cleared (none was)": f"{listed}was_cleared=true",
         "list, compacted (none was)": f"{listed}was_compacted=true",
         "list, uncertain (none is)": f"{listed}has_uncertain_blocks=true",
+        "list, lost pins (none has)": f"{listed}has_lost_pins=true",
+        "list, ownerless (none is)": f"{listed}ownerless=true",
+        "list, children (it has none)": f"{listed}parent_conversation_id={conversation}",
+        "list, rated up (all are)": f"{listed}feedback=up",
+        "list, rated down (none is)": f"{listed}feedback=down",
+        **{
+            f"feedback{each}": f"/v1/feedback{each}"
+            for each in ("", "?rating=down", "?user=user 7")
+        },
+        **{
+            f"runs?{each}": f"/v1/runs?{each}"
+            for each in (
+                "",
+                "user=user 7",
+                "status=failed",
+                "status=requires_action",
+                "status=queued",
+            )
+        },
+        "retention": "/v1/retention",
         "conversation": f"/v1/conversations/{conversation}",
         **{
             part: f"/v1/conversations/{conversation}/{part}"
@@ -190,7 +212,8 @@ def _paths(ask):
             f"{usage}{group}&since={spring}&until={spring}"
         )
     pages = ("", "/cost", "/cost?group_by=user", "/cost?group_by=conversation", "/cost/clearings")
-    pages += ("?text=the", "?text=zeppelin")
+    pages += ("?text=the", "?text=zeppelin", "?text=nowhere", "?feedback=up", "?on_hold=true")
+    pages += ("/retention", "/retention?preview=true&expire_after_days=30")
     return paths | {f"/console{page}": f"/console{page}" for page in pages}
 
 

@@ -17,7 +17,10 @@ _CALL = "/v1/calls/{call_id}"
 
 
 async def build(visitor, arena, messages, shape, scale):
-    """The history is given at once, and five turns for each step of scale follow it."""
+    """The history is given at once, and five turns for each step of scale follow it.
+
+    Each turn is rated, and is followed by new settings and a child.
+    """
     names, writer = visitor.names, Writer("tour")
     settings = SETTINGS | CLEARING
     opening = [{"role": "user", "content": PHRASE}, {"role": "assistant", "content": "Noted."}]
@@ -39,6 +42,12 @@ async def build(visitor, arena, messages, shape, scale):
         run = await visitor.send(f"POST {_CONVERSATION}/runs", {"messages": [writer.question()]})
         assert run.json()["status"] == "completed", run.text
         names.setdefault("first_call", run.json()["call_ids"][0])
+        rated = {"message_id": run.json()["messages"][-1]["id"], "rating": "up"}
+        await visitor.send(f"POST {_CONVERSATION}/feedback", rated, fixed=True)
+        changed = {"settings": settings | {"max_tokens": 2000 + turn}}
+        await visitor.send(f"PATCH {_CONVERSATION}", changed, fixed=True)
+        child = {"parent_conversation_id": names["conversation_id"], "settings": SETTINGS}
+        await visitor.send("POST /v1/conversations (a child)", child | _USER, fixed=True)
     names |= {"run_id": run.json()["id"], "call_id": run.json()["call_ids"][0]}
     names["message_id"] = names["conversation_id"].replace("conv", "msg") + "_1"
 
@@ -55,6 +64,10 @@ async def read(visitor):
         _CALL,
         f"{_CALL}/response",
         f"/v1/search?q={PHRASE}",
+        *(f"{_CONVERSATION}/{part}" for part in ("pins", "approvals", "claim", "settings?limit=5")),
+        *(f"/v1/{each}?limit=5" for each in ("events", "runs", "feedback")),
+        "/v1/conversations?parent_conversation_id={conversation_id}&limit=5",
+        "/console/conversations/{conversation_id}/user",
     ):
         await visitor.send(f"GET {stop}", fixed=True)
     for stop in (
@@ -70,6 +83,14 @@ async def read(visitor):
         "/console/conversations/{conversation_id}",
         "/console/conversations/{conversation_id}/transcript",
         f"/console/conversations/{{conversation_id}}/ask?phrase={PHRASE}",
+        "/v1/users/export?user=u",
+        "/v1/events?limit=1000",
+        *(
+            f"/console/conversations/{{conversation_id}}/{part}"
+            for part in ("children", "settings")
+        ),
+        *(f"/console?{each}" for each in (f"text={PHRASE}", "text=nowhere", "feedback=up")),
+        "/console/calls/{call_id}/replay",
         "/console/messages/{message_id}",
         "/console/calls/{call_id}",
         "/console/calls/{call_id}?tab=request",
@@ -90,6 +111,9 @@ async def commands(visitor, folder):
         ("scan", PHRASE, "--user", "u", "--tenant", "{tenant}"),
         ("export", "{conversation_id}", "--output", bundle, "--tenant", "{tenant}"),
         ("verify", bundle),
+        ("export-user", "u", "--output", str(folder / "person.zip"), "--tenant", "{tenant}"),
+        ("settings", "{conversation_id}"),
+        ("events", "--tenant", "{tenant}"),
     ):
         await visitor.command(*arguments)
 
@@ -121,6 +145,10 @@ async def consult(visitor, messages):
     names["call_id"] = run.json()["call_ids"][0]
     await visitor.send(f"POST {_CALL}/measure", simulated=True)
     await visitor.send("POST /console/calls/{call_id}/measure", simulated=True)
+    for order in ({"dry_run": True}, {"samples": 1}):
+        replay = order | {"restore": "all"}
+        await visitor.send(f"POST {_CALL}/replay", replay, simulated=True, refusable=True)
+    await visitor.send(f"POST {_CONVERSATION}/title", simulated=True, fixed=True)
     await visitor.send(f"POST {_CONVERSATION}/repair", refusable=True)
     names["model_id"] = MODEL
     for stop in ("/v1/models", "/v1/models/{model_id}"):
@@ -135,7 +163,8 @@ async def administer(visitor, messages, folder):
         *(f"/v1/{each}?user=u" for each in ("user_limits", "memory", "memory/versions")),
         *("/v1/conversations", "/v1/usage", "/v1/access-log?limit=20", "/console"),
         *(f"/console/{each}" for each in ("cost", "cost.csv", "evidence", "checkpoint.txt")),
-        *("/console/access?limit=20", "/console/sign-in"),
+        *("/console/access?limit=20", "/console/sign-in", "/v1/retention", "/v1/webhooks"),
+        *(f"/console/{each}" for each in ("keys", "policy", "webhooks", "retention")),
     ):
         await send(f"GET {stop}", fixed=True)
     await send("POST /v1/tokens", _USER | {"settings": SETTINGS}, fixed=True)
@@ -153,7 +182,15 @@ async def administer(visitor, messages, folder):
     for stop in ("/v1/verify", "/console/evidence"):
         await send(f"POST {stop}")
     await send("POST /console/bundle", _USER)
-    await send("POST /console/erase", _USER | _REASON)
+    await send("POST /console/personal-data", _USER)
+    asked = await send("POST /console/erase", _USER | _REASON)
+    names["request"] = asked.headers["location"].rpartition("/")[2]
+    await send("GET /console/erase/{request}")
+    await send("POST /v1/retention", {"expire_after_days": 30})
+    await send("POST /v1/retention/take-back")
+    loose = await send("POST /v1/conversations", {"settings": SETTINGS, "messages": messages})
+    names["loose"] = loose.json()["id"]
+    await send("POST /v1/conversations/{loose}/user", _USER)
 
     tenant, file = ("--tenant", "{tenant}"), folder / "messages.json"
     file.write_text(json.dumps(messages[2:]))

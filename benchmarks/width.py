@@ -14,7 +14,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from benchmarks import tour
+from benchmarks import agent_tour, tour
 from benchmarks.processes import DATABASES, cpu_seconds, deployed
 from benchmarks.shapes import SHAPES, agent
 from store.api import routes
@@ -89,13 +89,17 @@ class Visitor:
         page = self.http.get(f"{self.store.api.url}/console/evidence").text
         self.form_token = re.search(r'name="form_token" value="(\w+)"', page)[1]
 
-    async def send(self, stop, body=None, *, fixed=False, simulated=False, refusable=False):
-        method, path = stop.format(**self.names).split(" ")
-        given = {"json": body}
+    async def send(
+        self, stop, body=None, *, fixed=False, simulated=False, refusable=False, **given
+    ):
+        """A stop is a method, a path and perhaps a remark in brackets. `given` goes to httpx."""
+        method, path, *_ = stop.format(**self.names).split(" ")
+        headers = given.pop("headers", {}) | {"x-api-key": self.key}
+        given["json"] = body
         if method == "POST" and path.startswith("/console"):
             given = {"data": (body or {}) | {"form_token": self.form_token}}
         url = (self.simulated if simulated else self.store.api).url + path
-        request = self.http.build_request(method, url, headers={"x-api-key": self.key}, **given)
+        request = self.http.build_request(method, url, headers=headers, **given)
         clock = (lambda: cpu_seconds(self.simulated)) if simulated else time.perf_counter
         for _ in range(3):
             started = clock()
@@ -155,5 +159,13 @@ async def _visit(visitor, arena, shape, scale):
             async with Process(workerless.variables, *_SERVE) as visitor.simulated:
                 await tour.consult(visitor, messages)
             visitor.simulated = workerless
+    await agent_tour.use_tools(visitor, arena)
+    await agent_tour.rewrite(visitor, arena, messages)
+    await agent_tour.keep_session(visitor, messages)
+    await agent_tour.import_logs(visitor, messages)
+    await agent_tour.use_file(visitor, scale)
     await tour.write(visitor, messages)
-    await visitor.send("POST /v1/users/erase", {"user": "u", "reason": "Asked to."})
+    erased = await visitor.send("POST /v1/users/erase", {"user": "u", "reason": "Asked to."})
+    visitor.names["receipt_id"] = erased.json()["id"]
+    for prefix in ("/v1", "/console"):
+        await visitor.send(f"GET {prefix}/receipts/{{receipt_id}}")
