@@ -36,7 +36,7 @@ async def pinned_tools(snapshot: Snapshot, settings: Settings) -> frozenset[str]
     if not (policy.pin_tools or settings.options.pin_tools):
         return frozenset()
     names = frozenset([*policy.pin_tools, *(settings.options.pin_tools or ())])
-    return names - settings.server_tools - {copies.TOOL}
+    return names - settings.server_tools
 
 
 def status(pin: Pin, tools: frozenset[str]) -> Status:

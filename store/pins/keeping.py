@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from store.context import ranges, view
+from store.context.history.summaries import BYTES_PER_TOKEN
 from store.context.history.window import Window
 from store.context.message import Body
 from store.context.pins import copies, presence
@@ -46,12 +47,14 @@ async def plan(
     window: Window,
     settings: Settings,
     *,
+    compacts: bool = True,
     may_compact: bool = True,
     resumed: Protection | None = None,
 ) -> Keeping:
     """Work out what keeps the pins. `resumed` is that of a paused request that must be repeated.
 
-    In a change, new pins and lapses are stored.
+    `compacts` says whether the conversation is ever summarised, and `may_compact` whether this
+    call may be. In a change, new pins and lapses are stored.
     """
     tools = await branch.pinned_tools(snapshot, settings)
     if not (tools or snapshot.row.pin_versions):
@@ -67,9 +70,12 @@ async def plan(
         if pin.is_explicit and is_unclear:
             why = "`context_management` has an edit whose effect OnRecord does not know"
             return Keeping(window, error=_not_kept(snapshot, pin.number, why))
-    has_results = any(pin.tool for pin in pins)
-    excluded = tuple(sorted(tools | {copies.TOOL} if has_results else tools))
-    bodies = await _copies(snapshot, window, settings, pins, excluded) if pins else []
+    index = BlockIndex.of_window(window)
+    spared = tools if compacts else tools - _overflowing(index, pins, tools)
+    copied = {copies.tool_name(pin) for pin in pins if pin.tool and pin.digest in index.copies}
+    excluded = tuple(sorted(spared | copied))
+    risky = presence.at_risk(index.outline, edits.tools, excluded)
+    bodies = await _copies(snapshot, window, _unsafe(index, pins, risky))
     is_open = not (window.turn.is_settled or bodies)
     protection = Protection(excluded, bool(pins), bool(pins) and (is_open or not may_compact))
     if resumed and not bodies:
@@ -175,26 +181,39 @@ def _within_limit(snapshot: Snapshot, pins: list[Pin]) -> list[Pin]:
     return [pin for pin in pins if pin.number not in lapsed]
 
 
-async def _copies(
-    snapshot: Snapshot, window: Window, settings: Settings, pins: list[Pin], excluded: Sequence[str]
-) -> list[Body]:
-    if window.turn.pending:  # Nothing may come between a call and its result.
-        return []
-    index = BlockIndex.of_window(window)
-    risky = presence.at_risk(index.outline, read_edits(settings.values).tools, excluded)
-    absent = {
+def _overflowing(index: BlockIndex, pins: list[Pin], tools: frozenset[str]) -> set[str]:
+    """The tools to stop excluding, once their results without a pin take more than pins may."""
+    held = {at for pin in pins for at in index.positions(pin)}
+    unpinned = [
+        result
+        for result in index.outline.results
+        if result.name in tools
+        and result.position > index.outline.summary
+        and result.position not in held
+    ]
+    is_past_limit = sum(each.size for each in unpinned) > MAX_TOKENS * BYTES_PER_TOKEN
+    return {each.name for each in unpinned} if is_past_limit else set()
+
+
+def _unsafe(index: BlockIndex, pins: list[Pin], risky: set[int]) -> list[Pin]:
+    """The pins that are nowhere sure to stay in view. Those with the same content count once."""
+    found = {
         pin.digest: pin
         for pin in pins
         if not any(at >= index.outline.summary and at not in risky for at in index.positions(pin))
     }
-    if not absent:
+    return list(found.values())
+
+
+async def _copies(snapshot: Snapshot, window: Window, pins: list[Pin]) -> list[Body]:
+    if window.turn.pending or not pins:  # Nothing may come between a call and its result.
         return []
     # Only words from the user's side end a turn that waits for a server tool.
     bodies = [] if window.turn.is_settled else [copies.GO_ON]
-    for pin in sorted(absent.values(), key=lambda pin: not pin.tool):
+    for pin in sorted(pins, key=lambda pin: not pin.tool):
         place = f"{window.branch_state.summary}_{len(window.sent) + len(bodies)}"
-        bodies += copies.of(pin, await branch.content(snapshot, pin), copies.CALL_PREFIX + place)
-    if any(pin.tool for pin in absent.values()):
+        bodies += copies.of(pin, await branch.content(snapshot, pin), place)
+    if any(pin.tool for pin in pins):
         bodies += _expiring(window)
     return bodies
 

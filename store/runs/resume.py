@@ -36,7 +36,8 @@ async def next_request(snapshot: Snapshot, window: Window) -> Request:
     account = await snapshot.store.shared(Accounts).of(snapshot.row.tenant, settings.model)
     window = request.fit(window, settings, account)
     resumed = paused.protection if paused else None
-    pinned = await keeping.plan(snapshot, window, settings, resumed=resumed)
+    compacts = request.compaction_trigger(settings, account) is not None
+    pinned = await keeping.plan(snapshot, window, settings, compacts=compacts, resumed=resumed)
     if pinned.copies:
         copies = appending.unstored_messages(pinned.copies, window)
         return await next_request(snapshot, window.extended(copies, window.branch_state))

@@ -221,7 +221,12 @@ async def _call(
     else:
         resumed = paused.protection if paused else None
         pinned = await keeping.plan(
-            change, window, settings, may_compact=not run.summaries, resumed=resumed
+            change,
+            window,
+            settings,
+            compacts=trigger is not None,
+            may_compact=not run.summaries,
+            resumed=resumed,
         )
         if pinned.error:
             raise pinned.error

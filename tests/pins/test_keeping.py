@@ -1,8 +1,10 @@
 """A native run keeps pins in view, at the least cost, and says so when it cannot."""
 
+import pytest
+
 from store.context.pins.pin import MAX_TOKENS
 from store.db.tables.pins import PinVersion
-from store.simulator import Fault, Reply
+from store.simulator import CLEARING_RULES, Fault, Reply, Simulator
 from tests.pins.support import (
     ALLERGY,
     FORGETFUL,
@@ -17,7 +19,7 @@ from tests.pins.support import (
 from tests.support.api import code_of
 from tests.support.bundles import download
 from tests.support.commands import onrecord
-from tests.support.edits import COMPACTING, edits
+from tests.support.edits import COMPACTING, clearing, edits
 from tests.support.messages import assistant, text, tool_result, tool_use, user
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
@@ -272,3 +274,30 @@ async def test_questions_find_a_pin_in_its_copy_and_before_it_has_one(world):
     assert answer["headline"] == "It stayed in view from call 2 to call 4."
     answer = await world.get(path, phrase="No shellfish")
     assert [each["where"] for each in answer["elsewhere"]] == ["pin"]
+
+
+@sqlite_only
+@pytest.mark.parametrize("rule", CLEARING_RULES)
+async def test_a_busy_tool_cannot_fill_a_context_that_is_never_summarised(new_world, rule):
+    world = await new_world(Simulator(CLEARING_RULES[rule]))
+    options = {"pin_tools": ["profile"], "auto_compact": False}
+    conversation = await world.create(SETTINGS | edits(clearing(after=1, keep=1)), options=options)
+    for number in range(8):  # Two fit within the limit.
+        await use_tool(world, conversation, "profile", f"<{number}> " + "word " * 5000)
+        for kept in range(max(number - 1, 0), number + 1):
+            assert set(holders(world, f"<{kept}>")) == {"tool_result"}
+        assert len(holders(world, "word word")) <= 4
+    assert not any(each["lost_pin_ids"] for each in await world.calls(conversation))
+
+
+@sqlite_only
+async def test_the_copy_of_a_result_can_be_cleared_once_its_pin_is_removed(world):
+    conversation = await world.create(FORGETFUL)
+    made = []
+    for words in (ALLERGY, "Vegan. " * 30):
+        result = await use_tool(world, conversation, "profile", words)
+        made.append(await pin(world, conversation, message_id=result))
+    await use_tool(world, conversation, "lookup", "A recipe. " * 30)
+    await world.delete(f"/v1/pins/{made[0]['id']}")
+    await use_tool(world, conversation, "lookup", "A recipe. " * 30)
+    assert (holders(world), holders(world, "Vegan.")) == ([], ["tool_result"])

@@ -5,6 +5,7 @@ in the user's role, under a heading that says whose it is.
 """
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 
 from store.context import media, wire
@@ -14,11 +15,12 @@ from store.context.message import Body
 from store.context.pins.pin import Pin
 from store.context.wire import Json
 
-TOOL = "onrecord_pin"
-CALL_PREFIX = "toolu_onrecord_pin_"
+_TOOL = "onrecord_pin"
 _MARK = "[OnRecord pin]"
 _TEXT_OPENING = b'{"role":"user","content":[{"type":"text","text":"%b' % _MARK.encode()
-_CALL_OPENING = b'{"role":"assistant","content":[{"type":"tool_use","id":"%b' % CALL_PREFIX.encode()
+_CALL_OPENING = b'{"role":"assistant","content":[{"type":"tool_use","id":"toolu_onrecord_pin'
+# What a call's id and its tool's name have after `_TOOL` is no part of a copy's digest.
+_OWN_NAME = re.compile(rb"(?<=onrecord_pin)\w*")
 _CONTENT = ("text", "image", "document", "search_result")
 PINNABLE = (*_CONTENT, "tool_use", "tool_result", "compaction")
 _SOURCES = {
@@ -34,25 +36,34 @@ GO_ON = Body.of(
 )
 
 
-def of(pin: Pin, block: Json, call_id: str = CALL_PREFIX) -> list[Body]:
-    """The messages that carry a pin's block."""
+def tool_name(pin: Pin) -> str:
+    """The tool that a copied result answers. Each has its own, as clearing spares whole tools."""
+    return f"{_TOOL}_{pin.digest[:12]}"
+
+
+def of(pin: Pin, block: Json, place: str = "") -> list[Body]:
+    """The messages that carry a pin's block. `place` makes a call's id unique in its request."""
     if block["type"] != "tool_result":
         heading = {"type": "text", "text": f"{_MARK} {_SOURCES[pin.role]}. {_NO_ANSWER}"}
         return [_message("user", heading, _plain(block))]
     about = {"note": _ABOUT, "tool": pin.tool} | (
         {"input": pin.tool_input} if pin.tool_input else {}
     )
+    call_id = f"toolu_{_TOOL}_{place}"
     result: Json = {"type": "tool_result", "tool_use_id": call_id}
     if content := block.get("content"):
         parts = list(map(_plain, objects(content)))
         result["content"] = content if isinstance(content, str) else parts
     if block.get("is_error"):
         result["is_error"] = True
-    call = {"type": "tool_use", "id": call_id, "name": TOOL, "input": about}
+    call = {"type": "tool_use", "id": call_id, "name": tool_name(pin), "input": about}
     return [_message("assistant", call), _message("user", result)]
 
 
 def digest(raws: Sequence[bytes]) -> str:
+    """Names the content of a copy, wherever it stands."""
+    if len(raws) == 2:
+        raws = [_OWN_NAME.sub(b"", raws[0], 2), _OWN_NAME.sub(b"", raws[1], 1)]
     return hashlib.sha256(b"".join(raws)).hexdigest()
 
 
@@ -71,10 +82,7 @@ def find(raws: Sequence[bytes]) -> Iterator[tuple[str, range]]:
         if raw.startswith(_TEXT_OPENING):
             yield digest([raw]), range(place, place + 1)
         elif raw.startswith(_CALL_OPENING) and place + 1 < len(raws):
-            prefix = CALL_PREFIX.encode()
-            call_id = prefix + raw[len(_CALL_OPENING) : raw.index(b'"', len(_CALL_OPENING))]
-            pair = [each.replace(call_id, prefix, 1) for each in raws[place : place + 2]]
-            yield digest(pair), range(place, place + 2)
+            yield digest(raws[place : place + 2]), range(place, place + 2)
 
 
 def _message(role: str, *blocks: Json) -> Body:
