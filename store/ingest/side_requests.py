@@ -1,8 +1,8 @@
 """Requests that show little of the history: an edit, a side request, or what follows a summary.
 
 A side request, such as a summariser's or a title's, is recorded as a call and kept out of the
-transcript. The guess costs little if it is wrong: once a request goes on from its reply, all of it
-joins the transcript.
+transcript. In doubt a request is a turn, so that no question is left out. If a later request goes
+on from a side request's reply, all of it joins the transcript then.
 """
 
 import dataclasses
@@ -15,18 +15,19 @@ from store.calls import call_reports
 from store.calls.call_reports import StoredCall
 from store.calls.calls import last_turn_call
 from store.context import wire
-from store.context.blocks import tool_key
-from store.context.lenient import as_list, as_text, objects
+from store.context.blocks import CALLS, tool_key
+from store.context.lenient import as_list
 from store.context.message import Message
 from store.context.requests.recipe import CLIENT
 from store.context.wire import Json
-from store.ingest import lookup, matching
+from store.ingest import chores, lookup, matching
 from store.ingest.incoming import Incoming
 from store.ingest.lookup import Anchor, ConversationFinder
 from store.ingest.overlap import OWN, Overlap, Recorded, numbers_in
 from store.records.change import Change
 
 _SYSTEM_OPENING = 24  # Characters. What changes from call to call comes later.
+_CHORE_TOKENS = 128  # Room for a title or a verdict, and too little for an answer.
 _RECENT_CALLS = 3
 _RECENT_MESSAGES = 16
 _LONG_CHARACTERS = 16  # A shorter reply, such as a title, may turn up in a prompt by chance.
@@ -45,10 +46,14 @@ async def role(
 ) -> RequestRole:
     """Tell what a request is. `has_summary` is its sender's word that it begins with one."""
     head, path = change.row.head, overlap.history.path
-    if not (head and incoming.raws):
+    if not incoming.raws:
         return RequestRole(overlap)
-    if replies := await _continued(change, incoming, overlap, anchor):
+    if change.row.calls and (replies := await _continued(change, incoming, overlap, anchor)):
         return RequestRole(overlap, replies=replies)
+    if change.row.name and chores.is_evident(incoming):
+        return RequestRole(overlap, is_side=True)
+    if not head:
+        return RequestRole(overlap)
     if overlap.parent != head and path and path[-1].number == head:
         if found := await _after_side_summary(change, incoming, overlap):
             return RequestRole(found)
@@ -88,16 +93,46 @@ async def _is_side_request(change: Change, incoming: Incoming, overlap: Overlap)
             and lookup.newest_reply(incoming) < 0
             and last_turn_call(row) > 1
         )
+    is_tight = "max_tokens" in differences and _room(given) <= _CHORE_TOKENS
     if overlap.parent:
         if len(differences) < 2 or "system" not in differences:
             return False
         last = len(incoming.raws) - 1
         is_prompt = all(block.type == "text" for block in incoming.facts(last).blocks)
-        return is_prompt and last >= len(overlap.known)
-    if row.length <= 2 and not usual.get("tools") and _room(given) > _room(usual):
+        # Without a sign of a chore, it is a question that was routed to another assistant.
+        is_new = is_prompt and last >= len(overlap.known)
+        return is_new and (is_tight or chores.is_mentioned(incoming))
+    is_early = row.length <= 2 and not usual.get("tools")
+    if is_early and (_room(given) > _room(usual) or _is_quoted_by_first(incoming, overlap)):
         return False  # It is the first request that was the side one.
     recent = [each.raw for each in _recent(overlap) if each.facts.role == "user"]
-    return bool(differences) or _find_quote(incoming, 0, recent, inside=True) is not None
+    if _find_quote(incoming, 0, recent, inside=True):
+        return True
+    return bool(differences) and (is_tight or not _may_be_turn(incoming, overlap, differences))
+
+
+def _is_quoted_by_first(incoming: Incoming, overlap: Overlap) -> bool:
+    words = [each for first in overlap.history.path[:1] for each in matching.block_words(first.raw)]
+    return matching.quotes(words, incoming.raws[0], inside=True) is not None
+
+
+def _may_be_turn(incoming: Incoming, overlap: Overlap, differences: set[str]) -> bool:
+    """Whether a person may have sent this, though it has none of the history and other settings."""
+    path = overlap.history.path
+    if not path or any(block.type in CALLS for block in path[-1].facts.blocks[-1:]):
+        return False  # The agent is at work, so one of its tools is asking.
+    if "system" not in differences:
+        has_system = bool(chores.system_text(incoming.settings))
+        is_edit = matching.is_similar(incoming.raws[0], path[0].raw)
+        return is_edit or (has_system and not chores.is_mentioned(incoming))
+    # Retrieved passages make another system prompt of each, and such clients send little history.
+    sends_little = len(overlap.history.sent) <= 2 or _trims(overlap)
+    return differences == {"system"} and sends_little and not chores.is_mentioned(incoming)
+
+
+def _trims(overlap: Overlap) -> bool:
+    last = overlap.history.recipe
+    return last is not None and any(each.reason == CLIENT for each in last.omitted)
 
 
 async def _continued(
@@ -123,7 +158,7 @@ async def _after_side_summary(
     start = max(last_turn_call(change.row) - _RECENT_CALLS, 0)
     calls = await call_reports.after(change, start, _RECENT_CALLS)
     replies = [raw for call in calls if (raw := await _side_reply(call)) and _is_long(raw)]
-    system = matching.block_words(wire.encode({"content": _system_text(incoming.settings)}))
+    system = matching.block_words(wire.encode({"content": chores.system_text(incoming.settings)}))
     for reply in reversed(replies):
         # The next summariser is given the last summary too, along with what was said since.
         words = matching.block_words(reply)
@@ -173,10 +208,9 @@ def _after_own_summary(change: Change, incoming: Incoming, overlap: Overlap) -> 
 
 def _after_window(change: Change, incoming: Incoming, overlap: Overlap) -> Overlap | None:
     """The overlap, if a client that trims sends a prompt alone, and it is no edit of the first."""
-    path, last = overlap.history.path, overlap.history.recipe
-    trims = last and any(each.reason == CLIENT for each in last.omitted)
+    path = overlap.history.path
     is_alone = not overlap.known and lookup.newest_reply(incoming) < 0
-    if not (trims and is_alone and path and path[-1].number == change.row.head):
+    if not (_trims(overlap) and is_alone and path and path[-1].number == change.row.head):
         return None
     is_edit = matching.is_similar(incoming.raws[0], path[0].raw)
     return None if is_edit else replace(overlap, parent=change.row.head)
@@ -247,15 +281,10 @@ def _differences(given: Json, usual: Json) -> set[str]:
         for name in ("model", "tools")
         if (given.get(name) or None) != (usual.get(name) or None)
     }
-    if _system_text(given)[:_SYSTEM_OPENING] != _system_text(usual)[:_SYSTEM_OPENING]:
+    if chores.system_text(given)[:_SYSTEM_OPENING] != chores.system_text(usual)[:_SYSTEM_OPENING]:
         found.add("system")
     less, more = sorted(map(_room, (given, usual)))
     return found | {"max_tokens"} if 2 * less <= more else found
-
-
-def _system_text(settings: Json) -> str:
-    system = settings.get("system")
-    return as_text(system) or " ".join(as_text(block.get("text")) for block in objects(system))
 
 
 def _room(settings: Json) -> int:

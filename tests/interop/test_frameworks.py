@@ -35,14 +35,29 @@ CACHE = "AnthropicPromptCachingMiddleware()"
 MIDDLEWARE = """
 from langchain.agents.middleware import *
 from langchain_anthropic.middleware import *
+from langchain_core.decisions import BaseDecisionModel, ClassifierResponse
 from langchain_core.messages import trim_messages
+
+class Decider(BaseDecisionModel):  # LangChain ships none. This one routes to each model in turn.
+    turn: int = 0
+    _provider = property(lambda self: "test")
+
+    def _classify(self, state, questions):
+        self.turn += 1
+        route = {"type": "choice", "choice": "ab"[self.turn % 2], "probabilities": {}}
+        answers = {"choice": route | {"confidence": 1}, "noul": {"type": "noul", "noul": 0}}
+        found = {name: answers[each.type] for name, each in questions.items()}
+        return ClassifierResponse(model=self.model, answers=found)
+
+other = model.model_copy(update={"model": "claude-opus-5-5"})
+routes = {"a": ModelChoice(model=model, criteria="A"), "b": ModelChoice(model=other, criteria="B")}
 
 @wrap_model_call
 def window(request, handler):
     kept = trim_messages(request.messages, max_tokens=6, token_counter=len, start_on="human")
     return handler(request.override(messages=kept))
 
-middleware = [{}]"""
+"""
 API_CLEARS = """max_tokens=1024, betas=["context-management-2025-06-27"], context_management={
     "edits": [{
         "type": "clear_tool_uses_20250919",
@@ -54,7 +69,7 @@ PRUNED = 'messages: pruneMessages({ messages, toolCalls: "before-last-message" }
 
 
 def with_middleware(*names):
-    return "LangChain", {r"middleware = \[.*\]": MIDDLEWARE.format(", ".join(names))}
+    return "LangChain", {r"middleware = \[.*\]": f"{MIDDLEWARE}middleware = [{', '.join(names)}]"}
 
 
 # The heading of a recipe, and what to replace in it.
@@ -90,7 +105,7 @@ class Forecaster:
     def __call__(self, seen):
         if not seen.tools:
             return SUMMARY
-        if "forecast" not in seen.tools:  # LangChain's selector asks which tools to offer.
+        if "ToolSelectionResponse" in seen.tools:  # LangChain's selector asks which to offer.
             return [{"type": "tool_use", "name": seen.tools[0], "input": {"tools": ["forecast"]}}]
         if seen.messages[-1]["content"][-1]["type"] == "tool_result":
             return ANSWERS[self.turn]
@@ -192,9 +207,22 @@ OTHER_MIDDLEWARE = {
         "StateFileSearchMiddleware()",
     ],
     "retry": ["ModelRetryMiddleware(initial_delay=0, retry_on=(Exception,))"],
-    "fallback": ["ModelFallbackMiddleware(model.model_copy(update={'model': 'claude-opus-5-5'}))"],
+    "fallback": ["ModelFallbackMiddleware(other)"],
     "redaction": ["PIIMiddleware('x', detector='fine|look', apply_to_output=True)"],
     "emulator": ["LLMToolEmulator(model=model)"],
+    "selector": ["LLMToolSelectorMiddleware(model=model)"],
+    "shell-and-files": [
+        "ShellToolMiddleware('.'), FilesystemFileSearchMiddleware(root_path='.')",
+        "FilesystemClaudeMemoryMiddleware(root_path='.')",
+        "FilesystemClaudeTextEditorMiddleware(root_path='.')",
+        "ToolSearchMiddleware(searchable_tools=['glob_search'])",
+    ],
+    "bash-and-decisions": [
+        "ClaudeBashToolMiddleware('.'), FilesystemFileSearchMiddleware(root_path='.')",
+        "ProviderToolSearchMiddleware(searchable_tools=['glob_search'])",
+        "ModelRouterMiddleware(choices=routes, instructions='?', classifier=Decider(model='r'))",
+        "AutoModeMiddleware(tools=['forecast'], classifier=Decider(model='a'))",
+    ],
 }
 
 
@@ -213,8 +241,8 @@ async def test_other_middleware_makes_no_branch(new_world, tmp_path, closed_port
     assert await world.all(f"/v1/conversations/{conversation['id']}/branches") == []
     said = [words for turn in zip(QUESTIONS, INTENTS, ANSWERS, strict=True) for words in turn]
     assert list(filter(None, await world.said(conversation["id"]))) == said
-    # Without a name, nothing ties the emulator's prompt to the chat.
-    assert len(found) == (7 if kind == "emulator" and naming else 1)
+    # Without a name, nothing ties these helpers' prompts to the chat.
+    assert len(found) == (7 if kind in ("emulator", "selector") and naming else 1)
     assert await findings(world.store) == []
 
 
