@@ -15,7 +15,7 @@ from store.context.lenient import as_text
 from store.context.message import Message
 from store.context.platforms import bedrock, price_factor
 from store.context.platforms.base import Address
-from store.context.requests.recipe import Recipe
+from store.context.requests.recipe import REPLAY, Recipe
 from store.context.requests.request import Request
 from store.context.responses.exchange import Exchange
 from store.context.view import View
@@ -286,9 +286,10 @@ def _store_and_count(change: Change, before: Call, row: Call, charges: Bill | No
     owner = change.row
     mills, owner.cost = divmod(owner.cost + row.cost, sums.MILL)
     owner.cost_mills += mills
-    owner.cleared_calls += bool(row.cleared)
-    owner.compacted_calls += row.compacted
-    owner.uncertain_calls += bool(row.uncertain) - bool(before.uncertain)
+    if row.source != REPLAY:  # These say what the conversation's own calls lost.
+        owner.cleared_calls += bool(row.cleared)
+        owner.compacted_calls += row.compacted
+        owner.uncertain_calls += bool(row.uncertain) - bool(before.uncertain)
     owner.simulated_calls += row.simulated
     for observer in change.store.on_call_ended:
         change.afterwards.append(partial(observer, row))

@@ -6,6 +6,7 @@ import msgspec
 import sqlalchemy as sa
 
 from store.context import wire
+from store.context.requests.recipe import REPLAY
 from store.context.view import View
 from store.context.view.measurement import Measurement
 from store.db import Database
@@ -31,7 +32,7 @@ _LATEST = Query(
         table(Call), (_call.conversation == _version.conversation) & (_call.number == _version.call)
     )
     .where(_version.conversation == param("conversation"), _version.call > param("after"))
-    .where(_version.event <= param("event"))
+    .where(_version.event <= param("event"), _call.source != sa.literal_column(f"'{REPLAY}'"))
     .where(
         ~sa.exists().where(
             _later.conversation == _version.conversation,

@@ -6,6 +6,8 @@ import threading
 
 import pytest
 
+from store.records import ids
+from store.records.callers import WORKER
 from store.simulator import Fault, Reply
 from tests.audit.scenes import ALLERGY, CLEARING, FILLER, part, ranges, tool_loop
 from tests.support import logs
@@ -429,3 +431,31 @@ async def test_a_failed_sample_is_reported_and_is_no_reason_for_a_repair(world):
     world.sim.script(*[Fault("400", message="prompt is too long: 2 tokens > 1 maximum")] * 2)
     await replay(world, call)
     assert (await world.get(f"/v1/conversations/{conversation}/repair"))["problem"] is None
+
+
+@sqlite_only
+async def test_a_replay_adds_nothing_to_what_the_conversation_is_said_to_have_forgotten(world):
+    conversation, call = await forgetful(world)
+
+    async def counts():
+        row = (await world.store.read(WORKER, ids.parse_conversation(conversation))).row
+        return row.cleared_calls, row.compacted_calls, row.uncertain_calls
+
+    before = await counts()
+    await replay(world, call)
+    world.sim.script(*[Fault("cut", after=1)] * 2)
+    await replay(world, call)
+    assert await counts() == before
+    assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_a_call_that_handed_a_later_result_to_running_code_is_refused(world):
+    code = {"type": "code_execution_20260120", "name": "code_execution"}
+    running = {"type": "server_tool_use", "id": "srv", "name": "code_execution", "input": {}}
+    caller = {"caller": {"type": code["type"], "tool_id": "srv"}}
+    chat = Chat(world, name="chat", tools=[TOOLS[0] | {"allowed_callers": [code["type"]]}, code])
+    await chat.say("Add them up.", [running, tool_use("a") | caller])
+    await chat.say([tool_result("a", "1")], [tool_use("b") | caller])
+    await chat.say([tool_result("b", "2")], "Three.")
+    assert code_of(await replay(world, chat.call, status=409)) == "not_replayable"

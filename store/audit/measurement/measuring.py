@@ -20,6 +20,7 @@ from store.calls.views import ViewReport
 from store.context import wire
 from store.context.history.window import Window
 from store.context.requests.envelope import Needs, envelope
+from store.context.requests.recipe import REPLAY
 from store.context.settings import Settings
 from store.context.view import MARKS, View
 from store.context.view.measurement import Measurement, Probe
@@ -84,7 +85,8 @@ async def attempt(
         earlier = [view_versions.decode(row) for row in later]
         version = _next_version(first, earlier, view, measurement)
         previous = earlier[-1].view if earlier else first
-        change.row.uncertain_calls += bool(version.view.uncertain) - bool(previous.uncertain)
+        if call.row.source != REPLAY:
+            change.row.uncertain_calls += bool(version.view.uncertain) - bool(previous.uncertain)
         view_versions.add(change, call.row.number, number, version)
         return number
 

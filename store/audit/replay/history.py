@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from store.context import wire
-from store.context.blocks import CALLS, THINKING, Block, is_summary
+from store.context.blocks import CALLS, FROM_CODE, THINKING, Block, is_summary
 from store.context.history.resend import Cut
 from store.context.message import Body
 from store.context.requests.recipe import Source
@@ -126,13 +126,18 @@ def restore(
 
 
 def open_server_calls(pieces: Sequence[SentBlock]) -> bool:
-    """Whether the last turn has a server tool's call that the API would go on to run."""
+    """Whether the last turn left a server tool waiting, which the API would go on to run."""
     turns = [
         list(turn) for role, turn in groupby(pieces, attrgetter("role")) if role == "assistant"
     ]
     answered = {each.tool_use_id for each in pieces if each.type not in CALLS}
-    calls = (each for turn in turns[-1:] for each in turn if each.type in CALLS - {"tool_use"})
-    return any(each.tool_use_id not in answered for each in calls)
+    calls = (
+        each.block for turn in turns[-1:] for each in turn if each.block and each.type in CALLS
+    )
+    return any(
+        call.flags & FROM_CODE if call.type == "tool_use" else call.tool_use_id not in answered
+        for call in calls
+    )
 
 
 def bound_thinking(pieces: Sequence[SentBlock], original: Sequence[SentBlock]) -> Collection[int]:

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from sqlmodel import SQLModel
 
 from store.calls import view_versions
+from store.context.requests.recipe import REPLAY
 from store.context.settings import Settings
 from store.conversations import labels
 from store.conversations.conversations import listed_model
@@ -83,14 +84,15 @@ def _count(model: type[SQLModel], *conditions: Any, of: Any = None) -> sa.Scalar
 
 _MILLS, _REST = carried_cost(_call)
 _IS_SIDE = sa.or_(*(_call.source == name for name in SIDE_SOURCES))
+_NOT_REPLAY = _call.source != REPLAY
 _LAST_TURN = sa.func.max(sa.case((_IS_SIDE, 0), else_=_call.number))
 # Each is what the conversation's column of the same name must hold.
 _SUMS = {
     "cost_mills": _count(Call, of=_MILLS),
     "cost": _count(Call, of=_REST),
-    "cleared_calls": _count(Call, _call.cleared != 0),
-    "compacted_calls": _count(Call, _call.compacted != 0),
-    "uncertain_calls": _count(Call, _call.uncertain != 0),
+    "cleared_calls": _count(Call, _call.cleared != 0, _NOT_REPLAY),
+    "compacted_calls": _count(Call, _call.compacted != 0, _NOT_REPLAY),
+    "uncertain_calls": _count(Call, _call.uncertain != 0, _NOT_REPLAY),
     "side_calls": _count(Call, of=sa.func.max(_call.number) - _LAST_TURN),
     "simulated_calls": _count(Call, _call.simulated != 0),
 }
