@@ -106,13 +106,14 @@ def has_feedback(rating: Rating | Literal["any"]) -> Any:
 
 
 def as_feedback(row: Reaction) -> Feedback:
-    own_call = {"call_id": ids.call_id(row.conversation, row.call) if row.call else None}
+    data = wire.decode(row.data, dict)
+    data.setdefault("call_id", ids.call_id(row.conversation, row.call) if row.call else None)
     return Feedback(
         conversation_id=ids.conversation_id(row.conversation),
         message_id=ids.message_id(row.conversation, row.message),
         rating=cast(Rating | None, row.verdict or None),
         created_at=clock.shown(row.created_at),
-        **own_call | wire.decode(row.data, dict),
+        **data,
     )
 
 
