@@ -25,6 +25,7 @@ from store.context.message import Body
 from store.db import Database
 from store.db.encryption import intact
 from store.db.statements import Query, among, columns, param
+from store.db.tables.chat import Reaction
 from store.db.tables.conversations import (
     Call,
     Conversation,
@@ -82,7 +83,8 @@ class Sieve:
             self._sift(row.id, _details, row.title, row.name, row.labels)
         for sift in (self._sift_details, self._sift_settings, self._sift_messages):
             await sift(ids)
-        await self._sift_pins([row.id for row in rows if row.pin_versions])
+        await self._sift_data([row.id for row in rows if row.pin_versions], PinVersion, "version")
+        await self._sift_data([row.id for row in rows if row.reactions], Reaction, "number")
         await self._sift_runs([row.id for row in rows if row.runs])
         await self._sift_calls([row.id for row in rows if row.calls])
         counts = await self._sift_neighbours(ids)
@@ -98,8 +100,8 @@ class Sieve:
             for conversation, _, data in rows:
                 self._sift(conversation, decompress, data)
 
-    async def _sift_pins(self, ids: list[int]) -> None:
-        async for rows in self._pages(ids, PinVersion, "version", "data"):
+    async def _sift_data(self, ids: list[int], model: type[SQLModel], key: str) -> None:
+        async for rows in self._pages(ids, model, key, "data"):
             for conversation, _, data in rows:
                 self._sift(conversation, intact, data)
 

@@ -17,6 +17,7 @@ from store.context.lenient import as_list, as_text, objects
 from store.context.settings import Options
 from store.context.wire import Json
 from store.db.statements import Query, Row, among, columns, lookup, param
+from store.db.tables.chat import Reaction
 from store.db.tables.conversations import (
     SIDE_SOURCES,
     Call,
@@ -52,6 +53,7 @@ Where = Literal[
     "response",
     "entry",
     "pin",
+    "feedback",
 ]
 
 NOT_SEARCHED = (
@@ -106,7 +108,7 @@ async def find(snapshot: Snapshot, phrase: Phrase, period: Period) -> list[Store
     search = _Search(snapshot, phrase, period)
     found: dict[object, StoredPlace] = {}
     kinds = (search.details, search.settings, search.runs, search.memory, search.calls)
-    for places in (*kinds, search.entries, search.pins):
+    for places in (*kinds, search.entries, search.pins, search.feedback):
         async for place in places():
             own = place.run_id or (place.role and place.call_id)
             found.setdefault((place.where, place.name, place.excerpt, own), place)
@@ -155,6 +157,15 @@ class _Search:
             words = pin.content["text"] if pin.kind == "text" and pin.content else ""
             if is_in_period and (excerpt := self.phrase.excerpt(words)):
                 yield _place("pin", "A pinned text", excerpt, pin.created_at)
+
+    async def feedback(self) -> AsyncIterator[StoredPlace]:
+        """Search the comments on replies, also those that were replaced or taken back."""
+        rows = await self._rows(Reaction) if self.snapshot.row.reactions else []
+        for row in sorted(rows, key=lambda each: each.number):
+            excerpt = self.phrase.excerpt(wire.decode(row.data, dict).get("comment") or "")
+            if excerpt and self.period.overlaps(row.created_at):
+                label = f"Feedback on message {row.message}"
+                yield _place("feedback", label, excerpt, row.created_at)
 
     async def runs(self) -> AsyncIterator[StoredPlace]:
         if not self.snapshot.row.runs:

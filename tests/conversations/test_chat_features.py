@@ -136,6 +136,9 @@ async def test_an_auditor_follows_feedback_to_its_call(world):
 
     await browser.post(path, {"message_id": reply, "rating": None})
     assert await auditor.all("/v1/feedback") == []
+    (found,) = await auditor.all("/v1/scan", phrase="wrong")
+    assert (found["where"], found["conversation_id"]) == ("feedback", conversation)
+    assert "Feedback on message 2" in words(await visitor.get("/console/ask", phrase="wrong"))
 
 
 @sqlite_only

@@ -148,6 +148,7 @@ class Written(TypedDict):
 class StoredPlace(TypedDict):
     where: Literal[
         "entry",
+        "feedback",
         "memory",
         "message",
         "metadata",
@@ -231,6 +232,7 @@ class ScanFields(TypedDict):
 class Found(TypedDict):
     where: Literal[
         "entry",
+        "feedback",
         "memory",
         "message",
         "metadata",
