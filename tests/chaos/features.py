@@ -180,8 +180,11 @@ class Uploader(User):
         while is_wanted():
             data = bytes([self.rng.randrange(20)]) * self.rng.choice((100, 1_500_000))
             form = {"file": ("data.txt", data, "text/plain")}
-            self.files[(await self.ask("POST", "/v1/files", files=form))["id"]] = data
-            self.counts["files uploaded"] += 1
+            # A process that is suspended takes the Files API for silent, and answers 502.
+            answer = await self.ask("POST", "/v1/files", may_fail_as='"api_error"', files=form)
+            if "error" not in answer:
+                self.files[answer["id"]] = data
+                self.counts["files uploaded"] += 1
             await asyncio.sleep(0.5)
 
     async def audit(self):
