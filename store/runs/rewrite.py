@@ -56,11 +56,11 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
     )
     window = window.extended([], branch_state)
     stored = {each.raw: each.body for each in messages}
-    # A copy of OnRecord's own words must not pass for the user's.
+    # A copy of OnRecord's own words, even an edited one, must not pass for the user's.
     own = {
-        m.raw: n.span.origin
-        for n, m in zip(nodes, messages, strict=True)
-        if n.span.origin in NOT_SAID
+        new[0].raw: node.span.origin
+        for node, new in zip(nodes, bodies, strict=True)
+        if new and node.span.origin in NOT_SAID
     }
     plain: list[Body] = []
     for node, message, new in zip(nodes, messages, bodies, strict=True):

@@ -301,3 +301,17 @@ async def test_the_copy_of_a_result_can_be_cleared_once_its_pin_is_removed(world
     await world.delete(f"/v1/pins/{made[0]['id']}")
     await use_tool(world, conversation, "lookup", "A recipe. " * 30)
     assert (holders(world), holders(world, "Vegan.")) == ([], ["tool_result"])
+
+
+@sqlite_only
+async def test_a_copy_that_a_repair_has_changed_does_not_pass_for_the_users_words(world):
+    conversation = await world.create()
+    said = await world.run(conversation, [IMAGE])
+    await pin(world, conversation, message_id=said["input_message_ids"][0])
+    await world.post(f"/v1/conversations/{conversation}/compact", {})
+    await world.run(conversation, "Hello.")
+    world.sim.script(Fault("400", message="messages.1.content.1: Could not process image"))
+    assert (await world.run(conversation, "Dinner?"))["status"] == "failed"
+    assert (await world.post(f"/v1/conversations/{conversation}/repair", {}))["repaired"]
+    assert "OnRecord" not in str(await world.messages(conversation, form="display"))
+    assert "it was removed" in str(await copies(world, conversation))
