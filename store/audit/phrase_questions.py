@@ -199,7 +199,7 @@ class _PhraseSearch:
 
     def _search_body(self, number: int, body: Body) -> None:
         self.finder.add(number, body)
-        if self.finder.matches.get(number):
+        if self.finder.matches.get(number) or not self.finder.keywords.may_be_in(body.raw):
             return
         if match := self.finder.phrase.in_other_fields(body.raw):
             self._other_fields[number] = match

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Literal, NamedTuple
 
+from store.audit.keywords import Keywords
 from store.audit.phrases import Kind, Match, Phrase
 from store.audit.visibility import BASES, BY_MARK, CallView, Visibility, weakest
 from store.context import claude_code, text
@@ -105,6 +106,7 @@ class PhraseFinder:
 
     def __init__(self, phrase: Phrase) -> None:
         self.phrase = phrase
+        self.keywords = Keywords(phrase)
         self.matches: dict[int, list[Match]] = {}
         self._edges: dict[int, _Edges] = {}
         self.join = cache(self._search_join)
@@ -113,7 +115,7 @@ class PhraseFinder:
 
     def add(self, number: int, body: Body) -> None:
         blocks = text.blocks_of(body.raw)
-        matches = self.phrase.in_blocks(blocks)
+        matches = self.phrase.in_blocks(blocks) if self.keywords.may_be_in_message(body) else []
         if blocks:
             reach = _UNFOLDED * len(self.phrase.folded) + _UNFOLDED**2
             opening, closing = _own_text(blocks[0])[:reach], _own_text(blocks[-1])[-reach:]
