@@ -10,7 +10,6 @@ from store.conversations.listing import ListQuery
 from store.conversations.reactions import Feedback, Rating
 from store.db.statements import Query, among, columns, table
 from store.db.tables.chat import Reaction
-from store.db.tables.conversations import Conversation
 from store.records import ids, paging, periods
 from store.records.callers import Caller, User
 from store.records.paging import Page, Paging
@@ -37,10 +36,10 @@ async def page(
     walks = not is_named and await listing.is_wide(store, caller, wanted)
     time = _reaction.created_at if walks else listing.unindexed(_reaction.created_at)
     order = (time, _reaction.conversation, _reaction.number)
+    allowed = await listing.conditions(store, caller, wanted, by_id=walks or is_named)
     statement = sa.select(table(Reaction)).where(
-        columns(Conversation).id == _reaction.conversation,
-        *await listing.conditions(store, caller, wanted, by_id=walks or is_named),
         *reactions.is_feedback(query.rating or "any"),
+        *listing.joined(_reaction.conversation, allowed, rows_first=walks),
         *periods.read(query.since, query.until).conditions(time),
     )
     named = {}

@@ -68,6 +68,11 @@ async def conditions(
     `by_id` says that a further condition names the ids. SQLite would rather walk the tenant's whole
     list than look them up, so the tenant is then tested in a way that no index serves.
     """
+    is_common = query.feedback is not None and await reactions.has_more_than(
+        store.database, query.feedback, _FEW
+    )
+    by_id |= query.parent_conversation_id not in (None, "none")
+    by_id |= query.feedback is not None and not is_common
     tenant = unindexed(_conversation.tenant) if by_id else _conversation.tenant
     found = [tenant == caller.tenant]
     if query.user and await store.shared(Aliases).exist_for(caller.tenant, query.user):
@@ -92,7 +97,7 @@ async def conditions(
     optional = (
         query.since and query.until and (_was_in_use(query.since, query.until),),
         query.model and (_has_used(caller.tenant, query.model),),
-        query.feedback and (reactions.has_feedback(query.feedback),),
+        query.feedback and (reactions.has_feedback(query.feedback, is_common=is_common),),
         query.ownerless and (_conversation.user_hash == "",),
         query.was_cleared and (_conversation.cleared_calls > 0,),
         query.was_compacted and (_conversation.compacted_calls > 0,),
@@ -162,6 +167,17 @@ async def has_more_than(store: Store, caller: Caller, query: ListQuery, count: i
 async def is_wide(store: Store, caller: Caller, query: ListQuery) -> bool:
     """Whether so many match that a list of their rows should walk an index instead of sorting."""
     return await has_more_than(store, caller, query, _FEW)
+
+
+def joined(conversation: Any, found: list[Any], *, rows_first: bool) -> list[Any]:
+    """Conditions that another table's row is of a conversation that meets the `found` ones.
+
+    With `rows_first` they are one subquery, which no planner can start from.
+    """
+    found = [_conversation.id == conversation, *found]
+    if not rows_first:
+        return found
+    return [sa.select(_conversation.id).where(*found).scalar_subquery().is_not(None)]
 
 
 def unindexed(column: Any) -> Any:

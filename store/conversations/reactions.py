@@ -11,6 +11,7 @@ import msgspec
 import sqlalchemy as sa
 
 from store.context import wire
+from store.db import Database
 from store.db.statements import Query, columns, insert, new, param, table, values_of
 from store.db.tables.chat import Reaction
 from store.db.tables.conversations import Conversation
@@ -99,10 +100,18 @@ def is_feedback(rating: Rating | Literal["any"]) -> list[Any]:
     return [_reaction.kind == "feedback", verdict, _IS_CURRENT]
 
 
-def has_feedback(rating: Rating | Literal["any"]) -> Any:
-    """The condition that a conversation has such feedback."""
-    rated = sa.select(_reaction.conversation).where(*is_feedback(rating))
-    return columns(Conversation).id.in_(rated)
+def has_feedback(rating: Rating | Literal["any"], *, is_common: bool) -> Any:
+    """The condition that a conversation has such feedback. Rare feedback is listed first."""
+    rated, own = _rated(rating), columns(Conversation).id
+    return rated.where(_reaction.conversation == own).exists() if is_common else own.in_(rated)
+
+
+async def has_more_than(database: Database, rating: Rating | Literal["any"], count: int) -> bool:
+    return bool(await database.fetch(Query(_rated(rating).limit(1).offset(count))))
+
+
+def _rated(rating: Rating | Literal["any"]) -> Any:
+    return sa.select(_reaction.conversation).where(*is_feedback(rating))
 
 
 def as_feedback(row: Reaction) -> Feedback:

@@ -40,14 +40,13 @@ async def page(store: Store, caller: Caller, query: RunListQuery) -> Page[RunRep
     hidden = False if query.claimable else None
     wanted = ListQuery(user=query.user, metadata=query.metadata, hidden=hidden)
     order = (_run.created_at, _run.conversation, _run.number)
-    is_common = query.status in (None, "completed")
-    walks = is_common and await listing.is_wide(store, caller, wanted)
-    if not walks:
+    has_own_index = query.status in (*OPEN, "requires_action")
+    is_wide = not has_own_index and await listing.is_wide(store, caller, wanted)
+    if not (is_wide and query.status in (None, "completed")):  # Few match, so sorting is quicker.
         order = (listing.unindexed(order[0]), *order[1:])
+    allowed = await listing.conditions(store, caller, wanted, by_id=is_wide or query.status in OPEN)
     statement = sa.select(table(RunRow)).where(
-        _conversation.id == _run.conversation,
-        *await listing.conditions(store, caller, wanted, by_id=walks or query.status in OPEN),
-        *_conditions(query),
+        *_conditions(query), *listing.joined(_run.conversation, allowed, rows_first=is_wide)
     )
     if after := query.position(tuple[paging.Big, paging.Big, paging.Number], ()):
         bounds = (sa.literal(value, sa.BigInteger) for value in after)

@@ -65,3 +65,6 @@ async def test_runs_and_feedback_are_listed_alike_for_few_conversations_and_many
             given = await in_two_pages("/v1/feedback", **filters)
             pairs = zip(runs, reversed(given), strict=True)
             assert [(run["id"], each["message_id"]) for run, each in pairs] == wanted
+            for rating, count in (("up", len(wanted)), ("down", 0)):
+                rated = await world.all("/v1/conversations", feedback=rating, **filters)
+                assert len(rated) == count
