@@ -6,7 +6,8 @@ The end of a response waits until the outcome is committed, so whoever has read 
 
 import asyncio
 from contextlib import suppress
-from itertools import takewhile
+from itertools import compress, count
+from operator import methodcaller
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -35,6 +36,7 @@ _LINGER_SECONDS = 1  # How long the API gets to close a stream after its last ev
 PING_SECONDS = 15  # Bedrock sends none, and a plain client takes a long silence for a failure.
 _PING = frame("ping", {"type": "ping"})
 _LAST_EVENTS = (b"event: message_stop", b"event:message_stop", b"event: error", b"event:error")
+_is_last = methodcaller("startswith", _LAST_EVENTS)
 # These describe the connection to the API, not the response.
 _NOT_RELAYED = frozenset(
     b"connection keep-alive transfer-encoding content-length content-encoding trailer upgrade"
@@ -148,7 +150,7 @@ class Relay(Response):
         self._unsent += b"".join(events) if frames and self._translates else chunk
         if self._has_ended:
             return
-        ready = list(takewhile(lambda event: not event.startswith(_LAST_EVENTS), events))
+        ready = events[: next(compress(count(), map(_is_last, events)), None)]
         if frames and not self._translates:
             data = bytes(self._unsent[: frames.before_last - self._frames_sent])
             self._frames_sent = frames.before_last

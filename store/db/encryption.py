@@ -110,9 +110,13 @@ class Encryption:
         """A cipher for each of these keys that exists, from this process's cache if it can."""
         if len(self._recent) > _CACHED_KEYS or time.monotonic() > self._turned_at + _CACHED_SECONDS:
             self._older, self._recent, self._turned_at = self._recent, {}, time.monotonic()
-        known = {n: self._recent.get(n) or self._older.get(n) for n in key_ids}
-        found = {n: cipher for n, cipher in known.items() if cipher}
-        if missing := known.keys() - found.keys():
+        found, missing = {}, []
+        for key_id in key_ids:
+            if cipher := self._recent.get(key_id) or self._older.get(key_id):
+                found[key_id] = cipher
+            else:
+                missing.append(key_id)
+        if missing:
             found |= {n: AESGCM(key) for n, key in (await self.keys(missing)).items()}
         self._recent |= found
         return found

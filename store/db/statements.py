@@ -171,8 +171,9 @@ def values_of(row: SQLModel) -> dict[str, Any]:
 
 def _written(row: SQLModel) -> dict[str, Any]:
     """A row's values, with each hash column given the value that it is the hash of."""
-    values = values_of(row)
-    for name, source in _hashes(_model_of(row)):
+    struct: Any = row
+    values = msgspec.structs.asdict(struct)
+    for name, source in _hashes(struct._model):
         values[name] = values[source]
     return values
 
@@ -183,7 +184,7 @@ def _hashes(model: type[SQLModel]) -> list[tuple[str, str]]:
 
 
 def _model_of(row: SQLModel) -> type[SQLModel]:
-    return cast(type[SQLModel], row._model)  # type: ignore[attr-defined]
+    return row._model  # type: ignore[attr-defined, no-any-return]
 
 
 def insert(row: SQLModel) -> Write:

@@ -62,7 +62,8 @@ def _is_unbroken(overlap: Overlap) -> bool:
     """
     known, sent = overlap.known, overlap.history.sent
     if len(known) == len(sent) and all(
-        one is other for one, other in zip(known, sent, strict=True)
+        one is other or (one.number == other.number != 0 and one.sources is other.sources)
+        for one, other in zip(known, sent, strict=True)
     ):
         return True
     kept = {part for each in known for part in _parts(each, unchanged=True)}

@@ -43,7 +43,7 @@ Part = TypeVar("Part", bound=ChangePart)
 
 def revision_step() -> int:
     """What a change adds to the revision. It is random, so that two histories share no revision."""
-    return 1 + secrets.randbelow(1 << 30)
+    return 1 + secrets.randbits(30)
 
 
 def run_topic(conversation: int) -> str:

@@ -6,6 +6,7 @@ in docs/reference/bundle-format.md: a change here makes every earlier commitment
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 import msgspec
 from sqlmodel import SQLModel
@@ -22,7 +23,7 @@ from store.ledger.chain import Entry
 from store.records.spans import bodies, decode_note
 
 DETAILS = ("created_at", "source", "user", "name", "title", "hidden_at", "forked_from", "forked_at")
-_ALL_DETAILS = ("labels", "parent", "imported_at", *DETAILS)
+_all_details = attrgetter("labels", "parent", "imported_at", *DETAILS)
 _SPAN = ("first", "last", "parent", "depth", "run", "call", "origin", "created_at")
 _REQUEST = ("number", "started_at", "source", "run", "settings", "parent", "model")
 _ENDED = ("number", "status", "ended_at", "reply", "context_tokens", "cleared", "compacted")
@@ -39,7 +40,7 @@ def details(row: Conversation) -> bytes:
 
 
 def details_differ(row: Conversation, before: Conversation) -> bool:
-    return any(getattr(row, name) != getattr(before, name) for name in _ALL_DETAILS)
+    return bool(_all_details(row) != _all_details(before))
 
 
 def settings(row: SettingsVersion, raw: bytes) -> bytes:
