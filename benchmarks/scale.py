@@ -4,7 +4,7 @@ Twenty conversations of ten messages are made through the API. Their rows are th
 as one tenant's 10,000 users over a year, and the tallies are summed from the cloned calls. Each
 clone has a data key for its user id, and shares its original's for the rest. The ledger is not
 cloned, so the store would not verify. A word is in a twentieth of the conversations or more, or in
-just one.
+just one. Every conversation has a reply that is rated up.
 """
 
 import json
