@@ -131,7 +131,7 @@ async def write(visitor, messages):
     await visitor.send(f"POST {_CONVERSATION}/preview", simulated=True)
     await visitor.send(f"DELETE {_CONVERSATION}", fixed=True)
     await visitor.send(f"POST {_CONVERSATION}/erase", _REASON)
-    await visitor.send(f"GET {_CONVERSATION}/receipt", fixed=True)
+    await visitor.send(f"GET {_CONVERSATION}/receipt")  # It lists the children too.
 
 
 async def consult(visitor, messages):
