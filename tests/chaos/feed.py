@@ -53,7 +53,10 @@ class Subscriber(User):
         followed, self.events = self.events, []
         await self._read_on()
         self.counts["events in the feed"] = len(followed)
-        self.check(followed == self.events[: len(followed)], "events were skipped or repeated")
+        # After a failover the same events may be sealed again, under other checkpoints.
+        pairs = zip(*map(_without_checkpoints, (followed, self.events)), strict=False)
+        first = next((pair for pair in pairs if pair[0] != pair[1]), None)
+        self.check(first is None, f"events were skipped or repeated, first at {first}")
         ends = [(e["data"]["run_id"], e["type"]) for e in followed if e["type"].startswith("run.")]
         expected = {(run["id"], f"run.{run['status']}") for run in runs}
         self.check(
@@ -71,3 +74,7 @@ class Subscriber(User):
         got = [each for each in self.delivered.items() if each[0] in due]
         self.counts["webhook events delivered"] = len(got)
         self.check(got == list(due.items()), f"{len(got)} of {len(due)} delivered, or not in order")
+
+
+def _without_checkpoints(events):
+    return [each for each in events if each["type"] != "checkpoint.signed"]
