@@ -106,6 +106,8 @@ class _Delivery:
         row, reader = self._row, Caller(self._row.tenant, "auditor", WORKER.actor)
         while True:
             page = await feed.read(self._store, reader, FeedQuery(after=row.after, types=row.types))
+            # A replica that lacks this page then lacks this lease too, and takes no cursor into it.
+            await self._save()
             for event in page.data:
                 await self._save_if_due()
                 if failure := await self._send(event):
@@ -117,7 +119,6 @@ class _Delivery:
                 row.next_leaf = feed.leaf_of(row.after) + 1
                 self._clear_failures()
                 return None
-            await self._save_if_due()
 
     async def _send(self, event: FeedEvent) -> _Failure | None:
         row, keys = self._row, self._store.keys

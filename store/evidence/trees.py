@@ -61,6 +61,11 @@ class Prover:
             raise Corrupt("The ledger's tree does not match its checkpoint. Run `onrecord verify`.")
         return self._tiles
 
+    async def earlier_root(self, size: int) -> bytes:
+        """The root at an earlier size, from the tiles as they are stored. Unchecked."""
+        await self._load(merkle.edge_tiles(size))
+        return self._tree.earlier_root(size)
+
     async def earlier_edge(self, size: int) -> dict[TileId, bytes]:
         """The tiles that the tree grew from at an earlier size, as they are stored. Unchecked."""
         names = merkle.edge_tiles(size)

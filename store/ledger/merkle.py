@@ -68,6 +68,9 @@ class Tree:
     def root(self) -> bytes:
         return self._hash(0, self.size) if self.size else EMPTY_ROOT
 
+    def earlier_root(self, size: int) -> bytes:
+        return self._hash(0, size)
+
     def inclusion_proof(self, index: int) -> list[bytes]:
         if not 0 <= index < self.size:
             raise ValueError(f"A tree of {self.size} leaves has no leaf {index}.")

@@ -6,10 +6,11 @@ import json
 from store.events import feed
 from store.ledger import checkpoints
 from store.ledger.checkpoints import VerifierKey
-from store.records import ids
+from store.records import clock, ids
 from store.records.callers import WORKER
 from tests.support.api import code_of
 from tests.support.messages import tool_use
+from tests.support.replica import Replica
 from tests.support.world import sqlite_only
 
 TOOLS = {"tools": [{"name": "look", "input_schema": {"type": "object"}}]}
@@ -121,3 +122,35 @@ async def test_a_change_can_announce_an_event_and_nothing_else(world):
     await world.store.change(WORKER, ids.parse_conversation(chat), work)
     (event,) = await everything(world, types="run.failed")
     assert event["data"] == {"conversation_id": chat, "run_id": f"run{chat[4:]}_7", "tries": 2}
+
+
+async def test_a_cursor_is_refused_if_a_failover_changed_what_came_before_it(
+    new_world, monkeypatch
+):
+    world = await new_world(seal_seconds=1000)
+    lost, kept, late = [await world.create() for _ in range(3)]
+    start = (await world.get("/v1/events", after="latest"))["next_after"]
+    earlier = clock.now()
+
+    async def announce(chat):
+        async def work(change):
+            change.announce("run.failed", 1)
+
+        with monkeypatch.context() as patch:
+            if chat != kept:  # Committed after `kept`, but sealed before it.
+                patch.setattr(clock, "now", lambda: earlier)
+            await world.store.change(WORKER, ids.parse_conversation(chat), work)
+
+    async def read():
+        events = await everything(world, after=start, types="run.*")
+        return [each["data"]["conversation_id"] for each in events], events[-1]["id"]
+
+    await announce(kept)
+    replica = await Replica(world).take()
+    await announce(lost)
+    order, cursor = await read()
+    assert order == [lost, kept]
+    await replica.promote()
+    await announce(late)
+    assert (await read())[0] == [late, kept]
+    assert code_of(await world.get("/v1/events", after=cursor, status=400)) == "unknown_cursor"

@@ -11,13 +11,14 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from store.config import Config
 from store.db.tables.events import Webhook as WebhookRow
 from store.errors import Misconfigured
-from store.events import delivery
+from store.events import delivery, feed
 from store.records import clock
 from tests.console.visiting import Visitor
 from tests.events.test_feed import everything
 from tests.project.test_docs import ROOT, blocks
 from tests.support.api import code_of, eventually
 from tests.support.commands import Process, onrecord
+from tests.support.replica import Replica
 from tests.support.webhooks import receiving
 from tests.support.world import sqlite_only
 
@@ -169,3 +170,35 @@ async def test_only_origins_that_are_listed_now_are_sent_to(receiver, new_world)
     await world.another(webhook_origins=world.url)
     assert "has not listed" in (await state(world, hook, status="retrying"))["last_error"]
     assert receiver.requests == []
+
+
+@sqlite_only
+async def test_a_failover_in_a_delivery_leaves_no_cursor_into_the_lost_history(
+    receiver, new_world, monkeypatch
+):
+    monkeypatch.setattr(delivery, "_MARGIN_SECONDS", 0)
+    world = await new_world(
+        with_worker=False, webhook_origins=receiver.url, webhook_timeout_seconds=1
+    )
+    hook = await world.post("/v1/webhooks", {"url": f"{receiver.url}/hook", "types": ["hold.*"]})
+    replica, read = Replica(world), feed.read
+
+    async def lag_and_read(*arguments):
+        monkeypatch.setattr(feed, "read", read)
+        await replica.take()
+        await world.post("/v1/holds", {"name": "Lost", "tenant": True})
+        return await read(*arguments)
+
+    async def fail_over(request):
+        receiver.answer = answering(200)
+        await replica.promote()
+        promoted.set()
+        return web.Response()
+
+    promoted, receiver.answer = asyncio.Event(), fail_over
+    monkeypatch.setattr(feed, "read", lag_and_read)
+    await world.another()
+    await promoted.wait()
+    await world.post("/v1/holds", {"name": "Kept", "tenant": True})
+    await eventually(lambda: len(received(receiver)) == 2)
+    await state(world, hook, status="active", waiting_since=None)
