@@ -8,6 +8,8 @@ from importlib.metadata import distributions
 
 import uvloop
 
+from tests.support.isolation import isolate
+
 PARTS = {
     "turns": "turns",
     "servers": "turns",
@@ -24,8 +26,9 @@ PARTS = {
     "audit": "audit",
 }
 
+isolate()
 for name in list(os.environ):
-    if name.startswith(("ANTHROPIC_", "ONRECORD_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_")):
+    if name.startswith(("OPENAI_", "LANGSMITH_", "LANGCHAIN_")):
         del os.environ[name]
 os.environ |= {
     "AGNO_TELEMETRY": "false",
