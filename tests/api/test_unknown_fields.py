@@ -8,8 +8,9 @@ from tests.support.world import sqlite_only
 
 @sqlite_only
 async def test_every_route_but_the_gateways_refuses_an_unknown_field(world, quick_changes):
-    holdings = await Holdings.of(world, world)
+    admins, users = await Holdings.of(world, world), await Holdings.of(world, world, "user")
     for route in every_route():
+        holdings = users if route.roles == {"user"} else admins
         response = await send(route, holdings, {("query", "verison"): "2"})
         is_refused = response.status_code == 400 and "'verison'" in response.text
         assert is_refused != (route.passes_query and route.handler.__name__ != "list_files"), (

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import shutil
 import sqlite3
 from contextlib import asynccontextmanager, closing
 
@@ -215,6 +216,7 @@ async def test_a_rotation_says_what_it_could_not_do(opened, new_master, tmp_path
 @sqlite_only
 async def test_a_bad_setting_is_refused_without_being_repeated(opened, tmp_path):
     secret = base64.b64encode(os.urandom(32)).decode()
+    shutil.rmtree(tmp_path / "data")
     (tmp_path / "short").write_text(secret[:24])
     (tmp_path / "raw").write_bytes(b"\xff" * 32)
     for setting, expected in (

@@ -72,7 +72,7 @@ async def test_a_nul_is_kept_in_content_found_by_search_and_replaced_in_a_title(
     assert (await other.run(conversation))["status"] == "completed"
     for messages in (world.sent[-1].json["messages"], await other.messages(conversation)):
         assert messages[2]["content"] == [tool_result("a", odd)]
-    (hit,) = await other.all("/v1/search", q=odd)
+    (hit,) = await other.all("/v1/search", q=odd, titles=False)
     assert (
         hit["title"]
         == (await other.get(f"/v1/conversations/{conversation}"))["title"]
