@@ -69,7 +69,7 @@ PRUNED = 'messages: pruneMessages({ messages, toolCalls: "before-last-message" }
 
 
 def with_middleware(*names):
-    return "LangChain", {r"middleware = \[.*\]": f"{MIDDLEWARE}middleware = [{', '.join(names)}]"}
+    return "LangChain", {r"middleware = \[[^]]*]": f"{MIDDLEWARE}middleware = [{', '.join(names)}]"}
 
 
 # The heading of a recipe, and what to replace in it.
