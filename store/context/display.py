@@ -11,6 +11,7 @@ import msgspec
 
 from store.context import wire
 from store.context.lenient import as_text, dig, objects
+from store.context.requests.draft import is_retold
 from store.context.text import joined
 from store.context.wire import Json
 from store.errors import InvalidInput
@@ -96,6 +97,8 @@ def blocks(role: str, content: Any, origin: str = "caller") -> list[DisplayBlock
     if role not in ("user", "assistant") or origin in NOT_SAID:
         return []
     given = [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
+    if origin == "repair":
+        given = [block for block in given if not is_retold(block)]
     return [shown for block in given if (shown := _block(block))]
 
 

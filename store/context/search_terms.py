@@ -16,6 +16,7 @@ from typing import NamedTuple
 from store.context.blocks import EMPTY
 from store.context.lenient import as_text
 from store.context.message import Body
+from store.context.requests.draft import is_retold
 from store.context.text import blocks_of
 from store.context.wire import Json
 
@@ -92,11 +93,12 @@ def spoken(body: Body) -> str:
     parts: list[str] = []
     previous: Json | None = None
     for block in blocks_of(body.raw):
-        if block["type"] == "text":
+        is_said = block["type"] == "text" and not is_retold(block)
+        if is_said:
             # Citations cut an answer into blocks in mid-sentence.
             runs_on = previous and (previous.get("citations") or block.get("citations"))
             parts += ["" if runs_on else "\n", as_text(block.get("text"))]
-        previous = block if block["type"] == "text" else None
+        previous = block if is_said else None
     return "".join(parts).removeprefix("\n")
 
 

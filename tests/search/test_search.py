@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 from functools import partial
 
+import pytest
+
 from store.conversations import search_index
 from store.conversations.listing import ListQuery
 from store.db import full_text
@@ -13,10 +15,12 @@ from store.records import ids, paging
 from store.records.callers import Caller
 from store.search import packing, search
 from store.simulator import Reply
+from tests.support.gateway import Chat
 from tests.support.messages import TOOLS, assistant, text, tool_result, tool_use, user
 from tests.support.traces import in_files
 from tests.support.world import sqlite_only
 
+MCP_RESULT = {"type": "mcp_tool_result"}
 SYNTAX = [
     "'",
     '"',
@@ -201,6 +205,36 @@ async def test_summaries_and_onrecords_own_notes_are_not_found(world):
     await world.run(conversation, "word " * 60_000)
     assert str(await world.messages(conversation)).count("heron") == 2
     assert (await found(world, "heron"), len(await found(world, "egret"))) == ([], 1)
+
+
+@sqlite_only
+@pytest.mark.parametrize(
+    "middle",
+    [
+        [assistant([{"type": "compaction", "content": "heron"}, text("Noted")]), user("And?")],
+        [assistant("Noted"), user([tool_result("gone", "heron"), text("And?")])],
+        [assistant("Noted"), user([tool_result("gone", [text("heron")] * 2), text("And?")])],
+        [assistant([text("Noted"), tool_result("a", "heron") | MCP_RESULT]), user("And?")],
+        [assistant("Noted"), user([tool_use("t1") | {"input": {"a": "heron"}}, text("And?")])],
+    ],
+)
+async def test_what_a_repair_turns_into_text_is_neither_found_nor_shown(world, middle):
+    client = Chat(world, model="claude-sonnet-4-5", metadata={"user_id": "ann"})
+    await client.send([user("Hi"), *middle], status=400)
+    assert (await world.post(f"/v1/conversations/{client.conversation}/repair", {}))["repaired"]
+    assert (await world.run(client.conversation))["status"] == "completed"
+    assert b"heron" in world.sent[-1].body
+    ann = await world.mint("ann")
+    shown = [each["content"] for each in await ann.messages(client.conversation)]
+    assert shown[:3] == [[text("Hi")], [text("Noted")], [text("And?")]]
+    assert await found(ann, "heron") == []
+    assert await found(ann, "noted")
+
+
+@sqlite_only
+async def test_a_users_own_words_are_shown_even_if_they_read_like_a_repairs(world):
+    conversation = await world.create(messages=[user("(The result of a tool call:) heron")])
+    assert "heron" in str(await world.messages(conversation, form="display"))
 
 
 @sqlite_only
