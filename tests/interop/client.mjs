@@ -42,6 +42,7 @@ for await (const event of client.follow(run.id, { after: events[1].id })) rest.p
 assert.deepEqual(rest, events.slice(2));
 
 await assert.rejects(client.call("GET /v1/runs/{run_id}", { run_id: ".." }), /run_id: give an id/);
+await assert.rejects(client.follow(undefined, { maxRetries: 1 }).next(), /run_id: give an id/);
 await assert.rejects(client.request("GET /v1/keys"), { name: "OnRecordError", status: 403 });
 await assert.rejects(new Client({ url, token: "wrong" }).call("GET /v1/conversations"), { status: 401 });
 

@@ -1,29 +1,29 @@
-// Built from store/typescript (69c9ce8135974082) by `python -m scripts.bundle_client`.
+// Built from store/typescript (6cac92484dd0f5f0) by `python -m scripts.bundle_client`.
 var _="The service cannot be reached. Try again shortly.",d=class extends Error{constructor(e,s=0,n,i){super(e);this.status=s;this.code=n;this.retryAfter=i}status;code;retryAfter;name="OnRecordError"},
 k=()=>new d("This session is not valid. Sign in again.",401,"token_expired"),x=class{#e;#n;constructor(t){if(typeof t?.url!="string")throw new TypeError("url: give the service's address.");if(!t.token)
 throw new TypeError("token: give a user token, a key, or a function that fetches one.");this.#e=t}call(t,...[e,s]){return this.request(t,e,s)}async request(t,e={},s={}){let{method:n,path:i,body:o}=$(t,
-e),a=s.idempotencyKey??crypto.getRandomValues(new Uint32Array(4)).join("-"),c=n==="GET"?void 0:{"content-type":"application/json","idempotency-key":a},l=s.maxRetries??this.#e.maxRetries??5;for(let u=0;;u++){
-let f=n==="GET"?j(s.signal,AbortSignal.timeout(6e4)):s.signal;try{let g=await(await this.#r(i,{method:n,headers:c,body:o,signal:f})).json();return s.onConnection?.(!0),g}catch(g){await I(g,u,{...s,maxRetries:l})}}}async*list(t,...[
-e,s]){for(let n=e;;){let{data:i,next_page:o}=await this.request(t,n,s);if(yield*i,!o)return;n={...n,page:o}}}async*follow(t,e={}){let{after:s}=e;for(let n=0,i=!1;;n++){let o=new AbortController,a=j(e.
-signal,o.signal);try{let{path:c}=$("GET /v1/runs/{run_id}/events",{run_id:t,after:s}),l=await L(this.#r(c,{signal:a}),6e4),u=this.#n;e.onConnection?.(!0);for await(let{id:f,data:g}of V(l)){e.signal?.throwIfAborted();
-let p=JSON.parse(g);if(p.type==="error"){if(p.error.type!=="authentication_error")throw R(p.error,400);if(i||!this.#s(u))throw R(p.error,401);i=!0;break}if([s,n,i]=[f,0,!1],yield{...p,id:f},p.type==="\
-run_end")return}if(s==="end")return;if(!i)throw new d(_)}catch(c){await I(c,n,{...e,maxRetries:e.maxRetries??1/0})}finally{o.abort()}}}async*snapshots(t,e){let[s,n]=["",""];for await(let i of this.follow(
-t,e))if(i.type==="content_block_delta"&&i.delta.type==="text_delta")yield s+(n+=i.delta.text);else if(i.type==="reset")yield s+(n="");else if(i.type==="message_stored")[s,n]=[s+n,""];else if(i.type===
-"run_end"&&i.run.error)throw new d(i.run.error.message,502,i.run.error.type)}async#r(t,e,s=!1){let{url:n,token:i,fetch:o=fetch}=this.#e,a=this.#n??=(async()=>typeof i=="string"?i:i())(),c=await a.catch(
-g=>{throw this.#s(a),Object.assign(new d("You could not be signed in.",401,"token_unavailable"),{cause:g})});if(!/^[!-~]+$/.test(c??""))throw this.#s(a),k();let l={...e.headers,authorization:`Bearer ${c}`},
-u=await o(n.replace(/\/$/,"")+t,{...e,headers:l});if(u.ok)return u;let f=await u.json().catch(()=>null);if(u.status===401&&!s&&this.#s(a))return this.#r(t,e,!0);throw R(f?.error,u.status,u.headers.get(
-"retry-after"))}#s(t){return this.#n===t&&(this.#n=void 0),typeof this.#e.token!="string"}};function $(r,{body:t,...e}){let[s,n]=r.split(" ");if(!n?.startsWith("/"))throw new TypeError(`route: write i\
-t as "GET /v1/\u2026", not "${r}".`);let i=n.replace(/{(\w+)}/g,(c,l)=>{let u=String(e[l]??"");if(/^\.{0,2}$/.test(u))throw new TypeError(`${l}: give an id.`);return delete e[l],encodeURIComponent(u)}),
-o=Object.entries(e).filter(([,c])=>c!=null),a=String(new URLSearchParams(o.map(([c,l])=>[c,String(l)])));return{method:s,path:a?`${i}?${a}`:i,body:JSON.stringify(t)}}function R(r,t,e){let s=t===413?"T\
-hat is too large to send.":_,n=r?.details?.error_code??r?.type;return new d(r?.message??s,t,n,Number(e)||void 0)}async function I(r,t,e){e.signal?.throwIfAborted();let s=r instanceof d?r:Object.assign(
+e),l=s.idempotencyKey??crypto.getRandomValues(new Uint32Array(4)).join("-"),c=n==="GET"?void 0:{"content-type":"application/json","idempotency-key":l},a=s.maxRetries??this.#e.maxRetries??5;for(let u=0;;u++){
+let f=n==="GET"?j(s.signal,AbortSignal.timeout(6e4)):s.signal;try{let g=await(await this.#r(i,{method:n,headers:c,body:o,signal:f})).json();return s.onConnection?.(!0),g}catch(g){await I(g,u,{...s,maxRetries:a})}}}async*list(t,...[
+e,s]){for(let n=e;;){let{data:i,next_page:o}=await this.request(t,n,s);if(yield*i,!o)return;n={...n,page:o}}}async*follow(t,e={}){let{after:s}=e;for(let n=0,i=!1;;n++){let o=new AbortController,l=j(e.
+signal,o.signal),{path:c}=$("GET /v1/runs/{run_id}/events",{run_id:t,after:s});try{let a=await L(this.#r(c,{signal:l}),6e4),u=this.#n;e.onConnection?.(!0);for await(let{id:f,data:g}of V(a)){e.signal?.
+throwIfAborted();let p=JSON.parse(g);if(p.type==="error"){if(p.error.type!=="authentication_error")throw R(p.error,400);if(i||!this.#s(u))throw R(p.error,401);i=!0;break}if([s,n,i]=[f,0,!1],yield{...p,
+id:f},p.type==="run_end")return}if(s==="end")return;if(!i)throw new d(_)}catch(a){await I(a,n,{...e,maxRetries:e.maxRetries??1/0})}finally{o.abort()}}}async*snapshots(t,e){let[s,n]=["",""];for await(let i of this.
+follow(t,e))if(i.type==="content_block_delta"&&i.delta.type==="text_delta")yield s+(n+=i.delta.text);else if(i.type==="reset")yield s+(n="");else if(i.type==="message_stored")[s,n]=[s+n,""];else if(i.
+type==="run_end"&&i.run.error)throw new d(i.run.error.message,502,i.run.error.type)}async#r(t,e,s=!1){let{url:n,token:i,fetch:o=fetch}=this.#e,l=this.#n??=(async()=>typeof i=="string"?i:i())(),c=await l.
+catch(g=>{throw this.#s(l),Object.assign(new d("You could not be signed in.",401,"token_unavailable"),{cause:g})});if(!/^[!-~]+$/.test(c??""))throw this.#s(l),k();let a={...e.headers,authorization:`Be\
+arer ${c}`},u=await o(n.replace(/\/$/,"")+t,{...e,headers:a});if(u.ok)return u;let f=await u.json().catch(()=>null);if(u.status===401&&!s&&this.#s(l))return this.#r(t,e,!0);throw R(f?.error,u.status,u.
+headers.get("retry-after"))}#s(t){return this.#n===t&&(this.#n=void 0),typeof this.#e.token!="string"}};function $(r,{body:t,...e}){let[s,n]=r.split(" ");if(!n?.startsWith("/"))throw new TypeError(`ro\
+ute: write it as "GET /v1/\u2026", not "${r}".`);let i=n.replace(/{(\w+)}/g,(c,a)=>{let u=String(e[a]??"");if(/^\.{0,2}$/.test(u))throw new TypeError(`${a}: give an id.`);return delete e[a],encodeURIComponent(
+u)}),o=Object.entries(e).filter(([,c])=>c!=null),l=String(new URLSearchParams(o.map(([c,a])=>[c,String(a)])));return{method:s,path:l?`${i}?${l}`:i,body:JSON.stringify(t)}}function R(r,t,e){let s=t===413?
+"That is too large to send.":_,n=r?.details?.error_code??r?.type;return new d(r?.message??s,t,n,Number(e)||void 0)}async function I(r,t,e){e.signal?.throwIfAborted();let s=r instanceof d?r:Object.assign(
 new d(_),{cause:r}),n=s.status===0||s.status>=502,i=s.status===429&&(s.retryAfter??1/0)<=10;if(!(n||i)||t>=e.maxRetries)throw s;n&&e.onConnection?.(!1);let o=Math.min(250*2**t,5e3)*(.5+Math.random()/2);
 await E(i?s.retryAfter*1e3:o,e.signal)}function E(r,t){return new Promise((e,s)=>{t?.throwIfAborted();let n=()=>{clearTimeout(i),t?.removeEventListener("abort",n),t?.aborted?s(t.reason):e()},i=setTimeout(
 n,r);t?.addEventListener("abort",n)})}var j=(r,t)=>r?AbortSignal.any([r,t]):t;function L(r,t){return new Promise((e,s)=>{let n=setTimeout(()=>s(new d(_)),t);r.then(e,s).finally(()=>clearTimeout(n))})}
 async function*V(r){let t=r.body.pipeThrough(new TextDecoderStream).getReader();for(let e="";;){let{done:s,value:n}=await L(t.read(),8e3);if(s)return;let i=(e+n).split(`
 
-`);e=i.pop();for(let o of i){let a=o.split(`
-`),c=u=>a.filter(f=>f.startsWith(u)).map(f=>f.slice(u.length)),l=c("data: ").join(`
-`);l&&(yield{id:c("id: ")[0],data:l})}}}var X=20<<20,N=["image/jpeg","image/png","image/gif","image/webp"];async function Y(r){let t=r.name||"File",e=o=>new d(`${t} ${o}`,400,"unsupported_file");if(!r.size)throw e("is empty.");if(r.size>X)throw e(
+`);e=i.pop();for(let o of i){let l=o.split(`
+`),c=u=>l.filter(f=>f.startsWith(u)).map(f=>f.slice(u.length)),a=c("data: ").join(`
+`);a&&(yield{id:c("id: ")[0],data:a})}}}var X=20<<20,N=["image/jpeg","image/png","image/gif","image/webp"];async function Y(r){let t=r.name||"File",e=o=>new d(`${t} ${o}`,400,"unsupported_file");if(!r.size)throw e("is empty.");if(r.size>X)throw e(
 "is larger than 20 MB.");let s=new Uint8Array(await r.arrayBuffer()),n=r.type.split(";")[0];if(N.includes(n)||n==="application/pdf"){let o={type:"base64",media_type:n,data:z(s)};return N.includes(n)?{
 type:"image",source:o}:{type:"document",title:t,source:o}}let i=n==="text/csv"||/\.csv$/i.test(t);if(!(i||n.startsWith("text/")||/\.(txt|md|log|json)$/i.test(t)))throw e("cannot be attached. Choose an\
  image, a PDF, or a text or CSV file.");try{let o=new TextDecoder("utf-8",{fatal:!0}).decode(s);return{type:"document",title:t,source:{type:"text",media_type:i?"text/csv":"text/plain",data:o}}}catch{throw e(
@@ -31,15 +31,15 @@ type:"image",source:o}:{type:"document",title:t,source:o}}let i=n==="text/csv"||
 getItem(`onrecord:${r}:${t}`)??"null")}catch{return null}}var C=(r,t)=>r===t?r:[r,t].filter(Boolean).join(`
 
 `);var F="GET /v1/conversations/{conversation_id}/messages";async function O(r,t,e,s){let n={conversation_id:t},i=()=>r.call("GET /v1/conversations/{conversation_id}",n,s),o=({active_run:h,last_run:m})=>h??
-m,a=await i(),c=o(a),l=c?await r.call("GET /v1/runs/{run_id}",{run_id:c},s):null;if(a.active_run&&(a=await i()),o(a)!==c)return O(r,t,e,s);let{head:u}=a,f={...n,head:u??"root"},[g,p]=await Promise.all(
-[u?H(r,t,u,e,s):[],Q(r.list("GET /v1/conversations/{conversation_id}/branches",f,s))]),S=K(g,p).map((h,m)=>h===e[m]||JSON.stringify(h)===JSON.stringify(e[m])?e[m]:h);if(!l||g.some(h=>h.run_id===l.id))
-return{conversation:a,run:l,messages:S,unsent:[]};if(!l.ended_at){let h=l.waiting_input.map((m,J)=>({...m,id:`${l.id}/${J}`,pending:!0}));return{conversation:a,run:l,messages:[...S,...h],unsent:[]}}let D=l.
-waiting_input;if(l.error&&l.input_message_ids.length&&P(l,a)){let h={...n,head:l.input_message_ids.at(-1),order:"desc",limit:l.input_message_ids.length};D=(await r.call(F,h,s)).data.reverse()}let U=D.
-filter(({role:h})=>h==="user").flatMap(({content:h})=>h);return{conversation:a,run:l,messages:S,unsent:U}}var P=(r,{updated_at:t})=>Date.parse(r.ended_at??"")>=Date.parse(t);async function H(r,t,e,s,n){
-let i=new Map(s.map((c,l)=>[c.pending?"":c.id,l])),o={conversation_id:t,head:e,order:"desc",limit:s.length?30:1e3},a=[];for await(let c of r.list(F,o,n)){let l=a.length<10?void 0:i.get(c.id);if(l!==void 0)
-return[...s.slice(0,l+1),...a.reverse()];a.push(c)}return a.reverse()}function K(r,t){let e=r.map(n=>n.versions?{...n,versions:void 0}:n),s=new Map(r.map((n,i)=>[n.id,i]));for(let{parent_id:n,children:i,
-current:o}of t){if(!o)continue;let a=s.get(o)??Math.min((s.get(n??"")??-1)+1,r.length-1);if(a<0||!s.has(o)&&n&&!s.has(n))continue;let c={index:i.findIndex(({id:l})=>l===o),heads:i.map(l=>l.leaf_id)};e[a]=
-{...e[a],versions:c}}return e}async function Q(r){let t=[];for await(let e of r)t.push(e);return t}var Z={idle:"",loading:"Loading\u2026",sending:"Sending\u2026",queued:"Waiting for its turn\u2026",thinking:"Thinking\u2026",writing:"",stalled:"The answer has paused. Waiting for it to go on\u2026",compacting:"\
+m,l=await i(),c=o(l),a=c?await r.call("GET /v1/runs/{run_id}",{run_id:c},s):null;if(l.active_run&&(l=await i()),o(l)!==c)return O(r,t,e,s);let{head:u}=l,f={...n,head:u??"root"},[g,p]=await Promise.all(
+[u?H(r,t,u,e,s):[],Q(r.list("GET /v1/conversations/{conversation_id}/branches",f,s))]),S=K(g,p).map((h,m)=>h===e[m]||JSON.stringify(h)===JSON.stringify(e[m])?e[m]:h);if(!a||g.some(h=>h.run_id===a.id))
+return{conversation:l,run:a,messages:S,unsent:[]};if(!a.ended_at){let h=a.waiting_input.map((m,J)=>({...m,id:`${a.id}/${J}`,pending:!0}));return{conversation:l,run:a,messages:[...S,...h],unsent:[]}}let D=a.
+waiting_input;if(a.error&&a.input_message_ids.length&&P(a,l)){let h={...n,head:a.input_message_ids.at(-1),order:"desc",limit:a.input_message_ids.length};D=(await r.call(F,h,s)).data.reverse()}let U=D.
+filter(({role:h})=>h==="user").flatMap(({content:h})=>h);return{conversation:l,run:a,messages:S,unsent:U}}var P=(r,{updated_at:t})=>Date.parse(r.ended_at??"")>=Date.parse(t);async function H(r,t,e,s,n){
+let i=new Map(s.map((c,a)=>[c.pending?"":c.id,a])),o={conversation_id:t,head:e,order:"desc",limit:s.length?30:1e3},l=[];for await(let c of r.list(F,o,n)){let a=l.length<10?void 0:i.get(c.id);if(a!==void 0)
+return[...s.slice(0,a+1),...l.reverse()];l.push(c)}return l.reverse()}function K(r,t){let e=r.map(n=>n.versions?{...n,versions:void 0}:n),s=new Map(r.map((n,i)=>[n.id,i]));for(let{parent_id:n,children:i,
+current:o}of t){if(!o)continue;let l=s.get(o)??Math.min((s.get(n??"")??-1)+1,r.length-1);if(l<0||!s.has(o)&&n&&!s.has(n))continue;let c={index:i.findIndex(({id:a})=>a===o),heads:i.map(a=>a.leaf_id)};e[l]=
+{...e[l],versions:c}}return e}async function Q(r){let t=[];for await(let e of r)t.push(e);return t}var Z={idle:"",loading:"Loading\u2026",sending:"Sending\u2026",queued:"Waiting for its turn\u2026",thinking:"Thinking\u2026",writing:"",stalled:"The answer has paused. Waiting for it to go on\u2026",compacting:"\
 Compacting: summarising the earlier messages\u2026",retrying:"The model did not answer. Trying again\u2026",tools:"Using a tool\u2026",approval:"Waiting for your approval."},v=({status:r})=>!["idle","\
 loading","tools","approval"].includes(r);function tt({status:r,isConnected:t,retryIn:e}){return t?r!=="retrying"||!e?Z[r]:`The model did not answer. Trying again in ${e<120?`${e} s`:`${Math.round(e/60)}\
  min`}\u2026`:"Connection lost. Reconnecting\u2026"}var et={cancelled:"Stopped",max_tokens:"Cut off at the length limit",model_context_window_exceeded:"Cut off: this conversation is too long",server_timeout:"\
@@ -60,17 +60,17 @@ async n=>{await this.#e.call(`POST ${y}/feedback`,this.#d({message_id:t,rating:e
 o)})})}writeTitle(){return this.#o(t=>this.#e.call(`POST ${y}/title`,this.#d({}),t))}#d(t){return{conversation_id:this.state.id??"",body:t}}#f(t){return{signal:t,onConnection:e=>e===this.state.isConnected||
 this.#t({isConnected:e})}}async#g(t){return v(this.state)&&!this.#h?(this.setError(new d("An answer is being written. Wait for it, or stop it.",409,"busy")),!1):(this.#t({status:"sending"}),this.#o(async()=>{
 this.#r||await this.#m,this.#i?.abort(),this.#t({status:"sending"}),await t()}))}async#u(t,e=""){let[s,n]=[this.#e,this.#f()],i=[...e.trim().split(`
-`)[0]].slice(0,nt).join(""),o=this.state.id??(await s.call("POST /v1/conversations",{body:{title:i}},n)).id,a={...t,expected_head:this.#r?.conversation.head??"root",background:!0};try{this.#l=(await s.
-call(`POST ${y}/runs`,{conversation_id:o,body:a},n)).id}catch(c){throw this.state.id||await s.call(`DELETE ${y}`,{conversation_id:o},{maxRetries:0}).catch(()=>{}),c}if(!this.state.id){for(let c of G)this.#s&&
+`)[0]].slice(0,nt).join(""),o=this.state.id??(await s.call("POST /v1/conversations",{body:{title:i}},n)).id,l={...t,expected_head:this.#r?.conversation.head??"root",background:!0};try{this.#l=(await s.
+call(`POST ${y}/runs`,{conversation_id:o,body:l},n)).id}catch(c){throw this.state.id||await s.call(`DELETE ${y}`,{conversation_id:o},{maxRetries:0}).catch(()=>{}),c}if(!this.state.id){for(let c of G)this.#s&&
 T(this.#s,c,null);this.#s=o,this.#t({id:o})}}#o(t){return this.#a++,this.setError(null),this.#y=this.#y.then(async()=>{let e=await t(this.#f()).then(()=>null,M);this.#a--,e&&this.setError(e);let s=this.#p();
 return e?.status!==0&&await s,!e})}#p(){this.#i?.abort();let t=new AbortController,{signal:e}=t;this.#n.size&&(this.#i=t);let s={...this.#f(e),maxRetries:this.#i?1/0:void 0},n=this.#T(s);return(async()=>{
 for(let i=await n;i&&this.#i===t&&await this.#R(i,s);)i=await this.#T(s)})().catch(i=>{e.aborted||this.#t({status:"idle",isConnected:!0,error:M(i)})}),this.#m=n.catch(()=>{})}async#T(t){let{id:e}=this.
 state;if(!e)return this.#b(this.#s??`user:${(await this.#e.call("GET /v1/tokens/current",{},t)).user}`),void(this.#a||this.#t({status:"idle"}));let s=await O(this.#e,e,this.state.messages,t);t.signal?.
-throwIfAborted();let{conversation:n,run:i,messages:o,unsent:a}=this.#r=s;this.#l=i&&!i.ended_at?i.id:null,this.#b(e),i&&a.length&&(this.#_??w(e,"returned"))!==i.id&&(T(e,"returned",this.#_=i.id),this.#S(
-b({content:a}),A({content:a})));let c=i?.error&&P(i,n)?i.error:null,l=this.#w??(c&&new d(c.message,502,c.type));return this.#t({title:n.title,messages:o,status:q(s),error:l}),s}async#R({conversation:t,
+throwIfAborted();let{conversation:n,run:i,messages:o,unsent:l}=this.#r=s;this.#l=i&&!i.ended_at?i.id:null,this.#b(e),i&&l.length&&(this.#_??w(e,"returned"))!==i.id&&(T(e,"returned",this.#_=i.id),this.#S(
+b({content:l}),A({content:l})));let c=i?.error&&P(i,n)?i.error:null,a=this.#w??(c&&new d(c.message,502,c.type));return this.#t({title:n.title,messages:o,status:q(s),error:a}),s}async#R({conversation:t,
 run:e},s){if(e&&!e.ended_at){let n=new Set(this.state.messages.map(({id:i})=>i));for await(let i of this.#e.follow(e.id,s)){if(e.status==="queued"&&i.type!=="run_start"||i.type==="run_end")break;this.#x(
 i,n)}return!0}if(!t.waiting_run)return!1;for(let n=it;;n=Math.min(n*1.2,rt)){await E(n,s.signal);let i=await this.#e.call(`GET ${y}`,{conversation_id:t.id},s);if(JSON.stringify(i)!==JSON.stringify(t))
-return!0}}#x(t,e){let s=this.state.messages.at(-1),n=s?.pending&&s.role==="assistant"?s:void 0,i=n?this.state.messages.slice(0,-1):this.state.messages,o=(a,...c)=>this.#t({status:a,messages:[...i,...c]});
+return!0}}#x(t,e){let s=this.state.messages.at(-1),n=s?.pending&&s.role==="assistant"?s:void 0,i=n?this.state.messages.slice(0,-1):this.state.messages,o=(l,...c)=>this.#t({status:l,messages:[...i,...c]});
 t.type==="reply_start"&&!e.has(t.message_id)?o("thinking",{id:t.message_id,role:"assistant",content:[],pending:!0}):t.type==="content_block_delta"&&n?(o("writing",{...n,content:[{type:"text",text:b(n)+
 t.delta.text}]}),this.#c=setTimeout(()=>this.#t({status:"stalled"}),ot)):t.type==="message_stored"&&!e.has(t.message.id)?o("thinking",t.message):t.type==="reset"?o("thinking"):t.type==="compacting"?this.#t(
 {status:"compacting"}):t.type==="retrying"&&this.#v(Date.now()+t.seconds*1e3)}#v(t){let e=Math.max(0,Math.ceil((t-Date.now())/1e3));this.#t({status:"retrying",retryIn:e}),e&&(this.#c=setTimeout(()=>this.#v(

@@ -107,8 +107,8 @@ export class Client<F extends Form = "display"> {
     for (let failures = 0, hasRenewed = false; ; failures++) {
       const connection = new AbortController();
       const signal = either(options.signal, connection.signal);
+      const { path } = prepare("GET /v1/runs/{run_id}/events", { run_id: runId, after });
       try {
-        const { path } = prepare("GET /v1/runs/{run_id}/events", { run_id: runId, after });
         const response = await unlessSilent(this.#send(path, { signal }), READ_TIMEOUT_MS);
         const token = this.#token;
         options.onConnection?.(true);
