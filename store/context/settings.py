@@ -7,6 +7,7 @@ import msgspec
 
 from store.context import credentials, wire
 from store.context.blocks import content_blocks
+from store.context.headers import FIRST_VERSION
 from store.context.lenient import dig, objects
 from store.context.models import Traits, traits
 from store.context.platforms.endpoint import CLAUDE_API, Endpoint
@@ -90,7 +91,7 @@ class Settings:
 
     @property
     def has_first_version(self) -> bool:
-        return self.values.get("anthropic_version") == "2023-06-01"
+        return self.values.get("anthropic_version") == FIRST_VERSION
 
     @property
     def tools(self) -> list[Json]:

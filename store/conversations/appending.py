@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from store.context import wire
-from store.context.blocks import read_facts
 from store.context.history import markers, summaries
 from store.context.history.turns import Problem
 from store.context.history.window import Window
@@ -31,13 +30,12 @@ async def read_bodies(messages: Sequence[msgspec.Raw | bytes]) -> list[Body]:
     if len(messages) > refusals.MAX_MESSAGES:
         raise TooLarge(f"messages: at most {refusals.MAX_MESSAGES:,} can be sent at once.")
     raws = enumerate(map(bytes, messages))
-    bodies = (Body(raw, read_facts(raw, f"messages.{index}")) for index, raw in raws)
+    bodies = (Body.of(raw, f"messages.{index}") for index, raw in raws)
     return await offload.for_messages(messages, lambda: list(bodies))
 
 
 def user_message(content: object) -> Body:
-    raw = wire.encode({"role": "user", "content": content})
-    return Body(raw, read_facts(raw))
+    return Body.of(wire.encode({"role": "user", "content": content}))
 
 
 def closure(calls: Iterable[str]) -> Body:

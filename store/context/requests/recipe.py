@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from store.context import credentials, ranges, wire
+from store.context.headers import BETA
 from store.context.history import resend
 from store.context.history.resend import Cut
 from store.context.message import Body, Message
@@ -85,7 +86,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
         return REPLAY if self.replay and index in self.replay.removed.get(message, ()) else CLIENT
 
     def all_headers(self) -> dict[str, str]:
-        return self.headers | ({"anthropic-beta": ",".join(self.betas)} if self.betas else {})
+        return self.headers | ({BETA: ",".join(self.betas)} if self.betas else {})
 
     def masked(self) -> tuple["Recipe", list[str]]:
         """The recipe with its MCP tokens masked, and those tokens."""
