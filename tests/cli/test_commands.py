@@ -4,11 +4,16 @@ import asyncio
 import json
 import re
 import stat
+from datetime import UTC, datetime
+from typing import get_args
 
 import httpx2
 
+from store.cli.commands import imports
+from store.ingest.readers.reader import Reason
 from tests.support.api import Api
 from tests.support.commands import Process, onrecord
+from tests.support.sessions import SESSION, busy_session
 from tests.support.world import sqlite_only
 
 
@@ -73,6 +78,17 @@ async def test_a_new_key_is_printed_alone_and_creates_its_tenant(world):
     printed = await onrecord(world.variables, "keys", "create", "--tenant", "acme", "--role", "app")
     conversation = await Api(world.http, printed.removesuffix("\n")).create()
     await world.get(f"/v1/conversations/{conversation}", status=404)
+
+
+async def test_an_import_words_each_reason_for_leaving_something_out(tmp_path):
+    entries = busy_session().entries[:4]
+    for entry in entries:  # It is being written at this moment.
+        entry["timestamp"] = datetime.now(UTC).isoformat()
+    file = tmp_path / f"{SESSION}.jsonl"
+    file.write_text("\n".join(map(json.dumps, entries)))
+    printed = await onrecord({"ONRECORD_DATA_DIR": str(tmp_path / "data")}, "import", str(file))
+    assert "Left out 1 that may still be under way" in printed
+    assert imports._REASONS.keys() == {*get_args(Reason), "bad_line"}
 
 
 async def test_a_database_that_cannot_be_opened_is_named(postgres, closed_port, tmp_path):

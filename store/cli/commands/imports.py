@@ -31,6 +31,7 @@ _REASONS = {
     "no_request": "had no request",
     "not_a_conversation": "held no conversation",
     "not_a_message_call": "were no calls to Claude's Messages API",
+    "unfinished_reply": "may still be under way, as a session's last reply. Import it again later",
     "unknown_thread": "continued a thread that is not on record",
 }
 _FEW = 10
