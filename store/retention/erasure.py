@@ -61,11 +61,12 @@ async def erase_conversation(
     Raises Conflict if it must stay itself, and then erases nothing; a dry run's receipt says why.
     """
     row = (await store.read(caller, conversation, erased_too=True)).row
-    draft = _draft(caller, reason, dry_run, row.user)
+    children = await _children(store, row)
+    # An erased parent has lost its user, whom the children that are left still name.
+    draft = _draft(caller, reason, dry_run, children[0].user if children else row.user)
     has_more = bool(row.user and await count_of_user(store.database, row.tenant, row.user))
     if has_more:
         draft.may_remain.append(receipts.USER_DATA)
-    children = await _children(store, row)
     if children and row.erased_at is None:
         (tenant,) = await store.database.find(Tenant, id=row.tenant)
         children = [] if await obstacles.for_conversation(store.database, tenant, row) else children

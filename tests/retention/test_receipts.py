@@ -26,6 +26,18 @@ async def test_no_kind_of_user_id_stays_in_the_reason(world):
         assert (await world.get(f"/v1/receipts/{receipt['id']}"))["reason"] == kept
 
 
+@sqlite_only
+async def test_the_user_leaves_the_reason_when_an_erased_parent_is_erased_again(world):
+    parent = await world.create(user=ANN)
+    child = await world.create(parent_conversation_id=parent)
+    placed = await hold(world, conversation_id=child)
+    await world.erase(parent, f"Asked by {ANN}")
+    await release(world, placed)
+    await world.erase(parent, f"Asked by {ANN}")
+    assert (await world.get(f"/v1/conversations/{child}/receipt"))["reason"] == "Asked by [user]"
+    assert ANN not in str(await world.store.database.find(JournalEntry))
+
+
 async def test_a_users_receipt_is_given_again_and_nothing_stored_names_the_user(world):
     held, gone = [await world.create(user=ANN, messages=[user("Hi")]) for _ in range(2)]
     placed = await hold(world, f"{ANN} v. Us", conversation_id=held)
