@@ -148,7 +148,9 @@ async def erase_file(store: Store, caller: Caller, file_id: str, asked: Erasure)
         await file_erasure.delete_upstream(store, [row])
         if outcome:
             return await stored_receipts.get(store, caller, receipts.public_id(outcome.seq))
-    return await receipts.finish(store, draft, [], [row.key_id])
+    found = await receipts.finish(store, draft, [], [row.key_id])
+    await _log_refusal(store, caller, found)
+    return found
 
 
 async def _children(store: Store, row: Conversation) -> list[Conversation]:
@@ -261,9 +263,9 @@ async def _check_preview(
 async def _log_refusal(
     store: Store, caller: Caller, found: Receipt, *, conversation: int = 0, user: str = ""
 ) -> None:
-    """Log a preview that met an obstacle. The console then offers no erasure to be refused."""
-    if found.kept:
-        detail = {"request": "preview_erasure", "code": found.kept[0].why}
+    """Log a preview that met a hold or a minimum. The console then offers no erasure to refuse."""
+    if why := next((each.why for each in found.kept if each.holds or each.until), None):
+        detail = {"request": "preview_erasure", "code": why}
         await access_log.record(
             store, caller, "refusal", detail, conversation=conversation, user=user
         )

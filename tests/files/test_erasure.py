@@ -11,6 +11,7 @@ from store.files import files
 from store.retention import expiry, obstacles
 from store.simulator import Reply
 from store.upstream import files as upstream_files
+from tests.console.visiting import Visitor
 from tests.files.support import WORDS, ask, creating, document, on_record, request, sdk, upload
 from tests.support.api import code_of, eventually
 from tests.support.traces import everywhere
@@ -203,3 +204,27 @@ async def test_a_use_that_overtakes_an_erasure_keeps_the_file(world, monkeypatch
     assert outcomes(await world.erase(first)) == {file_id: ("in_use", "present")}
     assert await on_record(world, file_id) == WORDS
     assert await findings(world.store) == []
+
+
+@sqlite_only
+async def test_a_preview_is_logged_as_a_refusal_only_if_a_hold_or_a_minimum_keeps_a_file(world):
+    async def refusals():
+        return [each["detail"] for each in await world.all("/v1/access-log", kind="refusal")]
+
+    file_id = await upload(world)
+    conversation, _ = await ask(world, file_id)
+    assert (await world.erase(conversation, dry_run=True))["kept"][0]["why"] == "no_owner"
+    assert await refusals() == []
+    await world.post("/v1/holds", {"name": "Matter", "conversation_id": conversation})
+    await world.post(f"/v1/files/{file_id}/erase", {"reason": "Why", "dry_run": True})
+    assert await refusals() == [{"request": "preview_erasure", "code": "legal_hold"}]
+
+
+@sqlite_only
+async def test_the_console_does_not_call_a_copy_gone_that_was_only_not_found(world):
+    file_id = await upload(world, user="ann")
+    del world.sim.files.stored[file_id]
+    receipt = await world.erase_user("ann")
+    assert outcomes(receipt) == {file_id: ("erased", "not_found")}
+    page = await (await Visitor.signed_in(world)).read(f"/console/receipts/{receipt['id']}")
+    assert "is erased. It was not found at the model API." in page
