@@ -62,11 +62,11 @@ async def waiting_period(
 
 def describe(before: Json, after: Json) -> list[str]:
     """A line for each field that differs, such as "expire after: none → 10 days"."""
-    old = dict(_fields(before))
+    old, new = dict(_fields(before)), dict(_fields(after))
     return [
-        f"{_label(path)}: {_worded(path, old.get(path))} → {_worded(path, value)}"
-        for path, value in _fields(after)
-        if old.get(path) != value
+        f"{_label(path)}: {_worded(path, old.get(path))} → {_worded(path, new.get(path))}"
+        for path in new | old
+        if old.get(path) != new.get(path)
     ]
 
 
@@ -77,7 +77,7 @@ def check_unchanged(seen: Json | None, now: object, wanted: object) -> None:
         for each in (now, wanted)
     )
     if seen and current not in (seen, result):
-        lines = "; ".join(describe(seen, current)) or "it was removed"
+        lines = "; ".join(describe(seen, current))
         raise Conflict(
             f"Nothing was saved, since this has been changed meanwhile ({lines}). Check it, and"
             " send it again to replace that.",

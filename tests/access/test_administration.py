@@ -49,6 +49,18 @@ async def test_the_policy_changes_field_by_field_and_is_journalled(world):
 
 
 @sqlite_only
+async def test_the_log_words_what_a_change_of_policy_removed(world, quick_changes):
+    await world.set_policy(upstream={"platform": "anthropic", "models": {"a": "x", "b": "y"}})
+    await world.set_policy(upstream={"models": {"a": None}})
+    await world.set_policy(upstream=None)
+    changes = await world.all("/v1/access-log", kind="policy_changed")
+    assert [each["detail"]["changes"] for each in changes[:2]] == [
+        ["upstream, platform: anthropic → none", "upstream, models, b: y → none"],
+        ["upstream, models, a: x → none"],
+    ]
+
+
+@sqlite_only
 async def test_secrets_are_never_returned_logged_or_stored_in_the_clear(world, caplog):
     caplog.set_level(logging.INFO)
     answers = [await world.patch("/v1/tenant", {"upstream_key": f" {UPSTREAM_KEY}\n"})]
