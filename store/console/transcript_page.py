@@ -18,6 +18,7 @@ from store.context import ranges
 from store.conversations import branches, transcript
 from store.conversations.branches import Branching, BranchQuery
 from store.conversations.transcript import MessageReport
+from store.db.tables.conversations import SIDE_SOURCES
 from store.errors import NotFound
 from store.files import given
 from store.records import paging, spans
@@ -65,7 +66,7 @@ async def read(snapshot: Snapshot, query: TranscriptPageQuery) -> TranscriptPage
         start = max(min(bisect_left(numbers, query.at) - _LEAD, len(numbers) - PAGE_MESSAGES), 0)
     shown = numbers[start : start + PAGE_MESSAGES]
     versions = {ordinal(b.current): b for b in await _branchings(snapshot, head) if b.current}
-    steps = await timeline.read(snapshot)
+    steps = [step for step in await timeline.read(snapshot) if step.source not in SIDE_SOURCES]
     statuses = {step.reply: step.status for step in steps}
     unanswered: defaultdict[int, list[int]] = defaultdict(list)
     for step in steps:

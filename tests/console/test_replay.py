@@ -88,6 +88,17 @@ async def test_the_page_says_why_a_replay_cannot_be_made(world, quick_changes):
 
 
 @sqlite_only
+async def test_a_sample_that_failed_is_no_failure_of_the_conversation(world):
+    conversation, call = await forgetful(world)
+    world.sim.script(Fault("400"), Fault("400"))
+    report = await world.post(f"/v1/calls/{call}/replay", {"restore": "all", "samples": 1})
+    assert report["as_was"][0]["status"] == "failed"
+    visitor = await Visitor.signed_in(world)
+    page = await visitor.read(f"/console/conversations/{conversation}/transcript")
+    assert "failed" not in page.lower()
+
+
+@sqlite_only
 async def test_the_command_shows_the_three_side_by_side(world):
     conversation, call = await forgetful(world)
     variables, block = world.variables | {"COLUMNS": "150"}, f"{message_id(conversation, 3)}:0"
