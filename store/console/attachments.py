@@ -1,4 +1,4 @@
-"""Sending a stored file to a browser. It is saved, and never shown under the console's origin."""
+"""Sending a file to a browser. It is saved, and never shown under the console's origin."""
 
 from collections.abc import AsyncIterator
 

@@ -7,6 +7,8 @@ from decimal import Decimal
 
 from starlette.responses import Response
 
+from store.console import attachments
+
 Cell = str | int | Decimal | None
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
@@ -22,9 +24,8 @@ async def download(
     writer.writerow(header)
     async for row in rows:
         writer.writerow(map(_safe_cell, row))
-    headers = {"content-disposition": f'attachment; filename="{name}.csv"'}
     # Without the byte order mark, Excel reads the file in a local code page.
-    return Response(file.getvalue().encode("utf-8-sig"), headers=headers, media_type="text/csv")
+    return attachments.download(file.getvalue().encode("utf-8-sig"), f"{name}.csv", "text/csv")
 
 
 class _Amount(Decimal):

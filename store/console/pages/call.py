@@ -11,7 +11,7 @@ from store.audit.phrase_questions import CallAnswer
 from store.audit.visibility import Visibility
 from store.calls import call_reports, views
 from store.calls.call_reports import StoredCall
-from store.console import alignment, context_map, formats
+from store.console import alignment, attachments, context_map, formats
 from store.console.routing import PageContext, page
 from store.context import claude_code, text
 from store.context.blocks import tool_key
@@ -43,8 +43,7 @@ async def show_call(ctx: PageContext, call_id: str, query: CallQuery) -> Respons
     if query.tab == "request" or (query.tab == "response" and has_ended):
         body = await (call.request() if query.tab == "request" else call.response())
         if query.download:
-            headers = {"content-disposition": f'attachment; filename="{call_id}-{query.tab}.json"'}
-            return Response(body, headers=headers, media_type="application/json")
+            return attachments.download(body, f"{call_id}-{query.tab}.json", "application/json")
         source = formats.indented(body) if len(body) <= MAX_SHOWN_BYTES else None
         values = {"source": source, "size": len(body)}
     else:

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from store.access import access_log
 from store.access.access_log import LogQuery, Word
 from store.api.routing import ADMINS
-from store.console import cookies, formats
+from store.console import attachments, cookies, formats
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
 from store.errors import InvalidInput, NotFound
@@ -74,8 +74,8 @@ async def show_preview(ctx: PageContext, request: str) -> Response:
 async def show_receipt(ctx: PageContext, receipt_id: str, query: ReceiptQuery) -> Response:
     receipt = await stored_receipts.get(ctx.store, ctx.caller, receipt_id)
     if query.download:
-        headers = {"content-disposition": f'attachment; filename="{receipt.id}.json"'}
-        return Response(formats.indented(receipt), headers=headers, media_type="application/json")
+        data = formats.indented(receipt).encode()
+        return attachments.download(data, f"{receipt.id}.json", "application/json")
     return ctx.render("evidence/receipt_page.html", receipt=receipt, names=await ctx.actor_names())
 
 

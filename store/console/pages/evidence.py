@@ -10,7 +10,7 @@ from store.access import access_log
 from store.access.access_log import LogQuery, Word
 from store.api.routes import evidence
 from store.api.routing import ADMINS
-from store.console import forms
+from store.console import attachments, forms
 from store.console.rendering import link
 from store.console.routing import PageContext, page, redirect
 from store.errors import Corrupt, InvalidInput, Misconfigured
@@ -72,8 +72,8 @@ async def verify(ctx: PageContext, query: EvidenceQuery, form: VerifyForm) -> Re
 @page("GET", "/checkpoint.txt")
 async def download_checkpoint(ctx: PageContext) -> Response:
     checkpoint = await sealing.latest(ctx.store, ctx.caller.tenant)
-    headers = {"content-disposition": f'attachment; filename="checkpoint-{checkpoint.size}.txt"'}
-    return Response(checkpoint.note, headers=headers, media_type="text/plain")
+    name = f"checkpoint-{checkpoint.size}.txt"
+    return attachments.download(checkpoint.note.encode(), name, "text/plain")
 
 
 @page("POST", "/bundle", acts=False)
