@@ -20,7 +20,6 @@ import sqlalchemy as sa
 
 from store.access import aliases, people, policy_changes
 from store.context.wire import Json
-from store.db import Database
 from store.db.statements import GUARDED, Query, Write, among, columns, param, table
 from store.db.tables.conversations import Conversation
 from store.db.tables.ledger import JournalEntry
@@ -30,6 +29,7 @@ from store.records.callers import WORKER, Caller, User
 from store.records.journal import TenantChange
 from store.records.paging import Page, Paging
 from store.records.periods import DateOrTime
+from store.records.resources import Resources
 from store.records.store import Store
 
 DISCLOSED = "disclosed_sha256"  # In a detail: the digest of its rows in `disclosures`.
@@ -118,7 +118,8 @@ class _AccessBatch:
     accesses: list[_Access] = field(default_factory=list)
 
 
-_open_batches: dict[tuple[Database, int], _AccessBatch] = {}
+def _open_batches(_: Resources) -> dict[int, _AccessBatch]:
+    return {}
 
 
 async def record(
@@ -141,10 +142,11 @@ async def record(
     every = numbers.union(disclosed)
     access = _Access(caller.actor, kind, detail, conversation, caller.user or user, numbers, every)
     tenant = caller.tenant or (await store.read(caller, conversation, erased_too=True)).row.tenant
-    batch = _open_batches.get((store.database, tenant))
+    batches = store.shared(_open_batches)
+    batch = batches.get(tenant)
     if batch is None or len(batch.accesses) >= _MAX_BATCH:
-        batch = _open_batches[store.database, tenant] = _AccessBatch()
-        batch.committed = asyncio.create_task(_commit(store.database, tenant, batch))
+        batch = batches[tenant] = _AccessBatch()
+        batch.committed = asyncio.create_task(_commit(store, tenant, batch))
     batch.accesses.append(access)
     await asyncio.shield(batch.committed)
     if shown := SHOWN.get():
@@ -236,10 +238,12 @@ def _touching(tenant: int, conversations: Any) -> list[sa.Select[Any]]:
     ]
 
 
-async def _commit(database: Database, tenant: int, batch: _AccessBatch) -> None:
+async def _commit(store: Store, tenant: int, batch: _AccessBatch) -> None:
+    database, batches = store.database, store.shared(_open_batches)
+
     def close() -> None:
-        if _open_batches.get((database, tenant)) is batch:
-            del _open_batches[database, tenant]
+        if batches.get(tenant) is batch:
+            del batches[tenant]
 
     async def write(change: TenantChange) -> None:
         close()

@@ -7,11 +7,9 @@ oldest again only after a hold is released.
 
 import logging
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
-from store.db import Database
 from store.db.statements import Query, columns, param, table
 from store.db.tables.conversations import Conversation
 from store.db.tables.ledger import JournalEntry
@@ -19,6 +17,7 @@ from store.db.tables.tenants import Tenant
 from store.errors import Corrupt
 from store.records import clock, ids
 from store.records.callers import WORKER
+from store.records.resources import Resources
 from store.records.store import Store
 from store.retention import cleanup, deletion, files, holds, obstacles
 from store.retention.obstacles import Kept
@@ -54,7 +53,8 @@ class _Progress(NamedTuple):
     updated_at: int
 
 
-_progress: WeakKeyDictionary[Database, dict[int, _Progress]] = WeakKeyDictionary()
+def _progress_by_tenant(_: Resources) -> dict[int, _Progress]:
+    return {}
 
 
 async def expire(store: Store) -> int:
@@ -71,7 +71,7 @@ async def expire(store: Store) -> int:
 
 
 async def _expire_tenant(store: Store, tenant: int, cutoff: int) -> int:
-    database, progress = store.database, _progress.setdefault(store.database, {})
+    database, progress = store.database, store.shared(_progress_by_tenant)
     (before,) = await database.find(Tenant, id=tenant)
     scope = {"tenant": tenant, "cutoff": cutoff, "updated_at": -(2**63), "id": 0}
     last = progress.get(tenant)
