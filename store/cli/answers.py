@@ -71,13 +71,9 @@ async def scan(store: Store, tenant: str, query: ScanQuery, *, as_json: bool) ->
     _show(page, _scan_results, as_json)
 
 
-async def _pages(fetch: Callable[[Q], Awaitable[P]], query: Q) -> list[P]:
-    query.limit = _PAGE
-    return [page async for page in paging.pages(fetch, query)]
-
-
 async def _merged_pages(fetch: Callable[[Q], Awaitable[P]], query: Q) -> P:
-    first, *rest = await _pages(fetch, query)
+    query.limit = _PAGE
+    first, *rest = [page async for page in paging.pages(fetch, query)]
     first.data += [each for page in rest for each in page.data]
     first.next_page = None
     return first

@@ -93,15 +93,13 @@ _COVERING = Query(
     .where(_hold.tenant == param("tenant"), _IN_FORCE)
     .where(_covers(family.lineage(param("conversation")), param("user")))
 )
-_HOLDS_IT = (
-    _hold.tenant == param("tenant"),
-    _IN_FORCE,
-    _conversation.tenant == _hold.tenant,
-    _conversation.erased_at.is_(None),
-    _covers(family.lineage(param("id")), _conversation.user_hash),
-)
 _NAMES = Query(
-    sa.select(_hold.name).where(*_HOLDS_IT, _conversation.id == param("id")).order_by(_hold.seq)
+    sa.select(_hold.name)
+    .where(_hold.tenant == param("tenant"), _IN_FORCE)
+    .where(_conversation.id == param("id"), _conversation.tenant == _hold.tenant)
+    .where(_conversation.erased_at.is_(None))
+    .where(_covers(family.lineage(param("id")), _conversation.user_hash))
+    .order_by(_hold.seq)
 )
 
 

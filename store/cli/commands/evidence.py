@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 import typer
 
@@ -27,6 +27,7 @@ from store.errors import InvalidInput
 if TYPE_CHECKING:
     from store.evidence.bundles import Exported
     from store.evidence.findings import Verification
+    from store.records.callers import Caller
     from store.records.store import Store
 
 _MAX_TEXT = 200_000
@@ -120,7 +121,7 @@ def export(
 
     async def work(store: "Store") -> "Exported":
         caller = COMMAND_LINE if conversation else await operator_of(store, tenant)
-        with _atomic_file(output) as draft, draft.open("wb") as file:
+        with _atomic_file(output) as file:
             return await bundles.export(store, caller, scope, file, from_size)
 
     exported = with_store(work)
@@ -141,13 +142,12 @@ def export_user(
     """Write one person's conversations, attachments and memory, in a zip fit to hand to them."""
     from store.retention import subjects
 
-    async def work(store: "Store") -> None:
-        caller = await operator_of(store, tenant)
-        with _atomic_file(output) as draft, draft.open("wb") as file:
+    async def work(store: "Store", caller: "Caller") -> None:
+        with _atomic_file(output) as file:
             async for part in await subjects.export(store, caller, user):
                 file.write(part)
 
-    with_store(work)
+    as_operator(tenant, work)
     typer.echo(f"Wrote {output}. Unpack it, and open index.html to read it.")
 
 
@@ -177,13 +177,14 @@ def _read(path: Path) -> str:
 
 
 @contextmanager
-def _atomic_file(path: Path) -> Iterator[Path]:
+def _atomic_file(path: Path) -> Iterator[BinaryIO]:
     """A private file that takes the place of `path` only once it is whole."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, "bundle")
             draft.touch(0o600)
-            yield draft
+            with draft.open("wb") as file:
+                yield file
             draft.replace(path)
     except OSError as error:
         raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None

@@ -18,7 +18,6 @@ from store.context.lenient import as_text, dig
 from store.context.wire import Json
 
 # Agents put their own instructions into the user's turn under this tag.
-
 _REMINDER = re.compile(r"<system-reminder>.*?(</system-reminder>|\Z)", re.DOTALL)
 _UNSAFE = re.compile(r"[^A-Za-z0-9._-]+")
 
