@@ -132,6 +132,7 @@ async def test_a_dated_history_is_in_the_scan_and_the_bundle_of_its_period(world
         *("2026-03-05 11:00:00 +0100 CET", "2026-03-05T11:00:00+01:00[Europe/Paris]"),
         *(1772704800, 1772704800.0, "1772704800", 1772704800000, 1772704800 * 10**6),
         *(1772704800 * 10**9, {"$date": {"$numberLong": "1772704800000"}}),
+        *("20260305100000", 20260305100000),
     ],
 )
 def test_times_are_read_as_databases_and_loggers_write_them(written):

@@ -25,6 +25,7 @@ _TIME = ("timestamp", "startedat", "starttime", "createdat", "created", "time", 
 _EVENT_STREAM = re.compile(rb"\s*(event:|data:|:)")
 _YEARS = range(1974, 5000)  # Within these, seconds cannot be taken for milliseconds.
 _NUMBER = re.compile(r"\d{9,}(\.\d+)?")
+_COMPACT = re.compile(r"\d{14}")  # 20260305100000. As milliseconds, it would be centuries away.
 _PLAIN_MONTH = re.compile(r"\d{4}|.*(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)", re.IGNORECASE)
 # dateutil would read JavaScript's "GMT+0100" as POSIX does, with the sign reversed.
 _BESIDE_OFFSET = re.compile(r"(GMT|UTC)(?=[+-])|(?<=[+-]\d{4}) (\(.*\)|[A-Z]+)$|\[.*\]$")
@@ -146,6 +147,8 @@ def _status_of(message: wire.Json) -> int:
 
 
 def _parsed(value: object) -> datetime | None:
+    if _COMPACT.fullmatch(str(value)):
+        return datetime.strptime(str(value), "%Y%m%d%H%M%S").replace(tzinfo=UTC)
     if isinstance(value, str) and _NUMBER.fullmatch(value):
         value = float(value)
     if isinstance(value, int | float):
