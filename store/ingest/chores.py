@@ -12,6 +12,7 @@ from store.ingest.incoming import Incoming
 
 _OPENING = 300  # Characters.
 _TOOL_SELECTION = "ToolSelectionResponse"  # What LangChain's tool selector calls its answer.
+_SUMMARISER = "<role>\nContext Extraction Assistant\n</role>"  # How LangChain's prompt begins.
 _CHAT_TITLE = re.compile(
     r"\btitle\b[^.?!\n]{0,80}\b(this|the|following) (conversation|chat|first message)\b"
     r"|\b(conversation|chat) title\b",
@@ -21,14 +22,17 @@ _CHORE = re.compile(r"\b(titles?\b|summari[sz]|summary|classif|follow.up questio
 
 
 def is_evident(incoming: Incoming) -> bool:
-    """Whether a lone prompt asks which tools to offer, or for the chat's title."""
+    """Whether a lone prompt asks which tools to offer, or for the chat's summary or title."""
     if len(incoming.raws) != 1:
         return False
     if tools := objects(incoming.settings.get("tools")):
         return [tool.get("name") for tool in tools] == [_TOOL_SELECTION]
     if dig(incoming.settings, "output_config", "format", "schema", "title") == _TOOL_SELECTION:
         return True
-    return any(map(_CHAT_TITLE.search, _openings(incoming)))
+    return any(
+        opening.startswith(_SUMMARISER) or _CHAT_TITLE.search(opening)
+        for opening in _openings(incoming)
+    )
 
 
 def is_mentioned(incoming: Incoming) -> bool:

@@ -21,7 +21,7 @@ DISTINCTIVE_CHARACTERS = 200
 _STAND_IN = re.compile(r"[\[(<](empty|no|blank)[a-z]{0,12}[\])>]", re.IGNORECASE)
 # What filters put in a secret's place: [REDACTED_EMAIL], <email_hash:1a2b>, ****-****.
 _REDACTION = re.compile(r"\[[^][]{1,40}\]|<[^<>]{1,40}>|\*[-.*]*")
-_SHORTEST_QUOTE, _QUOTE = 10, 40  # Characters.
+_SHORTEST_QUOTE, _OPENING, _QUOTE = 10, 20, 40  # Characters.
 _WORDS = {"text": "text", "compaction": "content"}
 _NOT_CONTENT = frozenset({"cache_control", *HELPER_FIELDS})
 _DEFAULTS = {"caller": {"type": "direct"}, "is_error": False, "citations": []}
@@ -143,7 +143,8 @@ def quotes(blocks: list[str], quoted: bytes, *, inside: bool = False) -> int | N
     room = max(len(words) - _QUOTE, 0)
     stretches = {words[start : start + _QUOTE] for start in (room // 2, 3 * room // 4)}
     for index, text in enumerate(blocks):
-        is_edit = inside and text.startswith(words[:_QUOTE])
+        # An edit begins as the text did, or has changed its opening. A quote has that further on.
+        is_edit = inside and text.find(words[:_OPENING]) <= 0
         if not is_edit and any(stretch in text for stretch in stretches):
             return index
     return None

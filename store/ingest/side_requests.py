@@ -30,6 +30,7 @@ _SYSTEM_OPENING = 24  # Characters. What changes from call to call comes later.
 _CHORE_TOKENS = 128  # Room for a title or a verdict, and too little for an answer.
 _RECENT_CALLS = 3
 _RECENT_MESSAGES = 16
+_QUOTED_MESSAGES = 40  # A summariser is not sent those that are kept: 20, by LangChain's default.
 _LONG_CHARACTERS = 16  # A shorter reply, such as a title, may turn up in a prompt by chance.
 
 
@@ -105,8 +106,8 @@ async def _is_side_request(change: Change, incoming: Incoming, overlap: Overlap)
     is_early = row.length <= 2 and not usual.get("tools")
     if is_early and (_room(given) > _room(usual) or _is_quoted_by_first(incoming, overlap)):
         return False  # It is the first request that was the side one.
-    recent = [each.raw for each in _recent(overlap) if each.facts.role == "user"]
-    if _find_quote(incoming, 0, recent, inside=True):
+    prompts = (each.raw for each in _recent(overlap, _QUOTED_MESSAGES) if each.facts.role == "user")
+    if _find_quote(incoming, 0, prompts, inside=True):
         return True
     return bool(differences) and (is_tight or not _may_be_turn(incoming, overlap, differences))
 
@@ -179,7 +180,7 @@ def may_quote(incoming: Incoming) -> bool:
 
 async def is_about(incoming: Incoming, _: Change, overlap: Overlap) -> bool:
     """Whether the request quotes both a prompt and a reply from the end of the conversation."""
-    quoted = (each for each in _recent(overlap) if _is_long(each.raw))
+    quoted = (each for each in _recent(overlap, _QUOTED_MESSAGES) if _is_long(each.raw))
     return len({each.facts.role for each in quoted if _find_quote(incoming, 0, [each.raw])}) > 1
 
 
@@ -254,8 +255,8 @@ async def _side_reply(call: StoredCall) -> bytes | None:
     return reply.raw if reply else None
 
 
-def _recent(overlap: Overlap) -> Sequence[Message]:
-    return overlap.history.path[-_RECENT_MESSAGES:]
+def _recent(overlap: Overlap, count: int = _RECENT_MESSAGES) -> Sequence[Message]:
+    return overlap.history.path[-count:]
 
 
 def _is_long(raw: bytes) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.gateway import Chat
+from tests.support.gateway import Chat, count_conversations
 from tests.support.messages import TOOLS, text_of, tool_use, user
 from tests.support.verified import findings
 from tests.support.world import sqlite_only
@@ -25,8 +25,9 @@ async def record(chat):
         (QUESTION, SELECTOR),
         (QUESTION, {"system": "Write a short title for the conversation that begins so."}),
         (f"Generate a 3-5 word title summarizing the chat history: {QUESTION}", {}),
+        ("<role>\nContext Extraction Assistant\n</role>\n\nMessages to summarize: ...", {}),
     ],
-    ids=["selector", "title-in-system", "title-in-prompt"],
+    ids=["selector", "title-in-system", "title-in-prompt", "langchain-summariser"],
 )
 async def test_a_side_request_that_comes_first_leaves_nothing(world, prompt, settings):
     chat = Chat(world, name="trip")
@@ -112,3 +113,33 @@ async def test_checks_and_a_tools_own_call_stay_out_of_the_transcript(world):
     await chat.say("And Lima?", [tool_use("t1")], tools=TOOLS)
     await chat.send([user("Make up a forecast.")])
     assert await record(chat) == ([QUESTION, "The fjord.", "And Lima?", ""], [])
+
+
+async def test_an_edit_at_the_start_of_a_long_first_question_is_a_turn(world):
+    rest = "and we have three days in Oslo with two children. What should we see, and where?"
+    chat = Chat(world, name="trip")
+    await chat.say(f"We come in May {rest}", "The fjord.")
+    await chat.say("And then?", "The park.")
+    chat.history = []
+    await chat.say(f"We come in June {rest}", "The coast.")
+    assert await world.said(chat.conversation) == [f"We come in June {rest}", "The coast."]
+
+
+@pytest.mark.parametrize("system", [{}, {"system": "You plan trips."}], ids=["bare", "system"])
+@pytest.mark.parametrize("name", ["trip", None])
+async def test_a_summariser_that_is_not_sent_the_last_twenty_messages_is_beside_the_chat(
+    world, name, system
+):
+    chat, said = Chat(world, name=name, user="ann", **system), []
+    summariser = Chat(world, name=name, user="ann")
+    for turn in range(19):
+        if turn in (13, 16):
+            old = "\n".join(map(text_of, chat.history[:-20]))
+            summary = f"They spoke of {turn} places, and liked each."
+            world.sim.script(summary)
+            await summariser.send([user(f"Extract what matters from these messages:\n{old}")])
+            chat.history[:-20] = [user(f"So far: {summary}")]
+        said += [f"What is there to see in place {turn}?", f"Place {turn} has a fine old park."]
+        await chat.say(*said[-2:])
+    assert await record(chat) == (said, [])
+    assert await count_conversations(world) == 1
