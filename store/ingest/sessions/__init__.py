@@ -1,6 +1,6 @@
 """Sessions of Claude Code and the Agent SDK, whether they are appended to or imported.
 
-`transcripts` finds a session's conversation and adds entries to it, and `batches` keeps those as
-they came. `entries` groups them into replies and prompts, which `placing` turns into messages and
-calls.
+`keys` finds a session's conversation, `transcripts` adds entries to it, and `batches` keeps those
+as they came. `entries` groups them into replies and prompts, which `placing` turns into messages
+and calls.
 """
