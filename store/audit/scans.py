@@ -23,6 +23,7 @@ from store.context.message import Body, Message
 from store.conversations import listing
 from store.db.statements import Query, among, columns, param, table
 from store.db.tables.conversations import Conversation
+from store.db.tables.ledger import Event
 from store.errors import Erased
 from store.files import given
 from store.records import clock, offload, paging, periods, spans
@@ -38,7 +39,11 @@ _ROWS_AT_ONCE = 250
 _BATCH_SIZE = 5000  # This and the next count messages and calls.
 _MAX_SIFTED = 100_000  # The sieve cannot stop within a conversation, and the close search can.
 _SEARCH_COST = 16  # Searching many small blocks takes this much longer than hashing them.
-_row = columns(Conversation)
+_row, _event = columns(Conversation), columns(Event)
+# `updated_at` would not do: settings, comments, pins and failed calls leave it alone.
+_LAST_STORED = (
+    sa.select(_event.at).where(_event.chain == _row.id, _event.seq == _row.events).scalar_subquery()
+)
 _ROWS = Query(sa.select(table(Conversation)).where(among(_row.id, "ids")).order_by(_row.id))
 
 
@@ -156,7 +161,7 @@ async def _scope(store: Store, caller: Caller, query: ScanQuery) -> list[Any]:
     period = periods.read(query.since, query.until)
     return [
         *await listing.conditions(store, caller, listed),
-        *period.conditions(_row.created_at, _row.updated_at),
+        *period.conditions(_row.created_at, _LAST_STORED),
     ]
 
 

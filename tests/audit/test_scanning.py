@@ -6,10 +6,12 @@ import threading
 from store.audit import call_views
 from store.audit.scans import ScanQuery
 from store.cli import answers
+from store.records import clock
 from store.simulator import Fault, Reply
 from tests.console.visiting import Visitor, links
 from tests.support.gateway import Chat
 from tests.support.messages import SETTINGS, TOOLS, text, tool_use, user
+from tests.support.travel import travel
 from tests.support.world import sqlite_only
 from tests.workers.calling import memory, results
 
@@ -112,6 +114,17 @@ async def test_every_place_is_searched_and_named(new_world, monkeypatch):
 
     await world.erase(conversation)
     assert await world.all("/v1/scan", phrase="green tea", user="ann") == []
+
+
+async def test_a_period_finds_what_was_stored_after_the_last_message(world, monkeypatch):
+    conversation = await world.create(messages=[user("Old words")])
+    travel(monkeypatch, days=3)
+    since = clock.shown(clock.now()).isoformat()
+    assert (await world.get("/v1/scan", phrase="words", since=since))["conversations"] == 0
+    settings = SETTINGS | {"system": "New words"}
+    await world.patch(f"/v1/conversations/{conversation}", {"settings": settings})
+    found = await world.all("/v1/scan", phrase="words", since=since)
+    assert [each["where"] for each in found] == ["system"]
 
 
 async def with_waiting_input(world):
