@@ -10,13 +10,14 @@ from functools import lru_cache
 # Its searches take a tenth of the time of those of `bytes`.
 from stringzilla import contains, count, translate
 
-from store.audit.phrases import Phrase, letters, unescaped
+from store.audit.phrases import Phrase, code_points, letters
 from store.context.message import Body
 
 _WORD = re.compile(r"[^\W_]+")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _CODE_POINTS = re.compile(r"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
 _ESCAPE = b"\\u"
+_OF_ESCAPES = "\\u0123456789abcdefABCDEF"
 _ASCII = bytes(range(128))
 _LOWER = bytes(range(256)).lower()
 _NESTING = 3  # A call's record holds JSON, whose strings may hold JSON again.
@@ -31,16 +32,18 @@ class Keywords:
         self._is_plain = all(map(str.isascii, self._words))
 
     def may_be_in(self, data: bytes) -> bool:
-        lowered, has_plain_words = translate(data, _LOWER), True
+        lowered = translate(data, _LOWER)
         for word in self._plain:
             if not contains(lowered, word):
-                has_plain_words = False
                 break
-        if has_plain_words and self._is_plain:
-            return True
+        else:
+            word = b""
+            if self._is_plain:
+                return True
         if data.isascii() and not contains(data, _ESCAPE):
             return False
-        may_spell = has_plain_words or any(map(_can_spell, set(_unusual(data))))
+        # Folding is slow, so first see whether it could supply the word that is missing.
+        may_spell = not word or any(_can_spell(each, word) for each in set(_unusual(data)))
         return may_spell and self._is_in_folded(data)
 
     def may_be_in_message(self, body: Body) -> bool:
@@ -69,23 +72,24 @@ def may_be_split(body: Body) -> bool:
 
 
 def _characters(escapes: re.Match[str]) -> str:
-    return unescaped(escapes[0])
+    return code_points(escapes[0])
 
 
 def _escapes_letters(data: bytes) -> bool:
-    return bool(contains(data, b"\\u006") or contains(data, b"\\u007"))
+    return bool(contains(data, _ESCAPE) and (b"\\u006" in data or b"\\u007" in data))
 
 
 def _unusual(data: bytes) -> str:
     """The characters that are not written as plain ASCII."""
     found = "" if data.isascii() else data.translate(None, _ASCII).decode(errors="replace")
     if contains(data, _ESCAPE):
-        found += unescaped(" ".join(set(_CODE_POINTS.findall(data.decode("latin-1")))))
+        # Joined, so that the halves of a pair meet even where their backslashes are escaped.
+        found += code_points("".join(_CODE_POINTS.findall(data.decode("latin-1"))))
     return found
 
 
 @lru_cache(maxsize=1 << 16)
-def _can_spell(character: str) -> bool:
-    """Whether it can be part of an ASCII word, as a ligature, a soft hyphen or an escape can."""
+def _can_spell(character: str, word: bytes) -> bool:
+    """Whether it can be part of this ASCII word, as a ligature, a soft hyphen or an escape can."""
     folded = letters(character)
-    return not folded or "\\" in folded or _ASCII_WORD.search(folded) is not None
+    return not folded or character in _OF_ESCAPES or any(each in folded for each in word.decode())

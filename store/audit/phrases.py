@@ -210,10 +210,15 @@ def unescaped(words: str) -> str:
     return _ESCAPE.sub(_unescape, words)
 
 
+def code_points(escapes: str) -> str:
+    """The characters that a run of `\\uXXXX` escapes stands for."""
+    return bytes.fromhex(escapes.replace("\\u", "")).decode("utf-16-be", "replace")
+
+
 def _unescape(escape: re.Match[str]) -> str:
     written = escape[0]
     if written[1] == "u":
-        return bytes.fromhex(written.replace("\\u", "")).decode("utf-16-be", "replace")
+        return code_points(written)
     return " " if written[1] in "nrt" else written[1]
 
 

@@ -31,6 +31,7 @@ def test_keywords_pass_every_message_that_holds_the_phrase():
                 texts(*parts),
                 [tool_result("t", texts(*parts))],
                 [tool_result("t", "".join(parts))],
+                [tool_result("t", json.dumps("".join(parts)))],
                 [{"type": "tool_use", "id": "t", "name": "n", "input": {parts[0]: parts[1]}}],
             ]
         )
@@ -42,6 +43,14 @@ def test_keywords_pass_every_message_that_holds_the_phrase():
             found, ruled_out = found + is_there, ruled_out + (not may_be)
     assert found > 1000
     assert ruled_out > 3000
+
+
+def test_keywords_read_escapes_within_escapes():
+    keywords = Keywords(Phrase("zeppelin"))
+    for written in (rb"\\ud835\\udc33eppelin", rb"\\\u0075007aeppelin", rb"\u005cu007aeppelin"):
+        raw = b'{"role":"user","content":"%b"}' % written
+        assert Phrase("zeppelin").in_message(raw)
+        assert keywords.may_be_in(raw), written
 
 
 async def test_only_conversations_that_may_hold_the_phrase_are_searched_closely(world, monkeypatch):
