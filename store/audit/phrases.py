@@ -212,7 +212,8 @@ def unescaped(words: str) -> str:
 
 def code_points(escapes: str) -> str:
     """The characters that a run of `\\uXXXX` escapes stands for."""
-    return bytes.fromhex(escapes.replace("\\u", "")).decode("utf-16-be", "replace")
+    # With a byte order mark, since "utf-16-be" is looked up and called through Python each time.
+    return bytes.fromhex("feff" + escapes.replace("\\u", "")).decode("utf-16", "replace")
 
 
 def _unescape(escape: re.Match[str]) -> str:
