@@ -40,10 +40,9 @@ _BATCH_SIZE = 5000  # This and the next count messages and calls.
 _MAX_SIFTED = 100_000  # The sieve cannot stop within a conversation, and the close search can.
 _SEARCH_COST = 16  # Searching many small blocks takes this much longer than hashing them.
 _row, _event = columns(Conversation), columns(Event)
-# `updated_at` would not do: settings, comments, pins and failed calls leave it alone.
-_LAST_STORED = (
-    sa.select(_event.at).where(_event.chain == _row.id, _event.seq == _row.events).scalar_subquery()
-)
+_last_event = sa.select(_event.at).where(_event.chain == _row.id, _event.seq == _row.events)
+# Settings, pins and failed calls leave `updated_at` alone. It serves if the event is lost.
+_LAST_STORED = sa.func.coalesce(_last_event.scalar_subquery(), _row.updated_at)
 _ROWS = Query(sa.select(table(Conversation)).where(among(_row.id, "ids")).order_by(_row.id))
 
 
