@@ -218,3 +218,16 @@ def test_a_stranger_cuts_a_message_to_the_same_bytes(blocks, helper_fields, cach
     message = Message(0, 0, 0, 0, raw.encode(), Facts("user", ()))
     expected = resend.cut_message(message, resend.Cut(**cut)).raw
     assert stranger.cut_message(raw, cut).encode() == expected
+
+
+@sqlite_only
+async def test_the_report_shows_each_version_of_a_pin(world, tmp_path):
+    conversation = await world.create(messages=[{"role": "user", "content": "Hi"}])
+    path, (message,) = f"/v1/conversations/{conversation}/pins", await world.messages(conversation)
+    pin = await world.post(path, {"text": "No <nuts>"})
+    await world.post(path, {"message_id": message["id"], "index": 0})
+    await world.delete(f"/v1/pins/{pin['id']}")
+    bundle = await download(world, tmp_path / "b.zip", conversation=conversation)
+    report = files_of(bundle)["report.html"].decode()
+    for words in ("No &lt;nuts&gt;", "Pin 1</b>: removed", "Pin 2</b>: active", "block 1 of"):
+        assert words in report

@@ -17,7 +17,8 @@ from store.access import access_log
 from store.context import file_ids, ranges, text, wire
 from store.context.billing.prices import usd
 from store.context.blocks import THINKING, content_blocks
-from store.context.lenient import as_text
+from store.context.lenient import as_text, objects
+from store.context.pins.pin import Pin
 from store.context.requests.recipe import Recipe
 from store.context.view import MARKS, Mark, View, caveats, marks
 from store.db.tables.files import FileRow
@@ -137,6 +138,9 @@ class ReportPage:
                     await self._write_blocks(blocks, "input", event, record.run, shown)
                 case structs.ReactionRecord():
                     self._write("reaction", event, record)
+                case Pin():
+                    pinned = _readable_blocks({"content": objects([record.content])})
+                    self._write("pin", self._name, event, record, pinned)
                 case structs.EntriesRecord():
                     self._write("entries", event, record)
                 case structs.MemoryWrite():
