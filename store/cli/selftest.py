@@ -99,6 +99,7 @@ async def perform(config: Config, model: str) -> SelfTestResult:
     with tempfile.TemporaryDirectory(prefix="onrecord-selftest-") as folder:
         scratch: Json = {"data_dir": Path(folder), "database_url": None, "redis_url": None}
         scratch |= {"machine_identity_tenants": ["*"] * bool(config.machine_identity_tenants)}
+        scratch |= {"metrics_port": None}  # A running service may be listening on it.
         # One attempt each, so that no retry spends more than was stated.
         config = config.model_copy(update=scratch | {"key_file": None, "max_attempts": 1})
         async with processes.serving(config) as serving:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import socket
 import threading
 
 import pytest
@@ -222,7 +223,9 @@ async def test_the_selftest_asks_first_and_fails_when_the_model_disagrees(world,
     assert (declined.exit_code, world.sent) == (1, [])
     assert "3 calls to claude-haiku-4-5" in declined.output
     assert "about $0.03" in declined.output
-    said = await onrecord(variables, "selftest", "--yes")
+    with socket.create_server(("127.0.0.1", 0)) as service:
+        taken = {"ONRECORD_METRICS_PORT": str(service.getsockname()[1])}
+        said = await onrecord(variables | taken, "selftest", "--yes")
     assert "Measuring corrected" in said
     assert "agrees with the model for all 17 results" in said
     assert len(world.sent) == 3
