@@ -51,11 +51,14 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def running(config: Config, *, with_worker: bool) -> AsyncIterator[Service]:
+async def running(
+    config: Config, *, with_worker: bool, with_spans: bool = True
+) -> AsyncIterator[Service]:
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(config))
         await stack.enter_async_context(monitoring.serve_metrics(store))
-        await stack.enter_async_context(spans.exporting(store))
+        if with_spans:
+            await stack.enter_async_context(spans.exporting(store))
         upstream = Upstream(store)
         stack.push_async_callback(upstream.close)
         worker = None
@@ -66,11 +69,16 @@ async def running(config: Config, *, with_worker: bool) -> AsyncIterator[Service
 
 @asynccontextmanager
 async def serving(
-    config: Config, host: str = "127.0.0.1", port: int = 0, *, with_worker: bool = True
+    config: Config,
+    host: str = "127.0.0.1",
+    port: int = 0,
+    *,
+    with_worker: bool = True,
+    with_spans: bool = True,
 ) -> AsyncIterator[RunningServer]:
     """The whole service, listening until the block ends."""
     with _listen(host, port) as listener:
-        async with running(config, with_worker=with_worker) as service:
+        async with running(config, with_worker=with_worker, with_spans=with_spans) as service:
             app = create_app(service)
             console.mount(app)
             options = uvicorn.Config(

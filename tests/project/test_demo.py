@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from store.cli.demo import story
+from tests.support.commands import onrecord
+from tests.support.webhooks import receiving
 from tests.support.world import sqlite_only
 
 
@@ -37,3 +39,9 @@ async def test_the_allergy_is_lost_a_replay_restores_it_and_a_pin_keeps_it(world
     readme = (Path(__file__).parents[2] / "README.md").read_text()
     assert mistake["content"][0]["text"] in readme
     assert other in readme
+
+
+async def test_its_simulated_calls_are_not_exported_as_spans():
+    async with receiving() as collector:
+        await onrecord({"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}, "demo")
+        assert not collector.requests

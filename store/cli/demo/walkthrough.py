@@ -41,7 +41,7 @@ async def run(port: int | None) -> None:
         config = Config.model_construct(
             data_dir=Path(folder), upstream_url=upstream, upstream_api_key=SecretStr("simulated")
         )
-        async with processes.serving(config, port=port or 0) as served:
+        async with processes.serving(config, port=port or 0, with_spans=False) as served:
             store = served.service.store
             tenant, _ = await store.tenants.ensure(COMMAND_LINE, "demo")
             key, secret = await store.shared(ApiKeys).create(
