@@ -1,6 +1,6 @@
 """Conversations, messages, runs and errors in the display form: all that a user token reads."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 import msgspec
@@ -15,6 +15,7 @@ from store.conversations.conversations import ConversationReport, ConversationSu
 from store.conversations.reactions import Rating
 from store.conversations.transcript import MessageReport
 from store.errors import LimitReached, OnRecordError
+from store.records import ids
 from store.records.callers import Caller
 from store.records.run_state import SET_ASIDE, RunError, Status
 from store.records.snapshot import Snapshot
@@ -114,12 +115,14 @@ def conversation(full: ConversationSummary) -> DisplayConversation:
     )
 
 
-def _message(full: MessageReport, extras: Extras) -> DisplayMessage | None:
+def _message(full: MessageReport, extras: Extras, unsaid: Collection[int]) -> DisplayMessage | None:
     """A message in the display form, or None if it has nothing to show."""
     given = msgspec.json.decode(full.content)
     content: list[DisplayBlock | DisplayToolUse | DisplayToolResult] = []
-    for part in [given] if isinstance(given, str) else [[block] for block in objects(given)]:
-        content += display.blocks(full.role, part, full.origin)
+    parts = [given] if isinstance(given, str) else [[block] for block in objects(given)]
+    for place, part in enumerate(parts):
+        if place not in unsaid:
+            content += display.blocks(full.role, part, full.origin)
         if isinstance(part, list) and (activity := extras.tool_block(full.id, part[0])):
             content.append(activity)
     if not content and full.stop_reason not in _CUT_SHORT:
@@ -143,7 +146,10 @@ async def messages(
     snapshot: Snapshot, reader: Caller, full: Sequence[MessageReport]
 ) -> list[DisplayMessage]:
     extras = await display_extras.load(snapshot, reader, full)
-    return [shown for each in full if (shown := _message(each, extras))]
+    repaired = [ids.parse_message(snapshot.id, each.id) for each in full if each.origin == "repair"]
+    nodes = await snapshot.nodes(repaired) if repaired else []
+    unsaid = {snapshot.message_id(node.number): node.unsaid for node in nodes}
+    return [shown for each in full if (shown := _message(each, extras, unsaid.get(each.id, ())))]
 
 
 async def run(snapshot: Snapshot, reader: Caller, full: RunReport) -> DisplayRun:

@@ -5,13 +5,13 @@ or block type that the API adds tomorrow stays out.
 """
 
 import codecs
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from store.context import wire
 from store.context.lenient import as_text, dig, objects
-from store.context.requests.draft import is_retold
 from store.context.text import joined
 from store.context.wire import Json
 from store.errors import InvalidInput
@@ -92,14 +92,21 @@ def from_user(raw: bytes | msgspec.Raw, where: str) -> bytes:
     return wire.encode({"role": message.role, "content": content})
 
 
-def blocks(role: str, content: Any, origin: str = "caller") -> list[DisplayBlock]:
-    """What there is to show of a message."""
+def blocks(
+    role: str, content: Any, origin: str = "caller", unsaid: Collection[int] = ()
+) -> list[DisplayBlock]:
+    """What there is to show of a message, but for the blocks at the places `unsaid`."""
     if role not in ("user", "assistant") or origin in NOT_SAID:
         return []
     given = [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
-    if origin == "repair":
-        given = [block for block in given if not is_retold(block)]
-    return [shown for block in given if (shown := _block(block))]
+    return [shown for n, block in enumerate(given) if n not in unsaid and (shown := _block(block))]
+
+
+def newly_shown(content: Iterable[Json], before: Iterable[DisplayBlock]) -> tuple[int, ...]:
+    """The places of the blocks that would show words or a file that `before` does not."""
+    known = set(map(_substance, before))
+    shown = enumerate(map(_block, content))
+    return tuple(n for n, block in shown if block and _substance(block) not in known)
 
 
 def text_delta(event: Json) -> Json | None:
@@ -133,6 +140,10 @@ def _for_api(part: UserText | InlineImage | InlineDocument, where: str) -> objec
         raise InvalidInput(f"{where}: the file is empty, or is not text.")
     document = InlineDocument(TextSource("text/plain", data), part.title)
     return msgspec.to_builtins(document) | {"context": _ATTACHED[part.source.media_type]}
+
+
+def _substance(block: DisplayBlock) -> str | bytes:
+    return block.text if isinstance(block, DisplayText) else block.source.data
 
 
 def _block(block: Json) -> DisplayBlock | None:

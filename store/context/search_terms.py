@@ -9,14 +9,13 @@ import re
 import string
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
 from store.context.blocks import EMPTY
 from store.context.lenient import as_text
 from store.context.message import Body
-from store.context.requests.draft import is_retold
 from store.context.text import blocks_of
 from store.context.wire import Json
 
@@ -84,7 +83,7 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", lower).replace("i\u0307", "i")  # From the Turkish İ.
 
 
-def spoken(body: Body) -> str:
+def spoken(body: Body, unsaid: Collection[int] = ()) -> str:
     """What the user or the assistant says in a message: not its tools, thinking or summary."""
     facts = body.facts
     has_text = any(block.type == "text" and not block.flags & EMPTY for block in facts.blocks)
@@ -92,8 +91,8 @@ def spoken(body: Body) -> str:
         return ""
     parts: list[str] = []
     previous: Json | None = None
-    for block in blocks_of(body.raw):
-        is_said = block["type"] == "text" and not is_retold(block)
+    for place, block in enumerate(blocks_of(body.raw)):
+        is_said = block["type"] == "text" and place not in unsaid
         if is_said:
             # Citations cut an answer into blocks in mid-sentence.
             runs_on = previous and (previous.get("citations") or block.get("citations"))

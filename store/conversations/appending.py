@@ -94,9 +94,10 @@ async def append(
     *,
     run: int = 0,
     stored: Mapping[bytes, int] | None = None,
+    unsaid: tuple[int, ...] = (),
 ) -> Window:
     """Add messages after `window`, without moving the head. `stored` names bodies to reuse."""
-    work = partial(_append, change, window, bodies, origin, run, stored or {})
+    work = partial(_append, change, window, bodies, origin, run, stored or {}, unsaid)
     return await offload.for_messages([body.raw for body in bodies], work)
 
 
@@ -107,6 +108,7 @@ def _append(
     origin: Origin,
     run: int,
     stored: Mapping[bytes, int],
+    unsaid: tuple[int, ...],
 ) -> Window:
     known = _known_bodies(change, window, bodies) | dict(stored)
     for group in _split_at_summaries(bodies):
@@ -125,7 +127,7 @@ def _append(
             if branch_state.carried and "signed_compaction" in window.features:
                 # Its client sent no older system message, and later thinking is bound to that.
                 branch_state = replace(branch_state, carried={})
-        window = _write_spans(change, window, messages, branch_state, origin, run=run)
+        window = _write_spans(change, window, messages, branch_state, origin, unsaid, run=run)
     return window
 
 
@@ -141,6 +143,7 @@ def append_reply(
     origin: Origin = "model",
     branch_state: BranchState | None = None,
     keep_from: int | None = 0,
+    unsaid: tuple[int, ...] = (),
 ) -> Window:
     """Add a call's reply after `window`, without moving the head. `number` may be reserved.
 
@@ -151,7 +154,15 @@ def append_reply(
     message = Message(number, window.head, window.depth, body_number, body.raw, body.facts, ending)
     branch_state = branch_state or window.branch_state
     return _write_spans(
-        change, window, [message], branch_state, origin, run=run, call=call, keep_from=keep_from
+        change,
+        window,
+        [message],
+        branch_state,
+        origin,
+        unsaid,
+        run=run,
+        call=call,
+        keep_from=keep_from,
     )
 
 
@@ -171,6 +182,7 @@ def _write_spans(
     messages: list[Message],
     branch_state: BranchState,
     origin: Origin,
+    unsaid: tuple[int, ...],
     *,
     run: int,
     call: int = 0,
@@ -187,7 +199,7 @@ def _write_spans(
         covers = next((m.parent for m in window.messages if m.number == keep_from), first.parent)
     for logged_at, group in _span_groups(change, messages):
         steps = tuple(later.body - earlier.body for earlier, later in pairwise(group))
-        note = Note(branch_state, first.ending, covers, () if set(steps) <= {1} else steps)
+        note = Note(branch_state, first.ending, covers, () if set(steps) <= {1} else steps, unsaid)
         span = new(
             Span,
             conversation=change.id,

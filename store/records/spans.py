@@ -31,6 +31,7 @@ class Note(msgspec.Struct, array_like=True, frozen=True, omit_defaults=True):
     ending: Ending = NO_ENDING
     covers: int = 0  # For a summary: the last message that it stands in for.
     steps: tuple[int, ...] = ()  # From each body's number to the next, unless they are consecutive.
+    unsaid: tuple[int, ...] = ()  # Blocks that a repair made of what end users were not shown.
 
 
 encode_note = msgspec.msgpack.Encoder().encode
@@ -70,6 +71,10 @@ class Node(msgspec.Struct, frozen=True):
         place = self.number - self.span.first
         offsets = _offsets(self.span.note) if place else ()
         return self.span.body + (offsets[place] if offsets else place)
+
+    @property
+    def unsaid(self) -> tuple[int, ...]:
+        return decode_note(self.span.note).unsaid if self.span.origin == "repair" else ()
 
     def message(self, bodies: Mapping[int, Body]) -> Message:
         number = self.body

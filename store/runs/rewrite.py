@@ -3,22 +3,27 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, groupby
-from typing import cast
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from store.context import ranges
-from store.context.display import NOT_SAID
+from store.context import display, ranges, text
 from store.context.history import summaries
 from store.context.history.window import Window
 from store.context.message import Body, Message, Origin
 from store.context.requests.structure import CLOSED
 from store.conversations import appending, transcript
 from store.pins import following
-from store.records import spans
+from store.records import offload, spans
 from store.records.change import Change
+from store.records.spans import Node
 
 _ORDINARY_STOPS = ("", "end_turn", "tool_use")
+
+
+class _Copy(NamedTuple):
+    body: Body
+    unsaid: tuple[int, ...]
 
 
 async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
@@ -60,14 +65,17 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
     own = {
         new[0].raw: node.span.origin
         for node, new in zip(nodes, bodies, strict=True)
-        if new and node.span.origin in NOT_SAID
+        if new and node.span.origin in display.NOT_SAID
     }
-    plain: list[Body] = []
-    for node, message, new in zip(nodes, messages, bodies, strict=True):
+    copies = await offload.for_messages(
+        [each.raw for each in messages], lambda: list(map(_copies, nodes, messages, bodies))
+    )
+    plain: list[_Copy] = []
+    for node, message, new in zip(nodes, messages, copies, strict=True):
         was = spans.decode_note(node.span.note).branch_state
         is_summary = was.summary == message.number
         is_ordinary = message.ending.stop_reason in _ORDINARY_STOPS and not is_summary
-        if is_ordinary or not new or new[0].facts.role != "assistant":
+        if is_ordinary or not new or new[0].body.facts.role != "assistant":
             plain += new
             continue
         window = await _append(change, window, plain, stored, own)
@@ -75,11 +83,19 @@ async def branch(change: Change, changes: Mapping[int, Sequence[Body]]) -> None:
         if is_summary and was.start < message.number:
             keep_from = was.start if was.start < first else ends[numbers.index(was.start)] + 1
         window = _append_reply(change, window, message, new[0], is_summary, keep_from)
-        plain = list(new[1:])
+        plain = new[1:]
     change.move_head(await _append(change, window, plain, stored, own))
     places = zip(numbers, bodies, ends, strict=False)
     moved = {number: list(enumerate(new, end + 1)) for number, new, end in places}
     await following.to_repair(change, messages, moved)
+
+
+def _copies(node: Node, old: Message, new: Sequence[Body]) -> list[_Copy]:
+    """What takes a message's place, with the blocks marked that would show more than it did."""
+    if [body.raw for body in new] == [old.raw]:
+        return [_Copy(new[0], node.unsaid)]
+    shown = display.blocks(old.facts.role, text.blocks_of(old.raw), node.span.origin, node.unsaid)
+    return [_Copy(body, display.newly_shown(text.blocks_of(body.raw), shown)) for body in new]
 
 
 def _without_abandoned_calls(
@@ -96,7 +112,7 @@ def _without_abandoned_calls(
 async def _append(
     change: Change,
     window: Window,
-    bodies: list[Body],
+    copies: list[_Copy],
     stored: Mapping[bytes, int],
     own: Mapping[bytes, str],
 ) -> Window:
@@ -105,14 +121,16 @@ async def _append(
             return cast(Origin, own[body.raw])
         return "closure" if body.raw not in stored and CLOSED.encode() in body.raw else "repair"
 
-    for name, group in groupby(bodies, origin):
-        window = await appending.append(change, window, list(group), name, stored=stored)
+    for (name, unsaid), group in groupby(copies, lambda each: (origin(each.body), each.unsaid)):
+        bodies = [each.body for each in group]
+        window = await appending.append(change, window, bodies, name, stored=stored, unsaid=unsaid)
     return window
 
 
 def _append_reply(
-    change: Change, window: Window, old: Message, body: Body, is_summary: bool, keep_from: int
+    change: Change, window: Window, old: Message, copy: _Copy, is_summary: bool, keep_from: int
 ) -> Window:
+    body, unsaid = copy
     number, branch_state = appending.reserve(change), window.branch_state
     if is_summary and not summaries.holds_summary(body):
         # A summary that has become text still stands in for what came before it.
@@ -130,4 +148,5 @@ def _append_reply(
         origin="repair",
         branch_state=branch_state,
         keep_from=keep_from,
+        unsaid=unsaid,
     )

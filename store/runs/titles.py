@@ -92,7 +92,7 @@ async def _excerpt(change: Change) -> str:
     async with aclosing(transcript.scan(change, numbers)) as messages:
         async for node, message in messages:
             role = message.facts.role
-            shown = display.blocks(role, text.blocks_of(message.raw), node.span.origin)
+            shown = display.blocks(role, text.blocks_of(message.raw), node.span.origin, node.unsaid)
             if said := " ".join(map(_words, shown))[:_CHARACTERS]:
                 parts.append(f"<{role}>{said}</{role}>")
             if len(parts) == _MESSAGES:

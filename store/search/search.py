@@ -158,7 +158,8 @@ async def _find(
                 nodes = nodes or await _nodes_by_body(store, owner.id)
                 newest_first = range(candidate.last, candidate.first - 1, -1)
                 numbers = [n for n in newest_first if n in nodes and candidate.position(n) < end]
-                matches = await _confirm(store, matcher, owner, numbers, 1 if distinct else None)
+                left = {number: nodes[number] for number in numbers}
+                matches = await _confirm(store, matcher, owner, left, 1 if distinct else None)
             for body, role, snippet in matches:
                 if len(found) == scope.limit:
                     return Page(found, paging.token(end))
@@ -265,11 +266,11 @@ def _merge_adjacent(candidates: Sequence[_Candidate]) -> list[_Candidate]:
 
 
 async def _confirm(
-    store: Store, matcher: Matcher, owner: Conversation, numbers: list[int], at_most: int | None
+    store: Store, matcher: Matcher, owner: Conversation, nodes: dict[int, Node], at_most: int | None
 ) -> list[tuple[int, str, str]]:
     """The number, role and snippet of the first of these bodies that match."""
     try:
-        bodies = await packs.read(store.database, owner.id, numbers)
+        bodies = await packs.read(store.database, owner.id, list(nodes))
     except Corrupt:
         row = await store.database.get(Conversation, id=owner.id)
         if row and row.erased_at:  # Since the search began.
@@ -279,8 +280,9 @@ async def _confirm(
     def find_matches() -> list[tuple[int, str, str]]:
         found = (
             (number, body.facts.role, snippet)
-            for number in numbers
-            if (body := bodies.get(number)) and (snippet := matcher.snippet(spoken(body)))
+            for number, node in nodes.items()
+            if (body := bodies.get(number))
+            and (snippet := matcher.snippet(spoken(body, node.unsaid)))
         )
         return list(islice(found, at_most))
 

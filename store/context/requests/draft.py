@@ -1,6 +1,5 @@
 """A working copy of the messages of a request, which a repair edits before it is stored."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
@@ -18,10 +17,6 @@ from store.context.message import Body, Message
 from store.context.wire import Json
 
 REMOVED = "(The API refused the content that was here, so it was removed.)"
-_RESULT = "(The result of a tool call:)"
-_SUMMARY = "(Summary of earlier messages:)"
-# Stored messages are known by these openings, so none may ever be dropped.
-_RETOLD = re.compile(rf"{re.escape(_RESULT)}|{re.escape(_SUMMARY)}|\(Called \S* with [{{n]")
 _WORDY = ("document", "search_result")  # Blocks that hold their words further in.
 # A number keeps its own digits, so that none is rounded on the way.
 _decode = msgspec.json.Decoder(Json, float_hook=lambda text: msgspec.Raw(text.encode())).decode
@@ -90,9 +85,9 @@ def in_plain_form(block: Json) -> list[Json]:
     if kind == "tool_result":
         inner = objects(content) or [text_block(as_text(content))]
         kept = [each for each in inner if each.get("type") in ("text", "image", *_WORDY)]
-        return _as_result(list(filter(_is_not_blank, kept)))
+        return [text_block("(The result of a tool call:)"), *filter(_is_not_blank, kept)]
     if kind == "compaction":
-        return [text_block(f"{_SUMMARY}\n{content}")] if content else []
+        return [text_block(f"(Summary of earlier messages:)\n{content}")] if content else []
     if kind in _WORDY:
         source = block.get("source")
         data = dig(source, "data") if dig(source, "type") == "text" else None
@@ -103,23 +98,7 @@ def in_plain_form(block: Json) -> list[Json]:
         heading = [text_block(as_text(block.get(name))) for name in ("title", "context")]
         return [*filter(_is_not_blank, heading), *(body or [text_block(REMOVED)])]
     words = as_text(block.get("text")) or as_text(content)
-    if not words.strip():
-        return [text_block(REMOVED)]
-    return _as_result([text_block(words)]) if "tool_use_id" in block else [text_block(words)]
-
-
-def is_retold(block: Json) -> bool:
-    """Whether a block reads as the plain form of a summary, a tool call or a result."""
-    return bool(_RETOLD.match(as_text(block.get("text"))))
-
-
-def _as_result(parts: list[Json]) -> list[Json]:
-    """Each text gets the heading, since nothing else tells it from the user's words after it."""
-    heading = [] if parts and parts[0]["type"] == "text" else [text_block(_RESULT)]
-    return heading + [
-        each | {"text": f"{_RESULT}\n{each['text']}"} if each["type"] == "text" else each
-        for each in parts
-    ]
+    return [text_block(words if words.strip() else REMOVED)]
 
 
 def _is_not_blank(block: Json) -> bool:
