@@ -92,21 +92,25 @@ def from_user(raw: bytes | msgspec.Raw, where: str) -> bytes:
     return wire.encode({"role": message.role, "content": content})
 
 
-def blocks(
-    role: str, content: Any, origin: str = "caller", unsaid: Collection[int] = ()
-) -> list[DisplayBlock]:
-    """What there is to show of a message, but for the blocks at the places `unsaid`."""
+def said(role: str, content: Any, origin: str, unsaid: Collection[int]) -> list[Json]:
+    """A user's or the assistant's blocks, but for those at the places `unsaid`."""
     if role not in ("user", "assistant") or origin in NOT_SAID:
         return []
     given = [{"type": "text", "text": content}] if isinstance(content, str) else objects(content)
-    return [shown for n, block in enumerate(given) if n not in unsaid and (shown := _block(block))]
+    return [block for n, block in enumerate(given) if n not in unsaid]
 
 
-def newly_shown(content: Iterable[Json], before: Iterable[DisplayBlock]) -> tuple[int, ...]:
+def blocks(
+    role: str, content: Any, origin: str = "caller", unsaid: Collection[int] = ()
+) -> list[DisplayBlock]:
+    """What there is to show of a message."""
+    return [shown for block in said(role, content, origin, unsaid) if (shown := _block(block))]
+
+
+def newly_shown(content: Iterable[Json], before: Iterable[Json]) -> tuple[int, ...]:
     """The places of the blocks that would show words or a file that `before` does not."""
-    known = set(map(_substance, before))
-    shown = enumerate(map(_block, content))
-    return tuple(n for n, block in shown if block and _substance(block) not in known)
+    known = {None, *map(_substance, before)}
+    return tuple(n for n, block in enumerate(content) if _substance(block) not in known)
 
 
 def text_delta(event: Json) -> Json | None:
@@ -142,8 +146,11 @@ def _for_api(part: UserText | InlineImage | InlineDocument, where: str) -> objec
     return msgspec.to_builtins(document) | {"context": _ATTACHED[part.source.media_type]}
 
 
-def _substance(block: DisplayBlock) -> str | bytes:
-    return block.text if isinstance(block, DisplayText) else block.source.data
+def _substance(block: Json) -> str | bytes | None:
+    if shown := _block(block):
+        return shown.text if isinstance(shown, DisplayText) else shown.source.data
+    # A person's export has the attachments that the display form has no shape for.
+    return wire.encode(block["source"]) if "source" in block else None
 
 
 def _block(block: Json) -> DisplayBlock | None:

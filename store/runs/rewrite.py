@@ -94,8 +94,8 @@ def _copies(node: Node, old: Message, new: Sequence[Body]) -> list[_Copy]:
     """What takes a message's place, with the blocks marked that would show more than it did."""
     if [body.raw for body in new] == [old.raw]:
         return [_Copy(new[0], node.unsaid)]
-    shown = display.blocks(old.facts.role, text.blocks_of(old.raw), node.span.origin, node.unsaid)
-    return [_Copy(body, display.newly_shown(text.blocks_of(body.raw), shown)) for body in new]
+    said = display.said(old.facts.role, text.blocks_of(old.raw), node.span.origin, node.unsaid)
+    return [_Copy(body, display.newly_shown(text.blocks_of(body.raw), said)) for body in new]
 
 
 def _without_abandoned_calls(

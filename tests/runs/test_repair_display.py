@@ -50,6 +50,7 @@ async def shown(api, conversation):
     [
         (with_a_result_of_no_call, IMAGE),
         (with_a_result_of_no_call, PDF),
+        (with_a_result_of_no_call, EXPIRED),
         (with_refused, DOCUMENT),
         (with_refused, RESULT),
         (with_refused, EXPIRED),
@@ -74,6 +75,11 @@ async def test_what_was_not_shown_stays_so_in_the_conversation_and_its_fork(
             assert b"<user>And?</user>" in world.sent[-1].body
         else:
             assert parts(await exported(world, "ann"), each) <= parts(files, conversation)
+    if reader == "export":
+        with_original = parts(await exported(world, "ann"), fork)
+        assert ("text", "And?", None, None) in with_original
+        await world.post(f"/v1/conversations/{conversation}/erase", {"reason": "asked"})
+        assert parts(await exported(world, "ann"), fork) == with_original
     assert await findings(world.store) == []
 
 

@@ -63,6 +63,7 @@ class _Exporter:
         self._caller = caller
         self._zip = ZipStream()
         self._filter = records.ContentFilter()
+        self._exported: set[int] = set()
         self._contents = ExportIndex(user, clock.shown(clock.now()))
         self._memory: list[OwnMemory] = []
         self._uploads: dict[int, OwnAttachment] = {}  # By the file's key.
@@ -130,12 +131,16 @@ class _Exporter:
         current = set(ranges.expand(await transcript.path(snapshot, snapshot.row.head)))
         shown_as: dict[int, str | None] = {}  # Each message's id, or that of the last one shown.
         rated = await reactions.feedback(snapshot)
+        row = snapshot.row
+        self._exported.add(row.id)
+        only_here = 0 if row.forked_from in self._exported else row.forked_at
 
         def own(nodes: list[spans.Node], raws: list[tuple[str, bytes]]) -> list[OwnMessage]:
             batch = []
             for node, (role, raw) in zip(nodes, raws, strict=True):
                 follows = shown_as[node.number] = shown_as.get(node.parent)
-                if content := self._filter.content(raw, role, node.span.origin):
+                origin, is_only_copy = node.span.origin, node.number <= only_here
+                if content := self._filter.content(raw, role, origin, node.unsaid, is_only_copy):
                     name = shown_as[node.number] = snapshot.message_id(node.number)
                     at = clock.shown(spans.said_at(node.span))
                     batch.append(OwnMessage(name, follows, role, "current", at, content))
@@ -145,8 +150,8 @@ class _Exporter:
                         batch[-1].status = "earlier_version"
             return batch
 
-        for low in range(1, snapshot.row.messages + 1, _BATCH):
-            high = min(low + _BATCH - 1, snapshot.row.messages)
+        for low in range(1, row.messages + 1, _BATCH):
+            high = min(low + _BATCH - 1, row.messages)
             found = await spans.overlapping(self._database, snapshot.id, low, high)
             # A fork has only the numbers of the path that it copied.
             nodes = [node for n in range(low, high + 1) if (node := spans.node(found, n))]
@@ -154,7 +159,7 @@ class _Exporter:
             yield await asyncio.to_thread(own, nodes, [(m.facts.role, m.raw) for m in messages])
         for waiting in await self._database.find(RunInput, conversation=snapshot.id):
             run = await self._database.get(RunRow, conversation=snapshot.id, number=waiting.run)
-            at = clock.shown(run.created_at if run else snapshot.row.updated_at)
+            at = clock.shown(run.created_at if run else row.updated_at)
             for body in await packs.waiting_input(self._database, waiting):
                 if content := self._filter.content(body.raw, body.facts.role, "caller"):
                     yield [OwnMessage(None, None, body.facts.role, "not_delivered", at, content)]

@@ -7,6 +7,7 @@ stays out.
 import hashlib
 import mimetypes
 import re
+from collections.abc import Collection
 from datetime import datetime
 from typing import Literal
 
@@ -81,14 +82,20 @@ class ContentFilter:
     def __init__(self) -> None:
         self._said: set[bytes] = set()
 
-    def content(self, raw: bytes, role: str, origin: str) -> list[OwnText | OwnAttachment]:
-        if role not in ("user", "assistant") or origin in display.NOT_SAID:
-            return []
+    def content(
+        self,
+        raw: bytes,
+        role: str,
+        origin: str,
+        unsaid: Collection[int] = (),
+        is_only_copy: bool = False,
+    ) -> list[OwnText | OwnAttachment]:
         found = []
-        for part in filter(None, (_part(role, block) for block in text.blocks_of(raw))):
+        said = display.said(role, text.blocks_of(raw), origin, unsaid)
+        for part in filter(None, (_part(role, block) for block in said)):
             digest = hashlib.sha256(msgspec.msgpack.encode(part)).digest()[:16]
-            # A repair copies notes, and turns summaries into text, along with what was said.
-            if origin != "repair" or digest in self._said:
+            # Repairs stored by 0.1.0 mark nothing `unsaid`, so the original decides if it is here.
+            if origin != "repair" or is_only_copy or digest in self._said:
                 self._said.add(digest)
                 found.append(part)
         return found
