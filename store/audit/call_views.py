@@ -15,7 +15,7 @@ from store.audit.transitions import MAX_IN_HEADLINE, Presence, State, Transition
 from store.audit.visibility import CallPosition, CallView, Visibility
 from store.calls import call_reports, view_versions
 from store.calls.call_reports import StoredCall
-from store.context import ranges, wire
+from store.context import ranges
 from store.context.message import Body
 from store.context.ranges import Ranges
 from store.db.statements import Query, among, columns, param, table
@@ -128,8 +128,7 @@ def _is_complete(call: StoredCall) -> bool:
     outcome = call.outcome
     if call.row.status != "completed" or not (outcome and outcome.body):
         return False
-    response = wire.decode(f"{outcome.before}[]{outcome.after}".encode(), dict)
-    return bool(response.get("stop_reason") != "refusal")
+    return bool(outcome.response().get("stop_reason") != "refusal")
 
 
 class _Paths:

@@ -264,8 +264,7 @@ class _Search:
 
     def _in_response(self, call: StoredCall) -> Iterator[StoredPlace]:
         if outcome := call.outcome:
-            around = f"{outcome.before}[]{outcome.after}" if outcome.body else "{}"
-            parts = [outcome.error, outcome.fragments, wire.decode(around.encode(), dict)]
+            parts = [outcome.error, outcome.fragments, outcome.response()]
             if excerpt := self.phrase.in_strings([*parts, outcome.headers]):
                 label = f"Response to call {call.row.number}"
                 yield _place("response", label, excerpt, call.row.started_at)

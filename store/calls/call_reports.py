@@ -11,7 +11,7 @@ import msgspec
 
 from store.calls import calls, documents
 from store.calls.calls import Outcome
-from store.context import ranges, view, wire
+from store.context import ranges, view
 from store.context.billing.prices import usd
 from store.context.headers import request_id
 from store.context.lenient import dig
@@ -178,12 +178,10 @@ class StoredCall:
 
     def report(self) -> CallReport:
         row, outcome, conversation = self.row, self.outcome, self.snapshot.id
-        response: Json = {}
+        response = outcome.response() if outcome else {}
         replay = self.recipe.replay
         error, address = None, self.recipe.address or implied_address(row.model)
         usual = None if row.source == "import" else Platform.name
-        if outcome and outcome.body:
-            response = wire.decode(f"{outcome.before}[]{outcome.after}".encode(), dict)
         if outcome and outcome.error is not None:
             error = RunError(*describe_error(outcome.error.encode(), outcome.http_status)[:2])
         return CallReport(

@@ -57,6 +57,10 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True):
     fragments: list[Json] = []
     lost_pins: list[int] = []  # Those that this call was the first to lose.
 
+    def response(self) -> Json:
+        """The response's message with empty content, or nothing if there was none."""
+        return wire.decode(f"{self.before}[]{self.after}".encode(), dict) if self.body else {}
+
 
 decode_recipe = msgspec.json.Decoder(Recipe).decode
 decode_outcome = msgspec.json.Decoder(Outcome).decode

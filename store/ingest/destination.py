@@ -8,7 +8,6 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from store.calls import call_reports
-from store.context import wire
 from store.context.lenient import as_text
 from store.context.responses.exchange import Reply
 from store.db.statements import Query, columns, insert, new, param
@@ -122,8 +121,7 @@ class Destination:
                 with suppress(Erased):
                     snapshot = await self.store.read(self.caller, conversation)
                     outcome = (await call_reports.numbered(snapshot, number)).outcome
-                    around = f"{outcome.before}[]{outcome.after}" if outcome else "{}"
-                    if as_text(wire.decode(around.encode(), dict).get("id")) in ids:
+                    if outcome and as_text(outcome.response().get("id")) in ids:
                         return snapshot.row
         return None
 

@@ -1,7 +1,6 @@
 """The calls that the gateway recorded in a session's conversation, found by their response ids."""
 
 from store.calls import call_reports
-from store.context import wire
 from store.context.lenient import as_text
 from store.conversations import transcript
 from store.db.tables.conversations import SIDE_SOURCES
@@ -24,8 +23,7 @@ async def mark(change: Change, session: AgentSession) -> bool:
             is_running |= is_turn and row.status == "running"
             is_relayed = is_turn and "request_unrecorded" not in call.recipe.adjustments
             if outcome and outcome.body and is_relayed:
-                response = wire.decode(f"{outcome.before}[]{outcome.after}".encode(), dict)
-                digest = marks.digest(change, "response", as_text(response.get("id")))
+                digest = marks.digest(change, "response", as_text(outcome.response().get("id")))
                 positions[digest] = EntryPosition(row.reply or row.parent, call=row.number)
             if not is_running:
                 session.calls_read = row.number
