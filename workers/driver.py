@@ -22,6 +22,8 @@ from store.upstream.client import MESSAGES, Outgoing, Upstream
 from workers import duties, tools
 
 _COMPACTING = frame("compacting", {"type": "compacting"})
+_ERROR = b"event: error"
+_NOTABLE = (b"event: content_block_start", _ERROR)
 
 
 class Driver:
@@ -178,11 +180,13 @@ class _LiveLog:
     def _publish(self, frames: list[bytes]) -> None:
         shown = []
         for each in frames if self._is_reply else ():
-            if each.startswith(b"event: content_block_start") and b'"compaction"' in each[:120]:
-                shown.append(_COMPACTING)
-            # An error ends this attempt, not the run; readers get a reset or the run's own error.
-            if not each.startswith(b"event: error"):
-                shown.append(each)
+            if each.startswith(_NOTABLE):
+                # An error ends this attempt, not the run; readers get a reset or the run's error.
+                if each.startswith(_ERROR):
+                    continue
+                if b'"compaction"' in each[:120]:
+                    shown.append(_COMPACTING)
+            shown.append(each)
         self._append(shown)
 
     async def close(self) -> None:

@@ -5,6 +5,7 @@ A bus belongs to one event loop, and is called only from that loop's thread.
 
 import asyncio
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,6 +24,10 @@ class Signal:
     def __init__(self) -> None:
         self._is_set = False
         self._waiter: asyncio.Future[None] | None = None
+        self._loop = asyncio.get_running_loop()
+        # Every event of a stream waits here, so one timer serves many waits.
+        self._timer: asyncio.TimerHandle | None = None
+        self._rings_at = self._deadline = math.inf
 
     def set(self) -> None:
         self._is_set = True
@@ -31,16 +36,29 @@ class Signal:
     async def wait(self, timeout: float) -> bool:
         """Whether there was a notification since the last wait, or within `timeout` seconds."""
         if not self._is_set:
-            # Every event of a stream waits here, and `asyncio.timeout` costs three times as much.
-            loop = asyncio.get_running_loop()
-            self._waiter = loop.create_future()
-            timer = loop.call_later(timeout, self._wake)
-            try:
-                await self._waiter
-            finally:
-                timer.cancel()
+            self._waiter = self._loop.create_future()
+            self._deadline = self._loop.time() + timeout
+            if self._deadline < self._rings_at:
+                self._set_timer()
+            await self._waiter
         notified, self._is_set = self._is_set, False
         return notified
+
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _set_timer(self) -> None:
+        self.close()
+        self._rings_at = self._deadline
+        self._timer = self._loop.call_at(self._deadline, self._ring)
+
+    def _ring(self) -> None:
+        if self._deadline > self._rings_at:
+            self._set_timer()
+        else:
+            self._rings_at = math.inf
+            self._wake()
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -74,6 +92,7 @@ class Bus(ABC):
         try:
             yield signal
         finally:
+            signal.close()
             signals.remove(signal)
             if not signals:
                 del self._signals[topic]

@@ -85,6 +85,18 @@ async def test_a_notification_between_waits_is_kept_and_used_up(ends):
         assert not await other.wait(0)
 
 
+@pytest.mark.parametrize("earlier", [0.05, 3600])
+async def test_a_wait_keeps_to_its_own_time_whatever_the_last_one_was(earlier):
+    bus, loop = LocalBus(), asyncio.get_running_loop()
+    with bus.listen("a") as heard:
+        loop.call_soon(bus.notify, "a")
+        assert await heard.wait(earlier)
+        began = loop.time()
+        async with asyncio.timeout(PATIENCE):
+            assert not await heard.wait(0.2)
+        assert loop.time() - began > 0.19
+
+
 async def test_each_process_is_called_back_once_and_its_own_at_once(ends):
     writer, reader = ends
     here, there = [], []

@@ -1,10 +1,11 @@
 """Server-sent events as bytes. A frame is one event, up to and including its blank line."""
 
 import re
+from operator import add
 
 from store.context.wire import encode
 
-_FRAME_END = re.compile(rb"\n\r?\n")
+_FRAME_END = re.compile(rb"(\n\r?\n)")
 
 
 class Splitter:
@@ -20,14 +21,9 @@ class Splitter:
             if not _FRAME_END.search(self.rest, unsearched):
                 return []
             chunk = bytes(self.rest)
-        frames = []
-        start = 0
-        for blank_line in _FRAME_END.finditer(chunk):
-            end = blank_line.end()
-            frames.append(chunk[start:end])
-            start = end
-        self.rest[:] = chunk[start:]
-        return frames
+        parts = _FRAME_END.split(chunk)
+        self.rest[:] = parts.pop()
+        return list(map(add, parts[::2], parts[1::2]))
 
 
 def frame(name: str, data: object) -> bytes:
