@@ -56,3 +56,9 @@ while (isBusy(chat.state)) await new Promise((done) => setTimeout(done, 10));
 close();
 assert.deepEqual(chat.state.messages.slice(0, 61).map((m) => m.content[0].text), [...messages.map((m) => m.content), "One more"]);
 assert.equal(chat.state.messages.length, 62);
+
+// The replies of one run are paragraphs.
+const paused = await client.call("POST /v1/conversations/{conversation_id}/runs", { conversation_id: chats[1].id, body });
+let whole;
+for await (whole of client.snapshots(paused.id));
+assert.equal(whole, "Looking.\n\nFound it.");

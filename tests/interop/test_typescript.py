@@ -30,7 +30,8 @@ async def test_in_node_it_retries_pages_renews_its_token_and_starts_again_after_
     world, project
 ):
     cut = Fault("cut", after=30, reply=Reply("Approved: you will " * 50, delay=0.1))
-    world.sim.script(cut, "Sorry, that is declined.", "Fine.", "Good morning")
+    paused = (Reply("Looking.", "pause_turn"), "Found it.")
+    world.sim.script(cut, "Sorry, that is declined.", "Fine.", *paused, "Good morning")
     variables = {"ONRECORD_URL": world.url, "ONRECORD_API_KEY": world.key}
     await execute(*NODE, script("client.mjs"), cwd=project, variables=variables)
     printed, _ = await execute(*NODE, example("js"), cwd=project, variables=variables)

@@ -1,4 +1,4 @@
-// Built from store/typescript (6cac92484dd0f5f0) by `python -m scripts.bundle_client`.
+// Built from store/typescript (e4932b0cf5bbb593) by `python -m scripts.bundle_client`.
 var _="The service cannot be reached. Try again shortly.",d=class extends Error{constructor(e,s=0,n,i){super(e);this.status=s;this.code=n;this.retryAfter=i}status;code;retryAfter;name="OnRecordError"},
 k=()=>new d("This session is not valid. Sign in again.",401,"token_expired"),x=class{#e;#n;constructor(t){if(typeof t?.url!="string")throw new TypeError("url: give the service's address.");if(!t.token)
 throw new TypeError("token: give a user token, a key, or a function that fetches one.");this.#e=t}call(t,...[e,s]){return this.request(t,e,s)}async request(t,e={},s={}){let{method:n,path:i,body:o}=$(t,
@@ -7,13 +7,15 @@ let f=n==="GET"?j(s.signal,AbortSignal.timeout(6e4)):s.signal;try{let g=await(aw
 e,s]){for(let n=e;;){let{data:i,next_page:o}=await this.request(t,n,s);if(yield*i,!o)return;n={...n,page:o}}}async*follow(t,e={}){let{after:s}=e;for(let n=0,i=!1;;n++){let o=new AbortController,l=j(e.
 signal,o.signal),{path:c}=$("GET /v1/runs/{run_id}/events",{run_id:t,after:s});try{let a=await L(this.#r(c,{signal:l}),6e4),u=this.#n;e.onConnection?.(!0);for await(let{id:f,data:g}of V(a)){e.signal?.
 throwIfAborted();let p=JSON.parse(g);if(p.type==="error"){if(p.error.type!=="authentication_error")throw R(p.error,400);if(i||!this.#s(u))throw R(p.error,401);i=!0;break}if([s,n,i]=[f,0,!1],yield{...p,
-id:f},p.type==="run_end")return}if(s==="end")return;if(!i)throw new d(_)}catch(a){await I(a,n,{...e,maxRetries:e.maxRetries??1/0})}finally{o.abort()}}}async*snapshots(t,e){let[s,n]=["",""];for await(let i of this.
-follow(t,e))if(i.type==="content_block_delta"&&i.delta.type==="text_delta")yield s+(n+=i.delta.text);else if(i.type==="reset")yield s+(n="");else if(i.type==="message_stored")[s,n]=[s+n,""];else if(i.
-type==="run_end"&&i.run.error)throw new d(i.run.error.message,502,i.run.error.type)}async#r(t,e,s=!1){let{url:n,token:i,fetch:o=fetch}=this.#e,l=this.#n??=(async()=>typeof i=="string"?i:i())(),c=await l.
-catch(g=>{throw this.#s(l),Object.assign(new d("You could not be signed in.",401,"token_unavailable"),{cause:g})});if(!/^[!-~]+$/.test(c??""))throw this.#s(l),k();let a={...e.headers,authorization:`Be\
-arer ${c}`},u=await o(n.replace(/\/$/,"")+t,{...e,headers:a});if(u.ok)return u;let f=await u.json().catch(()=>null);if(u.status===401&&!s&&this.#s(l))return this.#r(t,e,!0);throw R(f?.error,u.status,u.
-headers.get("retry-after"))}#s(t){return this.#n===t&&(this.#n=void 0),typeof this.#e.token!="string"}};function $(r,{body:t,...e}){let[s,n]=r.split(" ");if(!n?.startsWith("/"))throw new TypeError(`ro\
-ute: write it as "GET /v1/\u2026", not "${r}".`);let i=n.replace(/{(\w+)}/g,(c,a)=>{let u=String(e[a]??"");if(/^\.{0,2}$/.test(u))throw new TypeError(`${a}: give an id.`);return delete e[a],encodeURIComponent(
+id:f},p.type==="run_end")return}if(s==="end")return;if(!i)throw new d(_)}catch(a){await I(a,n,{...e,maxRetries:e.maxRetries??1/0})}finally{o.abort()}}}async*snapshots(t,e){let s=[],n="",i=()=>[...s,n].
+filter(Boolean).join(`
+
+`);for await(let o of this.follow(t,e))if(o.type==="content_block_delta"&&o.delta.type==="text_delta")n+=o.delta.text,yield i();else if(o.type==="reset")n="",yield i();else if(o.type==="message_stored")
+s.push(n),n="";else if(o.type==="run_end"&&o.run.error)throw new d(o.run.error.message,502,o.run.error.type)}async#r(t,e,s=!1){let{url:n,token:i,fetch:o=fetch}=this.#e,l=this.#n??=(async()=>typeof i==
+"string"?i:i())(),c=await l.catch(g=>{throw this.#s(l),Object.assign(new d("You could not be signed in.",401,"token_unavailable"),{cause:g})});if(!/^[!-~]+$/.test(c??""))throw this.#s(l),k();let a={...e.
+headers,authorization:`Bearer ${c}`},u=await o(n.replace(/\/$/,"")+t,{...e,headers:a});if(u.ok)return u;let f=await u.json().catch(()=>null);if(u.status===401&&!s&&this.#s(l))return this.#r(t,e,!0);throw R(
+f?.error,u.status,u.headers.get("retry-after"))}#s(t){return this.#n===t&&(this.#n=void 0),typeof this.#e.token!="string"}};function $(r,{body:t,...e}){let[s,n]=r.split(" ");if(!n?.startsWith("/"))throw new TypeError(
+`route: write it as "GET /v1/\u2026", not "${r}".`);let i=n.replace(/{(\w+)}/g,(c,a)=>{let u=String(e[a]??"");if(/^\.{0,2}$/.test(u))throw new TypeError(`${a}: give an id.`);return delete e[a],encodeURIComponent(
 u)}),o=Object.entries(e).filter(([,c])=>c!=null),l=String(new URLSearchParams(o.map(([c,a])=>[c,String(a)])));return{method:s,path:l?`${i}?${l}`:i,body:JSON.stringify(t)}}function R(r,t,e){let s=t===413?
 "That is too large to send.":_,n=r?.details?.error_code??r?.type;return new d(r?.message??s,t,n,Number(e)||void 0)}async function I(r,t,e){e.signal?.throwIfAborted();let s=r instanceof d?r:Object.assign(
 new d(_),{cause:r}),n=s.status===0||s.status>=502,i=s.status===429&&(s.retryAfter??1/0)<=10;if(!(n||i)||t>=e.maxRetries)throw s;n&&e.onConnection?.(!1);let o=Math.min(250*2**t,5e3)*(.5+Math.random()/2);

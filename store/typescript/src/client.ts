@@ -137,14 +137,19 @@ export class Client<F extends Form = "display"> {
 
   /** The reply's text so far, after each change. After a `reset` it starts again from "". */
   async *snapshots(runId: string, options?: CallOptions): AsyncGenerator<string> {
-    let [stored, live] = ["", ""];
+    const stored: string[] = [];
+    let live = "";
+    const shown = () => [...stored, live].filter(Boolean).join("\n\n");
     for await (const event of (this as Client).follow(runId, options)) {
       if (event.type === "content_block_delta" && event.delta.type === "text_delta") {
-        yield stored + (live += event.delta.text);
+        live += event.delta.text;
+        yield shown();
       } else if (event.type === "reset") {
-        yield stored + (live = "");
+        live = "";
+        yield shown();
       } else if (event.type === "message_stored") {
-        [stored, live] = [stored + live, ""];
+        stored.push(live);
+        live = "";
       } else if (event.type === "run_end" && event.run.error) {
         throw new OnRecordError(event.run.error.message, 502, event.run.error.type);
       }
