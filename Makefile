@@ -3,6 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
+# Tests start hundreds of processes, and without bytecode each compiles the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: serve demo test test-interop lint client chaos bench
 
 serve: .venv/.installed
