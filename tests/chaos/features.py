@@ -44,7 +44,7 @@ class Pinner(Caller):
         if len(self.pins) % 2:
             body = {"text": (words := f"Remember CODE-{len(self.pins):04}.")}
         else:
-            found = (await self.ask("GET", f"{here}/messages?limit=1000"))["data"]
+            found = (await self.ask("GET", f"{here}/messages?order=desc"))["data"]
             body = {"message_id": next(m["id"] for m in found if text_of(m) == words)}
         self.pins[(await self.ask("POST", f"{here}/pins", body))["id"]] = words
         self.counts["pins"] += 1
