@@ -15,7 +15,7 @@ demo: .venv/.installed
 	$(BIN)/onrecord demo --serve $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-interop: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --timeout 300 tests/interop $(ARGS)
