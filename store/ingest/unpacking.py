@@ -16,7 +16,7 @@ from typing import IO, Any, BinaryIO, NamedTuple
 import zstandard
 
 from store.errors import InvalidInput
-from store.ingest.temporary_files import encrypted_file
+from store.records.temporary_files import encrypted_file
 
 _CHUNK_BYTES = 1 << 20
 _MAX_DEPTH = 4  # A .tar.gz of .gz files has three layers.

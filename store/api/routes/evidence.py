@@ -1,6 +1,5 @@
 """Checkpoints, verification, bundles, and a person's own data."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO
@@ -17,6 +16,7 @@ from store.records import ids
 from store.records.callers import Caller, User
 from store.records.paging import Big
 from store.records.store import Store
+from store.records.temporary_files import encrypted_file
 from store.retention import subjects
 
 _ZIP = "application/zip"
@@ -84,7 +84,7 @@ async def download(
 ) -> Response:
     """Send a bundle. It is finished first, so that a failure is an error and never half a file."""
     with ExitStack() as stack:
-        file = stack.enter_context(tempfile.TemporaryFile())
+        file = stack.enter_context(encrypted_file())
         await bundles.export(store, caller, scope, file, from_size)
         stack.pop_all()
     headers = {

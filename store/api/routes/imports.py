@@ -15,8 +15,8 @@ from store.context.responses.exchange import error_body
 from store.errors import InvalidInput, OnRecordError, TooLarge
 from store.ingest.destination import Destination
 from store.ingest.importer import Importer, ImportReport
-from store.ingest.temporary_files import encrypted_file
 from store.ingest.unpacking import PlainFile, Unpacker
+from store.records.temporary_files import encrypted_file
 from store.startup import scratch_destination
 
 MAX_UPLOAD_BYTES = 1 << 30

@@ -7,7 +7,6 @@ A damaged record does not stop an export: the bundle then shows the damage to wh
 import asyncio
 import hashlib
 import shutil
-import tempfile
 import time
 import zipfile
 from collections.abc import Iterator
@@ -47,6 +46,7 @@ from store.ledger import chain, checkpoints
 from store.records import clock, ids, journal, offload, periods
 from store.records.callers import Caller
 from store.records.store import Store
+from store.records.temporary_files import encrypted_file
 
 _PAGE = 500
 _span = columns(Span)
@@ -100,8 +100,8 @@ async def export(
     is_from_start = not named and scope.user is None and period.overlaps(owner.created_at)
     with (
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        tempfile.TemporaryFile() as pages,
-        tempfile.TemporaryFile() as scratch,
+        encrypted_file() as pages,
+        encrypted_file() as scratch,
     ):
         writer = _Writer(store, tenant, scope, archive, pages, scratch)
         with writer.open(layout.RECORDS) as records:

@@ -1,7 +1,6 @@
 """Writing a person's export, a conversation at a time, while it is being downloaded."""
 
 import asyncio
-import tempfile
 from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import cache
@@ -28,6 +27,7 @@ from store.records import clock, ids, packs, spans
 from store.records.callers import Caller
 from store.records.snapshot import Snapshot
 from store.records.store import Store
+from store.records.temporary_files import encrypted_file
 from store.retention import unknown_users
 from store.retention.subjects import records
 from store.retention.subjects.archive import ZipStream
@@ -42,7 +42,7 @@ from store.retention.subjects.records import (
 LOGGED_AS = "export_user"
 
 _BATCH = 32  # Messages in memory at once.
-_IN_MEMORY = 1 << 20  # Of a conversation's page or JSON. More waits in a file that has no name.
+_READ_BYTES = 1 << 20
 
 
 async def export(store: Store, caller: Caller, user: str) -> AsyncIterator[bytes]:
@@ -106,10 +106,7 @@ class _Exporter:
         )
         self._contents.conversations.append(about)
         # A zip takes one file at a time, so these two wait while the attachments go.
-        with (
-            tempfile.SpooledTemporaryFile(_IN_MEMORY) as page,
-            tempfile.SpooledTemporaryFile(_IN_MEMORY) as data,
-        ):
+        with encrypted_file() as page, encrypted_file() as data:
             page.write(_page("conversation", about))
             data.write(wire.encode(about)[:-1] + b',"messages":[')
             separator = b"\n"
@@ -211,7 +208,7 @@ def _append(batch: list[OwnMessage], page: IO[bytes], data: IO[bytes], separator
 
 async def _read(file: IO[bytes]) -> AsyncIterator[bytes]:
     file.seek(0)
-    while part := await asyncio.to_thread(file.read, _IN_MEMORY):
+    while part := await asyncio.to_thread(file.read, _READ_BYTES):
         yield part
 
 

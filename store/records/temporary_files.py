@@ -12,7 +12,10 @@ _BUFFER_BYTES = 1 << 18
 
 
 def encrypted_file() -> BinaryIO:
-    """A seekable file without a name. Write each of its bytes once only."""
+    """A seekable file without a name.
+
+    Overwriting a byte shows how it changed, so overwrite no content. A zip's headers are harmless.
+    """
     return cast(BinaryIO, io.BufferedRandom(_EncryptedFile(), _BUFFER_BYTES))
 
 
