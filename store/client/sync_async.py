@@ -45,6 +45,16 @@ class Io(Protocol):
     async def call(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any: ...
 
 
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    try:
+        return function(**arguments)
+    except SystemExit as error:
+        if threading.current_thread() is threading.main_thread():
+            raise  # It may be a signal handler's.
+        # Left unanswered, the call would be claimed and run again without end.
+        raise RuntimeError(f"The tool exited: {error.code}") from error
+
+
 class BlockingIo:
     def __init__(self, transport: httpx2.BaseTransport) -> None:
         self._transport = transport
@@ -72,7 +82,7 @@ class BlockingIo:
         time.sleep(seconds)  # noqa: ASYNC251 (no event loop is running this)
 
     async def call(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        return function(**arguments)
+        return _call(function, arguments)
 
 
 class AsyncIo:
@@ -104,7 +114,7 @@ class AsyncIo:
     async def call(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         if inspect.iscoroutinefunction(function):
             return await function(**arguments)
-        result = await self._asyncio.to_thread(function, **arguments)
+        result = await self._asyncio.to_thread(_call, function, arguments)
         return await result if inspect.isawaitable(result) else result
 
 

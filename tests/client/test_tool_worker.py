@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from store.client import AsyncClient, Conflict, text_of, tool_call
+from store.client import AsyncClient, Client, Conflict, text_of, tool_call
 from store.context.platforms.base import Platform
 from store.simulator import Reply
 from tests.support.api import eventually
@@ -199,3 +199,36 @@ async def test_a_worker_survives_huge_results_and_ends_an_endless_loop(world, mo
     assert ran == ["a", "b"]
     assert b"could not be stored" in world.sent[1].body
     assert b"could not be given to you: prompt is too long" in world.sent[3].body
+
+
+@sqlite_only
+@pytest.mark.parametrize("is_blocking", [True, False], ids=["blocking", "async"])
+async def test_a_tool_that_exits_is_answered_with_an_error_and_runs_once(world, is_blocking):
+    world.sim.script([tool_use("t1")], "Sorry.")
+    conversation = await world.create(settings={"tools": TOOLS})
+    await world.run(conversation, "Go")
+    calls, stop = [], threading.Event()
+
+    def lookup():
+        calls.append(tool_call.get().id)
+        sys.exit(2)  # As argparse does.
+
+    async def serve():
+        options = {"tools": {"lookup": lookup}, "poll_seconds": 0.02, "stop": stop}
+        if is_blocking:
+            with Client(world.url, world.key) as client:
+                await asyncio.to_thread(client.serve_tools, **options)
+        else:
+            async with AsyncClient(world.url, world.key) as client:
+                await client.serve_tools(**options)
+
+    serving = asyncio.create_task(serve())
+    try:
+        await eventually(lambda: len(world.sent) > 1 or len(calls) > 1)
+    finally:
+        stop.set()
+        await serving
+
+    assert calls == ["t1"]
+    result = (await world.all(f"/v1/conversations/{conversation}/messages"))[2]["content"][0]
+    assert (result["is_error"], result["content"]) == (True, "RuntimeError: The tool exited: 2")
