@@ -18,6 +18,7 @@ _CHAT_TITLE = re.compile(
     r"|\b(conversation|chat) title\b",
     re.IGNORECASE,
 )
+_BARE = re.compile(r"[^:\n]{0,120}")  # One short line, which quotes no chat to be given a title.
 _CHORE = re.compile(r"\b(titles?\b|summari[sz]|summary|classif|follow.up questions)", re.IGNORECASE)
 
 
@@ -29,10 +30,9 @@ def is_evident(incoming: Incoming) -> bool:
         return [tool.get("name") for tool in tools] == [_TOOL_SELECTION]
     if dig(incoming.settings, "output_config", "format", "schema", "title") == _TOOL_SELECTION:
         return True
-    return any(
-        opening.startswith(_SUMMARISER) or _CHAT_TITLE.search(opening)
-        for opening in _openings(incoming)
-    )
+    system, prompt = _openings(incoming)
+    instructions = [system] if _BARE.fullmatch(prompt.strip()) else [system, prompt]
+    return any(each.startswith(_SUMMARISER) or _CHAT_TITLE.search(each) for each in instructions)
 
 
 def is_mentioned(incoming: Incoming) -> bool:

@@ -45,6 +45,8 @@ async def test_a_side_request_that_comes_first_leaves_nothing(world, prompt, set
         ("book", "Suggest a title for a conversation about books."),
         ("job", "Which job title fits? I liked the conversation with my boss."),
         (None, "A title for this chat?"),
+        ("bare", "Suggest a title for this conversation"),
+        ("greeting", "Hi! What title does this chat have?"),
     ],
 )
 async def test_a_first_question_about_a_title_is_a_turn(world, name, prompt):
@@ -55,8 +57,9 @@ async def test_a_first_question_about_a_title_is_a_turn(world, name, prompt):
 
 async def test_a_first_side_request_that_goes_on_joins_with_its_call(world):
     chat = Chat(world, name="trip")
-    await chat.say("What title does this chat have?", "None yet.")
+    await chat.say(f"What title would this chat have: {QUESTION}", "None yet.")
     call = chat.call
+    assert await chat.transcript() == []
     await chat.say("Why not?", "It is new.")
     assert await record(chat) == (list(map(text_of, chat.history)), [])
     assert (await chat.transcript())[1]["call_id"] == call
