@@ -33,7 +33,7 @@ import claude_agent_sdk as sdk
 from onrecord import AgentSessionStore, AsyncClient
 
 async def read(store, session):
-    where = {"directory": "/work/shop"}
+    where = {"directory": "/srv/shop"}
     listed = await sdk.list_sessions_from_store(store, **where)
     agents = sorted(await sdk.list_subagents_from_store(store, session, **where))
     return (
@@ -48,10 +48,10 @@ async def main(session):
         for store in (sdk.InMemorySessionStore(), AgentSessionStore(client)):
             await sdk.import_session_to_store(session, store, batch_size=4)
             before = await read(store, session)
-            fork = await sdk.fork_session_via_store(store, session, directory="/work/shop")
-            await sdk.rename_session_via_store(store, session, "Renamed", directory="/work/shop")
+            fork = await sdk.fork_session_via_store(store, session, directory="/srv/shop")
+            await sdk.rename_session_via_store(store, session, "Renamed", directory="/srv/shop")
             forked = await read(store, session)
-            await sdk.delete_session_via_store(store, fork.session_id, directory="/work/shop")
+            await sdk.delete_session_via_store(store, fork.session_id, directory="/srv/shop")
             seen.append((before, forked, await read(store, session)))
         assert seen[0] == seen[1], seen
         print([len(each[0]) for each in seen[1]], len(seen[1][0][2]))

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 MODEL = "claude-sonnet-4-5-20250929"
 SESSION = "0b5e7c1a-3f42-4d6b-9a10-7c2e5d8f4a61"
-PROJECT = "-work-shop"
+PROJECT = "-srv-shop"
 KEY = {"project_key": PROJECT, "session_id": SESSION}
 
 _numbers = itertools.count(1)
@@ -17,7 +17,7 @@ class Transcript:
 
     def __init__(self, session=SESSION, agent=None, start=datetime(2026, 3, 2, 9, tzinfo=UTC)):
         self.entries, self.last, self.now = [], None, start
-        self.common = {"sessionId": session, "cwd": "/work/shop", "version": "2.1.280"}
+        self.common = {"sessionId": session, "cwd": "/srv/shop", "version": "2.1.280"}
         self.common |= {"isSidechain": bool(agent)} | ({"agentId": agent} if agent else {})
 
     def add(self, kind, **fields):
